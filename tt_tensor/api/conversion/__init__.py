@@ -1,0 +1,3 @@
+"""conversion."""
+
+__all__: list[str] = []

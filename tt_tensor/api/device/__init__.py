@@ -1,0 +1,3 @@
+"""device."""
+
+__all__: list[str] = []

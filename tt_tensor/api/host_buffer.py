@@ -1,0 +1,75 @@
+"""A host tensor's stored bytes, as users get them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tt_tensor.api.storage import HostStorage, Stored
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import MeshCoordinate, MeshShape
+
+# From this release on, NumPy can mark a DLPack export as read-only.
+_EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+
+class HostBuffer:
+    """The stored bytes of one shard, for `np.from_dlpack`, `torch.from_dlpack`, `np.asarray` or `bytes`."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Share the bytes with a consumer that knows of read-only data; any other gets a copy."""
+        if _EXPORTS_READ_ONLY and (options.get("max_version") or (0, 0)) >= (1, 0):
+            return self._stored.__dlpack__(**options)
+        if options.get("copy") is False:
+            raise BufferError("stored bytes are read-only, which DLPack before 1.0 cannot say; allow a copy")
+        return self._stored.copy().__dlpack__(stream=options.get("stream"))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # kDLCPU
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._stored, dtype) if copy else np.asarray(self._stored.view(), dtype)
+
+    def __bytes__(self) -> bytes:
+        return self._stored.tobytes()
+
+    def __len__(self) -> int:
+        return self._stored.size
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._stored.data)
+
+    def __repr__(self) -> str:
+        return f"HostBuffer({len(self)} bytes)"
+
+
+class DistributedHostBuffer:
+    """The shards of a host tensor, by mesh coordinate."""
+
+    def __init__(self, storage: HostStorage) -> None:
+        self._storage = storage
+
+    def shape(self) -> MeshShape:
+        """Return the shape of the whole mesh: 1x1 for a plain tensor."""
+        return self._storage.mesh_shape
+
+    def is_local(self, coord: MeshCoordinate) -> bool:
+        """Return True for every coordinate of the mesh, since there is one host."""
+        self._inside(coord)
+        return True
+
+    def get_shard(self, coord: MeshCoordinate) -> HostBuffer | None:
+        """Return the bytes at `coord`, or None if that device holds no shard."""
+        stored = self._storage.shards.get(self._inside(coord))
+        return None if stored is None else HostBuffer(stored)
+
+    def _inside(self, coord: MeshCoordinate) -> MeshCoordinate:
+        coord = coord if isinstance(coord, MeshCoordinate) else MeshCoordinate(coord)
+        at, sizes = list(coord), list(self.shape())
+        if len(at) != len(sizes) or any(index >= size for index, size in zip(at, sizes, strict=True)):
+            raise SpecError(f"get_shard: {at} is not on the mesh {sizes}; give one index below each of its sizes")
+        return coord

@@ -1,0 +1,1 @@
+"""The methods of `Tensor`, by theme. Each hands its work to a function of `api`."""

@@ -1,0 +1,59 @@
+"""Everything that the library raises or warns about on purpose."""
+
+import sys
+import warnings
+
+__all__ = [
+    "CacheError",
+    "ConversionError",
+    "DeviceError",
+    "Error",
+    "FormatError",
+    "OutOfMemoryError",
+    "PrecisionWarning",
+    "SpecError",
+]
+
+
+class Error(RuntimeError):
+    """The base of every error that tt_tensor raises on purpose."""
+
+
+class SpecError(Error, ValueError):
+    """A shape, tile, memory config or other argument describes no valid tensor."""
+
+
+class ConversionError(Error, ValueError):
+    """Values cannot be stored in, or read from, the form that was asked for."""
+
+
+class FormatError(Error):
+    """A file or text is cut short, damaged or of another format."""
+
+
+class CacheError(Error):
+    """A cache file is missing, damaged, or not what was asked for."""
+
+
+class DeviceError(Error):
+    """The emulated device cannot do what was asked."""
+
+
+class OutOfMemoryError(DeviceError):
+    """No free block of the device's memory is large enough."""
+
+
+class PrecisionWarning(UserWarning):
+    """Data was lost in the way that ttnn loses it."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the first line of the stack that is outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tt_tensor":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_precision(message: str) -> None:
+    warn(message, PrecisionWarning)

@@ -1,0 +1,1 @@
+"""Operations on stored bytes: the shared codec, and a folder for each op."""
