@@ -1,0 +1,89 @@
+"""Immutable, hashable values that describe a tensor: its shape, dtype, tiles, memory and place on a mesh."""
+
+from tt_tensor.spec.cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
+from tt_tensor.spec.defaults import default_spec
+from tt_tensor.spec.dtype import (
+    DataType,
+    bfloat4_b,
+    bfloat8_b,
+    bfloat16,
+    element_size,
+    float32,
+    fp8_e4m3,
+    int8,
+    int32,
+    uint8,
+    uint16,
+    uint32,
+)
+from tt_tensor.spec.memory_config import (
+    DRAM_MEMORY_CONFIG,
+    L1_BLOCK_SHARDED_MEMORY_CONFIG,
+    L1_HEIGHT_SHARDED_MEMORY_CONFIG,
+    L1_MEMORY_CONFIG,
+    L1_WIDTH_SHARDED_MEMORY_CONFIG,
+    BufferType,
+    MemoryConfig,
+    NdShardSpec,
+    ShardDistributionStrategy,
+    ShardOrientation,
+    ShardSpec,
+    TensorMemoryLayout,
+)
+from tt_tensor.spec.mesh import MeshCoordinate, MeshCoordinateRange, MeshShape
+from tt_tensor.spec.shape import Alignment, Shape
+from tt_tensor.spec.tensor_layout import TensorLayout
+from tt_tensor.spec.tensor_spec import ShardShapeAlignment, TensorSpec
+from tt_tensor.spec.tile import ROW_MAJOR_LAYOUT, TILE_LAYOUT, TILE_SIZE, Layout, PageConfig, Tile, tile_size
+from tt_tensor.spec.topology import PlacementReplicate, PlacementShard, TensorTopology
+
+__all__ = [
+    "DRAM_MEMORY_CONFIG",
+    "L1_BLOCK_SHARDED_MEMORY_CONFIG",
+    "L1_HEIGHT_SHARDED_MEMORY_CONFIG",
+    "L1_MEMORY_CONFIG",
+    "L1_WIDTH_SHARDED_MEMORY_CONFIG",
+    "ROW_MAJOR_LAYOUT",
+    "TILE_LAYOUT",
+    "TILE_SIZE",
+    "Alignment",
+    "BufferType",
+    "CoreCoord",
+    "CoreGrid",
+    "CoreRange",
+    "CoreRangeSet",
+    "DataType",
+    "Layout",
+    "MemoryConfig",
+    "MeshCoordinate",
+    "MeshCoordinateRange",
+    "MeshShape",
+    "NdShardSpec",
+    "PageConfig",
+    "PlacementReplicate",
+    "PlacementShard",
+    "Shape",
+    "ShardDistributionStrategy",
+    "ShardOrientation",
+    "ShardShapeAlignment",
+    "ShardSpec",
+    "TensorLayout",
+    "TensorMemoryLayout",
+    "TensorSpec",
+    "TensorTopology",
+    "Tile",
+    "bfloat4_b",
+    "bfloat8_b",
+    "bfloat16",
+    "corerange_to_cores",
+    "default_spec",
+    "element_size",
+    "float32",
+    "fp8_e4m3",
+    "int8",
+    "int32",
+    "tile_size",
+    "uint8",
+    "uint16",
+    "uint32",
+]

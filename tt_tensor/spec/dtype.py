@@ -1,0 +1,82 @@
+"""The ten element types."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tt_tensor.errors import SpecError
+from tt_tensor.spec.value import Choice, expect
+
+
+class DataType(Choice):
+    """How one value is stored. The numbers are ttnn's, and not the codes in a file."""
+
+    BFLOAT16 = 0
+    FLOAT32 = 1
+    UINT32 = 2
+    BFLOAT8_B = 3
+    BFLOAT4_B = 4
+    UINT8 = 5
+    UINT16 = 6
+    INT32 = 7
+    FP8_E4M3 = 8
+    INT8 = 9
+
+
+bfloat16 = DataType.BFLOAT16
+float32 = DataType.FLOAT32
+uint32 = DataType.UINT32
+bfloat8_b = DataType.BFLOAT8_B
+bfloat4_b = DataType.BFLOAT4_B
+uint8 = DataType.UINT8
+uint16 = DataType.UINT16
+int32 = DataType.INT32
+fp8_e4m3 = DataType.FP8_E4M3
+int8 = DataType.INT8
+
+# The bits of one value, sign included, beside the exponent that a group shares.
+BLOCK_FLOAT_BITS = {bfloat8_b: 8, bfloat4_b: 4}
+
+_NUMPY_DTYPES: dict[DataType, np.dtype[Any]] = {
+    bfloat16: np.dtype(ml_dtypes.bfloat16),
+    float32: np.dtype(np.float32),
+    uint32: np.dtype(np.uint32),
+    bfloat8_b: np.dtype(np.float32),
+    bfloat4_b: np.dtype(np.float32),
+    uint8: np.dtype(np.uint8),
+    uint16: np.dtype(np.uint16),
+    int32: np.dtype(np.int32),
+    fp8_e4m3: np.dtype(ml_dtypes.float8_e4m3fn),
+    int8: np.dtype(np.int8),
+}
+_FLOATS = frozenset({bfloat16, float32, bfloat8_b, bfloat4_b, fp8_e4m3})
+
+
+def is_block_float(dtype: DataType) -> bool:
+    return dtype in BLOCK_FLOAT_BITS
+
+
+def is_float(dtype: DataType) -> bool:
+    return dtype in _FLOATS
+
+
+def numpy_dtype(dtype: DataType) -> np.dtype[Any]:
+    """Return what a plain dtype stores, or what a block float decodes to."""
+    return _NUMPY_DTYPES[dtype]
+
+
+def item_size(dtype: DataType) -> int:
+    """Return the item size of `numpy_dtype(dtype)`."""
+    return _NUMPY_DTYPES[dtype].itemsize
+
+
+def element_size(dtype: DataType) -> int:
+    """Return the bytes of one value. Block floats have no such size.
+
+    >>> tt.element_size(tt.bfloat16)
+    2
+    """
+    if is_block_float(expect(dtype, DataType, "element_size", "dtype")):
+        raise SpecError(f"element_size: the values of {dtype} share their exponents; ask tile_size instead")
+    return item_size(dtype)

@@ -1,0 +1,201 @@
+"""Where a tensor's pages go on a chip: which memory, and interleaved or in shards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+from tt_tensor.errors import SpecError
+from tt_tensor.spec.cores import CoreRangeSet
+from tt_tensor.spec.shape import Shape, as_shape
+from tt_tensor.spec.value import Choice, Value, as_pair, expect
+
+
+class BufferType(Choice):
+    """The memory that holds a buffer."""
+
+    DRAM = 0
+    L1 = 1
+    L1_SMALL = 3
+    TRACE = 4
+
+
+class TensorMemoryLayout(Choice):
+    """How pages are dealt out to banks or cores."""
+
+    INTERLEAVED = 0
+    HEIGHT_SHARDED = 2
+    WIDTH_SHARDED = 3
+    BLOCK_SHARDED = 4
+    ND_SHARDED = 5
+
+
+class ShardOrientation(Choice):
+    """Whether shards walk a grid of cores row by row or column by column."""
+
+    ROW_MAJOR = 0
+    COL_MAJOR = 1
+
+
+class ShardDistributionStrategy(Choice):
+    """How N-dimensional shards meet cores: in turn, as a grid on a grid, or in runs."""
+
+    ROUND_ROBIN_1D = 0
+    GRID_2D = 1
+    CONTIGUOUS_1D = 2
+
+
+class ShardSpec(Value):
+    """Shards of a tensor seen as a matrix, at most one on each core of `grid`."""
+
+    grid: CoreRangeSet
+    _shape: tuple[int, int]
+    orientation: ShardOrientation
+
+    def __init__(
+        self,
+        grid: CoreRangeSet,
+        shard_shape: Sequence[int],
+        shard_orientation: ShardOrientation = ShardOrientation.ROW_MAJOR,
+    ) -> None:
+        self._freeze(
+            grid=expect(grid, CoreRangeSet, "ShardSpec", "grid"),
+            _shape=as_pair(shard_shape, "ShardSpec", "shard_shape"),
+            orientation=expect(shard_orientation, ShardOrientation, "ShardSpec", "shard_orientation"),
+        )
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self._shape)
+
+    def num_cores(self) -> int:
+        return self.grid.num_cores()
+
+
+class NdShardSpec(Value):
+    """Shards cut along any dimensions; a core of `grid` may hold several."""
+
+    shard_shape: Shape
+    grid: CoreRangeSet
+    orientation: ShardOrientation
+    shard_distribution_strategy: ShardDistributionStrategy
+
+    def __init__(
+        self,
+        shard_shape: Sequence[int],
+        grid: CoreRangeSet,
+        orientation: ShardOrientation = ShardOrientation.ROW_MAJOR,
+        shard_distribution_strategy: ShardDistributionStrategy = ShardDistributionStrategy.ROUND_ROBIN_1D,
+    ) -> None:
+        self._freeze(
+            shard_shape=as_shape(shard_shape, "NdShardSpec", "shard_shape"),
+            grid=expect(grid, CoreRangeSet, "NdShardSpec", "grid"),
+            orientation=expect(orientation, ShardOrientation, "NdShardSpec", "orientation"),
+            shard_distribution_strategy=expect(
+                shard_distribution_strategy, ShardDistributionStrategy, "NdShardSpec", "shard_distribution_strategy"
+            ),
+        )
+
+    def num_cores(self) -> int:
+        return self.grid.num_cores()
+
+
+class MemoryConfig(Value):
+    """`MemoryConfig(memory_layout, buffer_type, shard_spec)`, or `MemoryConfig(buffer_type, nd_shard_spec)`.
+
+    In a `TensorSpec`, a config also gains the other form of its shards, where one exists.
+    """
+
+    memory_layout: TensorMemoryLayout
+    buffer_type: BufferType
+    shard_spec: ShardSpec | None
+    nd_shard_spec: NdShardSpec | None
+    _given_as_nd: bool
+    _per_core: bool
+    _range_lockstep: bool
+
+    @overload
+    def __init__(
+        self,
+        memory_layout: TensorMemoryLayout = ...,
+        buffer_type: BufferType = ...,
+        shard_spec: ShardSpec | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(self, buffer_type: BufferType, nd_shard_spec: NdShardSpec) -> None: ...
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        nd = "nd_shard_spec" in kwargs or (args and isinstance(args[0], BufferType))
+        try:
+            config = (_nd_config if nd else _flat_config)(*args, **kwargs)
+        except TypeError:
+            raise SpecError(
+                "MemoryConfig: pass (memory_layout, buffer_type, shard_spec) or (buffer_type, nd_shard_spec), "
+                f"got {len(args)} positional arguments and the keywords {list(kwargs)}"
+            ) from None
+        self.__dict__.update(config.__dict__)
+
+    @staticmethod
+    def _of(
+        memory_layout: TensorMemoryLayout,
+        buffer_type: BufferType,
+        shard_spec: ShardSpec | None = None,
+        nd_shard_spec: NdShardSpec | None = None,
+        given_as_nd: bool = False,
+        per_core: bool = False,
+        range_lockstep: bool = False,
+    ) -> MemoryConfig:
+        """Hold exactly these fields, as a file or a JSON text stores them."""
+        if given_as_nd and nd_shard_spec is None:
+            raise SpecError("MemoryConfig: it is marked as made from an NdShardSpec, but has none")
+        config = object.__new__(MemoryConfig)
+        config._freeze(
+            memory_layout=expect(memory_layout, TensorMemoryLayout, "MemoryConfig", "memory_layout"),
+            buffer_type=expect(buffer_type, BufferType, "MemoryConfig", "buffer_type"),
+            shard_spec=shard_spec,
+            nd_shard_spec=nd_shard_spec,
+            _given_as_nd=given_as_nd,
+            _per_core=per_core,
+            _range_lockstep=range_lockstep,
+        )
+        return config
+
+    def _with_shards(self, layout: TensorMemoryLayout, flat: ShardSpec | None, nd: NdShardSpec | None) -> MemoryConfig:
+        return self._of(layout, self.buffer_type, flat, nd, self._given_as_nd, self._per_core, self._range_lockstep)
+
+    def is_sharded(self) -> bool:
+        return not self.interleaved
+
+    @property
+    def interleaved(self) -> bool:
+        return self.memory_layout is TensorMemoryLayout.INTERLEAVED
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryConfig._of, self._key
+
+    def __repr__(self) -> str:
+        if self._given_as_nd:
+            return f"MemoryConfig({self.buffer_type}, {self.nd_shard_spec})"
+        shards = f", {self.shard_spec}" if self.shard_spec else ""
+        return f"MemoryConfig({self.memory_layout}, {self.buffer_type}{shards})"
+
+
+def _flat_config(
+    memory_layout: TensorMemoryLayout = TensorMemoryLayout.INTERLEAVED,
+    buffer_type: BufferType = BufferType.DRAM,
+    shard_spec: ShardSpec | None = None,
+) -> MemoryConfig:
+    if shard_spec is not None:
+        expect(shard_spec, ShardSpec, "MemoryConfig", "shard_spec")
+    return MemoryConfig._of(memory_layout, buffer_type, shard_spec)
+
+
+def _nd_config(buffer_type: BufferType, nd_shard_spec: NdShardSpec) -> MemoryConfig:
+    expect(nd_shard_spec, NdShardSpec, "MemoryConfig", "nd_shard_spec")
+    return MemoryConfig._of(TensorMemoryLayout.ND_SHARDED, buffer_type, None, nd_shard_spec, given_as_nd=True)
+
+
+DRAM_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.INTERLEAVED, BufferType.DRAM)
+L1_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.INTERLEAVED, BufferType.L1)
+L1_HEIGHT_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.HEIGHT_SHARDED, BufferType.L1)
+L1_WIDTH_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.WIDTH_SHARDED, BufferType.L1)
+L1_BLOCK_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.BLOCK_SHARDED, BufferType.L1)

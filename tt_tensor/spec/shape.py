@@ -1,0 +1,87 @@
+"""A tensor's dimensions, and the alignment that pads them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from tt_tensor.errors import SpecError
+from tt_tensor.spec.value import as_int, as_ints, round_up
+
+MAX_RANK = 32
+
+
+class Ints(tuple[int, ...]):
+    """A tuple of integers that also equals a list of the same integers."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return tuple.__eq__(self, tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({list(self)})"
+
+
+def checked_dims(values: object, call: str, name: str, low: int = 0) -> tuple[int, ...]:
+    dims = as_ints(values, call, name, low)
+    if len(dims) > MAX_RANK:
+        raise SpecError(f"{call}: {name} has rank {len(dims)}, and the limit is {MAX_RANK}; merge some dimensions")
+    return dims
+
+
+class Shape(Ints):
+    """The dimensions of a tensor: a tuple of at most 32 integers, each below 2**32.
+
+    >>> shape = tt.Shape([3, 40])
+    >>> shape == [3, 40], shape[-1], shape.to_rank(4)
+    (True, 40, Shape([1, 1, 3, 40]))
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, shape: Iterable[int]) -> Shape:
+        return as_shape(shape, "Shape")
+
+    @property
+    def rank(self) -> int:
+        return len(self)
+
+    def to_rank(self, rank: int, /) -> Shape:
+        """Add or drop leading ones."""
+        extra = len(self) - as_int(rank, "Shape.to_rank", "rank", 0, MAX_RANK + 1)
+        if extra <= 0:
+            return Shape((1,) * -extra + self)
+        if any(size != 1 for size in self[:extra]):
+            raise SpecError(f"Shape.to_rank: {list(self)} has no form of rank {rank}; only leading ones can be dropped")
+        return Shape(self[extra:])
+
+
+def as_shape(value: object, call: str, name: str = "shape") -> Shape:
+    return value if isinstance(value, Shape) else tuple.__new__(Shape, checked_dims(value, call, name))
+
+
+class Alignment(Ints):
+    """What a shape is padded to, matched with it from the right.
+
+    The last two entries round up the last two dimensions. An earlier entry counts rows: its dimension grows
+    until it, with the dimensions between it and the width, holds a multiple of that many.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, alignment: Iterable[int] = ()) -> Alignment:
+        return super().__new__(cls, checked_dims(alignment, "Alignment", "alignment", low=1))
+
+    def _pad(self, shape: Shape) -> Shape:
+        padded = [1] * (len(self) - len(shape)) + list(shape)
+        rows = 1
+        for back, step in enumerate(reversed(self), 1):
+            padded[-back] = round_up(padded[-back], step // math.gcd(step, rows))
+            if back > 1:
+                rows *= padded[-back]
+        return as_shape(padded, "TensorSpec", "the padded shape")

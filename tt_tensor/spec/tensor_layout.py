@@ -1,0 +1,103 @@
+"""All that decides a tensor's bytes, apart from its shape."""
+
+import itertools
+from collections.abc import Sequence
+
+from tt_tensor.errors import SpecError
+from tt_tensor.spec.dtype import DataType, is_block_float
+from tt_tensor.spec.memory_config import DRAM_MEMORY_CONFIG, MemoryConfig
+from tt_tensor.spec.shape import Alignment, Shape
+from tt_tensor.spec.tile import Layout, PageConfig, Tile
+from tt_tensor.spec.value import Value, expect, round_up
+
+
+class TensorLayout(Value):
+    """A dtype, a page config, a memory config, and the alignment that pads a shape.
+
+    The alignment is by default the least that works: one tile, or the width of a row-major shard.
+    """
+
+    dtype: DataType
+    page_config: PageConfig
+    memory_config: MemoryConfig
+    alignment: Alignment
+
+    def __init__(
+        self,
+        dtype: DataType,
+        page_config: PageConfig | Layout,
+        memory_config: MemoryConfig = DRAM_MEMORY_CONFIG,
+        alignment: Sequence[int] = (),
+    ) -> None:
+        if isinstance(page_config, Layout):
+            page_config = PageConfig(page_config)
+        expect(dtype, DataType, "TensorLayout", "dtype")
+        expect(page_config, PageConfig, "TensorLayout", "page_config")
+        expect(memory_config, MemoryConfig, "TensorLayout", "memory_config")
+        _check_dtype(dtype, page_config.layout)
+        _check_shards(page_config, memory_config)
+        least = _least_alignment(page_config, memory_config)
+        alignment = Alignment(alignment) or least
+        if alignment != _rounded_up(alignment, least):
+            raise SpecError(f"TensorLayout: the alignment {list(alignment)} must be a multiple of {list(least)}")
+        self._freeze(dtype=dtype, page_config=page_config, memory_config=memory_config, alignment=alignment)
+
+    @property
+    def layout(self) -> Layout:
+        return self.page_config.layout
+
+    @property
+    def tile(self) -> Tile:
+        return self.page_config.tile
+
+    def _padding(self, shape: Shape, padded: Shape) -> "TensorLayout":
+        """Return this layout with the alignment that ttnn gives `shape` when it is padded to `padded`."""
+        if self.alignment._pad(shape) == padded:
+            return self
+        steps = list(padded[-2:])
+        if shape.to_rank(len(padded))[:-2] != padded[:-2]:
+            for size in reversed(padded[:-2]):
+                steps.insert(0, size * steps[0])
+        alignment = _rounded_up([max(step, 1) for step in steps], self.alignment)
+        return TensorLayout(self.dtype, self.page_config, self.memory_config, alignment)
+
+
+def _check_dtype(dtype: DataType, layout: Layout) -> None:
+    if layout is Layout.ROW_MAJOR and is_block_float(dtype):
+        raise SpecError(f"TensorLayout: {dtype} exists only in tiles; use TILE_LAYOUT")
+    if layout is Layout.TILE and dtype is DataType.FP8_E4M3:
+        raise SpecError(f"TensorLayout: {dtype} exists only in rows; use ROW_MAJOR_LAYOUT")
+
+
+def _shard_shape(memory: MemoryConfig) -> Sequence[int] | None:
+    if memory.shard_spec:
+        return memory.shard_spec.shape
+    return memory.nd_shard_spec.shard_shape if memory.nd_shard_spec else None
+
+
+def _check_shards(pages: PageConfig, memory: MemoryConfig) -> None:
+    for shape in (
+        memory.shard_spec and memory.shard_spec.shape,
+        memory.nd_shard_spec and memory.nd_shard_spec.shard_shape,
+    ):
+        if shape is None:
+            continue
+        if not shape or 0 in shape:
+            raise SpecError(f"TensorLayout: the shard shape {list(shape)} is empty; give sizes of at least 1")
+        if pages.layout is Layout.TILE and memory.is_sharded():
+            whole = _rounded_up(shape, pages.tile.tile_shape)
+            if whole != list(shape):
+                raise SpecError(
+                    f"TensorLayout: the shard shape {list(shape)} is not made of whole {pages.tile} tiles; use {whole}"
+                )
+
+
+def _least_alignment(pages: PageConfig, memory: MemoryConfig) -> Alignment:
+    if pages.layout is Layout.TILE:
+        return Alignment(pages.tile.tile_shape)
+    return Alignment((_shard_shape(memory) or [1])[-1:])
+
+
+def _rounded_up(sizes: Sequence[int], steps: Sequence[int]) -> list[int]:
+    pairs = itertools.zip_longest(reversed(sizes), reversed(steps), fillvalue=1)
+    return [round_up(size, step) for size, step in pairs][::-1]
