@@ -1,0 +1,94 @@
+"""`dump_tensor` and `load_tensor`."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from tt_tensor import api
+from tt_tensor.api.files.tensor_files import SUFFIX, parts_of, read_file, sweep_once
+from tt_tensor.api.storage import HostStorage
+from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.errors import FormatError, warn
+from tt_tensor.serialization import write_atomically
+from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.serialization.replicas import believable_axes, merge_replicas
+from tt_tensor.spec.value import Choice, expect
+
+if TYPE_CHECKING:
+    from tt_tensor.api.device import MeshDevice
+
+
+class DumpTensorMode(Choice):
+    """Whether ttnn gathers the shards of several hosts. There is one host here, so both write the same file."""
+
+    DISTRIBUTED_GATHER = 0
+    LOCAL = 1
+
+
+def dump_tensor(
+    file_name: FilePath, tensor: Tensor, *, mode: DumpTensorMode = DumpTensorMode.DISTRIBUTED_GATHER
+) -> None:
+    """Write the `.tensorbin` file that ttnn would write. A write that fails leaves any old file as it was.
+
+    The file has no checksum; those of `as_tensor` do.
+    """
+    path = _tensorbin_path(file_name, "dump_tensor")
+    expect(mode, DumpTensorMode, "dump_tensor", "mode")
+    if not isinstance(as_tt_tensor(tensor, "dump_tensor")._storage, HostStorage):
+        tensor = api.from_device(tensor)
+    parts = parts_of(tensor)
+    if _file_would_mislead(tensor):
+        warn(
+            f"dump_tensor: {path} gets the placements {tensor.tensor_topology().placements()}, as in ttnn, though "
+            "its shards may not fit together that way; pass a mesh_composer when you read it back, or dump a tensor "
+            "that comes straight from a mesh mapper",
+            UserWarning,
+        )
+    sweep_once(os.path.dirname(path))
+    write_atomically(path, parts)
+
+
+def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Tensor:
+    """Map a `.tensorbin` file of any ttnn release, and move the tensor to `device` if one is given.
+
+    Every size is checked first, and so is the checksum of a cache file. The file may be replaced or deleted while
+    the tensor lives, but truncating it kills the process, as with any mapping.
+
+    >>> import os, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = os.path.join(folder, "bias.tensorbin")
+    ...     tt.dump_tensor(path, tt.from_numpy(np.arange(3, dtype=np.int32)))
+    ...     tt.to_numpy(tt.load_tensor(path)).tolist()
+    [0, 1, 2]
+    """
+    tensor, file = read_file(_tensorbin_path(file_name, "load_tensor"))
+    try:
+        file.verify()
+    except FormatError as error:
+        if file.trailer:
+            raise
+        warn(f"load_tensor: {error}", UserWarning)  # ttnn allows anything after the last shard
+    return tensor if device is None else api.to_device(tensor, device, tensor.memory_config())
+
+
+def _tensorbin_path(file_name: object, call: str) -> str:
+    path = as_path(file_name, call)
+    if not path.endswith(SUFFIX):
+        old = "; .bin is the format of ttnn 0.62 and older, which is neither read nor written" * path.endswith(".bin")
+        raise FormatError(f"{call}: the name {path!r} must end in {SUFFIX}{old}")
+    return path
+
+
+def _file_would_mislead(tensor: Tensor) -> bool:
+    """Tell whether the tensor's topology is stale in a way that loading it cannot notice."""
+    topology, shards = tensor.tensor_topology(), tensor._host().shards
+    if len(shards) == 1:
+        return False
+    believed = believable_axes(tensor.spec, topology, merge_replicas(topology, shards))
+    if believed is None:
+        return False
+    if tensor._axes is None:
+        return any(dim is not None for dim in believed)
+    axes = zip(believed, tensor._axes, topology.distribution_shape(), strict=True)
+    return any(said != true and size > 1 for said, true, size in axes)

@@ -1,0 +1,52 @@
+"""Tensors to and from `.tensorbin` files."""
+
+import functools
+import os
+
+from tt_tensor.api.storage import HostStorage
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.serialization import Provenance, TensorFile, Trailer, file_parts, open_file, sweep_leftovers
+from tt_tensor.serialization.atomic import Part, write_atomically
+from tt_tensor.serialization.paths import FilePath
+from tt_tensor.serialization.replicas import believable_axes
+from tt_tensor.spec import DataType, Layout
+
+SUFFIX = ".tensorbin"
+
+
+def cache_file_name(stem: FilePath, dtype: DataType | None, layout: Layout | None) -> str:
+    """Return the name that `ttnn.as_tensor` gives the cache file of `stem`."""
+    return f"{os.fspath(stem)}_dtype_{dtype and dtype.name}_layout_{layout and layout.name}{SUFFIX}"
+
+
+def parts_of(tensor: Tensor) -> list[Part]:
+    storage = tensor._host()
+    return file_parts(tensor.spec, storage.mesh_shape, tensor.tensor_topology(), storage.shards)
+
+
+def write_cache(
+    path: FilePath, tensor: Tensor, provenance: Provenance | None = None, *, sync: bool = True, replace: bool = True
+) -> int:
+    """Write ttnn's bytes for a host tensor and then a trailer, and return the file's size. The folder must exist."""
+    parts = parts_of(tensor)
+    parts.append(Trailer.of(parts, provenance).encode())
+    write_atomically(path, parts, sync=sync, replace=replace)
+    return sum(map(len, parts))
+
+
+def tensor_in(file: TensorFile) -> Tensor:
+    spec, mesh_shape, topology, _ = file.header
+    shards = file.shards()
+    return Tensor._of(spec, HostStorage(mesh_shape, shards), topology, believable_axes(spec, topology, shards))
+
+
+def read_file(path: FilePath) -> tuple[Tensor, TensorFile]:
+    """Return the tensor in a file, and the file with its header and trailer. The checksum is left to `verify`."""
+    file = open_file(path)
+    return tensor_in(file), file
+
+
+@functools.lru_cache(maxsize=1024)
+def sweep_once(folder: str) -> None:
+    """Sweep a folder on first use only, since listing it for each of its files takes quadratic time."""
+    sweep_leftovers(folder)

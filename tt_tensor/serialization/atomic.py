@@ -1,0 +1,131 @@
+"""Writes that leave the old file or the new one, and never a part of either.
+
+1. Create a hidden sibling, and lock it.
+2. Write it, and sync it.
+3. Rename it, and let go of the lock.
+
+The kernel drops the lock of a writer that is killed, which is how `sweep_leftovers` knows its sibling from a live one.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Sequence
+
+from tt_tensor.serialization.paths import FilePath, access_error
+
+_PREFIX, _SUFFIX = ".tt-tensor-", ".partial"
+_ATTEMPTS = 5
+_PARTS_PER_CALL = 1024  # IOV_MAX on Linux and macOS
+_BYTES_PER_CALL = 1 << 30  # macOS refuses 2 GiB, and Ctrl-C is seen only between calls
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+Part = bytes | memoryview
+
+
+def write_atomically(path: FilePath, parts: Sequence[Part], *, sync: bool = True, replace: bool = True) -> None:
+    """Make `parts`, joined, the content of `path`. Safe from many threads and processes at once.
+
+    Without `replace`, a file that is already there stays, and the error has the `errno` EEXIST.
+    """
+    path = os.fspath(path)
+    try:
+        # A sweep can take the sibling before it is locked, or from a machine that does not see the lock.
+        if not any(_write_and_rename(path, parts, sync, replace) for _ in range(_ATTEMPTS)):
+            raise OSError(errno.ENOENT, "Its temporary file keeps being deleted")
+    except OSError as error:
+        raise access_error("write", path, error) from None
+
+
+def sweep_leftovers(folder: FilePath) -> int:
+    """Delete what killed writers left in `folder`, and return how many files that was. Live writers keep theirs."""
+    try:
+        names = os.listdir(folder or ".")
+    except OSError:
+        return 0
+    siblings = (name for name in names if name.startswith(_PREFIX) and name.endswith(_SUFFIX))
+    return sum(_delete_if_abandoned(os.path.join(folder, name)) for name in siblings)
+
+
+def _write_and_rename(path: str, parts: Sequence[Part], sync: bool, replace: bool) -> bool:
+    """Return False if the sibling was gone when its turn came."""
+    sibling = os.path.join(os.path.dirname(path), _PREFIX + os.urandom(8).hex() + _SUFFIX)
+    descriptor = os.open(sibling, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _write_all(descriptor, parts)
+        if sync:
+            os.fsync(descriptor)
+        else:
+            os.close(os.dup(descriptor))  # NFS reports a full disk only on a close, and this one keeps the lock
+        (os.replace if replace else _rename_unless_taken)(sibling, path)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            os.unlink(sibling)
+        if isinstance(error, FileNotFoundError):
+            return False
+        raise
+    finally:
+        os.close(descriptor)
+    return True
+
+
+def _write_all(descriptor: int, parts: Sequence[Part]) -> None:
+    pieces = [
+        view[start : start + _BYTES_PER_CALL]
+        for view in map(memoryview, parts)
+        for start in range(0, len(view), _BYTES_PER_CALL)
+    ]
+    done = 0
+    while done < len(pieces):
+        batch, room = [], _BYTES_PER_CALL
+        for piece in pieces[done : done + _PARTS_PER_CALL]:
+            room -= len(piece)
+            if room < 0:
+                break
+            batch.append(piece)
+        written = os.writev(descriptor, batch)
+        while done < len(pieces) and written >= len(pieces[done]):
+            written -= len(pieces[done])
+            done += 1
+        if written:
+            pieces[done] = pieces[done][written:]
+
+
+def _rename_unless_taken(sibling: str, path: str) -> None:
+    try:
+        os.link(sibling, path)
+    except OSError:
+        if os.path.exists(path):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
+        os.replace(sibling, path)  # the file system has no hard links, or `path` is a dangling link
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(sibling)
+
+
+def _delete_if_abandoned(sibling: str) -> bool:
+    try:
+        descriptor = os.open(sibling, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        try:
+            abandoned = _is_abandoned(descriptor)
+            if abandoned:
+                os.unlink(sibling)
+            return abandoned
+        finally:
+            os.close(descriptor)
+    except OSError:  # it was renamed or swept meanwhile, or it is not ours to delete
+        return False
+
+
+def _is_abandoned(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # with no locks, only age can tell
+        return time.time() - os.fstat(descriptor).st_mtime > _ABANDONED_AFTER_SECONDS
+    return True

@@ -1,0 +1,28 @@
+"""File names from callers, and what the operating system says about them."""
+
+import os
+
+from tt_tensor.errors import Error, SpecError
+
+FilePath = str | os.PathLike[str]
+
+
+class FileAccessError(Error, OSError):
+    """The operating system refused to read or write a file; `errno` says why."""
+
+
+def as_path(value: object, call: str) -> str:
+    """Return `value` as a string if it can name a file, and otherwise refuse it in the name of `call`."""
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    try:
+        if isinstance(path, str) and b"\0" not in os.fsencode(path):
+            return path
+    except UnicodeEncodeError:
+        pass
+    raise SpecError(f"{call}: {value!r:.100} is no file name; pass a str or a pathlib.Path")
+
+
+def access_error(action: str, path: str, cause: OSError) -> FileAccessError:
+    error = FileAccessError(f"cannot {action} {path}: {cause.strerror or cause}")
+    error.errno = cause.errno
+    return error

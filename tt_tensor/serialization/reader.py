@@ -1,0 +1,61 @@
+"""A `.tensorbin` file, mapped and checked."""
+
+import os
+from typing import NamedTuple
+
+from tt_tensor.errors import FormatError
+from tt_tensor.serialization.header import Header, read_header
+from tt_tensor.serialization.mapping import Bytes, map_file
+from tt_tensor.serialization.paths import FilePath
+from tt_tensor.serialization.replicas import merge_replicas
+from tt_tensor.serialization.trailer import Provenance, Trailer, read_trailer
+from tt_tensor.spec.mesh import MeshCoordinate
+
+
+class TensorFile(NamedTuple):
+    path: str
+    data: Bytes  # the whole file
+    header: Header
+    payload_start: int
+    trailer: Trailer | None  # None in a file of ttnn's or of dump_tensor's
+
+    @property
+    def provenance(self) -> Provenance | None:
+        return self.trailer.provenance if self.trailer else None
+
+    @property
+    def stray_bytes(self) -> int:
+        """How many bytes follow the payload without being a trailer."""
+        return 0 if self.trailer else self.data.size - self.payload_start - self.header.payload_size
+
+    def shards(self) -> dict[MeshCoordinate, Bytes]:
+        """Return a view of the file for each coordinate. Replicas are one array object."""
+        payload, size = self.data[self.payload_start :], self.header.spec.nbytes
+        views = {offset: payload[offset : offset + size] for _, offset in self.header.offsets}
+        return merge_replicas(self.header.topology, {at: views[offset] for at, offset in self.header.offsets})
+
+    def verify(self) -> None:
+        """Raise a `FormatError` if the checksum fails or stray bytes stand in its place. A plain file passes."""
+        if self.stray_bytes:
+            raise FormatError(
+                f"{self.path}: {self.stray_bytes} bytes follow the last shard and are no trailer; it may be damaged"
+            )
+        if self.trailer and not self.trailer.matches([self.data[: self.trailer.body_size].data]):
+            raise FormatError(f"{self.path}: it is damaged: its bytes do not match the checksum in its trailer")
+
+
+def open_file(path: FilePath) -> TensorFile:
+    """Map a file and check its header, size and trailer. No page of the payload is read until `verify`."""
+    path = os.fspath(path)
+    return parse_file(path, map_file(path))
+
+
+def parse_file(path: str, data: Bytes) -> TensorFile:
+    try:
+        header, start = read_header(data.data)
+        end = start + header.payload_size
+        if end > data.size:
+            raise FormatError(f"it is cut short: the last shard ends at byte {end}, and the file at {data.size}")
+        return TensorFile(path, data, header, start, read_trailer(data.data, end))
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from None

@@ -1,0 +1,71 @@
+"""Which shards are replicas. A topology's word is never taken for it: the bytes must agree."""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from tt_tensor.serialization.mapping import Bytes
+from tt_tensor.spec.mesh import MeshCoordinate
+from tt_tensor.spec.tensor_spec import TensorSpec
+from tt_tensor.spec.topology import PlacementShard, TensorTopology
+
+Shards = Mapping[MeshCoordinate, Bytes]
+
+_COMPARED_AT_ONCE = 1 << 18
+
+
+def same_bytes(first: Bytes, second: Bytes) -> bool:
+    """Compare piece by piece, so as to stop early and to need no array of the full size."""
+    return first is second or (
+        first.size == second.size
+        and all(
+            np.array_equal(first[start : start + _COMPARED_AT_ONCE], second[start : start + _COMPARED_AT_ONCE])
+            for start in range(0, first.size, _COMPARED_AT_ONCE)
+        )
+    )
+
+
+def merge_replicas(topology: TensorTopology, shards: Shards) -> dict[MeshCoordinate, Bytes]:
+    """Return `shards` in the topology's order, with one array for those that it rightly calls replicas."""
+    if len(shards) == 1:
+        return dict(shards)
+    merged: dict[MeshCoordinate, Bytes] = {}
+    firsts: dict[tuple[int, ...], Bytes] = {}
+    chosen: dict[int, Bytes] = {}  # by id, so that no array is compared twice
+    for at, part in _parts(topology).items():
+        if (stored := shards.get(at)) is not None:
+            first = firsts.setdefault(part, chosen.get(id(stored), stored))
+            if id(stored) not in chosen:
+                chosen[id(stored)] = first if same_bytes(first, stored) else stored
+            merged[at] = chosen[id(stored)]
+    return merged | {at: chosen.get(id(shards[at]), shards[at]) for at in sorted(shards) if at not in merged}
+
+
+def believable_axes(spec: TensorSpec, topology: TensorTopology, shards: Shards) -> tuple[int | None, ...] | None:
+    """Return the dimension that each axis of `topology` splits, or None if the merged `shards` belie it."""
+    rank, parts = len(spec.shape), _parts(topology)
+    if parts.keys() != shards.keys():
+        return None
+    axes: list[int | None] = []
+    for placement, size in zip(topology.placements(), topology.distribution_shape(), strict=True):
+        if isinstance(placement, PlacementShard) and -rank <= placement.dim < rank:
+            axes.append(placement.dim % rank)
+        elif isinstance(placement, PlacementShard) and size > 1:
+            return None
+        else:
+            axes.append(None)
+    split = [dim for dim, size in zip(axes, topology.distribution_shape(), strict=True) if dim is not None and size > 1]
+    # A mapper splits no dimension twice, and gives each part of the tensor a buffer of its own.
+    pairs = {(part, id(shards[at])) for at, part in parts.items()}
+    one_buffer_each = len(pairs) == len(set(parts.values())) == len({id(stored) for stored in shards.values()})
+    return tuple(axes) if len(set(split)) == len(split) and (one_buffer_each or not spec.nbytes) else None
+
+
+def _parts(topology: TensorTopology) -> dict[MeshCoordinate, tuple[int, ...]]:
+    """For each coordinate, its position with 0 on every replicated axis: replicas have equal ones."""
+    axes = (
+        range(size) if isinstance(placement, PlacementShard) else [0] * size
+        for placement, size in zip(topology.placements(), topology.distribution_shape(), strict=False)
+    )
+    return dict(zip(topology.mesh_coords(), itertools.product(*axes), strict=False))
