@@ -1,14 +1,14 @@
 """The boards, as data. Sizes are in bytes, and are Metal's with its default dispatch settings."""
 
-import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tt_tensor.errors import DeviceError
+from tt_tensor.spec.value import Choice
 
 
-class Arch(enum.Enum):
+class Arch(Choice):
     """A family of chips."""
 
     WORMHOLE_B0 = 2
@@ -52,8 +52,12 @@ class Board:
         """Whether the board opens this mesh: a line through its chips, or a rectangle either way round."""
         sizes = sorted(size for size in mesh_shape if size != 1)
         if len(sizes) <= 1:
-            return 0 < math.prod(sizes) <= self.chips
-        return len(sizes) == 2 and all(0 < size <= room for size, room in zip(sizes, sorted(self.mesh), strict=True))
+            return len(mesh_shape) > 0 and math.prod(sizes) <= self.chips
+        return len(mesh_shape) == 2 and all(size <= room for size, room in zip(sizes, sorted(self.mesh), strict=True))
+
+    def covers(self, mesh_shape: Sequence[int]) -> bool:
+        """Whether this mesh fits the board as it lies, neither turned nor folded."""
+        return len(mesh_shape) == 2 and all(size <= room for size, room in zip(mesh_shape, self.mesh, strict=True))
 
 
 _WORMHOLE = Memory(1048640, 1072693184, 32), Memory(105824, 1393312, 16)
@@ -78,12 +82,17 @@ def board_named(name: str) -> Board:
     return BOARDS[name]
 
 
-def smallest_board_for(mesh_shape: Sequence[int]) -> Board:
-    """The Wormhole board with the fewest chips that opens this mesh."""
+def smallest_board_for(
+    mesh_shape: Sequence[int], *, offset: Sequence[int] | None = None, ids: Sequence[int] = ()
+) -> Board:
+    """The Wormhole board with the fewest chips that opens this mesh, at `offset` or on the chips `ids`."""
+    reach = None if offset is None else [size + start for size, start in zip(mesh_shape, offset, strict=False)]
     for board in BOARDS.values():
-        if board.arch is Arch.WORMHOLE_B0 and board.holds(mesh_shape):
+        fits = board.holds(mesh_shape) if reach is None else board.covers(reach)
+        if fits and board.arch is Arch.WORMHOLE_B0 and max(ids, default=0) < board.chips:
             return board
+    where = "" if offset is None else f" at {list(offset)}"
     raise DeviceError(
-        f"no board holds a {'x'.join(map(str, mesh_shape))} mesh; the largest, galaxy, opens up to 8x4, 4x8 or a line "
-        "of 32. To prepare tensors for a larger mesh, give the mapper a MeshShape in place of a device"
+        f"no board holds the mesh {list(mesh_shape)}{where}; the largest, galaxy, opens up to 8x4, 4x8 or a line of "
+        "32. To prepare tensors for a larger mesh, give the mapper a MeshShape in place of a device"
     )

@@ -1,0 +1,105 @@
+"""Making and freeing tensors on a device."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from tt_tensor.api.device.storage import DeviceStorage
+from tt_tensor.api.storage import HostStorage
+from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.device.memory import buffer_for
+from tt_tensor.device.mesh_device import MeshDevice, as_device
+from tt_tensor.errors import SpecError
+from tt_tensor.host_ops import codec
+from tt_tensor.spec import (
+    DataType,
+    Layout,
+    MemoryConfig,
+    MeshCoordinateRange,
+    MeshShape,
+    PlacementReplicate,
+    TensorSpec,
+    TensorTopology,
+)
+from tt_tensor.spec.mesh import as_mesh_shape
+from tt_tensor.spec.shape import as_shape
+from tt_tensor.spec.tensor_spec import make_spec
+
+
+@overload
+def allocate_tensor_on_device(tensor_spec: TensorSpec, mesh_device: MeshDevice) -> Tensor: ...
+@overload
+def allocate_tensor_on_device(
+    shape: Sequence[int],
+    dtype: DataType,
+    layout: Layout,
+    mesh_device: MeshDevice,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor: ...
+def allocate_tensor_on_device(*args: Any, **kwargs: Any) -> Tensor:
+    """Reserve a tensor on every chip of a mesh. Its values are undefined, and it takes no host memory until written.
+
+    >>> tt.allocate_tensor_on_device([64, 96], tt.bfloat16, tt.TILE_LAYOUT, tt.open_device(0)).buffer_num_pages()
+    6
+    """
+    call = "allocate_tensor_on_device"
+    spec, mesh = _spec_and_mesh(call, args, kwargs)
+    device = as_device(mesh, call)
+    storage = DeviceStorage(buffer_for(device, spec, call), MeshCoordinateRange(device.shape))
+    return Tensor._of(spec, storage, replicated(device.shape, device.shape), (None,) * len(device.shape))
+
+
+@overload
+def allocate_tensor_on_host(tensor_spec: TensorSpec, mesh_device: MeshDevice | MeshShape) -> Tensor: ...
+@overload
+def allocate_tensor_on_host(
+    shape: Sequence[int],
+    dtype: DataType,
+    layout: Layout,
+    mesh_device: MeshDevice | MeshShape,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor: ...
+def allocate_tensor_on_host(*args: Any, **kwargs: Any) -> Tensor:
+    """Return a host tensor with a shard for each chip of a mesh, for `copy_device_to_host_tensor` to fill."""
+    spec, mesh = _spec_and_mesh("allocate_tensor_on_host", args, kwargs)
+    shape = as_mesh_shape(mesh)
+    shards = dict.fromkeys(MeshCoordinateRange(shape), codec.freeze(np.zeros(spec.nbytes, np.uint8)))
+    return Tensor._of(spec, HostStorage(shape, shards))
+
+
+def deallocate(tensor: Tensor, force: bool = True) -> None:
+    """Free a device tensor's buffer for all tensors that share it; without `force`, only if no other does.
+
+    A host tensor is left as it is.
+    """
+    storage = as_tt_tensor(tensor, "deallocate")._storage
+    if isinstance(storage, DeviceStorage):
+        storage.deallocate(force)
+
+
+@functools.lru_cache(maxsize=64)
+def replicated(distribution: MeshShape, mesh_shape: MeshShape) -> TensorTopology:
+    """The topology of one replica on each chip of a mesh."""
+    placements = [PlacementReplicate()] * len(distribution)
+    return TensorTopology(distribution, placements, list(MeshCoordinateRange(mesh_shape)))
+
+
+def _spec_and_mesh(call: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TensorSpec, object]:
+    def by_spec(tensor_spec: TensorSpec, mesh_device: object) -> tuple[TensorSpec, object]:
+        return tensor_spec, mesh_device
+
+    def by_shape(
+        shape: object, dtype: DataType, layout: Layout, mesh_device: object, memory_config: MemoryConfig | None = None
+    ) -> tuple[TensorSpec, object]:
+        return make_spec(as_shape(shape, call), dtype, layout, memory_config), mesh_device
+
+    has_spec = isinstance(args[0] if args else kwargs.get("tensor_spec"), TensorSpec)
+    try:
+        return by_spec(*args, **kwargs) if has_spec else by_shape(*args, **kwargs)
+    except TypeError:
+        raise SpecError(
+            f"{call}: got {len(args)} arguments and the keywords {list(kwargs)}; pass (tensor_spec, mesh_device), or "
+            "(shape, dtype, layout, mesh_device, memory_config=None)"
+        ) from None

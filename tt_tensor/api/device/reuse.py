@@ -1,0 +1,87 @@
+"""Bringing a tensor to the form that a program wants, and leaving it alone if it has it."""
+
+from tt_tensor import api
+from tt_tensor.api.device.reference import run_op
+from tt_tensor.api.device.respec import in_memory, with_spec
+from tt_tensor.api.device.transfers import alias, download, from_device, on_device, upload
+from tt_tensor.api.storage import HostStorage
+from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.device.mesh_device import MeshDevice, as_device
+from tt_tensor.device.queues import Queue
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
+from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec.value import expect
+
+
+def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) -> Tensor:
+    """Return `tensor` with the dtype, layout and memory config of `spec`: on `device`, or else where it is.
+
+    If it is all that already, it is returned itself, and no byte moves.
+
+    >>> device, spec = tt.open_device(0), tt.default_spec([32, 32], tt.bfloat16)
+    >>> weight = tt.to_spec(tt.from_numpy(np.ones((32, 32))), spec, device)
+    >>> tt.to_spec(weight, spec, device) is weight
+    True
+    """
+    call = "to_spec"
+    home = as_tt_tensor(tensor, call).device()
+    if expect(spec, TensorSpec, call, "spec").shape != tensor.shape:
+        raise SpecError(
+            f"{call}: the spec has shape {list(spec.shape)} and the tensor {list(tensor.shape)}; reshape it first. "
+            "On a mesh, both describe one shard"
+        )
+    if home is not None:
+        on_device(tensor, call)
+    if device is None or as_device(device, call) is home:
+        return tensor if tensor.spec == spec else run_op(call, lambda host: with_spec(host, spec), [tensor])
+    host = tensor if home is None else _without_replicas(download(tensor, call))
+    return upload(with_spec(host, spec), device, call)
+
+
+def to_host(tensor: Tensor, untilize: bool = False) -> Tensor:
+    """Return `tensor` on the host, and with `untilize` in row-major layout. If it is that already, it is returned."""
+    host = from_device(as_tt_tensor(tensor, "to_host"))
+    return api.to_layout(host, Layout.ROW_MAJOR) if untilize and host.layout is Layout.TILE else host
+
+
+def to_memory_config(
+    tensor: Tensor,
+    memory_config: MemoryConfig,
+    dtype: DataType | None = None,
+    *,
+    output_tensor: Tensor | None = None,
+    queue_id: Queue = None,
+) -> Tensor:
+    """Return `tensor` in other memory, or with other shards. If nothing would change, the two share a buffer."""
+    call = "to_memory_config"
+    spec = in_memory(as_tt_tensor(tensor, call).spec, memory_config, call)
+    if dtype is not None and dtype is not spec.dtype:
+        spec = make_spec(spec.shape, dtype, spec.layout, memory_config, spec.tile, spec.padded_shape)
+    device = tensor.device()
+    if spec == tensor.spec and output_tensor is None and device is not None:
+        device._check_queue(queue_id, call)
+        return alias(tensor, call)
+    return run_op(
+        call,
+        lambda host: with_spec(host, spec),
+        [tensor],
+        memory_config=memory_config,
+        queue_id=queue_id,
+        output_tensor=output_tensor,
+    )
+
+
+def reallocate(tensor: Tensor, memory_config: MemoryConfig | None = None) -> Tensor:
+    """Copy a device tensor to a new buffer, then free the old one. It can close a gap in fragmented memory."""
+    storage = on_device(tensor, "reallocate")
+    moved = run_op("reallocate", lambda host: host, [tensor], memory_config=memory_config)
+    storage.deallocate(force=True)
+    return moved
+
+
+def _without_replicas(host: Tensor) -> Tensor:
+    """Make a plain tensor of one that is the same everywhere, so that a mesh of any shape can take it."""
+    distinct = host._host().distinct()
+    same = len(distinct) == 1 and host._axes is not None and all(dim is None for dim in host._axes)
+    return Tensor._of(host.spec, HostStorage.single(distinct[0])) if same else host

@@ -1,0 +1,71 @@
+"""Where a device tensor's bytes are."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from typing import NoReturn
+
+from tt_tensor.api.storage import HostStorage
+from tt_tensor.device.buffer import MeshBuffer
+from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.errors import DeviceError
+from tt_tensor.host_ops import codec
+from tt_tensor.spec import MeshCoordinate, MeshShape
+from tt_tensor.spec.value import Choice
+
+
+class StorageType(Choice):
+    """Where a tensor is."""
+
+    HOST = 0
+    DEVICE = 1
+
+
+DEVICE_STORAGE_TYPE = StorageType.DEVICE
+
+
+class DeviceStorage:
+    """One tensor's hold on a buffer. `coords` are the chips that hold its data, in row-major order.
+
+    Two tensors never share one of these: the second gets its own from `share`, so that users can be counted.
+    """
+
+    def __init__(
+        self, buffer: MeshBuffer, coords: Iterable[MeshCoordinate], users: weakref.WeakSet[DeviceStorage] | None = None
+    ) -> None:
+        self.buffer, self.coords = buffer, tuple(sorted(coords))
+        self._users = weakref.WeakSet() if users is None else users
+        self._users.add(self)
+
+    @property
+    def device(self) -> MeshDevice:
+        return self.buffer.device()
+
+    @property
+    def mesh_shape(self) -> MeshShape:
+        return self.device.shape
+
+    def share(self, coords: Iterable[MeshCoordinate] | None = None) -> DeviceStorage:
+        """Return a storage for another tensor on the same buffer: on `coords`, or on the same chips."""
+        return DeviceStorage(self.buffer, self.coords if coords is None else coords, self._users)
+
+    def deallocate(self, force: bool) -> None:
+        if force or len(self._users) == 1:
+            self.buffer.deallocate()
+
+    def read(self, call: str, *, counted: bool = True) -> HostStorage:
+        self.buffer._live(call)
+        chips = {at: self.device._chips[at] for at in self.coords}
+        by_chip = self.buffer._read(chips.values(), call, counted=counted)
+        return HostStorage(self.mesh_shape, {at: codec.freeze(by_chip[chip]) for at, chip in chips.items()})
+
+    def write(self, host: HostStorage, call: str, *, counted: bool = True) -> None:
+        """Write each shard to the chip at its coordinate. Those chips are then the ones that hold data."""
+        self.buffer._live(call)
+        chips = self.device._chips
+        self.buffer._write({chips[at]: stored for at, stored in host.shards.items()}, call, counted=counted)
+        self.coords = tuple(sorted(host.shards))
+
+    def __reduce__(self) -> NoReturn:
+        raise DeviceError("a tensor on a device cannot be pickled; call from_device first")

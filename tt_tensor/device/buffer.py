@@ -1,0 +1,218 @@
+"""A buffer: the same range of addresses on every chip of a mesh."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tt_tensor.device.arguments import whole_number
+from tt_tensor.device.images import Bytes, Images
+from tt_tensor.device.lock import LOCK
+from tt_tensor.device.paging import Bank, Paging
+from tt_tensor.device.queues import Queue
+from tt_tensor.errors import DeviceError, OutOfMemoryError
+from tt_tensor.spec import BufferType, CoreCoord, MeshCoordinate
+
+if TYPE_CHECKING:
+    from tt_tensor.device.mesh_device import MeshDevice
+
+
+class BufferPage(NamedTuple):
+    """Where a page is: in a DRAM `bank` or on a `core`. The other of the two is None."""
+
+    index: int  # type: ignore[assignment]  # hides tuple.index
+    bank: int | None
+    core: CoreCoord | None
+    address: int
+
+
+class MeshBuffer:
+    """Pages of bytes on a device, with no dtype or shape. Made by `allocate_buffer`, and freed with its last user."""
+
+    def __init__(self, device: MeshDevice, paging: Paging, call: str) -> None:
+        self._device, self._paging = device, paging
+        self._images: Images | None = Images(paging)
+        self._address = 0
+        self._release: weakref.finalize[..., MeshBuffer] | None = None
+        with LOCK:
+            allocator = device._allocator(paging.region, call)
+            if paging.reservation:
+                self._address = allocator.allocate(paging.reservation, call)
+                self._release = weakref.finalize(self, allocator.release, self._address, paging.reservation)
+                self._release.atexit = False
+            device._buffers.add(self)
+
+    def device(self) -> MeshDevice:
+        return self._device
+
+    def buffer_type(self) -> BufferType:
+        return self._paging.region
+
+    def address(self) -> int:
+        """Return where the buffer starts in each of its banks."""
+        self._live("address")
+        return self._address
+
+    def page_size(self) -> int:
+        return self._paging.page_size
+
+    def aligned_page_size(self) -> int:
+        """Return the distance from one page to the next in a bank."""
+        return self._paging.stride
+
+    def num_pages(self) -> int:
+        return self._paging.num_pages
+
+    def size(self) -> int:
+        return self.num_pages() * self.page_size()
+
+    def is_allocated(self) -> bool:
+        return self._images is not None
+
+    def pages(self) -> list[BufferPage]:
+        """Return where each page is, in page order. The answer is the same on every chip."""
+        self._live("pages")
+        paging = self._paging
+        if not paging.num_pages:
+            return []
+        places = [(x, None) if paging.in_dram else (None, CoreCoord(x, y)) for x, y in paging.banks]
+        banks, offsets = paging.locate(0, paging.num_pages)
+        found = enumerate(zip(banks.tolist(), (offsets + self._address).tolist(), strict=True))
+        return [BufferPage(index, *places[bank], address) for index, (bank, address) in found]
+
+    def write(
+        self, data: Any, first_page: int = 0, *, coord: MeshCoordinate | None = None, queue_id: Queue = None
+    ) -> None:
+        """Write whole pages, from `first_page` on, to the chip at `coord` or else to all.
+
+        `data` is bytes, or a NumPy array of any dtype whose bytes are taken in row-major order.
+        """
+        call = "MeshBuffer.write"
+        pages = _as_bytes(data, call)
+        first = whole_number(first_page, "first_page", call, 0, self.num_pages())
+        if pages.size % self.page_size() or pages.size // self.page_size() > self.num_pages() - first:
+            raise DeviceError(
+                f"{call}: got {pages.size} bytes for page {first} onwards; pass up to {self.num_pages() - first} "
+                f"whole pages of {self.page_size()} bytes"
+            )
+        chips = self._device._chips.values() if coord is None else [self._device._chip_at(coord, call)]
+        self._device._check_queue(queue_id, call)
+        self._write(dict.fromkeys(chips, pages), call, first)
+
+    def read(
+        self,
+        first_page: int = 0,
+        num_pages: int | None = None,
+        *,
+        coord: MeshCoordinate | None = None,
+        queue_id: Queue = None,
+    ) -> Bytes:
+        """Return a copy of some pages, by default all, as flat uint8. A mesh of several chips needs `coord`."""
+        call = "MeshBuffer.read"
+        first = whole_number(first_page, "first_page", call, 0, self.num_pages())
+        rest = self.num_pages() - first
+        count = rest if num_pages is None else whole_number(num_pages, "num_pages", call, 0, rest)
+        chip = self._device._chip_at(coord, call)
+        self._device._check_queue(queue_id, call)
+        return self._read([chip], call, first, count)[chip]
+
+    def deallocate(self) -> None:
+        """Give the addresses back to the device, and the memory to the host. A second call does nothing."""
+        with LOCK:
+            self._images = None
+            self._device._buffers.discard(self)
+            if self._release is not None:
+                self._release()
+
+    def __repr__(self) -> str:
+        where = f"at {self._address}" if self.is_allocated() else "(freed)"
+        return f"MeshBuffer({self.num_pages()} pages of {self.page_size()} bytes, {self._paging.region.name} {where})"
+
+    def __reduce__(self) -> NoReturn:
+        raise DeviceError("device memory cannot be pickled or copied; read it to the host first")
+
+    def _live(self, call: str) -> Images:
+        self._device._check_open(call)
+        images = self._images
+        if images is None:
+            raise DeviceError(f"{call}: the buffer was deallocated; use it before that, or put the data there again")
+        return images
+
+    def _write(self, by_chip: Mapping[int, Bytes], call: str, first: int = 0, *, counted: bool = True) -> None:
+        """Write equally many pages to each chip. Work that stays on the device is not `counted` as a transfer."""
+        groups: dict[int, tuple[Bytes, list[int]]] = {}
+        for chip, pages in by_chip.items():
+            groups.setdefault(id(pages), (pages, []))[1].append(chip)
+        with LOCK:
+            images = self._live(call)
+            for pages, chips in groups.values():
+                self._refuse_collision(chips, first, pages.size // self.page_size(), call)
+            try:
+                for pages, chips in groups.values():
+                    images.write(chips, pages, first)
+            except MemoryError:
+                raise OutOfMemoryError(f"{call}: the host has no memory to emulate {self!r}; free some") from None
+            if counted:
+                self._device._bytes_written += sum(pages.size for pages in by_chip.values())
+
+    def _read(
+        self, chips: Collection[int], call: str, first: int = 0, count: int | None = None, *, counted: bool = True
+    ) -> dict[int, Bytes]:
+        count = self.num_pages() if count is None else count
+        with LOCK:
+            try:
+                by_chip = self._live(call).read(chips, first, count)
+            except MemoryError:
+                raise OutOfMemoryError(f"{call}: the host has no memory for a copy of {self!r}; read less") from None
+            if counted:
+                self._device._bytes_read += count * self.page_size() * len(chips)
+            return by_chip
+
+    def _read_slots(self, chip: int, bank_index: int, count: int, call: str) -> Bytes:
+        """Read the pages in the first `count` slots of one bank."""
+        pages = np.zeros((count, self.page_size()), np.uint8)
+        with LOCK:
+            held = self._live(call).bank(chip, bank_index)
+            if held is not None:
+                pages[:] = held.reshape(-1, self.aligned_page_size())[:count, : self.page_size()]
+            self._device._bytes_read += pages.size
+        return pages.reshape(-1)
+
+    def _in_bank(self, chip: int, bank: Bank) -> Bytes | None:
+        images = self._images
+        if images is None or bank not in self._paging.banks:
+            return None
+        return images.bank(chip, self._paging.banks.index(bank))
+
+    def _refuse_collision(self, chips: Sequence[int], first: int, count: int, call: str) -> None:
+        """Meshes that share a chip do not share an allocator, so their buffers can overlap."""
+        for mesh in self._device._family():
+            if mesh is self._device or not any(chip in chips for chip in mesh._chips.values()):
+                continue
+            for other in list(mesh._buffers):
+                if self._lands_on(other, first, count):
+                    raise DeviceError(
+                        f"{call}: writing {self!r} of {self._device!r} would overwrite {other!r} of {mesh!r}. Meshes "
+                        "that share chips hand out the same addresses; deallocate that one first, or keep to one mesh"
+                    )
+
+    def _lands_on(self, other: MeshBuffer, first: int, count: int) -> bool:
+        mine, theirs = self._paging, other._paging
+        start = other._address - self._address
+        end = start + theirs.bytes_per_bank
+        if not count or mine.in_dram != theirs.in_dram or end <= 0 or start >= mine.bytes_per_bank:
+            return False
+        shared = np.array([bank in theirs.banks for bank in mine.banks])
+        banks, offsets = mine.locate(first, count)
+        return bool((shared[banks] & (offsets < end) & (offsets + mine.page_size > start)).any())
+
+
+def _as_bytes(data: Any, call: str) -> Bytes:
+    if isinstance(data, bytes | bytearray | memoryview):
+        data = np.frombuffer(data if memoryview(data).c_contiguous else bytes(data), np.uint8)
+    if not isinstance(data, np.ndarray) or data.dtype.hasobject:
+        raise DeviceError(f"{call}: cannot write a {type(data).__name__}; pass bytes or a NumPy array of numbers")
+    return np.ascontiguousarray(data).reshape(-1).view(np.uint8)

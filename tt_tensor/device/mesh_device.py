@@ -1,0 +1,237 @@
+"""A mesh of chips that allocate in lock-step."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+import numpy as np
+
+from tt_tensor.device.allocator import Allocator, Regions
+from tt_tensor.device.arguments import whole_number
+from tt_tensor.device.boards import Arch
+from tt_tensor.device.lock import LOCK
+from tt_tensor.device.queues import Queue, TransferStats, check_queue
+from tt_tensor.errors import DeviceError
+from tt_tensor.spec import BufferType, CoreCoord, CoreGrid, MeshCoordinate, MeshCoordinateRange, MeshShape
+from tt_tensor.spec.cores import as_core
+from tt_tensor.spec.mesh import as_mesh_shape
+from tt_tensor.spec.value import show
+
+if TYPE_CHECKING:
+    from tt_tensor.device.buffer import MeshBuffer
+    from tt_tensor.device.images import Bytes
+    from tt_tensor.device.paging import Bank
+
+_ids = itertools.count()
+
+
+class MeshDevice:
+    """An emulation of the memory of some Tenstorrent chips. Get one from `open_device` or `open_mesh_device`."""
+
+    def __init__(
+        self,
+        regions: Regions,
+        shape: MeshShape,
+        chips: Sequence[int],
+        queues: int,
+        call: str,
+        parent: MeshDevice | None = None,
+    ) -> None:
+        self._regions, self._board, self._queues, self._parent = regions, regions.board, queues, parent
+        self._allocators = regions.allocators(call)
+        self._arrange(shape, chips)
+        self._id = next(_ids)
+        self._open = True
+        self._submeshes: list[MeshDevice] = []
+        self._buffers: weakref.WeakSet[MeshBuffer] = weakref.WeakSet()
+        self._bytes_written = self._bytes_read = 0
+
+    @property
+    def shape(self) -> MeshShape:
+        return self._shape
+
+    @property
+    def board(self) -> str:
+        """The name of the emulated board, such as "t3k"."""
+        return self._board.name
+
+    @property
+    def core_grid(self) -> CoreGrid:
+        x, y = self._board.compute_grid
+        return CoreGrid(x=x, y=y)
+
+    def id(self) -> int:
+        """Return a number that no other mesh of this process has."""
+        return self._id
+
+    def arch(self) -> Arch:
+        return self._board.arch
+
+    def compute_with_storage_grid_size(self) -> CoreCoord:
+        return CoreCoord(*self._board.compute_grid)
+
+    def dram_grid_size(self) -> CoreCoord:
+        return CoreCoord(self._board.dram_banks, 1)
+
+    def get_num_devices(self) -> int:
+        return len(self._chips)
+
+    def get_device_ids(self) -> list[int]:
+        """Return the chips' numbers on the board, row by row of this mesh."""
+        return list(self._chips.values())
+
+    def get_device_id(self, coord: MeshCoordinate) -> int:
+        return self._chip_at(coord, "get_device_id")
+
+    def transfer_stats(self) -> TransferStats:
+        """Return the bytes moved between the host and this mesh so far. A submesh keeps its own count."""
+        with LOCK:
+            return TransferStats(self._bytes_written, self._bytes_read)
+
+    def create_submesh(self, submesh_shape: MeshShape, offset: MeshCoordinate | None = None) -> MeshDevice:
+        """Return a mesh of some of these chips. As in Metal, its allocator starts empty and knows nothing of ours."""
+        call = "create_submesh"
+        shape = as_mesh_shape(submesh_shape)
+        with LOCK:
+            self._check_open(call)
+            chips = chips_within(self.get_device_ids(), list(self._shape), list(shape), offset, call)
+            self._submeshes.append(MeshDevice(self._regions, shape, chips, self._queues, call, self))
+            return self._submeshes[-1]
+
+    def create_submeshes(self, submesh_shape: MeshShape) -> list[MeshDevice]:
+        """Cut the mesh into equal submeshes, and return them row by row."""
+        sizes, steps = list(self._shape), list(as_mesh_shape(submesh_shape))
+        if len(sizes) != len(steps) or any(size % step for size, step in zip(sizes, steps, strict=True)):
+            raise DeviceError(f"create_submeshes: {steps} does not divide the mesh {sizes}; use a shape that does")
+        corners = itertools.product(*(range(0, size, step) for size, step in zip(sizes, steps, strict=True)))
+        return [self.create_submesh(submesh_shape, MeshCoordinate(list(corner))) for corner in corners]
+
+    def get_submeshes(self) -> list[MeshDevice]:
+        return list(self._submeshes)
+
+    def reshape(self, new_shape: MeshShape) -> None:
+        """Arrange the same chips, in the same order, as `new_shape`. The mesh must hold no buffers."""
+        shape = as_mesh_shape(new_shape)
+        with LOCK:
+            self._check_open("reshape")
+            if math.prod(shape) != len(self._chips) or not self._board.holds(list(shape)):
+                raise DeviceError(
+                    f"reshape: the {len(self._chips)} chips of {self!r} cannot form {list(shape)}; keep their number, "
+                    "in a line or a rectangle that fits the board"
+                )
+            if self._buffers and shape != self._shape:
+                raise DeviceError(f"reshape: {self!r} holds buffers, which would lose their place; free them first")
+            self._arrange(shape, self.get_device_ids())
+
+    def read_bank(self, bank: int, address: int, size: int, *, coord: MeshCoordinate | None = None) -> Bytes:
+        """Return a copy of raw bytes of a DRAM bank. A mesh of several chips needs `coord`."""
+        bank = whole_number(bank, "bank", "read_bank", 0, self._board.dram_banks - 1)
+        return self._peek(True, (bank, 0), address, size, coord, "read_bank")
+
+    def read_core(self, core: CoreCoord, address: int, size: int, *, coord: MeshCoordinate | None = None) -> Bytes:
+        """Return a copy of raw bytes of a core's L1. A mesh of several chips needs `coord`."""
+        width, height = self._board.compute_grid
+        core = as_core(core, "read_core", "core")
+        if core.x >= width or core.y >= height:
+            raise DeviceError(f"read_core: got {core!r}; pass a CoreCoord from (0, 0) to ({width - 1}, {height - 1})")
+        return self._peek(False, (core.x, core.y), address, size, coord, "read_core")
+
+    def __repr__(self) -> str:
+        return f"MeshDevice({'x'.join(map(str, self._shape))} grid, {len(self._chips)} devices)"
+
+    def __reduce__(self) -> NoReturn:
+        raise DeviceError(f"{self!r} cannot be pickled; pass its shape, and open a device in the other process")
+
+    def __deepcopy__(self, memo: object) -> MeshDevice:
+        return self
+
+    def __copy__(self) -> MeshDevice:
+        return self
+
+    def _arrange(self, shape: MeshShape, chips: Sequence[int]) -> None:
+        self._shape, self._chips = shape, dict(zip(MeshCoordinateRange(shape), chips, strict=True))
+
+    def _close(self) -> None:
+        with LOCK:
+            for submesh in self.get_submeshes():
+                submesh._close()
+            for buffer in list(self._buffers):
+                buffer.deallocate()
+            if self._open and self._parent is not None:
+                self._parent._submeshes.remove(self)
+            self._open = False
+
+    def _check_open(self, call: str) -> None:
+        if not self._open:
+            raise DeviceError(f"{call}: {self!r} is closed, and what it held is gone; open a device again")
+
+    def _check_queue(self, queue: Queue, call: str) -> None:
+        check_queue(queue, self._queues, call)
+
+    def _allocator(self, region: BufferType, call: str) -> Allocator:
+        self._check_open(call)
+        if not isinstance(region, BufferType) or region not in self._allocators:
+            raise DeviceError(f"{call}: the device has no region {region!r}; use BufferType.DRAM, L1 or L1_SMALL")
+        return self._allocators[region]
+
+    def _chip_at(self, coord: MeshCoordinate | None, call: str) -> int:
+        if coord is None and len(self._chips) == 1:
+            return self.get_device_ids()[0]
+        at = MeshCoordinate(list(coord)) if isinstance(coord, tuple | list) else coord
+        if not isinstance(at, MeshCoordinate) or at not in self._chips:
+            raise DeviceError(f"{call}: coord is {coord!r}; pass a MeshCoordinate within {list(self._shape)}")
+        return self._chips[at]
+
+    def _family(self) -> Iterator[MeshDevice]:
+        """Every open mesh of this board."""
+        return self._descendants() if self._parent is None else self._parent._family()
+
+    def _descendants(self) -> Iterator[MeshDevice]:
+        yield self
+        for submesh in self.get_submeshes():
+            yield from submesh._descendants()
+
+    def _peek(
+        self, in_dram: bool, bank: Bank, address: int, size: int, coord: MeshCoordinate | None, call: str
+    ) -> Bytes:
+        top = (self._board.dram if in_dram else self._board.l1).top
+        address = whole_number(address, "address", call, 0, top)
+        found = np.zeros(whole_number(size, "size", call, 0, top - address), np.uint8)
+        chip = self._chip_at(coord, call)
+        with LOCK:
+            self._check_open(call)
+            for buffer in [buffer for mesh in self._family() for buffer in mesh._buffers]:
+                held = buffer._in_bank(chip, bank) if buffer._paging.in_dram == in_dram else None
+                if held is not None:
+                    part = held[max(address - buffer._address, 0) : max(address + found.size - buffer._address, 0)]
+                    # Where the buffers of two meshes overlap, one at most was written, and the other is zero.
+                    found[max(buffer._address - address, 0) :][: part.size] |= part
+            self._bytes_read += found.size
+        return found
+
+
+def chips_within(
+    chips: Sequence[int], outer: Sequence[int], inner: Sequence[int], offset: MeshCoordinate | None, call: str
+) -> list[int]:
+    """Of `chips` arranged as `outer`, those in the box of shape `inner` at `offset`."""
+    corner = [0] * len(outer) if offset is None else list(MeshCoordinate(offset))
+    fits = len(inner) == len(corner) == len(outer) and all(
+        size <= room - start for size, start, room in zip(inner, corner, outer, strict=True)
+    )
+    if not fits:
+        raise DeviceError(
+            f"{call}: a mesh of {list(inner)} at {corner} does not fit in {list(outer)}; use a smaller shape or offset"
+        )
+    box = tuple(slice(start, start + size) for start, size in zip(corner, inner, strict=True))
+    return [int(chip) for chip in np.reshape(chips, outer)[box].flat]
+
+
+def as_device(value: object, call: str) -> MeshDevice:
+    """Return `value` if it is a device, and otherwise refuse it in the name of `call`."""
+    if not isinstance(value, MeshDevice):
+        raise DeviceError(f"{call}: expected a device, got {show(value)}; get one from open_device or open_mesh_device")
+    return value
