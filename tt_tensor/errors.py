@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 __all__ = [
     "CacheError",
@@ -47,8 +50,25 @@ class PrecisionWarning(UserWarning):
     """Data was lost in the way that ttnn loses it."""
 
 
+_collected: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
+    """Gather this thread's warnings instead of showing them. `warnings.catch_warnings` is not thread-safe."""
+    gathered: list[tuple[str, type[Warning]]] = []
+    token = _collected.set(gathered)
+    try:
+        yield gathered
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line of the stack that is outside this package."""
+    if (gathered := _collected.get()) is not None:
+        gathered.append((message, category))
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tt_tensor":
         frame, level = frame.f_back, level + 1

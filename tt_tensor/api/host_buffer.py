@@ -40,6 +40,9 @@ class HostBuffer:
     def __len__(self) -> int:
         return self._stored.size
 
+    def __getitem__(self, index: int) -> int:
+        return int(self._stored[index])
+
     def __iter__(self) -> Iterator[int]:
         return iter(self._stored.data)
 

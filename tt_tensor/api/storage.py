@@ -3,12 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
+from tt_tensor.host_ops.codec import Stored as Stored
 from tt_tensor.spec import MeshCoordinate, MeshShape
-
-Stored = NDArray[np.uint8]
 
 ORIGIN = MeshCoordinate([0, 0])
 _ONE_DEVICE = MeshShape(1, 1)

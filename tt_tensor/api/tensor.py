@@ -6,8 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from tt_tensor import api
-from tt_tensor.api.methods.device import DeviceMethods
 from tt_tensor.api.host_buffer import DistributedHostBuffer
+from tt_tensor.api.methods.arrays import ArrayMethods
+from tt_tensor.api.methods.device import DeviceMethods
 from tt_tensor.api.methods.ops import OpMethods
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.errors import DeviceError, SpecError
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 Axes = tuple[int | None, ...] | None
 
 
-class Tensor(OpMethods, DeviceMethods):
+class Tensor(ArrayMethods, OpMethods, DeviceMethods):
     """Values stored as a Tenstorrent chip wants them, on the host or on an emulated device.
 
     On a mesh, `shape` and `spec` describe one device's shard.

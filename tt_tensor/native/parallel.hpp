@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <exception>
 #include <functional>
-#include <system_error>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -17,7 +18,7 @@ struct Workers {
   std::function<bool()> cancelled = nullptr;
 };
 
-// Calls `body(begin, end)` on batches that together cover [0, count). `body` must not throw.
+// Calls `body(begin, end)` on batches that together cover [0, count). Rethrows the first exception.
 template <class Body>
 void parallel_for(std::size_t count, const Workers& workers, const Body& body) {
   // Few enough that threads seldom fault on the same huge page, and enough to even out their load.
@@ -25,11 +26,19 @@ void parallel_for(std::size_t count, const Workers& workers, const Body& body) {
   const std::size_t threads = std::clamp<std::size_t>(workers.threads, 1, std::clamp<std::size_t>(count, 1, 1024));
   const std::size_t batch = count / (threads * batches_per_thread) + 1;
   std::atomic<std::size_t> next = 0;
+  std::mutex failure_lock;
+  std::exception_ptr failure;
 
   const auto work = [&](bool polls) {
-    for (std::size_t begin; (begin = next.fetch_add(batch)) < count;) {
-      body(begin, std::min(begin + batch, count));
-      if (polls && workers.cancelled && workers.cancelled()) next = count;
+    try {
+      for (std::size_t begin; (begin = next.fetch_add(batch)) < count;) {
+        body(begin, std::min(begin + batch, count));
+        if (polls && workers.cancelled && workers.cancelled()) next = count;
+      }
+    } catch (const std::exception&) {
+      const std::lock_guard lock(failure_lock);
+      if (!failure) failure = std::current_exception();
+      next = count;
     }
   };
 
@@ -37,11 +46,12 @@ void parallel_for(std::size_t count, const Workers& workers, const Body& body) {
   started.reserve(threads - 1);
   try {
     while (started.size() + 1 < threads) started.emplace_back(work, false);
-  } catch (const std::system_error&) {
+  } catch (const std::exception&) {
     // The system has no more threads to give; those that started do all the work.
   }
   work(true);
   for (auto& thread : started) thread.join();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace tt_tensor

@@ -1,0 +1,75 @@
+"""Other libraries' arrays as NumPy views, and NumPy's as torch's."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tt_tensor.errors import ConversionError
+from tt_tensor.spec.value import show
+
+if TYPE_CHECKING:
+    import torch
+
+# torch hands only NumPy's own dtypes to NumPy, so those of ml_dtypes cross as integers of the same width.
+_CARRIERS = {1: "int8", 2: "int16"}
+_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
+
+
+def as_array(value: Any, call: str) -> NDArray[Any]:
+    """Return a torch tensor, a DLPack object, an array or nested lists as an array, sharing memory where it can."""
+    if type(value) is np.ndarray:
+        return value
+    loaded_torch = sys.modules.get("torch")
+    try:
+        if loaded_torch is not None and isinstance(value, loaded_torch.Tensor):
+            return _from_torch(value)
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ConversionError(
+            f"{call}: cannot read this {type(value).__name__} ({reason}); pass a dense array of real numbers"
+        ) from error
+    if array.dtype.kind in "OSU":
+        raise ConversionError(f"{call}: {show(value)} is no array of numbers; pass a NumPy array or a torch tensor")
+    if np.any(getattr(value, "_mask", False) if isinstance(value, np.ndarray) else False):
+        raise ConversionError(f"{call}: a tensor cannot keep the mask of a masked array; pass array.filled(value)")
+    return array
+
+
+def _from_torch(tensor: torch.Tensor) -> NDArray[Any]:
+    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_neg()
+    disguise = _disguises().get(tensor.dtype)
+    if disguise is None:
+        return tensor.numpy()
+    carrier, dtype = disguise
+    return tensor.view(carrier).numpy().view(dtype)
+
+
+@functools.cache
+def _disguises() -> dict[torch.dtype, tuple[torch.dtype, np.dtype[Any]]]:
+    loaded_torch = sys.modules["torch"]
+    return {
+        getattr(loaded_torch, name): (getattr(loaded_torch, _CARRIERS[np.dtype(name).itemsize]), np.dtype(name))
+        for name in _ML_DTYPES
+        if hasattr(loaded_torch, name)
+    }
+
+
+def as_torch(array: NDArray[Any]) -> torch.Tensor:
+    """Return a torch tensor on the memory of a writable array. torch must have been imported."""
+    loaded_torch = sys.modules["torch"]
+    tensor: torch.Tensor
+    if array.dtype.type.__module__ != "ml_dtypes":
+        tensor = loaded_torch.from_numpy(array)
+    else:
+        carried = loaded_torch.from_numpy(array.view(_CARRIERS[array.itemsize]))
+        tensor = carried.view(getattr(loaded_torch, array.dtype.name))
+    return tensor

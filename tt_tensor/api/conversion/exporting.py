@@ -1,0 +1,110 @@
+"""From tensors to arrays."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tt_tensor import api
+from tt_tensor.api.conversion.arrays import as_torch
+from tt_tensor.api.mesh.arrays import compose_array
+from tt_tensor.api.storage import HostStorage
+from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.errors import ConversionError, SpecError
+from tt_tensor.extras import require
+from tt_tensor.host_ops import codec
+from tt_tensor.host_ops.codec.elements import WRITABLE, writable
+from tt_tensor.spec.dtype import numpy_dtype
+from tt_tensor.spec.value import as_int, expect, show
+
+if TYPE_CHECKING:
+    import torch
+
+    from tt_tensor.device.mesh_device import MeshDevice
+    from tt_tensor.distributed import MeshToTensor
+
+_BY_NAME = {dtype.name: dtype for dtype in WRITABLE}
+
+
+def to_numpy(
+    tensor: Tensor,
+    dtype: DTypeLike | None = None,
+    *,
+    torch_rank: int | None = None,
+    mesh_composer: MeshToTensor | None = None,
+    device: MeshDevice | None = None,
+    cq_id: int | None = None,
+) -> NDArray[Any]:
+    """Return the values, without padding, in a new array. A mesh tensor is put together.
+
+    Block floats give float32, and bfloat16 and fp8_e4m3 the dtypes of `ml_dtypes`. `torch_rank` drops leading
+    dimensions of size 1 down to that rank. `device` is ttnn's argument; a tensor knows its own.
+
+    >>> tt.to_numpy(tt.from_numpy(np.array([[1000, 1, 40]], np.float32), tt.bfloat8_b)).tolist()
+    [[1000.0, 0.0, 40.0]]
+    """
+    try:
+        kind = None if dtype is None else np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise ConversionError(f"to_numpy: dtype must be NumPy's, such as np.float32, got {show(dtype)}") from None
+    return _read("to_numpy", tensor, kind, torch_rank, mesh_composer, cq_id)
+
+
+def to_torch(
+    tensor: Tensor,
+    dtype: torch.dtype | None = None,
+    *,
+    torch_rank: int | None = None,
+    mesh_composer: MeshToTensor | None = None,
+    device: MeshDevice | None = None,
+    cq_id: int | None = None,
+) -> torch.Tensor:
+    """Return the values in a new torch tensor, as `to_numpy` returns them in an array."""
+    loaded_torch = require("torch", extra="torch")
+    kind = None
+    if dtype is not None:
+        kind = _BY_NAME.get(str(expect(dtype, loaded_torch.dtype, "to_torch", "dtype")).removeprefix("torch."))
+    result = as_torch(_read("to_torch", tensor, kind, torch_rank, mesh_composer, cq_id))
+    return result if dtype is None else result.to(dtype)
+
+
+def to_torch_with_padded_shape(tensor: Tensor) -> torch.Tensor:
+    require("torch", extra="torch")
+    stored, *others = _on_host(tensor, None)._host().distinct()
+    if others:
+        raise SpecError(
+            "to_torch_with_padded_shape: each shard has padding of its own; ask get_device_tensors' results"
+        )
+    return as_torch(codec.decode(stored, tensor.spec, padded=True))
+
+
+def _on_host(tensor: Tensor, cq_id: int | None) -> Tensor:
+    return tensor if isinstance(tensor._storage, HostStorage) else api.from_device(tensor, queue_id=cq_id)
+
+
+def _read(
+    call: str,
+    tensor: Tensor,
+    dtype: np.dtype[Any] | None,
+    rank: int | None,
+    composer: MeshToTensor | None,
+    cq_id: int | None,
+) -> NDArray[Any]:
+    tensor = _on_host(as_tt_tensor(tensor, call), cq_id)
+    dtype = numpy_dtype(tensor.dtype) if dtype is None else dtype
+    writable(dtype)
+    shards = tensor._host().shards
+    if composer is None and len(shards) == 1:
+        array = codec.decode(next(iter(shards.values())), tensor.spec, dtype=dtype)
+    else:
+        array = compose_array(tensor, composer, dtype)
+    if rank is None:
+        return array
+    extra = max(array.ndim - as_int(rank, call, "torch_rank"), 0)
+    if any(size != 1 for size in array.shape[:extra]):
+        raise SpecError(
+            f"{call}: the shape {list(array.shape)} has too few leading ones for torch_rank={rank}; raise it"
+        )
+    return array.reshape(array.shape[extra:])

@@ -1,0 +1,180 @@
+"""From arrays to tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from tt_tensor import api
+from tt_tensor.api.conversion.arrays import as_array
+from tt_tensor.api.conversion.dtypes import default_dtype, effective_pad_value
+from tt_tensor.api.mesh.arrays import distribute_array
+from tt_tensor.api.storage import HostStorage, Stored
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.errors import SpecError
+from tt_tensor.host_ops import codec
+from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
+from tt_tensor.spec.dtype import is_block_float
+from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec.tile import DEFAULT_TILE
+from tt_tensor.spec.value import expect
+
+if TYPE_CHECKING:
+    from tt_tensor.device.mesh_device import MeshDevice
+    from tt_tensor.distributed import TensorToMesh
+
+
+def from_numpy(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    spec: TensorSpec | None = None,
+    tile: Tile | None = None,
+    pad_value: float | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    mesh_mapper: TensorToMesh | None = None,
+    cq_id: int | None = None,
+    preserve_nan_values: bool = False,
+    col_tilize: bool = False,
+    enable_bfloat_opt: bool = False,
+) -> Tensor:
+    """Pad, convert and tilize a NumPy array, or anything that speaks DLPack, in one pass. `None` gives `None`.
+
+    The source may have any strides, so pass `w.T` as it is. The result never shares its memory.
+    Block floats are tiled by default, and other dtypes row-major. `spec` stands for dtype, layout, tile and
+    memory config together. `preserve_nan_values` and `enable_bfloat_opt` choose among ttnn's kernels on a chip,
+    and change nothing here.
+
+    >>> weight = tt.from_numpy(np.ones((40, 3), np.float32).T, tt.bfloat8_b)
+    >>> weight.shape, weight.padded_shape
+    (Shape([3, 40]), Shape([32, 64]))
+    """
+    return _convert(
+        "from_numpy",
+        tensor,
+        dtype,
+        spec,
+        tile,
+        pad_value,
+        layout,
+        device,
+        memory_config,
+        mesh_mapper,
+        cq_id,
+        col_tilize,
+    )
+
+
+def from_torch(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    spec: TensorSpec | None = None,
+    tile: Tile | None = None,
+    pad_value: float | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    mesh_mapper: TensorToMesh | None = None,
+    cq_id: int | None = None,
+    preserve_nan_values: bool = False,
+    col_tilize: bool = False,
+    enable_bfloat_opt: bool = False,
+) -> Tensor:
+    """Convert a torch tensor, as `from_numpy` converts an array."""
+    return _convert(
+        "from_torch",
+        tensor,
+        dtype,
+        spec,
+        tile,
+        pad_value,
+        layout,
+        device,
+        memory_config,
+        mesh_mapper,
+        cq_id,
+        col_tilize,
+    )
+
+
+def _convert(
+    call: str,
+    source: Any,
+    dtype: DataType | None,
+    spec: TensorSpec | None,
+    tile: Tile | None,
+    pad_value: float | None,
+    layout: Layout | None,
+    device: MeshDevice | None,
+    memory_config: MemoryConfig | None,
+    mesh_mapper: TensorToMesh | None,
+    cq_id: int | None,
+    col_tilize: bool,
+) -> Tensor:
+    if source is None:
+        return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
+    array = as_array(source, call)
+    if spec is None:
+        dtype = default_dtype(array.dtype) if dtype is None else expect(dtype, DataType, call, "dtype")
+        spec_for = _from_options(call, dtype, layout, memory_config, tile)
+        if col_tilize:
+            array = _by_columns(call, array, dtype)
+    else:
+        others = {"dtype": dtype, "layout": layout, "memory_config": memory_config, "tile": tile}
+        spec_for = _from_spec(call, spec, array.shape, {**others, "col_tilize": col_tilize or None})
+        dtype = spec.dtype
+    padding = effective_pad_value(pad_value, array.dtype, dtype, call)
+
+    def convert(view: NDArray[Any]) -> tuple[TensorSpec, Stored]:
+        view_spec = spec_for(view.shape)
+        return view_spec, codec.encode(view, view_spec, padding)
+
+    if mesh_mapper is None:
+        whole_spec, stored = convert(array)
+        result = Tensor._of(whole_spec, HostStorage.single(stored))
+    else:
+        result = distribute_array(array, mesh_mapper, convert)
+    return result if device is None else api.to_device(result, device, result.memory_config(), queue_id=cq_id)
+
+
+_SpecForShape = Callable[[tuple[int, ...]], TensorSpec]
+
+
+def _from_options(
+    call: str, dtype: DataType, layout: Layout | None, memory_config: MemoryConfig | None, tile: Tile | None
+) -> _SpecForShape:
+    if layout is None:
+        layout = TILE_LAYOUT if is_block_float(dtype) else ROW_MAJOR_LAYOUT
+    if layout is ROW_MAJOR_LAYOUT and tile is not None and expect(tile, Tile, call, "tile") != DEFAULT_TILE:
+        raise SpecError(f"{call}: a row-major tensor has no use for {tile}; pass layout=TILE_LAYOUT, or no tile")
+    return lambda shape: _storable(call, make_spec(shape, dtype, layout, memory_config, tile))
+
+
+def _from_spec(call: str, spec: TensorSpec, shape: tuple[int, ...], others: dict[str, object]) -> _SpecForShape:
+    _storable(call, expect(spec, TensorSpec, call, "spec"))
+    if given := [name for name, value in others.items() if value is not None]:
+        raise SpecError(f"{call}: spec leaves nothing for {' and '.join(given)} to decide; pass one or the other")
+    if tuple(spec.shape) != shape:
+        raise SpecError(f"{call}: the spec has the shape {list(spec.shape)}, the source {list(shape)}; make them equal")
+    return lambda part: (
+        spec if part == shape else make_spec(part, spec.dtype, spec.layout, spec.memory_config, spec.tile)
+    )
+
+
+def _storable(call: str, spec: TensorSpec) -> TensorSpec:
+    if spec.layout is ROW_MAJOR_LAYOUT and is_block_float(spec.dtype):
+        raise SpecError(f"{call}: {spec.dtype.name} exists in tiles only; use TILE_LAYOUT")
+    return spec
+
+
+def _by_columns(call: str, array: NDArray[Any], dtype: DataType) -> NDArray[Any]:
+    if not is_block_float(dtype):
+        raise SpecError(f"{call}: col_tilize is for bfloat8_b and bfloat4_b, not {dtype.name}; transpose the source")
+    if array.ndim < 2:
+        raise SpecError(f"{call}: col_tilize swaps two dimensions, and the shape is {list(array.shape)}; add one")
+    return array.swapaxes(-1, -2)

@@ -1,0 +1,30 @@
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Height, width, the number of the stored element, and the bits of a block-float code or 0.
+_TileFormat: TypeAlias = tuple[int, int, int, int]
+
+ELEMENTS: list[str]
+OUT_OF_RANGE: int
+OVERFLOW: int
+NOT_FINITE: int
+PADDING: int
+
+def copy(source: NDArray[Any], source_element: int, out: NDArray[Any], out_element: int, threads: int, /) -> int: ...
+def encode(
+    values: NDArray[Any], element: int, tiles: NDArray[np.uint8], tile_format: _TileFormat, pad: float, threads: int, /
+) -> int: ...
+def decode(
+    tiles: NDArray[np.uint8], tile_format: _TileFormat, values: NDArray[Any], element: int, threads: int, /
+) -> int: ...
+def repack(
+    tiles: NDArray[np.uint8], tile_format: _TileFormat, out: NDArray[np.uint8], out_format: _TileFormat, threads: int, /
+) -> int: ...
+def reference_encode(values: NDArray[np.float32], tile_format: _TileFormat, pad: float, /) -> NDArray[np.uint8]: ...
+def reference_decode(
+    stored: NDArray[np.uint8], tile_format: _TileFormat, tiles_across: int, /
+) -> NDArray[np.float32]: ...
+def instruction_sets() -> list[str]: ...
+def use_instruction_set(name: str, /) -> None: ...

@@ -1,0 +1,96 @@
+"""Encoding, decoding and copying."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tt_tensor.host_ops.codec import _native, losses, views
+from tt_tensor.host_ops.codec.buffers import Stored, allocate, empty, freeze
+from tt_tensor.host_ops.codec.elements import BFLOAT16, readable, writable
+from tt_tensor.spec import ROW_MAJOR_LAYOUT, TensorSpec
+from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
+from tt_tensor.threads import threads_for
+
+
+def copy(source: NDArray[Any], out: NDArray[Any]) -> None:
+    """Copy between arrays of one shape, and of any strides and dtypes, that do not overlap."""
+    array, element = readable(source)
+    if lost := _native.copy(array, element, out, writable(out.dtype), threads_for(array.nbytes + out.nbytes)):
+        losses.report(lost, lambda: array, out.dtype)
+
+
+def encode(array: NDArray[Any], spec: TensorSpec, pad_value: float = 0, *, out: Stored | None = None) -> Stored:
+    """Return the bytes of `spec` with `array` at their origin and `pad_value` wherever it does not reach.
+
+    They are fresh and read-only, unless `out` is there to take them.
+    """
+    array, element = readable(array)
+    if pad_value and not is_float(spec.dtype) and not losses.holds(numpy_dtype(spec.dtype), pad_value):
+        raise losses.out_of_range(np.array(pad_value), numpy_dtype(spec.dtype), "pad_value")
+    stored = allocate(spec.nbytes) if out is None else out
+    if not spec.nbytes:
+        pass
+    elif spec.layout is ROW_MAJOR_LAYOUT:
+        _encode_rows(array, views.rows(stored, spec), pad_value)
+    else:
+        _encode_tiles(array, element, stored, spec, pad_value)
+    return freeze(stored) if out is None else out
+
+
+def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) -> None:
+    if array.shape == padded.shape:
+        copy(array, padded)
+        return
+    array = array[(None,) * (padded.ndim - array.ndim)]
+    copy(array, views.corner(padded, array.shape))
+    pad = np.empty((), padded.dtype)
+    copy(np.array(pad_value, np.float64), pad)
+    for axis, size in enumerate(array.shape):
+        beyond = padded[(*map(slice, array.shape[:axis]), slice(size, None))]
+        copy(np.broadcast_to(pad, beyond.shape), beyond)
+
+
+def _encode_tiles(array: NDArray[Any], element: int, stored: Stored, spec: TensorSpec, pad_value: float) -> None:
+    threads, leading = threads_for(array.nbytes + spec.nbytes), spec.padded_shape[:-2]
+    if (leading and array.shape[:-2] != leading) or not array.size:
+        # The kernel pads rows and columns only, so whole matrices of padding are written first.
+        _, every_tile, tile_format = views.facing(np.broadcast_to(0, (*leading, 1, 1)), stored, spec)
+        nothing = np.empty((*every_tile.shape[:-3], 0, 0), array.dtype)
+        _native.encode(nothing, element, every_tile, tile_format, pad_value, threads)
+    if array.size:
+        matrices, held, tile_format = views.facing(array, stored, spec)
+        if lost := _native.encode(matrices, element, held, tile_format, pad_value, threads):
+            losses.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
+
+
+def decode(
+    stored: Stored,
+    spec: TensorSpec,
+    out: NDArray[Any] | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    padded: bool = False,
+) -> NDArray[Any]:
+    """Return the values in `stored`: in a fresh array, or in `out`, which may have any strides and dtype."""
+    if out is None:
+        kind = numpy_dtype(spec.dtype) if dtype is None else np.dtype(dtype)
+        out = empty(spec.padded_shape if padded else spec.shape, kind)
+    element = writable(out.dtype)
+    if not out.size:
+        return out
+    if spec.layout is ROW_MAJOR_LAYOUT:
+        copy(views.corner(views.rows(stored, spec), out.shape), out)
+        return out
+    matrices, held, tile_format = views.facing(out, stored, spec)
+    if lost := _native.decode(held, tile_format, matrices, element, threads_for(spec.nbytes + out.nbytes)):
+        losses.report(lost, lambda: decode(stored, spec, empty(out.shape, numpy_dtype(spec.dtype))), out.dtype)
+    return out
+
+
+def values(stored: Stored, spec: TensorSpec, *, padded: bool = False) -> NDArray[Any]:
+    """Return the values for reading only: a view of row-major bytes, and block floats as bfloat16, which is exact."""
+    if spec.layout is ROW_MAJOR_LAYOUT and spec.nbytes:
+        whole = views.rows(stored, spec)
+        return whole if padded else views.corner(whole, tuple(spec.shape))
+    return decode(stored, spec, dtype=BFLOAT16 if is_block_float(spec.dtype) else None, padded=padded)

@@ -1,0 +1,40 @@
+// The inner loops, once for each instruction set. They work on one block that the caller has bounds-checked.
+#pragma once
+
+#include <vector>
+
+#include "tt_tensor/host_ops/codec/tile_format.hpp"
+
+namespace tt_tensor {
+
+// Rows whose elements touch. Nothing need be aligned.
+struct Rows {
+  Byte* data;
+  ptrdiff_t stride;
+  Element element;
+};
+
+// A rectangle of whole tiles.
+struct TileBlock {
+  Byte* data;
+  ptrdiff_t step_down, step_across;
+  size_t down, across;
+  TileFormat format;
+};
+
+struct Kernels {
+  const char* name;
+  Losses (*convert)(Rows from, Rows to, size_t rows, size_t columns);
+  // `from` has `rows` rows of `columns`, and `to` the other way round. Both have one element type.
+  void (*transpose)(Rows from, Rows to, size_t rows, size_t columns);
+  // Block floats pack from Float32 or BFloat16 and unpack to Float32; plain tiles keep their own element.
+  Losses (*pack)(Rows from, const TileBlock& to);
+  void (*unpack)(const TileBlock& from, Rows to);
+};
+
+extern const Kernels portable_kernels, avx2_kernels, neon_kernels;
+
+// Those that this processor can run, fastest first.
+std::vector<const Kernels*> available_kernels();
+
+}  // namespace tt_tensor
