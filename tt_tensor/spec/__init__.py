@@ -1,6 +1,13 @@
 """Immutable, hashable values that describe a tensor: its shape, dtype, tiles, memory and place on a mesh."""
 
-from tt_tensor.spec.cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet, corerange_to_cores
+from tt_tensor.spec.cores import (
+    CoreCoord,
+    CoreGrid,
+    CoreRange,
+    CoreRangeSet,
+    corerange_to_cores,
+    num_cores_to_corerangeset,
+)
 from tt_tensor.spec.defaults import default_spec
 from tt_tensor.spec.dtype import (
     DataType,
@@ -31,7 +38,12 @@ from tt_tensor.spec.memory_config import (
     TensorMemoryLayout,
 )
 from tt_tensor.spec.mesh import MeshCoordinate, MeshCoordinateRange, MeshShape
+from tt_tensor.spec.program_config import (
+    MatmulMultiCoreReuseMultiCast1DProgramConfig,
+    MatmulMultiCoreReuseMultiCastProgramConfig,
+)
 from tt_tensor.spec.shape import Alignment, Shape
+from tt_tensor.spec.sharded_config import ShardStrategy, create_sharded_memory_config
 from tt_tensor.spec.tensor_layout import TensorLayout
 from tt_tensor.spec.tensor_spec import ShardShapeAlignment, TensorSpec
 from tt_tensor.spec.tile import ROW_MAJOR_LAYOUT, TILE_LAYOUT, TILE_SIZE, Layout, PageConfig, Tile, tile_size
@@ -54,6 +66,8 @@ __all__ = [
     "CoreRangeSet",
     "DataType",
     "Layout",
+    "MatmulMultiCoreReuseMultiCast1DProgramConfig",
+    "MatmulMultiCoreReuseMultiCastProgramConfig",
     "MemoryConfig",
     "MeshCoordinate",
     "MeshCoordinateRange",
@@ -67,6 +81,7 @@ __all__ = [
     "ShardOrientation",
     "ShardShapeAlignment",
     "ShardSpec",
+    "ShardStrategy",
     "TensorLayout",
     "TensorMemoryLayout",
     "TensorSpec",
@@ -76,12 +91,14 @@ __all__ = [
     "bfloat8_b",
     "bfloat16",
     "corerange_to_cores",
+    "create_sharded_memory_config",
     "default_spec",
     "element_size",
     "float32",
     "fp8_e4m3",
     "int8",
     "int32",
+    "num_cores_to_corerangeset",
     "tile_size",
     "uint8",
     "uint16",

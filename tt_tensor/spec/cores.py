@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence, Set
 
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.value import Value, as_int, as_items, as_pair, expect, show
+from tt_tensor.spec.value import JsonValue, KeywordValue, Value, as_flag, as_int, as_items, as_pair, expect, show
 
 _LIMIT = 2**31  # A file stores a coordinate as an int32.
+MAX_RANGES = 512  # Several times the cores of any chip, and few enough to compare pair by pair.
 
 
-class CoreCoord(Value):
+class CoreCoord(JsonValue):
     """The core in column `x` and row `y`, or the size of a grid."""
 
     x: int
@@ -20,12 +22,17 @@ class CoreCoord(Value):
         x, y = as_pair(x if y is None else (x, y), "CoreCoord", "(x, y)", 0, _LIMIT)
         self._freeze(x=x, y=y)
 
+    def __eq__(self, other: object) -> bool:
+        return self._key == other if isinstance(other, tuple) else super().__eq__(other)
+
+    __hash__ = Value.__hash__
+
 
 def as_core(value: object, call: str, name: str) -> CoreCoord:
     return CoreCoord(value) if isinstance(value, tuple | list) else expect(value, CoreCoord, call, name)
 
 
-class CoreGrid(Value):
+class CoreGrid(KeywordValue):
     """A grid of `x` columns and `y` rows that starts at core (0, 0)."""
 
     x: int
@@ -38,18 +45,8 @@ class CoreGrid(Value):
     def num_cores(self) -> int:
         return self.x * self.y
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return _core_grid, self._key
 
-    def __repr__(self) -> str:
-        return f"CoreGrid(x={self.x}, y={self.y})"
-
-
-def _core_grid(x: int, y: int) -> CoreGrid:
-    return CoreGrid(x=x, y=y)
-
-
-class CoreRange(Value):
+class CoreRange(JsonValue):
     """The rectangle of cores from `start` to `end`, both included."""
 
     start: CoreCoord
@@ -76,6 +73,20 @@ class CoreRange(Value):
         height = min(self.end.y, other.end.y) - max(self.start.y, other.start.y) + 1
         return max(width, 0) * max(height, 0)
 
+    def _without(self, hole: CoreRange) -> list[CoreRange]:
+        """Return what lies left of `hole`, right of it, above it and below it."""
+        if not self._shared(hole):
+            return [self]
+        (x0, y0), (x1, y1) = self.start._key, self.end._key
+        left, right = max(x0, hole.start.x), min(x1, hole.end.x)
+        sides = [
+            (x0, y0, left - 1, y1),
+            (right + 1, y0, x1, y1),
+            (left, y0, right, hole.start.y - 1),
+            (left, hole.end.y + 1, right, y1),
+        ]
+        return _nonempty(sides)
+
     def _cores(self, row_wise: bool) -> Iterator[CoreCoord]:
         xs, ys = range(self.start.x, self.end.x + 1), range(self.start.y, self.end.y + 1)
         if row_wise:
@@ -86,7 +97,7 @@ class CoreRange(Value):
         return f"CoreRange({self.start._key}, {self.end._key})"
 
 
-class CoreRangeSet(Value):
+class CoreRangeSet(JsonValue):
     """Rectangles of cores that do not overlap. Shards are dealt out in their order; a Python set is sorted first."""
 
     _ranges: tuple[CoreRange, ...]
@@ -94,13 +105,15 @@ class CoreRangeSet(Value):
     def __init__(self, core_ranges: Iterable[CoreRange]) -> None:
         unordered = isinstance(core_ranges, Set)
         ranges = list(core_ranges if unordered else as_items(core_ranges, "CoreRangeSet", "core_ranges"))
+        if len(ranges) > MAX_RANGES:
+            raise SpecError(f"CoreRangeSet: got {len(ranges)} rectangles, and the limit is {MAX_RANGES}; join some")
         for index, part in enumerate(ranges):
             expect(part, CoreRange, "CoreRangeSet", "each entry of core_ranges")
             for earlier in ranges[:index]:
                 if part._shared(earlier):
                     raise SpecError(f"CoreRangeSet: {earlier} and {part} overlap; name each core once")
         if unordered:
-            ranges.sort(key=lambda part: (part.start.y, part.start.x))
+            ranges.sort(key=lambda part: part.start._key)
         self._freeze(_ranges=tuple(ranges))
 
     def ranges(self) -> list[CoreRange]:
@@ -129,8 +142,39 @@ class CoreRangeSet(Value):
         parts = _rectangles(other, "CoreRangeSet.contains")
         return all(sum(own._shared(part) for own in self._ranges) == part._count() for part in parts)
 
+    def merge(self, other: CoreRangeSet) -> CoreRangeSet:
+        """Return the cores of both sets, in rectangles that are as wide as they can be."""
+        return _joined([*self._ranges, *_rectangles(other, "CoreRangeSet.merge")])
+
+    def subtract(self, other: CoreRangeSet) -> CoreRangeSet:
+        """Return the cores that are not in `other`."""
+        left = _joined(self._ranges).ranges()
+        for hole in _joined(_rectangles(other, "CoreRangeSet.subtract"))._ranges:
+            left = [piece for part in left for piece in part._without(hole)]
+        return CoreRangeSet(left)
+
     def __repr__(self) -> str:
         return f"CoreRangeSet({self.ranges()})"
+
+
+def _nonempty(corners: Iterable[tuple[int, int, int, int]]) -> list[CoreRange]:
+    return [CoreRange((x0, y0), (x1, y1)) for x0, y0, x1, y1 in corners if x0 <= x1 and y0 <= y1]
+
+
+def _joined(parts: Sequence[CoreRange]) -> CoreRangeSet:
+    """Sweep down the rows, and let each run of cores grow for as long as the next row repeats it."""
+    growing: dict[tuple[int, int], int] = {}
+    done = set()
+    for y in sorted({edge for part in parts for edge in (part.start.y, part.end.y + 1)}):
+        runs: list[tuple[int, int]] = []
+        for first, last in sorted((part.start.x, part.end.x) for part in parts if part.start.y <= y <= part.end.y):
+            if runs and first <= runs[-1][1] + 1:
+                runs[-1] = runs[-1][0], max(last, runs[-1][1])
+            else:
+                runs.append((first, last))
+        done |= {CoreRange((run[0], top), (run[1], y - 1)) for run, top in growing.items() if run not in runs}
+        growing = {run: growing.get(run, y) for run in runs}
+    return CoreRangeSet(done)
 
 
 def _rectangles(value: object, call: str) -> Sequence[CoreRange]:
@@ -161,5 +205,27 @@ def corerange_to_cores(
     core_range_set: CoreRangeSet, max_cores: int | None = None, row_wise: bool = False
 ) -> list[CoreCoord]:
     """List the cores of each rectangle in turn, column by column unless `row_wise`."""
-    ranges = expect(core_range_set, CoreRangeSet, "corerange_to_cores", "core_range_set")._ranges
-    return [core for part in ranges for core in part._cores(row_wise)][:max_cores]
+    call = "corerange_to_cores"
+    ranges, row_wise = (
+        expect(core_range_set, CoreRangeSet, call, "the set")._ranges,
+        as_flag(row_wise, call, "row_wise"),
+    )
+    cores = (core for part in ranges for core in part._cores(row_wise))
+    return list(itertools.islice(cores, None if max_cores is None else as_int(max_cores, call, "max_cores")))
+
+
+def num_cores_to_corerangeset(
+    target_num_cores: int, grid_size: CoreCoord | tuple[int, int], row_wise: bool = False
+) -> CoreRangeSet:
+    """Return the first cores of a grid, counted column by column unless `row_wise`.
+
+    >>> tt.num_cores_to_corerangeset(10, (8, 8), row_wise=True)
+    CoreRangeSet([CoreRange((0, 0), (7, 0)), CoreRange((0, 1), (1, 1))])
+    """
+    call = "num_cores_to_corerangeset"
+    size = as_core(grid_size, call, "grid_size")
+    count = as_int(target_num_cores, call, "target_num_cores", 0, size.x * size.y + 1)
+    line = size.x if as_flag(row_wise, call, "row_wise") else size.y
+    full, rest = divmod(count, line or 1)
+    corners = [(0, 0, line - 1, full - 1), (0, full, rest - 1, full)]
+    return CoreRangeSet(_nonempty(corners if row_wise else [(y0, x0, y1, x1) for x0, y0, x1, y1 in corners]))

@@ -2,14 +2,32 @@
 
 from collections.abc import Sequence
 
-from tt_tensor.spec.dtype import DataType, is_float
+from tt_tensor.errors import SpecError
+from tt_tensor.spec.dtype import DataType, is_block_float, is_float
+from tt_tensor.spec.operands import must_be_row_major
 from tt_tensor.spec.tensor_spec import TensorSpec, make_spec
 from tt_tensor.spec.tile import Layout
+from tt_tensor.spec.value import expect
 
 
 def default_spec(
     shape: Sequence[int], dtype: DataType, *, op: str | None = None, operand: str | None = None
 ) -> TensorSpec:
-    """Return a spec in interleaved DRAM: tiled for floats, row-major for integers."""
-    tiled = is_float(dtype) and dtype is not DataType.FP8_E4M3
+    """Return a spec in interleaved DRAM: tiled for floats, and row-major for integers and `fp8_e4m3`.
+
+    Name an `op` and its `operand` to get row-major also where that op needs it.
+
+    >>> tt.default_spec([50, 64], tt.bfloat16).layout
+    Layout.TILE
+    >>> tt.default_spec([50, 64], tt.bfloat16, op="embedding", operand="weight").layout
+    Layout.ROW_MAJOR
+    """
+    tiled = is_float(expect(dtype, DataType, "default_spec", "dtype")) and dtype is not DataType.FP8_E4M3
+    if (op is not None or operand is not None) and must_be_row_major(op, operand):
+        if is_block_float(dtype):
+            raise SpecError(
+                f"default_spec: the {operand} of {op} must be row-major, and {dtype.name} exists only in tiles; "
+                "use bfloat16"
+            )
+        tiled = False
     return make_spec(shape, dtype, Layout.TILE if tiled else Layout.ROW_MAJOR)

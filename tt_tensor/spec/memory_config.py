@@ -7,8 +7,8 @@ from typing import Any, overload
 
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.cores import CoreRangeSet
-from tt_tensor.spec.shape import Shape, as_shape
-from tt_tensor.spec.value import Choice, Value, as_pair, expect
+from tt_tensor.spec.shape import Shape, as_matrix, as_shape
+from tt_tensor.spec.value import Choice, JsonValue, as_pair, call_form, expect
 
 
 class BufferType(Choice):
@@ -45,7 +45,7 @@ class ShardDistributionStrategy(Choice):
     CONTIGUOUS_1D = 2
 
 
-class ShardSpec(Value):
+class ShardSpec(JsonValue):
     """Shards of a tensor seen as a matrix, at most one on each core of `grid`."""
 
     grid: CoreRangeSet
@@ -72,7 +72,7 @@ class ShardSpec(Value):
         return self.grid.num_cores()
 
 
-class NdShardSpec(Value):
+class NdShardSpec(JsonValue):
     """Shards cut along any dimensions; a core of `grid` may hold several."""
 
     shard_shape: Shape
@@ -99,11 +99,15 @@ class NdShardSpec(Value):
     def num_cores(self) -> int:
         return self.grid.num_cores()
 
+    def _as_2d(self) -> ShardSpec:
+        return ShardSpec(self.grid, as_matrix(self.shard_shape), self.orientation)
 
-class MemoryConfig(Value):
+
+class MemoryConfig(JsonValue):
     """`MemoryConfig(memory_layout, buffer_type, shard_spec)`, or `MemoryConfig(buffer_type, nd_shard_spec)`.
 
-    In a `TensorSpec`, a config also gains the other form of its shards, where one exists.
+    In a `TensorSpec`, a config also gains the other form of its shards, where one exists. Two configs are equal
+    if their 2D forms are, whichever form they were given in.
     """
 
     memory_layout: TensorMemoryLayout
@@ -125,13 +129,8 @@ class MemoryConfig(Value):
     def __init__(self, buffer_type: BufferType, nd_shard_spec: NdShardSpec) -> None: ...
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         nd = "nd_shard_spec" in kwargs or (args and isinstance(args[0], BufferType))
-        try:
-            config = (_nd_config if nd else _flat_config)(*args, **kwargs)
-        except TypeError:
-            raise SpecError(
-                "MemoryConfig: pass (memory_layout, buffer_type, shard_spec) or (buffer_type, nd_shard_spec), "
-                f"got {len(args)} positional arguments and the keywords {list(kwargs)}"
-            ) from None
+        usage = "(memory_layout, buffer_type, shard_spec) or (buffer_type, nd_shard_spec)"
+        config = call_form(_nd_config if nd else _flat_config, args, kwargs, "MemoryConfig", usage)
         self.__dict__.update(config.__dict__)
 
     @staticmethod
@@ -157,6 +156,8 @@ class MemoryConfig(Value):
             _per_core=per_core,
             _range_lockstep=range_lockstep,
         )
+        identity = memory_layout, buffer_type, shard_spec or nd_shard_spec, per_core, range_lockstep
+        config.__dict__.update(_identity=identity, _hash=hash(identity))
         return config
 
     def _with_shards(self, layout: TensorMemoryLayout, flat: ShardSpec | None, nd: NdShardSpec | None) -> MemoryConfig:

@@ -28,6 +28,8 @@ class MeshShape(Ints):
 
     def __new__(cls, *sizes: int | Iterable[int], shape: Iterable[int] | None = None) -> MeshShape:
         dims = _spread("MeshShape", sizes, shape, low=1)
+        if not dims:
+            raise SpecError("MeshShape: a mesh needs at least one axis; one device is MeshShape(1, 1)")
         if math.prod(dims) > MAX_DEVICES:
             raise SpecError(f"MeshShape: {list(dims)} has {math.prod(dims)} devices, and the limit is {MAX_DEVICES}")
         return super().__new__(cls, dims)
@@ -36,7 +38,7 @@ class MeshShape(Ints):
         return len(self)
 
     def mesh_size(self) -> int:
-        return math.prod(self) if self else 0
+        return math.prod(self)
 
 
 class MeshCoordinate(Ints):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.value import as_int, as_ints, round_up
@@ -63,6 +64,17 @@ class Shape(Ints):
 
 def as_shape(value: object, call: str, name: str = "shape") -> Shape:
     return value if isinstance(value, Shape) else tuple.__new__(Shape, checked_dims(value, call, name))
+
+
+def as_matrix(shape: Sequence[int]) -> tuple[int, int]:
+    """Return the rows and columns of a shape whose leading dimensions are folded into its rows."""
+    return math.prod(shape[:-1]), math.prod(shape[-1:])
+
+
+def rounded_up(sizes: Sequence[int], steps: Sequence[int]) -> list[int]:
+    """Round sizes up to steps, matched from the right; the shorter list gains leading ones."""
+    pairs = itertools.zip_longest(reversed(sizes), reversed(steps), fillvalue=1)
+    return [round_up(size, step) for size, step in pairs][::-1]
 
 
 class Alignment(Ints):

@@ -12,17 +12,12 @@ from tt_tensor.spec.memory_config import (
     ShardSpec,
     TensorMemoryLayout,
 )
-from tt_tensor.spec.shape import Shape
+from tt_tensor.spec.shape import Shape, as_matrix
 from tt_tensor.spec.value import ceil_div
 
 HEIGHT = TensorMemoryLayout.HEIGHT_SHARDED
 WIDTH = TensorMemoryLayout.WIDTH_SHARDED
 BLOCK = TensorMemoryLayout.BLOCK_SHARDED
-
-
-def as_matrix(shape: tuple[int, ...]) -> tuple[int, int]:
-    """Return the rows and columns of a shape whose leading dimensions are folded into its rows."""
-    return math.prod(shape[:-1]), math.prod(shape[-1:])
 
 
 def shard_counts(matrix: tuple[int, int], shards: ShardSpec) -> tuple[int, int]:
@@ -36,6 +31,13 @@ def block_room(grid: CoreRangeSet, orientation: ShardOrientation) -> tuple[int, 
     return (size.y, size.x) if orientation is ShardOrientation.ROW_MAJOR else (size.x, size.y)
 
 
+def room(layout: TensorMemoryLayout, grid: CoreRangeSet, orientation: ShardOrientation) -> tuple[int, int]:
+    """Return how many 2D shards a grid takes, down and across the tensor."""
+    if layout is BLOCK:
+        return block_room(grid, orientation)
+    return (grid.num_cores(), 1) if layout is HEIGHT else (1, grid.num_cores())
+
+
 def with_both_forms(config: MemoryConfig, padded: Shape) -> MemoryConfig:
     """Check `config` against a padded shape, and add the form of its shards that it was not given in."""
     flat, nd = config.shard_spec, config.nd_shard_spec
@@ -45,14 +47,9 @@ def with_both_forms(config: MemoryConfig, padded: Shape) -> MemoryConfig:
             f"shape {list(padded)}: {fault}"
         )
     if nd and config._given_as_nd:
-        if len(nd.shard_shape) > len(padded):
-            raise SpecError(
-                f"TensorSpec: the shard shape {list(nd.shard_shape)} has more dimensions than the padded shape "
-                f"{list(padded)}; drop its leading ones"
-            )
         flattened = _flatten(nd, padded)
         return config._with_shards(*flattened, nd) if flattened else config
-    if flat and config.is_sharded():
+    if flat:
         return config._with_shards(config.memory_layout, flat, _unflatten(config.memory_layout, flat, padded))
     return config
 
@@ -62,11 +59,9 @@ def _misfit(layout: TensorMemoryLayout, shards: ShardSpec, matrix: tuple[int, in
     if layout is BLOCK:
         if shards.grid.size() != 1:
             return f"blocks need one rectangle of cores, and the grid has {shards.grid.size()}"
-        room = block_room(shards.grid, shards.orientation)
-        if down > room[0] or across > room[1]:
-            return (
-                f"that makes {down}x{across} blocks on a grid for {room[0]}x{room[1]}; use larger shards or more cores"
-            )
+        rows, columns = block_room(shards.grid, shards.orientation)
+        if down > rows or across > columns:
+            return f"that makes {down}x{across} blocks on a grid for {rows}x{columns}; use larger shards or more cores"
     elif layout is HEIGHT and shards.shape[1] != matrix[1]:
         return f"a shard must have the full width, {matrix[1]}"
     elif layout is WIDTH and shards.shape[0] != matrix[0]:
@@ -87,24 +82,28 @@ def _unflatten(layout: TensorMemoryLayout, shards: ShardSpec, padded: Shape) -> 
 
 
 def _flatten(nd: NdShardSpec, padded: Shape) -> tuple[TensorMemoryLayout, ShardSpec] | None:
-    """Return the 2D sharding that puts the same pages on the same cores, if there is one."""
-    if not _is_run_of_rows(nd.shard_shape, padded):
+    """Return the 2D sharding that ttnn takes for the same, if there is one."""
+    if nd.shard_distribution_strategy is ShardDistributionStrategy.CONTIGUOUS_1D:
         return None
-    shards = ShardSpec(nd.grid, as_matrix(nd.shard_shape), nd.orientation)
-    down, across = shard_counts(as_matrix(padded), shards)
-    if down * across > nd.num_cores():
+    shards, matrix = nd._as_2d(), as_matrix(padded)
+    down, across = shard_counts(matrix, shards)
+    if down * across > nd.num_cores() or not _is_run_of_rows(nd.shard_shape, padded):
         return None
-    in_turn = nd.shard_distribution_strategy is not ShardDistributionStrategy.GRID_2D
-    if in_turn and 1 in (down, across):
-        return HEIGHT if across == 1 else WIDTH, shards
-    if _misfit(BLOCK, shards, as_matrix(padded)) or (in_turn and across != block_room(nd.grid, nd.orientation)[1]):
+    in_turn = nd.shard_distribution_strategy is ShardDistributionStrategy.ROUND_ROBIN_1D
+    if in_turn and shards.shape[0] == matrix[0]:
+        return WIDTH, shards
+    if in_turn and shards.shape[1] == matrix[1]:
+        return HEIGHT, shards
+    along_x = across if nd.orientation is ShardOrientation.ROW_MAJOR else down
+    if _misfit(BLOCK, shards, matrix) or (in_turn and along_x != nd.grid.bounding_box().grid_size().x):
         return None
     return BLOCK, shards
 
 
 def _is_run_of_rows(shard: Shape, padded: Shape) -> bool:
     """Tell whether every shard covers the same number of consecutive rows."""
-    for dim in range(-2, -len(shard) - 1, -1):
+    padded = padded.to_rank(max(len(padded), len(shard)))
+    for dim in range(-2, -len(shard), -1):
         if shard[dim] != padded[dim]:
             return math.prod(shard[:dim]) == 1 and (math.prod(padded[:dim]) == 1 or padded[dim] % shard[dim] == 0)
     return True

@@ -1,14 +1,13 @@
 """All that decides a tensor's bytes, apart from its shape."""
 
-import itertools
 from collections.abc import Sequence
 
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.dtype import DataType, is_block_float
 from tt_tensor.spec.memory_config import DRAM_MEMORY_CONFIG, MemoryConfig
-from tt_tensor.spec.shape import Alignment, Shape
+from tt_tensor.spec.shape import Alignment, Shape, rounded_up
 from tt_tensor.spec.tile import Layout, PageConfig, Tile
-from tt_tensor.spec.value import Value, expect, round_up
+from tt_tensor.spec.value import Value, expect
 
 
 class TensorLayout(Value):
@@ -38,7 +37,7 @@ class TensorLayout(Value):
         _check_shards(page_config, memory_config)
         least = _least_alignment(page_config, memory_config)
         alignment = Alignment(alignment) or least
-        if alignment != _rounded_up(alignment, least):
+        if alignment != rounded_up(alignment, least):
             raise SpecError(f"TensorLayout: the alignment {list(alignment)} must be a multiple of {list(least)}")
         self._freeze(dtype=dtype, page_config=page_config, memory_config=memory_config, alignment=alignment)
 
@@ -55,10 +54,15 @@ class TensorLayout(Value):
         if self.alignment._pad(shape) == padded:
             return self
         steps = list(padded[-2:])
-        if shape.to_rank(len(padded))[:-2] != padded[:-2]:
+        if shape.to_rank(max(len(shape), len(padded)))[:-2] != padded[:-2]:
             for size in reversed(padded[:-2]):
                 steps.insert(0, size * steps[0])
-        alignment = _rounded_up([max(step, 1) for step in steps], self.alignment)
+        alignment = rounded_up([max(step, 1) for step in steps], self.alignment)
+        if Alignment(alignment)._pad(shape) != padded:
+            raise SpecError(
+                f"TensorSpec: {list(shape)} cannot be padded to {list(padded)}; the padded shape must be no smaller, "
+                f"and a multiple of {list(self.alignment)}"
+            )
         return TensorLayout(self.dtype, self.page_config, self.memory_config, alignment)
 
 
@@ -69,35 +73,26 @@ def _check_dtype(dtype: DataType, layout: Layout) -> None:
         raise SpecError(f"TensorLayout: {dtype} exists only in rows; use ROW_MAJOR_LAYOUT")
 
 
-def _shard_shape(memory: MemoryConfig) -> Sequence[int] | None:
-    if memory.shard_spec:
-        return memory.shard_spec.shape
-    return memory.nd_shard_spec.shard_shape if memory.nd_shard_spec else None
+def _shard_shapes(memory: MemoryConfig) -> list[list[int]]:
+    flat, nd = memory.shard_spec, memory.nd_shard_spec
+    return ([flat.shape] if flat else []) + ([list(nd.shard_shape)] if nd else [])
 
 
 def _check_shards(pages: PageConfig, memory: MemoryConfig) -> None:
-    for shape in (
-        memory.shard_spec and memory.shard_spec.shape,
-        memory.nd_shard_spec and memory.nd_shard_spec.shard_shape,
-    ):
-        if shape is None:
-            continue
+    shapes = _shard_shapes(memory)
+    if memory.is_sharded() and not shapes:
+        raise SpecError(f"TensorLayout: {memory} does not say what its shards are; give it a ShardSpec")
+    for shape in shapes:
         if not shape or 0 in shape:
-            raise SpecError(f"TensorLayout: the shard shape {list(shape)} is empty; give sizes of at least 1")
-        if pages.layout is Layout.TILE and memory.is_sharded():
-            whole = _rounded_up(shape, pages.tile.tile_shape)
-            if whole != list(shape):
-                raise SpecError(
-                    f"TensorLayout: the shard shape {list(shape)} is not made of whole {pages.tile} tiles; use {whole}"
-                )
+            raise SpecError(f"TensorLayout: the shard shape {shape} is empty; give sizes of at least 1")
+    if pages.layout is Layout.TILE and memory.is_sharded():
+        whole = rounded_up(shapes[0], pages.tile.tile_shape)
+        if whole != shapes[0]:
+            raise SpecError(f"TensorLayout: a shard of {shapes[0]} is not a whole number of {pages.tile}; use {whole}")
 
 
 def _least_alignment(pages: PageConfig, memory: MemoryConfig) -> Alignment:
     if pages.layout is Layout.TILE:
         return Alignment(pages.tile.tile_shape)
-    return Alignment((_shard_shape(memory) or [1])[-1:])
-
-
-def _rounded_up(sizes: Sequence[int], steps: Sequence[int]) -> list[int]:
-    pairs = itertools.zip_longest(reversed(sizes), reversed(steps), fillvalue=1)
-    return [round_up(size, step) for size, step in pairs][::-1]
+    shapes = _shard_shapes(memory)
+    return Alignment(shapes[0][-1:] if shapes else [1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from tt_tensor.errors import SpecError
@@ -19,11 +19,11 @@ from tt_tensor.spec.memory_config import (
     ShardSpec,
     TensorMemoryLayout,
 )
-from tt_tensor.spec.shape import Shape, as_shape
-from tt_tensor.spec.shard_forms import as_matrix, block_room, with_both_forms
-from tt_tensor.spec.tensor_layout import TensorLayout, _rounded_up
+from tt_tensor.spec.shape import Shape, as_matrix, as_shape, rounded_up
+from tt_tensor.spec.shard_forms import block_room, with_both_forms
+from tt_tensor.spec.tensor_layout import TensorLayout
 from tt_tensor.spec.tile import Layout, PageConfig, Tile
-from tt_tensor.spec.value import Choice, Value, as_ints, ceil_div, expect
+from tt_tensor.spec.value import Choice, Value, as_ints, call_form, ceil_div, expect
 
 _BYTE_LIMIT = 2**64
 _RECOMMENDED_ROW_BYTES = 64
@@ -163,7 +163,8 @@ class TensorSpec(Value):
     def sharded(self, *args: Any, **kwargs: Any) -> TensorSpec:
         """Return this spec with the given shards, their shape rounded up as `shard_alignment` says."""
         whole = "nd_shard_spec" in kwargs or (args and isinstance(args[0], NdShardSpec))
-        return self._sharded(*args, **kwargs) if whole else self._sharded_by_shape(*args, **kwargs)
+        usage = "(nd_shard_spec, shard_alignment) or (shard_shape, grid, shard_alignment, orientation, ...)"
+        return call_form(self._sharded if whole else self._sharded_by_shape, args, kwargs, "sharded", usage)
 
     def _sharded_by_shape(
         self,
@@ -181,9 +182,9 @@ class TensorSpec(Value):
         shape, *rest = expect(nd_shard_spec, NdShardSpec, "sharded", "nd_shard_spec")._key
         if expect(shard_alignment, ShardShapeAlignment, "sharded", "shard_alignment") is not ShardShapeAlignment.NONE:
             if self.layout is Layout.TILE:
-                shape = _rounded_up(shape, self.tile.tile_shape)
+                shape = rounded_up(shape, self.tile.tile_shape)
             elif shard_alignment is ShardShapeAlignment.RECOMMENDED:
-                shape = _rounded_up(shape, [_RECOMMENDED_ROW_BYTES // item_size(self.dtype)])
+                shape = rounded_up(shape, [_RECOMMENDED_ROW_BYTES // item_size(self.dtype)])
         memory = MemoryConfig(self.memory_config.buffer_type, NdShardSpec(shape, *rest))
         return make_spec(self.shape, self.dtype, self.layout, memory, self.tile)
 
@@ -210,12 +211,13 @@ def _page(layout: TensorLayout, columns: int) -> tuple[tuple[int, int], int]:
 
 def _layout_from(args: tuple[Any, ...], kwargs: dict[str, Any]) -> TensorLayout:
     kinds = {*map(type, args), *map(type, kwargs.values())}
-    form: Any = _interleaved
-    for kind, other in ((TensorLayout, _whole), (NdShardSpec, _nd), (TensorMemoryLayout, _flat)):
-        if kind in kinds:
-            form = other
-    layout: TensorLayout = form(*args, **kwargs)
-    return layout
+    forms = (TensorLayout, _whole), (NdShardSpec, _nd), (TensorMemoryLayout, _flat)
+    form: Callable[..., TensorLayout] = next((form for kind, form in forms if kind in kinds), _interleaved)
+    usage = (
+        "the shape, dtype and layout, and then (buffer_type, tile), (memory_layout, shard_spec, buffer_type, tile) "
+        "or (nd_shard_spec, buffer_type, tile)"
+    )
+    return call_form(form, args, kwargs, "TensorSpec", usage)
 
 
 def _whole(tensor_layout: TensorLayout) -> TensorLayout:
@@ -259,10 +261,12 @@ def make_spec(
 ) -> TensorSpec:
     """Return a spec, from a cache where it can: a small tensor has no time to build one."""
     try:
+        # Configs that are equal may still be stored differently, so the key holds all their fields.
+        memory = None if memory_config is None else memory_config._key
         padded = None if padded_shape is None else tuple(padded_shape)
-        return _cached_spec(tuple(shape), dtype, layout, memory_config, tile, padded)
-    except TypeError:  # Something is not hashable, and so not valid: let the constructors say what.
-        return _cached_spec.__wrapped__(shape, dtype, layout, memory_config, tile, padded_shape)
+        return _cached_spec(tuple(shape), dtype, layout, memory_config, tile, padded, memory)
+    except (TypeError, AttributeError):  # An argument is of the wrong type: let the constructors say which.
+        return _cached_spec.__wrapped__(shape, dtype, layout, memory_config, tile, padded_shape, None)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -273,6 +277,7 @@ def _cached_spec(
     memory_config: MemoryConfig | None,
     tile: Tile | None,
     padded_shape: Sequence[int] | None,
+    _memory_fields: object,
 ) -> TensorSpec:
     memory = DRAM_MEMORY_CONFIG if memory_config is None else memory_config
     tensor_layout = TensorLayout(dtype, PageConfig(layout, tile), memory)

@@ -101,12 +101,15 @@ def tile_size(dtype: DataType) -> int:
 
 
 class PageConfig(Value):
-    """What one page is: a row, or a tile. A row-major config reports the 32x32 tile, whichever it was given."""
+    """What one page is: a row, or a tile. A row-major config reports the 32x32 tile."""
 
     layout: Layout
     tile: Tile
 
     def __init__(self, layout: Layout, tile: Tile | None = None) -> None:
-        tiled = expect(layout, Layout, "PageConfig", "layout") is Layout.TILE
         tile = DEFAULT_TILE if tile is None else expect(tile, Tile, "PageConfig", "tile")
-        self._freeze(layout=layout, tile=tile if tiled else DEFAULT_TILE)
+        if expect(layout, Layout, "PageConfig", "layout") is Layout.ROW_MAJOR:
+            if tile.tile_shape != DEFAULT_TILE.tile_shape:
+                raise SpecError(f"PageConfig: a row-major tensor has no {tile}; use TILE_LAYOUT, or give no tile")
+            tile = DEFAULT_TILE
+        self._freeze(layout=layout, tile=tile)

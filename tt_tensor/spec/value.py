@@ -1,10 +1,13 @@
 """What all specs share: they never change, compare by content, and check their arguments."""
 
 import enum
+import functools
 import operator
 import reprlib
-from collections.abc import Iterable, Mapping, Set
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Set
+from typing import Any, NoReturn, TypeVar, cast
+
+import numpy as np
 
 from tt_tensor.errors import SpecError
 
@@ -23,14 +26,15 @@ class Choice(enum.Enum):
 
 
 class Value:
-    """An immutable value. `_key` holds the arguments that build it again."""
+    """An immutable value. `_key` holds the arguments that build it again, and `_identity` what is compared."""
 
     _key: tuple[Any, ...]
+    _identity: tuple[Any, ...]
     _hash: int
 
     def _freeze(self, **fields: object) -> None:
         key = tuple(fields.values())
-        self.__dict__.update(fields, _key=key, _hash=hash(key))
+        self.__dict__.update(fields, _key=key, _identity=key, _hash=hash(key))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise FrozenError(f"{type(self).__name__}: cannot change {name!r}, as specs are immutable; build a new one")
@@ -41,7 +45,7 @@ class Value:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, type(self)):
             return NotImplemented
-        return self is other or self._key == other._key
+        return self is other or self._identity == other._identity
 
     def __hash__(self) -> int:
         return self._hash
@@ -51,6 +55,34 @@ class Value:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._key))})"
+
+
+class KeywordValue(Value):
+    """A value whose constructor takes its fields as keywords."""
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: field for name, field in vars(self).items() if not name.startswith("_")}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(type(self), **self._fields()), ()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={field!r}' for name, field in self._fields().items())})"
+
+
+class JsonValue(Value):
+    """A value that ttnn can write as JSON."""
+
+    def to_json(self) -> str:
+        from tt_tensor.spec.json_form import to_text
+
+        return to_text(self)
+
+    @classmethod
+    def from_json(cls: type[T], text: str) -> T:
+        from tt_tensor.spec.json_form import from_text
+
+        return cast(T, from_text(cls, text))
 
 
 class FrozenError(SpecError, AttributeError):
@@ -74,8 +106,19 @@ def expect(value: object, kind: type[T], call: str, name: str) -> T:
     raise SpecError(f"{call}: {name} must be of type {kind.__name__}{hint}, got {show(value)}")
 
 
+def call_form(form: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], call: str, usage: str) -> T:
+    """Call the form of an overloaded function that the arguments seem to mean."""
+    try:
+        return form(*args, **kwargs)
+    except TypeError:
+        given = [*map(show, args), *(f"{name}={show(value)}" for name, value in kwargs.items())]
+        raise SpecError(f"{call}: no form of it takes the arguments ({', '.join(given)}); pass {usage}") from None
+
+
 def as_flag(value: object, call: str, name: str) -> bool:
-    return bool(as_int(value, call, name, 0, 2)) if isinstance(value, int) else expect(value, bool, call, name)
+    if isinstance(value, int | np.bool_) and value in (0, 1):
+        return bool(value)
+    raise SpecError(f"{call}: {name} must be True or False, got {show(value)}")
 
 
 def as_int(value: Any, call: str, name: str, low: int = 0, limit: int = UINT32_LIMIT) -> int:
