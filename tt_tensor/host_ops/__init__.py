@@ -1,1 +1,1 @@
-"""Operations on stored bytes: the shared codec, and a folder for each op."""
+"""The codec, and a folder for each op. An op checks its arguments against a spec and returns a `Step`."""

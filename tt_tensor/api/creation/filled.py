@@ -1,0 +1,215 @@
+"""Tensors of one value, or of none in particular."""
+
+from collections.abc import Sequence
+
+from tt_tensor.api.creation.placing import new_spec, placed
+from tt_tensor.api.device import MeshDevice, allocate_tensor_on_device, copy_host_to_device_tensor
+from tt_tensor.api.ops.applying import in_the_name_of
+from tt_tensor.api.storage import HostStorage
+from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.errors import SpecError
+from tt_tensor.host_ops import arguments
+from tt_tensor.host_ops import full as filling
+from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
+
+
+def zeros(
+    shape: Sequence[int],
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """Return a tensor of zeros: by default bfloat16, and row-major unless the dtype is a block float.
+
+    >>> tt.zeros([2], tt.int32).to_list()
+    [0, 0]
+    """
+    return _filled("zeros", shape, 0, dtype, layout, device, memory_config)
+
+
+def ones(
+    shape: Sequence[int],
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """As `full` with the value 1.
+
+    >>> tt.ones([2]).to_list()
+    [1.0, 1.0]
+    """
+    return _filled("ones", shape, 1, dtype, layout, device, memory_config)
+
+
+def full(
+    shape: Sequence[int],
+    fill_value: float,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
+) -> Tensor:
+    """Return a tensor of `fill_value`, or fill `optional_tensor` and return that. The defaults are those of `zeros`.
+
+    As in ttnn, the padding holds `fill_value` too, except in a block float.
+
+    >>> tt.full([2], 1.009).to_list()
+    [1.0078125, 1.0078125]
+    """
+    return _filled("full", shape, fill_value, dtype, layout, device, memory_config, optional_tensor)
+
+
+def empty(
+    shape: Sequence[int],
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """Return a tensor whose values are undefined. On a device it is only allocated.
+
+    >>> tt.empty([2, 3]).shape
+    Shape([2, 3])
+    """
+    with in_the_name_of("empty"):
+        return _unwritten(new_spec(shape, dtype, layout, memory_config), device)
+
+
+def zeros_like(
+    tensor: Tensor,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
+) -> Tensor:
+    """As `full_like` with the value 0.
+
+    >>> tt.zeros_like(tt.arange(2)).to_list()
+    [0.0, 0.0]
+    """
+    return _filled_like("zeros_like", tensor, 0, dtype, layout, device, memory_config, optional_tensor)
+
+
+def ones_like(
+    tensor: Tensor,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
+) -> Tensor:
+    """As `full_like` with the value 1.
+
+    >>> tt.ones_like(tt.arange(2)).to_list()
+    [1.0, 1.0]
+    """
+    return _filled_like("ones_like", tensor, 1, dtype, layout, device, memory_config, optional_tensor)
+
+
+def full_like(
+    tensor: Tensor,
+    fill_value: float,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
+) -> Tensor:
+    """As `full`, with the shape, dtype and layout of `tensor`, and its device and memory config if it is on one.
+
+    >>> tt.full_like(tt.arange(2), 7, tt.uint8).to_list()
+    [7, 7]
+    """
+    return _filled_like("full_like", tensor, fill_value, dtype, layout, device, memory_config, optional_tensor)
+
+
+def empty_like(
+    tensor: Tensor,
+    *,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """As `empty`, with the defaults of `full_like`. On the device of `tensor`, it has that tensor's topology.
+
+    >>> tt.empty_like(tt.arange(2)).shape
+    Shape([2])
+    """
+    dtype, layout, device, memory_config = _defaults_from(
+        as_tt_tensor(tensor, "empty_like"), dtype, layout, device, memory_config
+    )
+    with in_the_name_of("empty_like"):
+        made = _unwritten(new_spec(tensor.shape, dtype, layout, memory_config), device)
+    if device is not None and device is tensor.device():
+        made._topology, made._axes = tensor._topology, tensor._axes
+    return made
+
+
+def _unwritten(spec: TensorSpec, device: MeshDevice | None) -> Tensor:
+    return placed(spec, filling.full(spec, 0), None) if device is None else allocate_tensor_on_device(spec, device)
+
+
+def _defaults_from(
+    tensor: Tensor,
+    dtype: DataType | None,
+    layout: Layout | None,
+    device: MeshDevice | None,
+    memory_config: MemoryConfig | None,
+) -> tuple[DataType, Layout | None, MeshDevice | None, MemoryConfig | None]:
+    dtype = tensor.dtype if dtype is None else dtype
+    if layout is None and dtype not in (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.FP8_E4M3):
+        layout = tensor.layout
+    if not isinstance(tensor._storage, HostStorage):
+        device = tensor.device() if device is None else device
+        memory_config = tensor.memory_config() if memory_config is None else memory_config
+    return dtype, layout, device, memory_config
+
+
+def _filled_like(
+    call: str,
+    tensor: Tensor,
+    value: float,
+    dtype: DataType | None,
+    layout: Layout | None,
+    device: MeshDevice | None,
+    memory_config: MemoryConfig | None,
+    output: Tensor | None,
+) -> Tensor:
+    shape = as_tt_tensor(tensor, call).shape
+    if output is None:
+        dtype, layout, device, memory_config = _defaults_from(tensor, dtype, layout, device, memory_config)
+    return _filled(call, shape, value, dtype, layout, device, memory_config, output)
+
+
+def _filled(
+    call: str,
+    shape: Sequence[int],
+    value: float,
+    dtype: DataType | None,
+    layout: Layout | None,
+    device: MeshDevice | None,
+    memory_config: MemoryConfig | None,
+    output: Tensor | None = None,
+) -> Tensor:
+    with in_the_name_of(call):
+        value = arguments.number(value, "fill_value")
+        if output is None:
+            spec = new_spec(shape, dtype, layout, memory_config)
+            return placed(spec, filling.full(spec, value), device)
+        spec = as_tt_tensor(output, call).spec
+        asked = (arguments.integers(shape, "shape"), dtype, layout, device, memory_config)
+        present = (spec.shape, spec.dtype, spec.layout, output.device(), spec.memory_config)
+        for wanted, found in zip(asked, present, strict=True):
+            if wanted is not None and wanted != found:
+                raise SpecError(f"{wanted} was asked for, and optional_tensor has {found}; make them agree")
+        stored = filling.full(spec, value)
+    if isinstance(output._storage, HostStorage):
+        output._storage = output._storage.map(lambda _: stored)
+    else:
+        copy_host_to_device_tensor(placed(spec, stored, None), output)
+    return output

@@ -1,0 +1,125 @@
+"""Another shape for the same values in the same order."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tt_tensor.errors import SpecError
+from tt_tensor.host_ops import arguments, boxes, specs, windows
+from tt_tensor.host_ops.boxes import Box
+from tt_tensor.host_ops.pad import pad_storage
+from tt_tensor.host_ops.step import Step, Stored, chain, relabel
+from tt_tensor.spec import Layout, MemoryConfig, ShardSpec, TensorMemoryLayout, TensorSpec
+from tt_tensor.spec.tensor_spec import make_spec
+
+
+def reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -> Step:
+    """Share the bytes if every value can stay where it is. `pad_value` pads a result that cannot."""
+    shape, pad_value = _resolved(spec.shape, shape), arguments.number(pad_value, "pad_value")
+    dims = _dims(spec.shape, shape)
+    padded_shape = _padded_in_place(spec, shape)
+    if padded_shape is not None:
+        return relabel(_keeping_memory(spec, shape, padded_shape), dims)
+    new = specs.resized(spec, shape)
+    if spec.layout is Layout.TILE:
+        return Step(new, lambda stored: _retile(stored, spec, new, pad_value), dims)
+    return Step(new, lambda stored: windows.packed(windows.cells(stored, spec, windows.logical_box(spec))), dims)
+
+
+def reshape_padded(spec: TensorSpec, shape: Sequence[int], padded_shape: Sequence[int], pad_value: float = 0) -> Step:
+    """Give both shapes. Another logical volume moves the border between values and padding."""
+    shape, padded_shape = arguments.integers(shape, "shape"), arguments.integers(padded_shape, "padded_shape")
+    if -1 in shape or math.prod(shape) == math.prod(spec.shape):
+        step = reshape(spec, shape, pad_value)
+        if step.spec.padded_shape == padded_shape:
+            return step
+        return chain(step, pad_storage(step.spec, padded_shape, (0,) * len(padded_shape), pad_value))
+    step = reshape(_keeping_memory(spec, spec.padded_shape, spec.padded_shape), padded_shape)
+    new = _keeping_memory(step.spec, shape, padded_shape)
+    if new.padded_shape != step.spec.padded_shape:
+        raise SpecError(
+            f"the shape {list(shape)} cannot be padded to {list(padded_shape)}; use {list(new.padded_shape)}"
+        )
+    return Step(new, step.run, step.dims[len(spec.padded_shape) - len(spec.shape) :] if step.dims else None)
+
+
+def _resolved(old: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
+    shape, volume = arguments.integers(shape, "shape"), math.prod(old)
+    known = math.prod(size for size in shape if size != -1)
+    sizes = tuple(volume // known if size == -1 and known else size for size in shape)
+    if shape.count(-1) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != volume:
+        raise SpecError(
+            f"the shape {list(old)} cannot become {list(shape)}; the sizes must multiply to {volume}; one may be -1"
+        )
+    return sizes
+
+
+def _dims(old: Sequence[int], new: Sequence[int]) -> list[int | None]:
+    """Match dimensions that have as many indices before them: joining shards along either gives the same order."""
+
+    def marks(shape: Sequence[int]) -> list[tuple[int, bool]]:
+        return [(math.prod(shape[:dim]), size == 1) for dim, size in enumerate(shape)]
+
+    if tuple(old) == tuple(new):
+        return list(range(len(old)))
+    before, after = marks(old), marks(new)
+    return [after.index(mark) if before.count(mark) == after.count(mark) == 1 else None for mark in before]
+
+
+def _padded_in_place(spec: TensorSpec, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Return the padded shape under which the stored bytes already have `shape`, if there is one."""
+    *outer, rows, columns = boxes.sizes(windows.logical_box(spec))
+    *padded_outer, padded_rows, padded_columns = boxes.sizes(windows.padded_box(spec))
+    *new_outer, new_rows, new_columns = (1,) * (2 - len(shape)) + shape
+    if shape == spec.shape:
+        return spec.padded_shape
+    if spec.layout is Layout.ROW_MAJOR and math.prod(spec.padded_shape) == math.prod(shape):
+        return shape or (1,)
+    if outer != padded_outer or columns != new_columns:
+        return None
+    if rows == new_rows:
+        return (*new_outer, padded_rows, padded_columns)
+    if rows == padded_rows and new_rows % spec.page_shape[0] == 0:
+        return (*new_outer, new_rows, padded_columns)
+    return None
+
+
+def _keeping_memory(spec: TensorSpec, shape: Sequence[int], padded_shape: Sequence[int]) -> TensorSpec:
+    """Keep the memory config if it fits the new shape and pads it no further."""
+    with contextlib.suppress(SpecError):
+        memory = _with_rows_of(spec, padded_shape[-1])
+        new = make_spec(shape, spec.dtype, spec.layout, memory, spec.tile, padded_shape)
+        if new.padded_shape == tuple(padded_shape):
+            return new
+    return specs.resized(spec, shape, padded_shape)
+
+
+def _with_rows_of(spec: TensorSpec, width: int) -> MemoryConfig:
+    """Let height shards hold the same values in rows of another width."""
+    memory, shard = spec.memory_config, spec.memory_config.shard_spec
+    if memory.memory_layout is not TensorMemoryLayout.HEIGHT_SHARDED or not shard or width in (0, shard.shape[1]):
+        return memory
+    reshaped = ShardSpec(shard.grid, [math.prod(shard.shape) // width, width], shard.orientation)
+    return MemoryConfig(memory.memory_layout, memory.buffer_type, reshaped)
+
+
+def _retile(stored: Stored, spec: TensorSpec, new: TensorSpec, pad_value: float) -> Stored:
+    old_shape, new_shape = (boxes.sizes(windows.logical_box(each)) for each in (spec, new))
+
+    def values(band: Box) -> NDArray[Any]:
+        start = sum(span.start * math.prod(new_shape[dim + 1 :]) for dim, span in enumerate(band))
+        flat, at = windows.scratch([math.prod(boxes.sizes(band))], spec.dtype), 0
+        for box in boxes.flat_run(old_shape, start, start + flat.size):
+            count = math.prod(boxes.sizes(box))
+            windows.read(stored, spec, box, flat[at : at + count].reshape(boxes.sizes(box)))
+            at += count
+        return flat.reshape(boxes.sizes(band))
+
+    # A band of whole rows is one run of the flat order. It spans a few rows of the source's tiles, since those
+    # that it cuts are decoded twice.
+    grain = (*windows.cell_shape(new, len(new_shape))[:-1], new.padded_shape[-1])
+    volume = max(windows.BAND_VOLUME, 4 * min(spec.page_shape[0], old_shape[-2]) * old_shape[-1])
+    return windows.assemble(new, values, pad_value, grain=grain, volume=volume)

@@ -1,0 +1,132 @@
+"""Reading and writing a box of a stored tensor. Boxes here have two dimensions or more.
+
+A cell is the smallest piece that moves without being decoded: a tile, or one value of a row-major tensor.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tt_tensor.host_ops import boxes, codec
+from tt_tensor.host_ops.boxes import Box
+from tt_tensor.host_ops.step import Stored
+from tt_tensor.spec import DataType, Layout, TensorSpec
+from tt_tensor.spec.dtype import is_block_float, item_size, numpy_dtype
+from tt_tensor.spec.tensor_spec import make_spec
+
+# Values decoded at a time: few enough to stay in the cache, enough to hide the cost of a call.
+BAND_VOLUME = 1 << 21
+
+
+def logical_box(spec: TensorSpec) -> Box:
+    return boxes.widened(boxes.box_of(spec.shape), 2)
+
+
+def padded_box(spec: TensorSpec) -> Box:
+    return boxes.widened(boxes.box_of(spec.padded_shape), 2)
+
+
+def cell_shape(spec: TensorSpec, rank: int) -> tuple[int, ...]:
+    return (1,) * (rank - 2) + (tuple(spec.tile.tile_shape) if spec.layout is Layout.TILE else (1, 1))
+
+
+def cells(stored: Stored, spec: TensorSpec, box: Box) -> NDArray[Any]:
+    """View the cells under `box`. For tiles it must start at one, and the last axis is the bytes of a row of them."""
+    extra = len(spec.padded_shape) - len(box)
+    *outer, rows, columns = (1,) * -extra + tuple(spec.padded_shape)
+    index = boxes.slices(box)
+    if spec.layout is Layout.TILE:
+        (height, width), size = spec.page_shape, spec.page_size
+        grid = stored.reshape(*outer, rows // height, columns // width * size)
+        down = slice(box[-2].start // height, -(-box[-2].stop // height))
+        across = slice(box[-1].start // width * size, -(-box[-1].stop // width) * size)
+        index = (*index[:-2], down, across)
+    else:
+        grid = stored.view(f"u{item_size(spec.dtype)}").reshape(*outer, rows, columns)
+    window: NDArray[Any] = grid[(0,) * extra][index]
+    return window
+
+
+def packed(view: NDArray[Any]) -> Stored:
+    """Return the bytes of `view` in order, sharing them if they lie so already."""
+    if view.flags.c_contiguous:
+        return view.reshape(-1).view(np.uint8)
+    out = codec.allocate(view.nbytes)
+    codec.copy(view, out.view(view.dtype).reshape(view.shape))
+    return codec.freeze(out)
+
+
+def read(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Return the values of a box that is not empty, in `out` if given. Only the tiles under it are decoded."""
+    if spec.layout is Layout.TILE:
+        ends = [sorted((span[0], span[-1])) for span in box[-2:]]
+        starts = [low - low % unit for (low, _), unit in zip(ends, spec.tile.tile_shape, strict=True)]
+        cover = (*box[:-2], *(range(start, high + 1) for start, (_, high) in zip(starts, ends, strict=True)))
+        stored = packed(cells(stored, spec, cover))
+        spec = make_spec(boxes.sizes(cover), spec.dtype, Layout.TILE, None, spec.tile)
+        if out is not None and cover == box:
+            return codec.decode(stored, spec, out)
+        inside = (range(s.start - start, s.stop - start, s.step) for s, start in zip(box[-2:], starts, strict=True))
+        rows, columns = boxes.slices(tuple(inside))
+        values = codec.values(stored, spec)[..., rows, columns]
+    else:
+        values = cells(stored, spec, box).view(numpy_dtype(spec.dtype))
+    if out is None:
+        return values
+    codec.copy(values, out)
+    return out
+
+
+def write(
+    out: Stored,
+    spec: TensorSpec,
+    region: Box,
+    values: Callable[[Box], NDArray[Any]],
+    pad_value: float = 0,
+    *,
+    grain: Sequence[int] | None = None,
+    volume: int | None = None,
+) -> None:
+    """Encode a region of whole cells, band by band. What `values(band)` does not fill of a band is padding."""
+    for band in boxes.bands(region, grain or cell_shape(spec, len(region)), volume or BAND_VOLUME):
+        band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout, None, spec.tile)
+        window = cells(out, spec, band)
+        if window.flags.c_contiguous:
+            codec.encode(values(band), band_spec, pad_value, out=window.reshape(-1).view(np.uint8))
+        else:
+            codec.copy(
+                codec.encode(values(band), band_spec, pad_value).view(window.dtype).reshape(window.shape), window
+            )
+
+
+def assemble(
+    spec: TensorSpec,
+    values: Callable[[Box], NDArray[Any]],
+    pad_value: float = 0,
+    *,
+    grain: Sequence[int] | None = None,
+    volume: int | None = None,
+) -> Stored:
+    """Return the stored bytes of a tensor with the least padding, asking for its `values` one box after another."""
+    logical, out = logical_box(spec), codec.allocate(spec.nbytes)
+
+    def inside(band: Box) -> NDArray[Any]:
+        return values(boxes.overlap(band, logical))
+
+    write(out, spec, padded_box(spec), inside, pad_value, grain=grain, volume=volume)
+    return codec.freeze(out)
+
+
+def scratch(shape: Sequence[int], dtype: DataType) -> NDArray[Any]:
+    """Return an uninitialised array of the narrowest type that holds every value of `dtype`."""
+    return codec.empty(shape, numpy_dtype(DataType.BFLOAT16 if is_block_float(dtype) else dtype))
+
+
+def fill(out: NDArray[Any], value: float) -> None:
+    """Set all of `out` to `value`, converted and checked as any other."""
+    one = np.empty(1, out.dtype)
+    codec.copy(np.array([value], np.float64), one)
+    bits = f"u{out.itemsize}"
+    out.view(bits)[...] = one.view(bits)[0]
