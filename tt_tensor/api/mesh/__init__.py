@@ -1,3 +1,17 @@
-"""mesh."""
+"""Tensors on a mesh: splitting them, joining them, and moving them to another mesh."""
 
-__all__: list[str] = []
+from tt_tensor import distributed
+from tt_tensor.api.mesh.defaults import distribute
+from tt_tensor.api.mesh.moving import aggregate_tensor, distribute_tensor, redistribute
+from tt_tensor.api.mesh.shards import from_host_shards, get_device_tensors
+from tt_tensor.distributed import *  # noqa: F403
+
+__all__ = [
+    "aggregate_tensor",
+    "distribute",
+    "distribute_tensor",
+    "from_host_shards",
+    "get_device_tensors",
+    "redistribute",
+]
+__all__ += distributed.__all__

@@ -1,0 +1,41 @@
+"""Between one array and the shards of a host tensor, in one pass over the values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tt_tensor.api.mesh.joining import plan_join
+from tt_tensor.api.storage import HostStorage, Stored
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.distributed.composer import MeshToTensor
+from tt_tensor.distributed.grid import Cell
+from tt_tensor.distributed.mapper import Split, TensorToMesh, as_mapper
+from tt_tensor.host_ops import codec
+from tt_tensor.spec import TensorSpec
+
+
+def distribute_array(
+    array: NDArray[Any], mapper: TensorToMesh, convert: Callable[[NDArray[Any]], tuple[TensorSpec, Stored]]
+) -> Tensor:
+    """Make a mesh tensor by calling `convert` once on a view of each distinct slice of `array`."""
+    split = as_mapper(mapper, "mesh_mapper")._split(array.shape)
+    shards = {}
+    for cell, view in split.grid.views(array).items():
+        spec, shards[cell] = convert(view)
+    return mesh_tensor(spec, split, shards)
+
+
+def mesh_tensor(spec: TensorSpec, split: Split, shards: dict[Cell, Stored]) -> Tensor:
+    storage = HostStorage(split.mesh_shape, {at: shards[cell] for at, cell in split.cells.items()})
+    return Tensor._of(spec, storage, split.topology, split.grid.dims)
+
+
+def compose_array(tensor: Tensor, composer: MeshToTensor | None, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Decode each shard of a host tensor straight into its window of a new array."""
+    grid, shards = plan_join(tensor, composer, "to_numpy or to_torch")
+    whole = np.empty(grid.whole_shape(tensor.shape), dtype)
+    for cell, window in grid.views(whole).items():
+        codec.decode(shards[cell], tensor.spec, window)
+    return whole

@@ -1,0 +1,120 @@
+"""Giving a tensor other shards, from its stored bytes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tt_tensor import api
+from tt_tensor.api.mesh.arrays import mesh_tensor
+from tt_tensor.api.mesh.joining import plan_join
+from tt_tensor.api.mesh.recutting import Recutter
+from tt_tensor.api.storage import HostStorage, Stored
+from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.distributed.composer import MeshToTensor, as_composer
+from tt_tensor.distributed.grid import Cell
+from tt_tensor.distributed.mapper import TensorToMesh, as_mapper
+from tt_tensor.errors import SpecError, warn_precision
+from tt_tensor.spec import MemoryConfig, TensorLayout, TensorSpec
+
+if TYPE_CHECKING:
+    from tt_tensor.api.device import MeshDevice
+
+_INTERLEAVE_FIRST = "give it an interleaved one first, with clone(tensor, memory_config=DRAM_MEMORY_CONFIG)"
+
+
+def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDevice | None = None) -> Tensor:
+    """Return `tensor` split as `mapper` says: on the host, or on `mesh_device` if one is given.
+
+    Warns if block floats change, as they can where a shard starts inside a group of sixteen.
+
+    >>> tt.distribute_tensor(tt.from_numpy(np.ones((2, 8))), tt.ShardTensorToMesh(tt.MeshShape(1, 4), dim=1)).shape
+    Shape([2, 2])
+    """
+    call = "distribute_tensor"
+    split = as_mapper(mapper, call)._split(as_tt_tensor(tensor, call).shape)
+    _, shards = plan_join(_on_host(tensor), None, call)
+    if len(shards) > 1:
+        raise SpecError(
+            f"{call}: the tensor is split into {len(shards)} shards already; use redistribute to split it another way"
+        )
+    spec = _spec_for(split.grid.shard_shape(tensor.shape), tensor.spec.tensor_layout, call, _INTERLEAVE_FIRST)
+    result = mesh_tensor(spec, split, _recut(tensor.spec, shards, spec, split.cells.values(), call))
+    return result if mesh_device is None else api.to_device(result, mesh_device)
+
+
+def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
+    """Return the shards of `tensor` joined into one host tensor, of the same dtype, layout and memory config.
+
+    Warns if block floats change, as they can where two shards come to share a group of sixteen.
+
+    >>> mesh = tt.MeshShape(1, 4)
+    >>> shards = tt.from_numpy(np.ones((2, 8)), mesh_mapper=tt.ShardTensorToMesh(mesh, dim=1))
+    >>> tt.aggregate_tensor(shards, tt.ConcatMeshToTensor(mesh, dim=0)).shape
+    Shape([8, 2])
+    """
+    call = "aggregate_tensor"
+    grid, shards = plan_join(_on_host(as_tt_tensor(tensor, call)), as_composer(composer, call), call)
+    spec = _spec_for(grid.whole_shape(tensor.shape), tensor.spec.tensor_layout, call, _INTERLEAVE_FIRST)
+    (stored,) = _recut(tensor.spec, shards, spec, [(0,) * grid.rank], call).values()
+    return Tensor._of(spec, HostStorage.single(stored))
+
+
+def redistribute(
+    tensor: Tensor,
+    mapper: TensorToMesh,
+    mesh_device: MeshDevice | None = None,
+    *,
+    mesh_composer: MeshToTensor | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """Return the whole of a mesh tensor split as `mapper` says: on the host, or on `mesh_device` if one is given.
+
+    `mesh_composer` says how the old shards fit together, where the tensor cannot. `memory_config` replaces the
+    tensor's own, as a sharded one must when the shards change shape. Warns if block floats change.
+
+    >>> on_eight = tt.from_numpy(np.ones((2, 64)), mesh_mapper=tt.ShardTensorToMesh(tt.MeshShape(1, 8), dim=1))
+    >>> tt.redistribute(on_eight, tt.ShardTensorToMesh(tt.MeshShape(1, 2), dim=1)).shape
+    Shape([2, 32])
+    """
+    call = "redistribute"
+    old, mapper = as_tt_tensor(tensor, call).spec, as_mapper(mapper, call)
+    grid, shards = plan_join(_on_host(tensor), mesh_composer, call)
+    whole = grid.whole_shape(old.shape)
+    split = mapper._split(whole)
+    # Padding beyond the tile belonged to the old shards, so their alignment is not carried over.
+    memory = old.memory_config if memory_config is None else memory_config
+    layout = TensorLayout(old.dtype, old.tensor_layout.page_config, memory)
+    spec = _spec_for(split.grid.shard_shape(whole), layout, call, "pass a memory_config that suits them")
+    result = mesh_tensor(spec, split, _recut(old, shards, spec, split.cells.values(), call))
+    return result if mesh_device is None else api.to_device(result, mesh_device)
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    return tensor if isinstance(tensor._storage, HostStorage) else api.from_device(tensor)
+
+
+def _spec_for(shape: Sequence[int], layout: TensorLayout, call: str, way_out: str) -> TensorSpec:
+    try:
+        return TensorSpec(shape, layout)
+    except SpecError as error:
+        if not layout.memory_config.is_sharded():
+            raise
+        raise SpecError(
+            f"{call}: the tensor's memory config cannot hold shards of shape {list(shape)} ({error}); {way_out}"
+        ) from error
+
+
+def _recut(
+    old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cells: Iterable[Cell], call: str
+) -> dict[Cell, Stored]:
+    recutter = Recutter(old, shards, new)
+    result = {cell: recutter.shard(cell) for cell in dict.fromkeys(cells)}
+    if recutter.changed:
+        warn_precision(
+            f"{call}: going from shards of shape {list(old.shape)} to {list(new.shape)} regroups the values that "
+            f"share an exponent in {old.dtype.name}, and rounded {recutter.changed} of "
+            f"{len(result) * math.prod(new.shape)} again; cut at multiples of 16, or start from the source weights"
+        )
+    return result

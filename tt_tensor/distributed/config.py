@@ -1,0 +1,144 @@
+"""What a mapper or a composer is asked to do, before it meets a mesh."""
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import MeshCoordinate, MeshShape, PlacementReplicate, PlacementShard
+from tt_tensor.spec.mesh import as_mesh_shape
+from tt_tensor.spec.topology import Placement
+from tt_tensor.spec.value import as_int, as_items, show
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """The part of a mesh that a config uses: by default, all of it."""
+
+    shape: MeshShape | None
+    offset: tuple[int, ...]
+
+    def __str__(self) -> str:
+        shape = "" if self.shape is None else f", mesh_shape_override={self.shape!r}"
+        return shape + (f", mesh_offset_override={MeshCoordinate(self.offset)!r}" if self.offset else "")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class MeshMapperConfig:
+    """One placement for each axis of a mesh, or of the `mesh_shape_override` at `mesh_offset_override` in it.
+
+    >>> tt.MeshMapperConfig(row_dim=None, col_dim=-1)
+    MeshMapperConfig(placements: [PlacementReplicate(), PlacementShard(-1)])
+    """
+
+    _dims: tuple[int | None, ...]
+    _overrides: Overrides
+
+    @overload
+    def __init__(
+        self,
+        placements: Sequence[Placement],
+        mesh_shape_override: MeshShape | None = None,
+        mesh_offset_override: MeshCoordinate | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        row_dim: int | None = None,
+        col_dim: int | None = None,
+        mesh_shape_override: MeshShape | None = None,
+        mesh_offset_override: MeshCoordinate | None = None,
+    ) -> None: ...
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        call = "MeshMapperConfig"
+        given, overrides = _bind(call, "placements", args, kwargs)
+        if "placements" in given:
+            dims = [_split_dim(placement) for placement in as_items(given["placements"], call, "placements")]
+        else:
+            pair = given.get("row_dim"), given.get("col_dim")
+            dims = [None if dim is None else as_dim(dim, call) for dim in pair]
+        self.__dict__.update(_dims=tuple(dims), _overrides=overrides)
+
+    @property
+    def placements(self) -> list[Placement]:
+        return [PlacementReplicate() if dim is None else PlacementShard(dim) for dim in self._dims]
+
+    def __repr__(self) -> str:
+        return f"MeshMapperConfig(placements: {self.placements}{self._overrides})"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class MeshComposerConfig:
+    """The dimension to join along for each axis of a mesh, or of the `mesh_shape_override` in it.
+
+    >>> tt.MeshComposerConfig([0, -1], tt.MeshShape(1, 4))
+    MeshComposerConfig(dims: [0, -1], mesh_shape_override=MeshShape([1, 4]))
+    """
+
+    _dims: tuple[int, ...]
+    _overrides: Overrides
+
+    @overload
+    def __init__(
+        self,
+        dims: Sequence[int],
+        mesh_shape_override: MeshShape | None = None,
+        mesh_offset_override: MeshCoordinate | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        row_dim: int,
+        col_dim: int,
+        mesh_shape_override: MeshShape | None = None,
+        mesh_offset_override: MeshCoordinate | None = None,
+    ) -> None: ...
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        call = "MeshComposerConfig"
+        given, overrides = _bind(call, "dims", args, kwargs)
+        dims = as_items(given.get("dims", [given.get("row_dim"), given.get("col_dim")]), call, "dims")
+        if any(dim is None for dim in dims):
+            raise SpecError(
+                f"{call}: got the dims {show(list(dims))}, but a composer needs one for each mesh axis; to drop an axis of "
+                "replicas, give it any other dim and a size of 1 in the mesh shape, or leave the composer out"
+            )
+        self.__dict__.update(_dims=tuple(as_dim(dim, call) for dim in dims), _overrides=overrides)
+
+    def __repr__(self) -> str:
+        return f"MeshComposerConfig(dims: {list(self._dims)}{self._overrides})"
+
+
+def as_dim(dim: object, call: str) -> int:
+    return as_int(dim, call, "a dim", -(2**31), 2**31)
+
+
+def two_dims(dims: object, call: str) -> tuple[Any, ...]:
+    pair = as_items(dims, call, "dims")
+    if len(pair) != 2:
+        raise SpecError(f"{call}: got dims={show(dims)}; pass two, for the mesh's rows and for its columns")
+    return pair
+
+
+def _split_dim(placement: object) -> int | None:
+    if not isinstance(placement, Placement):
+        raise SpecError(
+            f"MeshMapperConfig: got the placement {show(placement)}; pass PlacementShard(dim) or PlacementReplicate()"
+        )
+    return placement.dim if isinstance(placement, PlacementShard) else None
+
+
+def _bind(call: str, listed: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Overrides]:
+    """Name the arguments of either form of a config: a list called `listed`, or `row_dim` and `col_dim`."""
+    is_listed = listed in kwargs or (args and not isinstance(args[0], numbers.Number | None))
+    names = [*([listed] if is_listed else ["row_dim", "col_dim"]), "mesh_shape_override", "mesh_offset_override"]
+    if len(args) > len(names) or not set(kwargs) <= set(names[len(args) :]):
+        raise SpecError(f"{call}: got {len(args)} arguments and the keywords {list(kwargs)}; pass {', '.join(names)}")
+    given = dict(zip(names, args, strict=False), **kwargs)
+    shape, offset = given.get("mesh_shape_override"), given.get("mesh_offset_override")
+    offset = () if offset is None else tuple(MeshCoordinate(offset))
+    return given, Overrides(None if shape is None else as_mesh_shape(shape), offset if any(offset) else ())

@@ -1,0 +1,79 @@
+"""The devices that a mapper or a composer uses."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tt_tensor.distributed.config import Overrides
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import MeshCoordinate, MeshShape
+from tt_tensor.spec.mesh import as_mesh_shape
+
+
+class _Device(Protocol):
+    @property
+    def shape(self) -> MeshShape: ...
+
+
+MeshLike = MeshShape | Sequence[int] | _Device
+
+
+@dataclass(frozen=True)
+class Region:
+    """A distribution of shape `sizes`, whose positions lie, row by row, at `coordinates` of a mesh."""
+
+    mesh_shape: MeshShape
+    sizes: tuple[int, ...]
+    coordinates: tuple[MeshCoordinate, ...]
+
+
+def find_region(mesh: MeshLike, overrides: Overrides, axis_count: int, call: str) -> Region:
+    """A distribution that fits the mesh axis by axis is a submesh; any other takes the first devices, row by row."""
+    mesh_shape = as_mesh_shape(mesh)
+    limits = list(mesh_shape)
+    sizes = limits if overrides.shape is None else list(overrides.shape)
+    if not (limits and sizes):
+        raise SpecError(f"{call}: the mesh shape [] has no devices; pass one with at least one axis")
+    if math.prod(sizes) > math.prod(limits):
+        raise SpecError(
+            f"{call}: the mesh shape {sizes} has {math.prod(sizes)} devices; "
+            f"on a mesh of shape {limits}, pass one with at most {math.prod(limits)}"
+        )
+    if axis_count != len(sizes):
+        raise SpecError(
+            f"{call}: the config describes {axis_count} axes, but the mesh shape {sizes} has {len(sizes)}; "
+            "give one entry for each axis, or a mesh_shape_override that has as many"
+        )
+
+    offset = list(overrides.offset) or [0] * len(limits)
+    if len(sizes) == len(offset) == len(limits) and all(
+        start + size <= limit for start, size, limit in zip(offset, sizes, limits, strict=True)
+    ):
+        ranges = [range(start, start + size) for start, size in zip(offset, sizes, strict=True)]
+    elif any(offset):
+        raise SpecError(
+            f"{call}: a submesh of shape {sizes} at offset {offset} does not fit in the mesh of shape {limits}; "
+            "give all three the same number of axes, and keep offset plus size within the mesh on each"
+        )
+    else:
+        ranges = [range(limit) for limit in limits]
+    used = itertools.islice(itertools.product(*ranges), math.prod(sizes))
+    return Region(mesh_shape, tuple(sizes), tuple(map(MeshCoordinate, used)))
+
+
+def as_line(mesh: MeshLike) -> MeshShape:
+    """The shape that treats all of a mesh's devices as one axis."""
+    return MeshShape([math.prod(as_mesh_shape(mesh))])
+
+
+def compute_distribution_to_mesh_mapping(distribution_shape: MeshShape, mesh_shape: MeshShape) -> list[MeshCoordinate]:
+    """Return the mesh coordinate of each position of a distribution, row by row.
+
+    >>> [tuple(at) for at in tt.compute_distribution_to_mesh_mapping(tt.MeshShape([3]), tt.MeshShape(2, 2))]
+    [(0, 0), (0, 1), (1, 0)]
+    """
+    shape = as_mesh_shape(distribution_shape)
+    region = find_region(mesh_shape, Overrides(shape, ()), len(shape), "compute_distribution_to_mesh_mapping")
+    return list(region.coordinates)
