@@ -104,8 +104,8 @@ class MeshComposerConfig:
         dims = as_items(given.get("dims", [given.get("row_dim"), given.get("col_dim")]), call, "dims")
         if any(dim is None for dim in dims):
             raise SpecError(
-                f"{call}: got the dims {show(list(dims))}, but a composer needs one for each mesh axis; to drop an axis of "
-                "replicas, give it any other dim and a size of 1 in the mesh shape, or leave the composer out"
+                f"{call}: got the dims {show(list(dims))}, but a composer needs one for each mesh axis; "
+                "to take replicas once, leave the composer out, or give their axis a spare dim and a size of 1"
             )
         self.__dict__.update(_dims=tuple(as_dim(dim, call) for dim in dims), _overrides=overrides)
 

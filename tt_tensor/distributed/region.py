@@ -34,8 +34,6 @@ def find_region(mesh: MeshLike, overrides: Overrides, axis_count: int, call: str
     mesh_shape = as_mesh_shape(mesh)
     limits = list(mesh_shape)
     sizes = limits if overrides.shape is None else list(overrides.shape)
-    if not (limits and sizes):
-        raise SpecError(f"{call}: the mesh shape [] has no devices; pass one with at least one axis")
     if math.prod(sizes) > math.prod(limits):
         raise SpecError(
             f"{call}: the mesh shape {sizes} has {math.prod(sizes)} devices; "

@@ -3,11 +3,12 @@
 from tt_tensor import distributed
 from tt_tensor.api.mesh.defaults import distribute
 from tt_tensor.api.mesh.moving import aggregate_tensor, distribute_tensor, redistribute
-from tt_tensor.api.mesh.shards import from_host_shards, get_device_tensors
+from tt_tensor.api.mesh.shards import combine_device_tensors, from_host_shards, get_device_tensors
 from tt_tensor.distributed import *  # noqa: F403
 
 __all__ = [
     "aggregate_tensor",
+    "combine_device_tensors",
     "distribute",
     "distribute_tensor",
     "from_host_shards",

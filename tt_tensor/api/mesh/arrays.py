@@ -35,7 +35,7 @@ def mesh_tensor(spec: TensorSpec, split: Split, shards: dict[Cell, Stored]) -> T
 def compose_array(tensor: Tensor, composer: MeshToTensor | None, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Decode each shard of a host tensor straight into its window of a new array."""
     grid, shards = plan_join(tensor, composer, "to_numpy or to_torch")
-    whole = np.empty(grid.whole_shape(tensor.shape), dtype)
+    whole = codec.empty(grid.whole_shape(tensor.shape), dtype)
     for cell, window in grid.views(whole).items():
         codec.decode(shards[cell], tensor.spec, window)
     return whole

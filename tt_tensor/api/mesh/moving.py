@@ -1,25 +1,20 @@
 """Giving a tensor other shards, from its stored bytes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
-from tt_tensor import api
+from tt_tensor.api.device.transfers import from_device, to_device
 from tt_tensor.api.mesh.arrays import mesh_tensor
 from tt_tensor.api.mesh.joining import plan_join
 from tt_tensor.api.mesh.recutting import Recutter
 from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.distributed.composer import MeshToTensor, as_composer
 from tt_tensor.distributed.grid import Cell
 from tt_tensor.distributed.mapper import TensorToMesh, as_mapper
 from tt_tensor.errors import SpecError, warn_precision
 from tt_tensor.spec import MemoryConfig, TensorLayout, TensorSpec
-
-if TYPE_CHECKING:
-    from tt_tensor.api.device import MeshDevice
 
 _INTERLEAVE_FIRST = "give it an interleaved one first, with clone(tensor, memory_config=DRAM_MEMORY_CONFIG)"
 
@@ -33,15 +28,15 @@ def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDev
     Shape([2, 2])
     """
     call = "distribute_tensor"
-    split = as_mapper(mapper, call)._split(as_tt_tensor(tensor, call).shape)
-    _, shards = plan_join(_on_host(tensor), None, call)
+    _, shards = plan_join(from_device(as_tt_tensor(tensor, call)), None, call)
     if len(shards) > 1:
         raise SpecError(
             f"{call}: the tensor is split into {len(shards)} shards already; use redistribute to split it another way"
         )
+    split = as_mapper(mapper, call)._split(tensor.shape)
     spec = _spec_for(split.grid.shard_shape(tensor.shape), tensor.spec.tensor_layout, call, _INTERLEAVE_FIRST)
     result = mesh_tensor(spec, split, _recut(tensor.spec, shards, spec, split.cells.values(), call))
-    return result if mesh_device is None else api.to_device(result, mesh_device)
+    return result if mesh_device is None else to_device(result, mesh_device, spec.memory_config)
 
 
 def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
@@ -55,7 +50,7 @@ def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
     Shape([8, 2])
     """
     call = "aggregate_tensor"
-    grid, shards = plan_join(_on_host(as_tt_tensor(tensor, call)), as_composer(composer, call), call)
+    grid, shards = plan_join(from_device(as_tt_tensor(tensor, call)), as_composer(composer, call), call)
     spec = _spec_for(grid.whole_shape(tensor.shape), tensor.spec.tensor_layout, call, _INTERLEAVE_FIRST)
     (stored,) = _recut(tensor.spec, shards, spec, [(0,) * grid.rank], call).values()
     return Tensor._of(spec, HostStorage.single(stored))
@@ -80,7 +75,7 @@ def redistribute(
     """
     call = "redistribute"
     old, mapper = as_tt_tensor(tensor, call).spec, as_mapper(mapper, call)
-    grid, shards = plan_join(_on_host(tensor), mesh_composer, call)
+    grid, shards = plan_join(from_device(tensor), mesh_composer, call)
     whole = grid.whole_shape(old.shape)
     split = mapper._split(whole)
     # Padding beyond the tile belonged to the old shards, so their alignment is not carried over.
@@ -88,11 +83,7 @@ def redistribute(
     layout = TensorLayout(old.dtype, old.tensor_layout.page_config, memory)
     spec = _spec_for(split.grid.shard_shape(whole), layout, call, "pass a memory_config that suits them")
     result = mesh_tensor(spec, split, _recut(old, shards, spec, split.cells.values(), call))
-    return result if mesh_device is None else api.to_device(result, mesh_device)
-
-
-def _on_host(tensor: Tensor) -> Tensor:
-    return tensor if isinstance(tensor._storage, HostStorage) else api.from_device(tensor)
+    return result if mesh_device is None else to_device(result, mesh_device, spec.memory_config)
 
 
 def _spec_for(shape: Sequence[int], layout: TensorLayout, call: str, way_out: str) -> TensorSpec:

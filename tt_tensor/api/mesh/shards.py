@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.api.device.transfers import on_device
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
 from tt_tensor.errors import DeviceError, SpecError
@@ -17,10 +18,32 @@ def get_device_tensors(tensor: Tensor) -> list[Tensor]:
     >>> [tt.to_numpy(shard).tolist() for shard in tt.get_device_tensors(tensor)]
     [[1, 2], [3, 4]]
     """
-    storage = as_tt_tensor(tensor, "get_device_tensors")._storage
+    call = "get_device_tensors"
+    storage = as_tt_tensor(tensor, call)._storage
     if isinstance(storage, HostStorage):
         return [Tensor._of(tensor.spec, HostStorage.single(storage.shards[at])) for at in sorted(storage.shards)]
-    raise NotImplementedError
+    storage = on_device(tensor, call)
+    return [Tensor._of(tensor.spec, storage.share([at]), tensor.tensor_topology(), None) for at in storage.coords]
+
+
+def combine_device_tensors(tensors: Sequence[Tensor]) -> Tensor:
+    """Return one tensor from some of those that `get_device_tensors` gave for a device tensor."""
+    call = "combine_device_tensors"
+    shards = _tensors(tensors, call)
+    coordinates: set[MeshCoordinate] = set()
+    for index, shard in enumerate(shards):
+        if isinstance(shard._storage, HostStorage):
+            raise DeviceError(f"{call}: tensor {index} is on the host; use from_host_shards for host tensors")
+        if on_device(shard, call).buffer is not on_device(shards[0], call).buffer or shard.spec != shards[0].spec:
+            raise DeviceError(
+                f"{call}: tensor {index} is not a shard of the same buffer and spec as tensor 0; "
+                "take them all from one get_device_tensors"
+            )
+        if repeated := coordinates.intersection(shard._storage.coords):
+            raise SpecError(f"{call}: got the shard at {list(min(repeated))} twice; pass each once")
+        coordinates.update(shard._storage.coords)
+    storage = on_device(shards[0], call).share(coordinates)
+    return Tensor._of(shards[0].spec, storage, _listed(list(storage.coords)), None)
 
 
 def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor:

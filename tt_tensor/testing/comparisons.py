@@ -1,0 +1,143 @@
+"""Whether two tensors or arrays hold the same values, as nearly as their dtypes allow."""
+
+import math
+import numbers
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tt_tensor.api import Tensor, to_numpy
+from tt_tensor.api.conversion.arrays import as_array
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import DataType
+from tt_tensor.spec.value import expect, show
+from tt_tensor.testing.tolerance import Floats, tolerance
+
+# The dtype that each kind of array is judged as. Any other is compared exactly.
+_JUDGED_AS: dict[np.dtype[Any], DataType] = {
+    np.dtype(np.float64): DataType.FLOAT32,
+    np.dtype(np.float32): DataType.FLOAT32,
+    np.dtype(np.float16): DataType.BFLOAT16,
+    np.dtype(ml_dtypes.bfloat16): DataType.BFLOAT16,
+    np.dtype(ml_dtypes.float8_e4m3fn): DataType.FP8_E4M3,
+}
+
+
+def assert_close(actual: Any, expected: Any, *, dtype: DataType | None = None, steps: float = 1) -> None:
+    """Raise `AssertionError` unless each value of `actual` is within `steps` roundings of its value in `expected`.
+
+    Both may be tensors, NumPy arrays, torch tensors or lists. A rounding is the most that storing a value in `dtype`
+    can change it; by default, the most for either side's dtype. NaN equals NaN, and integers must be equal.
+
+    >>> weights = np.linspace(-1, 1, 64, dtype=np.float32)
+    >>> tt.testing.assert_close(tt.from_numpy(weights, tt.bfloat8_b), weights)
+    """
+    if not (isinstance(steps, numbers.Real) and 0 <= float(steps) < math.inf):
+        raise SpecError(f"assert_close: got steps={show(steps)}; pass a finite number, 0 or more")
+    got, wanted = _values("assert_close", actual, expected, AssertionError)
+    allowed = _allowed("assert_close", dtype, wanted, (actual, got), (expected, wanted)) * steps
+    with np.errstate(invalid="ignore", over="ignore"):
+        error = np.abs(_floats(got) - _floats(wanted))
+    wrong = ~(_same(got, wanted) | ((error <= allowed) & (allowed > 0)))
+    if wrong.any():
+        at = np.unravel_index(np.argmax(np.where(wrong, np.nan_to_num(error, nan=np.inf), -1.0)), wrong.shape)
+        raise AssertionError(
+            f"assert_close: {np.count_nonzero(wrong)} of {wrong.size} values differ; the farthest, at "
+            f"{list(map(int, at))}, is {got[at]} and should be within {allowed[at]:.3g} of {wanted[at]}"
+        )
+
+
+def pcc(actual: Any, expected: Any) -> float:
+    """Return the Pearson correlation of two tensors or arrays of one shape. It ignores a common scale and offset.
+
+    Equal values give 1. Otherwise the result is 0 if a side is constant, or has a NaN or infinity that the other lacks.
+
+    >>> round(tt.testing.pcc([1.0, 2.0, 3.0], [1.0, 2.0, 4.0]), 3)
+    0.982
+    """
+    return _correlation(*_values("pcc", actual, expected, SpecError))
+
+
+def assert_pcc(actual: Any, expected: Any, minimum: float | None = None, *, dtype: DataType | None = None) -> None:
+    """Raise `AssertionError` if `pcc(actual, expected)` is below `minimum`.
+
+    The default is the lowest correlation that rounding `expected` to `dtype` can cause, with `dtype` as in
+    `assert_close`. Where rounding could wipe out all that `expected` varies by, it is `assert_close` that judges.
+
+    >>> weights = np.linspace(-1, 1, 64, dtype=np.float32)
+    >>> tt.testing.assert_pcc(tt.from_numpy(weights, tt.bfloat4_b), weights)
+    """
+    got, wanted = _values("assert_pcc", actual, expected, AssertionError)
+    if minimum is None:
+        minimum = _least_correlation(wanted, _allowed("assert_pcc", dtype, wanted, (actual, got), (expected, wanted)))
+        if minimum is None:
+            assert_close(actual, expected, dtype=dtype)
+            return
+    elif not (isinstance(minimum, numbers.Real) and -1 <= float(minimum) <= 1):
+        raise SpecError(f"assert_pcc: got minimum={show(minimum)}; pass a number from -1 to 1, or None")
+    found = _correlation(got, wanted)
+    if found < minimum:
+        raise AssertionError(f"assert_pcc: the correlation is {found:.9g}, and should be at least {minimum:.9g}")
+
+
+def _values(call: str, actual: Any, expected: Any, failure: type[Exception]) -> tuple[NDArray[Any], NDArray[Any]]:
+    got, wanted = (to_numpy(side) if isinstance(side, Tensor) else as_array(side, call) for side in (actual, expected))
+    if got.shape != wanted.shape:
+        raise failure(f"{call}: the shape is {list(got.shape)}, and should be {list(wanted.shape)}")
+    return got, wanted
+
+
+def _floats(values: NDArray[Any]) -> Floats:
+    with np.errstate(invalid="ignore"):  # Widening a signalling NaN raises the flag.
+        return values.astype(np.float64)
+
+
+def _same(got: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
+    # float64 cannot tell large 64-bit integers apart.
+    if not (got.dtype.kind in "iu" and wanted.dtype.kind in "iu"):
+        got, wanted = _floats(got), _floats(wanted)
+    return np.asarray((got == wanted) | (np.isnan(got) & np.isnan(wanted)))
+
+
+def _allowed(call: str, dtype: DataType | None, wanted: NDArray[Any], *sides: tuple[Any, NDArray[Any]]) -> Floats:
+    """The tolerance of each value. A side that is a tensor also knows how its block floats are grouped."""
+    if dtype is not None:
+        expect(dtype, DataType, call, "dtype")
+    expected = _floats(wanted)
+    allowed = np.zeros_like(expected)
+    if dtype is None and sides[0][1].dtype.kind in "biu":
+        return allowed
+    for side, values in sides:
+        if isinstance(side, Tensor):
+            axis = -2 if side.tile.transpose_within_face else -1
+            shard_size = side.shape[axis] if len(side.shape) >= -axis else None
+            own = tolerance(expected, side.dtype if dtype is None else dtype, axis, shard_size)
+        else:
+            own = tolerance(expected, _JUDGED_AS.get(values.dtype, DataType.INT32) if dtype is None else dtype)
+        np.maximum(allowed, own, out=allowed)
+    return allowed
+
+
+def _correlation(got: NDArray[Any], wanted: NDArray[Any]) -> float:
+    same, sides = _same(got, wanted), (_floats(got), _floats(wanted))
+    finite = np.isfinite(sides[0]) & np.isfinite(sides[1])
+    if same.all():
+        return 1.0
+    if not (same | finite).all() or any(side[finite].min() == side[finite].max() for side in sides):
+        return 0.0
+    # Scaled first, so that the squares of very large or small values stay in range.
+    return float(np.corrcoef([side[finite] / np.abs(side[finite]).max() for side in sides])[0, 1])
+
+
+def _least_correlation(wanted: NDArray[Any], allowed: Floats) -> float | None:
+    """An error of length e turns a centred vector of length s by an angle whose sine is at most e / s."""
+    finite = np.isfinite(_floats(wanted))
+    values = _floats(wanted)[finite]
+    scale = np.abs(values).max(initial=0)
+    if not scale or allowed.max() >= scale:
+        return None
+    spread, error = np.linalg.norm(values / scale - (values / scale).mean()), np.linalg.norm(allowed[finite] / scale)
+    # The last term leaves room for float64's own rounding in the correlation.
+    return math.sqrt(1 - (error / spread) ** 2) - 1e-12 if error < spread else None
