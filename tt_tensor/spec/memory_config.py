@@ -156,7 +156,14 @@ class MemoryConfig(JsonValue):
             _per_core=per_core,
             _range_lockstep=range_lockstep,
         )
-        identity = memory_layout, buffer_type, shard_spec or nd_shard_spec, per_core, range_lockstep
+        # Blocks that are dealt in turn may land on other cores than the same blocks laid on the grid.
+        in_turn = (
+            memory_layout is TensorMemoryLayout.BLOCK_SHARDED
+            and nd_shard_spec is not None
+            and nd_shard_spec.shard_distribution_strategy is not ShardDistributionStrategy.GRID_2D
+            and given_as_nd
+        )
+        identity = memory_layout, buffer_type, shard_spec or nd_shard_spec, in_turn, per_core, range_lockstep
         config.__dict__.update(_identity=identity, _hash=hash(identity))
         return config
 

@@ -34,13 +34,13 @@ class MatmulProgramConfig(KeywordValue):
                 arguments[block] = arguments[default]
         self._freeze(
             compute_with_storage_grid_size=as_core(grid, call, "compute_with_storage_grid_size"),
-            **{name: as_int(arguments[name], call, name) for name in _SIZES},
+            **{name: as_int(arguments[name], call, name) for name in SIZES},
             **{name: as_flag(arguments[name], call, name) for name in flags},
             fused_activation=None,
         )
 
 
-_SIZES = ("in0_block_w", "per_core_M", "per_core_N", "out_block_h", "out_block_w", "out_subblock_h", "out_subblock_w")
+SIZES = ("in0_block_w", "per_core_M", "per_core_N", "out_block_h", "out_block_w", "out_subblock_h", "out_subblock_w")
 
 
 class MatmulMultiCoreReuseMultiCastProgramConfig(MatmulProgramConfig):

@@ -1,0 +1,20 @@
+"""Which specs an op takes. "Accepted" means that ttnn's validation passes, not that a kernel has run."""
+
+from tt_tensor.constraints import ops  # noqa: F401 (importing it registers the built-in ops)
+from tt_tensor.constraints.case import Case
+from tt_tensor.constraints.checking import Result, Verdict, check
+from tt_tensor.constraints.op import Op, get_op, register_op, registered_ops
+from tt_tensor.constraints.search import Combination, legal_specs
+
+__all__ = [
+    "Case",
+    "Combination",
+    "Op",
+    "Result",
+    "Verdict",
+    "check",
+    "get_op",
+    "legal_specs",
+    "register_op",
+    "registered_ops",
+]

@@ -1,0 +1,118 @@
+"""Judging one call: the op's own rules, and those that every op shares."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tt_tensor.api import StorageType, Tensor
+from tt_tensor.constraints.case import Case
+from tt_tensor.constraints.op import Op, op_named
+from tt_tensor.device.boards import board_named
+from tt_tensor.device.paging import paging_of
+from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.spec import BufferType, MemoryConfig, TensorSpec
+from tt_tensor.spec.value import as_items, expect, show
+
+
+class Verdict(str, enum.Enum):
+    """What the rules say of a call. Each member equals its name in lower case."""
+
+    ACCEPTED = "accepted"
+    REFUSED = "refused"
+    UNKNOWN = "unknown"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Result:
+    """A verdict, the reasons for any but "accepted", and for that one the output's spec."""
+
+    verdict: Verdict
+    reasons: tuple[str, ...] = ()
+    output: TensorSpec | None = None
+    l1_bytes_per_core: int | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict is Verdict.ACCEPTED
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def check(
+    op: str,
+    inputs: Sequence[TensorSpec | Tensor],
+    output_memory_config: MemoryConfig | None = None,
+    *,
+    board: str = "n150",
+    program_config: object = None,
+) -> Result:
+    """Say whether ttnn's validation lets `op` run on `inputs`. A spec stands for a tensor on the device.
+
+    >>> rows = tt.TensorSpec([32, 10], tt.bfloat16, tt.ROW_MAJOR_LAYOUT)
+    >>> tt.constraints.check("relu", [rows]).ok
+    True
+    >>> tt.constraints.check("softmax", [rows]).reasons
+    ('input must be in TILE layout, not ROW_MAJOR',)
+    """
+    rules, given = op_named(op, "check"), as_items(inputs, "check", "inputs")
+    check_count(rules, given, "check", "inputs")
+    if output_memory_config is not None:
+        expect(output_memory_config, MemoryConfig, "check", "output_memory_config")
+    specs, storage = zip(*map(_spec_and_storage, given), strict=True)
+    return judge(rules, Case(specs, output_memory_config, program_config, board_named(board)), storage)
+
+
+def check_count(op: Op, given: Sequence[object], call: str, name: str) -> None:
+    if len(given) != len(op.operands):
+        raise SpecError(
+            f"{call}: {name} needs one entry for each operand of {op.name} ({', '.join(op.operands)}), got {len(given)}"
+        )
+
+
+def _spec_and_storage(value: object) -> tuple[TensorSpec, StorageType]:
+    if isinstance(value, Tensor):
+        return value.spec, value.storage_type()
+    if isinstance(value, TensorSpec):
+        return value, StorageType.DEVICE
+    raise SpecError(f"check: an input must be a TensorSpec or a Tensor, got {show(value)}")
+
+
+def judge(op: Op, case: Case, storage: Sequence[StorageType]) -> Result:
+    misplaced = [
+        f"{name} must be stored on the {' or '.join(kind.name.lower() for kind in op.storage)}, "
+        f"not on the {stored.name.lower()}"
+        for name, stored in zip(op.operands, storage, strict=True)
+        if stored not in op.storage
+    ]
+    op.check_formats(case)
+    output = op.check_memory(case)
+    tensors = zip((*op.operands, "the output"), (*case.inputs, output), (*storage, storage[0]), strict=True)
+    l1_bytes = _check_room(case, [(name, spec) for name, spec, at in tensors if spec and at is StorageType.DEVICE])
+    if case._doubts and not misplaced:
+        return Result(Verdict.UNKNOWN, (*case._doubts, *case._broken))
+    if misplaced or case._broken:
+        return Result(Verdict.REFUSED, (*misplaced, *case._broken))
+    if not isinstance(output, TensorSpec):
+        raise SpecError(f"check: the rules of {op.name} found no fault, so they must return a TensorSpec; got {output}")
+    return Result(Verdict.ACCEPTED, (), output, l1_bytes)
+
+
+def _check_room(case: Case, tensors: list[tuple[str, TensorSpec]]) -> int:
+    """Lay the tensors out on an empty chip, all at once, and return the bytes that they reserve in each L1 core."""
+    board, reserved = case._board, dict.fromkeys(BufferType, 0)
+    for name, spec in tensors:
+        try:
+            reserved[spec.memory_config.buffer_type] += paging_of(board, spec).reservation
+        except DeviceError as error:
+            case.require(False, f"{name} cannot be placed: {error}")
+    l1_bytes = reserved[BufferType.L1] + reserved[BufferType.L1_SMALL]
+    for bank, needed, size in (
+        ("L1 core", l1_bytes, board.l1.size),
+        ("DRAM bank", reserved[BufferType.DRAM], board.dram.size),
+    ):
+        case.require(needed <= size, f"the tensors need {needed} bytes of each {bank}, and {board.name} has {size}")
+    return l1_bytes

@@ -1,0 +1,77 @@
+"""What the rules of an op look like, and the table of ops."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from tt_tensor.api import StorageType
+from tt_tensor.constraints.case import Case
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import MemoryConfig, TensorSpec
+from tt_tensor.spec.value import show
+
+if TYPE_CHECKING:
+    from tt_tensor.constraints.choices import Choices
+
+# The inputs, the output memory config and the program config of one call.
+Call = tuple[tuple[TensorSpec, ...], MemoryConfig | None, object]
+
+
+class Op:
+    """The rules of one op. Subclass it, and pass an instance to `register_op`."""
+
+    name: str
+    operands: tuple[str, ...] = ("input",)
+    storage: tuple[StorageType, ...] = (StorageType.DEVICE,)
+
+    # Operands that a single sharding, given to legal_specs for all inputs, leaves free.
+    _weights: tuple[str, ...] = ()
+
+    def check_formats(self, case: Case) -> None:
+        """Apply the rules on shapes, dtypes and layouts. `legal_specs` tries no memory for formats that fail here."""
+
+    def check_memory(self, case: Case) -> TensorSpec | None:
+        """Apply the other rules, and return the output's spec. By default that is the first input's."""
+        first = case.inputs[0]
+        return case.output(first.shape, first.dtype, first.layout, case.output_memory_config or first.memory_config)
+
+    def _calls(self, placed: list[list[TensorSpec]], choices: Choices) -> Iterator[Iterable[Call]]:
+        """Yield groups of calls to try, given the specs that each input may have. One call of each group is kept."""
+        for inputs in itertools.product(*placed):
+            yield [(inputs, choices.output, None)]
+
+
+_OPS: dict[str, Op] = {}
+
+
+def register_op(op: Op, *, replace: bool = False) -> None:
+    """Make `op` known to `check` and `legal_specs` under its name."""
+    if not isinstance(op, Op) or not isinstance(getattr(op, "name", None), str):
+        raise SpecError(f"register_op: expected an instance of an Op subclass that has a name, got {show(op)}")
+    if not isinstance(op.operands, tuple | list) or not op.operands:
+        raise SpecError(f"register_op: the operands of {op.name} must be a tuple of names, got {show(op.operands)}")
+    if not isinstance(op.storage, tuple | list) or not all(isinstance(kind, StorageType) for kind in op.storage):
+        raise SpecError(f"register_op: the storage of {op.name} must be a tuple of StorageType, got {show(op.storage)}")
+    if op.name in _OPS and not replace:
+        raise SpecError(f"register_op: {op.name} has rules already; pass replace=True, or choose another name")
+    _OPS[op.name] = op
+
+
+def registered_ops() -> list[str]:
+    return sorted(_OPS)
+
+
+def get_op(name: str) -> Op:
+    """Return the rules registered under `name`."""
+    return op_named(name, "get_op")
+
+
+def op_named(name: object, call: str) -> Op:
+    if not isinstance(name, str) or name not in _OPS:
+        raise SpecError(
+            f"{call}: there are no rules for {show(name)}; choose one of {', '.join(registered_ops())}, "
+            "or add rules with register_op"
+        )
+    return _OPS[name]

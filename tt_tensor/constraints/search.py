@@ -1,0 +1,147 @@
+"""`legal_specs`: the combinations of specs that an op accepts."""
+
+import itertools
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from tt_tensor.api import StorageType
+from tt_tensor.constraints.case import Case
+from tt_tensor.constraints.checking import check_count, judge
+from tt_tensor.constraints.choices import DEFAULTS, INTERLEAVED, Choices, Options
+from tt_tensor.constraints.op import Op, op_named
+from tt_tensor.device.boards import Board, board_named
+from tt_tensor.device.paging import paging_of
+from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.spec import (
+    BufferType,
+    CoreGrid,
+    CoreRangeSet,
+    DataType,
+    Layout,
+    MemoryConfig,
+    Shape,
+    ShardOrientation,
+    TensorMemoryLayout,
+    TensorSpec,
+)
+from tt_tensor.spec.cores import as_grid
+from tt_tensor.spec.shape import as_shape
+from tt_tensor.spec.value import as_items, expect
+
+T = TypeVar("T")
+Fixed: TypeAlias = T | Set[T] | Sequence[T | Set[T] | None] | None
+
+_CALL = "legal_specs"
+_SHARDING = ("memory_layout", "orientation", "grid")
+
+
+@dataclass(frozen=True)
+class Combination:
+    """A call that `check` accepts: pass it `inputs`, `output_memory_config` and `program_config`."""
+
+    inputs: tuple[TensorSpec, ...]
+    output: TensorSpec
+    output_memory_config: MemoryConfig | None
+    program_config: Any
+    storage: StorageType
+    l1_bytes_per_core: int
+
+
+def legal_specs(
+    op: str,
+    shapes: Sequence[Sequence[int]],
+    *,
+    board: str = "n150",
+    dtype: Fixed[DataType] = None,
+    layout: Fixed[Layout] = None,
+    storage: StorageType | None = None,
+    buffer_type: Fixed[BufferType] = None,
+    memory_layout: Fixed[TensorMemoryLayout] = None,
+    orientation: Fixed[ShardOrientation] = None,
+    grid: Fixed[CoreGrid | CoreRangeSet] = None,
+    output_memory_config: MemoryConfig | None = None,
+) -> Iterator[Combination]:
+    """Lazily yield the calls of `op` on inputs of these shapes that `check` accepts, and that fit the chip.
+
+    Fix a choice with one value for all inputs, a set of alternatives, or a list with an entry for each input.
+
+    >>> first = next(tt.constraints.legal_specs("softmax", [[64, 10]], dtype=tt.float32, grid=tt.CoreGrid(x=2, y=1)))
+    >>> first.inputs[0].memory_config.shard_spec.shape
+    [32, 32]
+    """
+    rules, chip = op_named(op, _CALL), board_named(board)
+    checked = [as_shape(shape, _CALL, "each entry of shapes") for shape in as_items(shapes, _CALL, "shapes")]
+    check_count(rules, checked, _CALL, "shapes")
+    if output_memory_config is not None:
+        expect(output_memory_config, MemoryConfig, _CALL, "output_memory_config")
+    stores = rules.storage if storage is None else [expect(storage, StorageType, _CALL, "storage")]
+    fixed = {
+        "dtype": dtype,
+        "layout": layout,
+        "buffer_type": buffer_type,
+        "memory_layout": memory_layout,
+        "orientation": orientation,
+        "grid": grid,
+    }
+    inputs = tuple(_options(_for_input(rules, index, fixed)) for index in range(len(checked)))
+    shared = {name: fixed[name] for name in ("buffer_type", "memory_layout") if not isinstance(fixed[name], Sequence)}
+    choices = Choices(chip, inputs, output_memory_config, _options(shared))
+    return (found for at in stores if at in rules.storage for found in _search(rules, checked, at, choices))
+
+
+def _for_input(op: Op, index: int, fixed: dict[str, Any]) -> dict[str, Any]:
+    own = {}
+    for name, value in fixed.items():
+        if isinstance(value, list | tuple):
+            check_count(op, value, _CALL, f"a list for {name} (alternatives go in a set)")
+            own[name] = value[index]
+        elif op.operands[index] not in op._weights or name not in _SHARDING or value is INTERLEAVED:
+            own[name] = value
+    return own
+
+
+def _options(fixed: dict[str, Any]) -> Options:
+    options = dict(DEFAULTS)
+    for name, value in fixed.items():
+        if value is None:
+            continue
+        values = sorted(value, key=repr) if isinstance(value, Set) else [value]
+        if not values:
+            raise SpecError(f"{_CALL}: the set for {name} is empty; pass None to leave it open")
+        if name == "grid":
+            options[name] = tuple(as_grid(each, _CALL) for each in values)
+        else:
+            options[name] = tuple(expect(each, type(DEFAULTS[name][0]), _CALL, name) for each in values)
+    if fixed.get("memory_layout") is None and any(fixed.get(name) is not None for name in _SHARDING):
+        options["memory_layout"] = tuple(kind for kind in DEFAULTS["memory_layout"] if kind is not INTERLEAVED)
+    return Options(**options)
+
+
+def _search(op: Op, shapes: list[Shape], storage: StorageType, choices: Choices) -> Iterator[Combination]:
+    board, stored = choices.board, [storage] * len(shapes)
+    for formats in itertools.product(*map(Options.formats, choices.inputs, shapes)):
+        trial = Case(formats, None, None, board)
+        op.check_formats(trial)
+        if trial._broken or trial._doubts:
+            continue
+        placed = [
+            [spec for spec in options.placed(plain, board) if _fits(spec, board)]
+            if storage is StorageType.DEVICE
+            else [plain]
+            for options, plain in zip(choices.inputs, formats, strict=True)
+        ]
+        for group in op._calls(placed, choices):
+            for inputs, memory, program in group:
+                result = judge(op, Case(inputs, memory, program, board), stored)
+                if result.output is not None and result.l1_bytes_per_core is not None:
+                    yield Combination(inputs, result.output, memory, program, storage, result.l1_bytes_per_core)
+                    break
+
+
+def _fits(spec: TensorSpec, board: Board) -> bool:
+    try:
+        paging = paging_of(board, spec)
+    except DeviceError:
+        return False
+    return paging.reservation <= (board.dram if paging.in_dram else board.l1).size
