@@ -23,8 +23,9 @@ template <class Body>
 void parallel_for(std::size_t count, const Workers& workers, const Body& body) {
   // Few enough that threads seldom fault on the same huge page, and enough to even out their load.
   constexpr std::size_t batches_per_thread = 16;
+  constexpr std::size_t largest_batch = 512;  // cancelling waits for a batch to end
   const std::size_t threads = std::clamp<std::size_t>(workers.threads, 1, std::clamp<std::size_t>(count, 1, 1024));
-  const std::size_t batch = count / (threads * batches_per_thread) + 1;
+  const std::size_t batch = std::min(count / (threads * batches_per_thread) + 1, largest_batch);
   std::atomic<std::size_t> next = 0;
   std::mutex failure_lock;
   std::exception_ptr failure;

@@ -74,9 +74,7 @@ def to_torch_with_padded_shape(tensor: Tensor) -> torch.Tensor:
     require("torch", extra="torch")
     stored, *others = _on_host(tensor, None)._host().distinct()
     if others:
-        raise SpecError(
-            "to_torch_with_padded_shape: each shard has padding of its own; ask get_device_tensors' results"
-        )
+        raise SpecError("to_torch_with_padded_shape: each shard has its own padding; use get_device_tensors first")
     return as_torch(codec.decode(stored, tensor.spec, padded=True))
 
 
@@ -104,7 +102,5 @@ def _read(
         return array
     extra = max(array.ndim - as_int(rank, call, "torch_rank"), 0)
     if any(size != 1 for size in array.shape[:extra]):
-        raise SpecError(
-            f"{call}: the shape {list(array.shape)} has too few leading ones for torch_rank={rank}; raise it"
-        )
+        raise SpecError(f"{call}: shape {list(array.shape)} has too few leading ones for torch_rank={rank}; raise it")
     return array.reshape(array.shape[extra:])

@@ -43,9 +43,10 @@ void rearrange(const Kernels& kernels, Matrix from, Matrix to, size_t rows, size
   }
 }
 
-template <size_t item>
+template <class T>
 void swap_bytes(Byte* data, size_t count) {
-  for (size_t i = 0; i < count; ++i) std::reverse(data + i * item, data + (i + 1) * item);
+  T* const values = reinterpret_cast<T*>(data);
+  for (size_t i = 0; i < count; ++i) values[i] = T(__builtin_bswap64(values[i]) >> (64 - 8 * sizeof(T)));
 }
 
 }  // namespace
@@ -69,7 +70,9 @@ Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, s
     rearrange(kernels, from, gathered, rows, columns);
     const size_t item = size_of(from.element);
     if (from.swapped && item > 1) {
-      (item == 2 ? swap_bytes<2> : item == 4 ? swap_bytes<4> : swap_bytes<8>)(gathered.data, rows * columns);
+      (item == 2   ? swap_bytes<std::uint16_t>
+       : item == 4 ? swap_bytes<std::uint32_t>
+                   : swap_bytes<std::uint64_t>)(gathered.data, rows * columns);
     }
     from = gathered;
   }

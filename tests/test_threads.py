@@ -1,0 +1,93 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tt_tensor as tt
+from support.numpy_model import stored_bytes, tiled_bytes
+
+WEIGHT = np.random.default_rng(0).standard_normal((1000, 1500)).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def four_threads():
+    tt.set_num_threads(4)
+    yield
+    tt.set_num_threads(None)
+
+
+def python(script):
+    return subprocess.Popen([sys.executable, "-c", textwrap.dedent(script)], stdout=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize("count", [0, -1, 1025, 1.5, "2"])
+def test_a_bad_count_changes_nothing(count):
+    with pytest.raises(tt.Error, match="set_num_threads"):
+        tt.set_num_threads(count)
+    assert tt.get_num_threads() == 4
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="no affinity here")
+def test_the_default_is_the_cores_that_the_process_may_use():
+    script = """
+        import os, tt_tensor as tt
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(tt.get_num_threads())
+    """
+    assert python(script).communicate()[0] == "1\n"
+
+
+def test_many_threads_convert_at_once():
+    sources = [WEIGHT, WEIGHT.T, WEIGHT[::-1, 7:]]
+    expected = [tiled_bytes(source, tt.bfloat8_b).tobytes() for source in sources]
+    with ThreadPoolExecutor(12) as pool:
+        results = pool.map(lambda source: stored_bytes(tt.from_numpy(source, tt.bfloat8_b)).tobytes(), sources * 16)
+    assert list(results) == expected * 16
+
+
+def test_a_forked_child_converts_while_its_parent_is_converting():
+    child = python("""
+        import os, threading, warnings, numpy as np, tt_tensor as tt
+        warnings.simplefilter("ignore", DeprecationWarning)
+        tt.set_num_threads(4)
+        weight, done = np.ones((1024, 2048), np.float32), threading.Event()
+        def convert():
+            return tt.to_numpy(tt.from_numpy(weight.T, tt.bfloat8_b)).sum() == weight.size
+        def keep_converting():
+            while not done.is_set():
+                convert()
+        threading.Thread(target=keep_converting).start()
+        for _ in range(3):
+            if (pid := os.fork()) == 0:
+                os._exit(0 if convert() else 1)
+            print(os.waitpid(pid, 0)[1])
+        done.set()
+    """)
+    assert child.communicate(timeout=120)[0].split() == ["0"] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
+def test_ctrl_c_stops_a_long_conversion_part_way():
+    # The result's pages are touched as it is written, so the peak memory shows how far the conversion got.
+    child = python("""
+        import re, signal, numpy as np, tt_tensor as tt
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        tt.set_num_threads(2)
+        source = np.broadcast_to(np.ones(1 << 16, ">f8"), (1 << 17, 1 << 16))
+        try:
+            print("started", flush=True)
+            tt.from_numpy(source, tt.bfloat4_b)
+        except KeyboardInterrupt:
+            print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+    """)
+    assert child.stdout.readline() == "started\n"
+    with pytest.raises(subprocess.TimeoutExpired):
+        child.wait(0.2)
+    child.send_signal(signal.SIGINT)
+    result_kib = 2**33 * 576 // 1024 // 1024
+    assert int(child.communicate(timeout=120)[0]) < result_kib / 2
