@@ -1,0 +1,58 @@
+# Every target sets up what it needs, in the virtual environment .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+
+CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/%,$(CPP))
+
+.PHONY: demo test lint benchmark sanitize test-huge test-neon clean
+
+demo: .venv/built
+	$(BIN)/tt-tensor convert $(MODEL) demo-cache
+
+test: .venv/built .venv/has-test
+	$(BIN)/pytest
+
+lint: .venv/built .venv/has-test .venv/has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+
+# TTNN_PYTHON, if set, is a command that starts a Python which has ttnn.
+benchmark: .venv/built .venv/has-test
+	$(BIN)/python benchmarks/run.py
+
+test-huge: .venv/built .venv/has-test
+	$(BIN)/pytest -m huge tests/test_huge.py
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-neon:
+	tests/native/under_qemu $(PYTHON)
+
+# Linux and GCC. Python never frees all that it allocates, so leaks are not looked for.
+sanitize: .venv-sanitize/built
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 .venv-sanitize/bin/pytest --capture=sys \
+		tests/host_ops tests/distributed tests/device tests/api/conversion tests/conformance tests/test_threads.py
+
+clean:
+	rm -rf .venv .venv-sanitize build dist
+
+.venv/pyvenv.cfg .venv-sanitize/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+.venv/built: $(BUILD_INPUTS) | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet --editable ".[hub]"
+	@touch $@
+
+.venv/has-%: requirements-%.txt | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@
+
+.venv-sanitize/built: $(BUILD_INPUTS) requirements-test.txt | .venv-sanitize/pyvenv.cfg
+	SKBUILD_CMAKE_DEFINE=TT_TENSOR_SANITIZE=ON SKBUILD_INSTALL_STRIP=false \
+		$(@D)/bin/pip install --quiet --editable . --requirement requirements-test.txt
+	@touch $@
