@@ -1,0 +1,92 @@
+"""The kernels beside a memory copy and, if TTNN_PYTHON is set, beside ttnn.
+
+Usage: python kernels.py [CHART.svg]
+"""
+
+import importlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from chart import bar_chart
+from measuring import header, median_ms, row, seconds, ttnn_python
+
+SHAPE = (4096, 14336)  # a feed-forward weight of a Llama with 8 billion parameters
+ONE_TILE = "one 32x32 bfloat16 tile, 1,000 calls"
+
+# name: source dtype, stored dtype, what is timed
+CASES = {
+    "float32 to bfloat8_b": ("float32", "bfloat8_b", "encode"),
+    "bfloat16 to bfloat8_b": ("bfloat16", "bfloat8_b", "encode"),
+    "bfloat16 to bfloat8_b, over 8 devices": ("bfloat16", "bfloat8_b", "shard"),
+    "transposed bfloat16 to bfloat8_b": ("bfloat16", "bfloat8_b", "transpose"),
+    "bfloat16 to bfloat4_b": ("bfloat16", "bfloat4_b", "encode"),
+    "float32 to tiled bfloat16": ("float32", "bfloat16", "encode"),
+    "tilizing bfloat16": ("bfloat16", "bfloat16", "encode"),
+    "untilizing bfloat16": ("bfloat16", "bfloat16", "decode"),
+    "decoding bfloat8_b to float32": ("float32", "bfloat8_b", "decode"),
+    ONE_TILE: ("bfloat16", "bfloat16", "encode"),
+}
+
+
+def prepare(tt: Any, name: str) -> tuple[Callable[[], object], Callable[[], object]]:
+    """Return the call to time in the library `tt`, and a NumPy copy of its larger side."""
+    source, stored, kind = CASES[name]
+    torch.manual_seed(0)
+    weight = torch.randn((32, 32) if name == ONE_TILE else SHAPE).to(getattr(torch, source))
+    options = {"dtype": getattr(tt, stored), "layout": tt.TILE_LAYOUT}
+    if kind == "shard":
+        config = tt.MeshMapperConfig([tt.PlacementReplicate(), tt.PlacementShard(1)])
+        options["mesh_mapper"] = tt.create_mesh_mapper(tt.MeshShape(1, 8), config)
+    encode = partial(tt.from_torch, weight.T if kind == "transpose" else weight, **options)
+    copy = weight.view(torch.uint8).numpy().copy
+    if name == ONE_TILE:
+        return lambda: [encode() for _ in range(1000)], lambda: [copy() for _ in range(1000)]
+    return partial(tt.to_torch, encode()) if kind == "decode" else encode, copy
+
+
+def serve_ttnn() -> None:
+    """Answer each name on the standard input with the seconds that ttnn takes."""
+    ttnn, prepared = importlib.import_module("ttnn"), None
+    for name in map(str.strip, sys.stdin):
+        if name != prepared:
+            (call, _), prepared = prepare(ttnn, name), name
+        print("seconds", seconds(call), flush=True)
+
+
+def ask(server: subprocess.Popen[str], name: str) -> float:
+    assert server.stdout is not None
+    print(name, file=server.stdin, flush=True)
+    for line in server.stdout:
+        if line.startswith("seconds"):
+            return float(line.split()[1])
+    sys.exit(f"ttnn gave no answer for {name}; check TTNN_PYTHON")
+
+
+def main(chart: str | None = None) -> None:
+    tt, results = importlib.import_module("tt_tensor"), {}
+    with ExitStack() as stack:
+        server = None
+        if python := ttnn_python():
+            command, scratch = [*python, str(Path(__file__).resolve()), "--serve"], tempfile.TemporaryDirectory()
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            server = stack.enter_context(subprocess.Popen(command, cwd=stack.enter_context(scratch), **pipes))
+        header("Kernels", "4096 x 14336", "tt_tensor", "Copy", *(["ttnn", "Times ttnn"] if server else []))
+        for name in CASES:
+            timers = [partial(seconds, call) for call in prepare(tt, name)]
+            times = results[name] = median_ms(*timers, *([partial(ask, server, name)] if server else []))
+            row(name, *(f"{ms:.1f} ms" for ms in times), *([f"{times[2] / times[0]:.1f}"] if server else []))
+    if chart:
+        del results[ONE_TILE]
+        title = "Milliseconds for a 4096 x 14336 weight"
+        Path(chart).write_text(bar_chart(title, ["tt_tensor", "NumPy copy", "ttnn"], results))
+
+
+if __name__ == "__main__":
+    serve_ttnn() if sys.argv[1:] == ["--serve"] else main(*sys.argv[1:])

@@ -1,0 +1,19 @@
+"""Print every figure of docs/performance.md, each benchmark in a process of its own. Use a quiet machine.
+
+Set TTNN_PYTHON to a command that starts a Python with ttnn to measure that too, and to redraw the README's chart.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from measuring import ttnn_python
+
+HERE = Path(__file__).resolve().parent
+CHART = HERE.parent / "docs" / "images" / "speed.svg"
+BENCHMARKS = ["kernels.py", "whole_job.py", "cliffs.py", "scaling.py", "device.py", "checkpoint_memory.py"]
+
+if __name__ == "__main__":
+    for name in BENCHMARKS:
+        arguments = [str(CHART)] if name == "kernels.py" and ttnn_python() else []
+        subprocess.run([sys.executable, str(HERE / name), *arguments], check=True)
