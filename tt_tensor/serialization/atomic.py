@@ -75,9 +75,9 @@ def _write_and_rename(path: str, parts: Sequence[Part], sync: bool, replace: boo
 
 def _write_all(descriptor: int, parts: Sequence[Part]) -> None:
     pieces = [
-        view[start : start + _BYTES_PER_CALL]
-        for view in map(memoryview, parts)
-        for start in range(0, len(view), _BYTES_PER_CALL)
+        memoryview(part)[start : start + _BYTES_PER_CALL]
+        for part in parts
+        for start in range(0, len(part), _BYTES_PER_CALL)
     ]
     done = 0
     while done < len(pieces):

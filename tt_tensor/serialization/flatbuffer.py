@@ -3,13 +3,12 @@
 A table or struct is a dict, a vector a list, an enum its member's name, and a union `(member's name, value)`.
 """
 
-import struct
 from typing import Any
 
 import flatbuffers
 from flatbuffers import number_types
 
-from tt_tensor.errors import FormatError, SpecError
+from tt_tensor.errors import FormatError
 from tt_tensor.serialization import schema
 from tt_tensor.serialization.schema import SCALARS, Field
 
@@ -48,7 +47,7 @@ class _Writer:
         # (size, slot, scalar type or None for a reference, value); children are built on the way.
         slots: list[tuple[int, int, str | None, int]] = []
         for field in self.schema.tables[kind]:
-            value = values.get(field.name)
+            value: Any = values.get(field.name)
             if value is None:
                 continue
             member = field.type
@@ -58,8 +57,6 @@ class _Writer:
             elif enum := self.schema.enums.get(member):
                 member, value = enum.type, enum.codes[value]
             if field.limit is not None:
-                if len(value) > field.limit:
-                    raise SpecError(_too_long(field, len(value)))
                 slots.append((_REFERENCE_SIZE, field.slot, None, self.vector(member, value)))
             elif member in SCALARS:
                 slots.append((SCALARS[member].size, field.slot, member, value))
@@ -104,7 +101,7 @@ class _Reader:
         self.buffer = buffer
 
     def scalar(self, kind: str, at: int) -> int:
-        layout: struct.Struct = SCALARS[kind]
+        layout = SCALARS[kind]
         if not 0 <= at <= len(self.buffer) - layout.size or at % layout.size:
             raise FormatError(f"the header of {len(self.buffer)} bytes is damaged: it points to its byte {at}")
         value: int = layout.unpack_from(self.buffer, at)[0]
@@ -145,7 +142,7 @@ class _Reader:
     def vector(self, field: Field, limit: int, at: int) -> list[Any]:
         count = self.scalar("uint", at)
         if count > limit:
-            raise FormatError(_too_long(field, count))
+            raise FormatError(f"the header's {field.name} has {count} entries, and the limit is {limit}")
         if field.type in SCALARS:
             return [self.scalar(field.type, at + 4 + SCALARS[field.type].size * index) for index in range(count)]
         return [self.table(field.type, self.follow(at + 4 + _REFERENCE_SIZE * index)) for index in range(count)]
@@ -167,7 +164,3 @@ def _named(names: dict[int, str], code: int, field: Field) -> str:
     if code not in names:
         raise FormatError(f"the header's {field.name} has the unknown code {code}: it is damaged, or from a newer ttnn")
     return names[code]
-
-
-def _too_long(field: Field, count: int) -> str:
-    return f"the header's {field.name} has {count} entries, and the limit is {field.limit}"

@@ -21,6 +21,7 @@ ALIGNMENT = 64
 _LENGTH_SIZE = 8
 _OLD_ALIGNMENT = 8
 _LARGEST_REMEMBERED = 8192
+_VOLUME_LIMIT = 2**60  # so that 8-byte values still have a signed 64-bit size
 _BIN_MAGIC = b"\xff" * 8
 _OLD_FORMAT = "it is in the .bin format of ttnn 0.62 and older, which ttnn has dropped too; convert the weight again"
 
@@ -37,8 +38,14 @@ class Header(NamedTuple):
         return max(offset for _, offset in self.offsets) + self.spec.nbytes
 
 
-@functools.lru_cache(maxsize=256)  # the layers of a model share a few headers, and building one is slow
 def encode_header(header: Header) -> bytes:
+    # Memory configs that compare equal can differ in the form that they were given in, which a file records.
+    return _encode(header, header.spec.memory_config._key)
+
+
+@functools.lru_cache(maxsize=256)  # the layers of a model share a few headers, and building one is slow
+def _encode(header: Header, _memory_fields: object) -> bytes:
+    _check_topology(header.topology)
     shards = [
         {"at": {"values": at}, "location": ("Extent", {"offset": offset, "size": header.spec.nbytes})}
         for at, offset in header.offsets
@@ -82,6 +89,7 @@ def _decode(buffer: bytes) -> Header:
     except SpecError as error:
         raise FormatError(f"the header describes no valid tensor ({error})") from None
     header = Header(spec, mesh_shape, topology, offsets)
+    _check_volume(header)
     _check_shards(header)
     _check_topology(topology)
     return header
@@ -105,6 +113,13 @@ def _offset(shard: Table, spec: TensorSpec) -> int:
     if offset % item_size(spec.dtype):
         raise FormatError(f"the shard at {at} starts at the offset {offset}, in the middle of a value")
     return offset
+
+
+def _check_volume(header: Header) -> None:
+    """An empty tensor takes no bytes whatever its other sizes, but NumPy has no array for it if they are vast."""
+    padded = header.spec.padded_shape
+    if math.prod(size for size in padded if size) * len(header.offsets) >= _VOLUME_LIMIT:
+        raise FormatError(f"the padded shape {list(padded)} is too large for any array")
 
 
 def _check_shards(header: Header) -> None:

@@ -33,7 +33,7 @@ class _Mapping:
             code = ctypes.get_errno()
             raise OSError(code, f"{os.strerror(code)} (mapping {size} bytes)")
         # Not at exit, when other threads and exit handlers may still read it.
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, _libc.munmap, address, size).atexit = False
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, True)}
 
 

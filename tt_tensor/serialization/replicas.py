@@ -45,21 +45,17 @@ def merge_replicas(topology: TensorTopology, shards: Shards) -> dict[MeshCoordin
 def believable_axes(spec: TensorSpec, topology: TensorTopology, shards: Shards) -> tuple[int | None, ...] | None:
     """Return the dimension that each axis of `topology` splits, or None if the merged `shards` belie it."""
     rank, parts = len(spec.shape), _parts(topology)
-    if parts.keys() != shards.keys():
+    dims = [placement.dim if isinstance(placement, PlacementShard) else None for placement in topology.placements()]
+    split = [dim for dim in dims if dim is not None]
+    # A mapper splits only dimensions that exist, each once, and gives each part a buffer of its own.
+    if len({dim % rank for dim in split if -rank <= dim < rank}) != len(split):
         return None
-    axes: list[int | None] = []
-    for placement, size in zip(topology.placements(), topology.distribution_shape(), strict=True):
-        if isinstance(placement, PlacementShard) and -rank <= placement.dim < rank:
-            axes.append(placement.dim % rank)
-        elif isinstance(placement, PlacementShard) and size > 1:
-            return None
-        else:
-            axes.append(None)
-    split = [dim for dim, size in zip(axes, topology.distribution_shape(), strict=True) if dim is not None and size > 1]
-    # A mapper splits no dimension twice, and gives each part of the tensor a buffer of its own.
+    if parts.keys() != shards.keys() or len(parts) != len(topology.mesh_coords()):
+        return None
     pairs = {(part, id(shards[at])) for at, part in parts.items()}
-    one_buffer_each = len(pairs) == len(set(parts.values())) == len({id(stored) for stored in shards.values()})
-    return tuple(axes) if len(set(split)) == len(split) and (one_buffer_each or not spec.nbytes) else None
+    if spec.nbytes and not len(pairs) == len(set(parts.values())) == len(set(map(id, shards.values()))):
+        return None
+    return tuple(None if dim is None else dim % rank for dim in dims)
 
 
 def _parts(topology: TensorTopology) -> dict[MeshCoordinate, tuple[int, ...]]:

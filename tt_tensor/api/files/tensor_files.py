@@ -1,6 +1,5 @@
 """Tensors to and from `.tensorbin` files."""
 
-import functools
 import os
 
 from tt_tensor.api.storage import HostStorage
@@ -12,6 +11,8 @@ from tt_tensor.serialization.replicas import believable_axes
 from tt_tensor.spec import DataType, Layout
 
 SUFFIX = ".tensorbin"
+
+_swept: set[str] = set()
 
 
 def cache_file_name(stem: FilePath, dtype: DataType | None, layout: Layout | None) -> str:
@@ -46,7 +47,9 @@ def read_file(path: FilePath) -> tuple[Tensor, TensorFile]:
     return tensor_in(file), file
 
 
-@functools.lru_cache(maxsize=1024)
 def sweep_once(folder: str) -> None:
     """Sweep a folder on first use only, since listing it for each of its files takes quadratic time."""
-    sweep_leftovers(folder)
+    folder = os.path.abspath(folder)
+    if folder not in _swept:
+        _swept.add(folder)
+        sweep_leftovers(folder)

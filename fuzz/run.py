@@ -1,0 +1,50 @@
+"""Fuzz one of the readers with atheris: `python fuzz/run.py TARGET SECONDS`.
+
+A finding is any exception that the reader does not promise, an input that takes 10 seconds, or 1 GB of memory.
+It is saved under build/fuzz/TARGET/, beside the corpus, and `python fuzz/run.py TARGET FILE` runs it again.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+TARGETS = sorted(path.stem for path in (HERE / "targets").glob("*.py"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("what", metavar="SECONDS|FILE", help="how long to fuzz, or a saved input to run once")
+    parser.add_argument("--out", type=Path, default=HERE.parent / "build" / "fuzz", help="for corpora and findings")
+    arguments = parser.parse_args()
+    try:
+        import atheris
+    except ImportError:
+        parser.error("this needs atheris; run: pip install atheris")
+
+    with atheris.instrument_imports(include=["tt_tensor", "targets", "tomllib", "tomli"]):
+        target = importlib.import_module(f"targets.{arguments.target}")
+
+    work = (arguments.out / arguments.target).resolve()
+    for folder in ("corpus", "scratch"):
+        (work / folder).mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(target.seeds()):
+        (work / "corpus" / f"seed-{index}").write_bytes(seed)
+    options = ["-timeout=10", "-rss_limit_mb=1024", "-print_final_stats=1", f"-artifact_prefix={work}/"]
+    if arguments.what.isdigit():
+        options += [f"-max_total_time={max(int(arguments.what), 1)}", str(work / "corpus")]
+    else:
+        options.append(os.path.abspath(arguments.what))
+
+    os.chdir(work / "scratch")
+    warnings.simplefilter("ignore", UserWarning)
+    atheris.Setup([sys.argv[0], *options], target.check)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
