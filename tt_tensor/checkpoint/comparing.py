@@ -1,0 +1,144 @@
+"""How far each stored weight is from its source."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tt_tensor import api
+from tt_tensor.api.files import read_file
+from tt_tensor.checkpoint.caches import Options, cache_files, expected_tasks
+from tt_tensor.checkpoint.messages import naming
+from tt_tensor.checkpoint.planning import make_job
+from tt_tensor.checkpoint.readers.stored import Array
+from tt_tensor.checkpoint.recipes.loading import RecipeArgument
+from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
+from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
+from tt_tensor.checkpoint.tasks import Task
+from tt_tensor.errors import CacheError, warn
+from tt_tensor.host_ops import codec
+from tt_tensor.serialization.paths import FilePath, as_path
+
+_BAND = 1 << 16  # values at a time, so that their float64 copies stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One file against its source. All three measures are NaN if a NaN or an infinity came or went.
+
+    `relative_error` is the norm of the difference over that of the source, `max_error` the largest difference, and
+    `pcc` the Pearson correlation of the two.
+    """
+
+    name: str
+    keys: list[str]
+    dtype: str
+    relative_error: float
+    max_error: float
+    pcc: float
+
+
+def compare(
+    source: FilePath | Checkpoint,
+    cache: FilePath | None = None,
+    *,
+    recipe: RecipeArgument = None,
+    dtype: DTypeArgument = None,
+    board: str | None = None,
+    mesh: MeshArgument = None,
+) -> list[Comparison]:
+    """Return the error of each file in `cache`, worst first. With no cache, convert in memory and write nothing.
+
+    The recipe and target default to those that the files record. A Python recipe runs only if it is named.
+    """
+    work: list[tuple[Task, str | None]]
+    if cache is None:
+        work = [(task, None) for task in make_job(source, recipe, Target(board, mesh, dtype)).tasks]
+    else:
+        work = list(_match(as_path(cache, "compare"), as_checkpoint(source), Options(recipe, dtype, board, mesh)))
+    errors = []
+    for task, path in work:
+        with naming(task.weight._name):
+            errors.append(_measure(task, task.convert() if path is None else _load(path, task)))
+    return sorted(errors, key=lambda error: -math.inf if math.isnan(error.relative_error) else -error.relative_error)
+
+
+def _match(cache: str, source: Checkpoint, options: Options) -> list[tuple[Task, str]]:
+    paths = cache_files(cache)
+    expected = expected_tasks(paths, source, options)
+    for failure in expected.failures.values():
+        raise failure
+    strangers = [os.path.basename(path) for path in paths if path not in expected.tasks]
+    advice = "name the recipe and target that made them; a Python recipe runs only when it is named"
+    if len(strangers) == len(paths):
+        raise CacheError(f"no weight of the source leads to the files of {cache}; {advice}")
+    if strangers:
+        warn(f"no weight of the source leads to {len(strangers)} files, such as {strangers[0]}; {advice}", UserWarning)
+    return [(expected.tasks[path][0], path) for path in paths if path in expected.tasks]
+
+
+def _load(path: str, task: Task) -> api.Tensor:
+    tensor, file = read_file(path)
+    file.verify()
+    found, wanted = ((list(h.spec.shape), sorted(at for at, _ in h.offsets)) for h in (file.header, task.header))
+    if found != wanted:
+        raise CacheError(
+            f"{path} has shards of shape {found[0]} on a {mesh_text(file.header.mesh_shape)} mesh, where the source "
+            f"gives {wanted[0]} on {mesh_text(task.header.mesh_shape)}; name the target that made it, or convert again"
+        )
+    return tensor
+
+
+def _measure(task: Task, tensor: api.Tensor) -> Comparison:
+    sums, largest, centre = np.zeros(8), 0.0, None
+    with np.errstate(all="ignore"):
+        for wanted, found in _bands(task, tensor):
+            if not np.isfinite(wanted).all():  # a NaN or an infinity that was kept is no error
+                counted = np.isfinite(wanted) | ((wanted != found) & ~(np.isnan(wanted) & np.isnan(found)))
+                wanted, found = wanted[counted], found[counted]
+            if wanted.size:
+                centre = wanted[0] if centre is None else centre  # keeps the variances of near-constant weights exact
+                x, y, gap = wanted - centre, found - centre, found - wanted
+                sums += (
+                    x.size,
+                    x.sum(),
+                    y.sum(),
+                    _dot(x, x),
+                    _dot(y, y),
+                    _dot(x, y),
+                    _dot(gap, gap),
+                    _dot(wanted, wanted),
+                )
+                largest = max(largest, np.abs(gap).max())
+        count, sum_x, sum_y, xx, yy, xy, squared_gap, squared_source = sums
+        if not np.isfinite(squared_gap):
+            measures = math.nan, math.nan, math.nan
+        elif squared_gap == 0:
+            measures = 0.0, 0.0, 1.0
+        else:
+            spread = np.sqrt((xx - sum_x**2 / count) * (yy - sum_y**2 / count))
+            pcc = (xy - sum_x * sum_y / count) / spread if spread > 0 else 0.0
+            measures = float(np.sqrt(squared_gap / squared_source)), float(largest), min(float(pcc), 1.0)
+    return Comparison(task.file_name, list(task.weight._sources()), tensor.dtype.name.lower(), *measures)
+
+
+def _dot(left: Array, right: Array) -> float:
+    return float(np.einsum("i,i", left, right))  # `@` would start BLAS threads for each band
+
+
+def _bands(task: Task, tensor: api.Tensor) -> Iterator[tuple[Array, Array]]:
+    """The source's values and the stored ones, a band at a time, with each replica counted once."""
+    whole, shards = task.weight.read(), tensor._host().shards
+    if task.mapper is None:
+        pairs = [(whole, next(iter(shards.values())))]
+    else:
+        split = task.mapper._split(whole.shape)
+        stored = {cell: shards[at] for at, cell in split.cells.items()}
+        pairs = [(view, stored[cell]) for cell, view in split.grid.views(whole).items()]
+    for view, data in pairs:
+        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+        operands = [view, codec.values(data, tensor.spec)]
+        yield from np.nditer(operands, flags, op_dtypes=[np.float64] * 2, casting="unsafe", buffersize=_BAND)

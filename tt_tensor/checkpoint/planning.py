@@ -1,0 +1,119 @@
+"""What a conversion will write, worked out before it writes anything."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tt_tensor.checkpoint.messages import naming
+from tt_tensor.checkpoint.origin import Origin, Record
+from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, run_recipe
+from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
+from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
+from tt_tensor.checkpoint.tasks import Task, make_task, name_key
+from tt_tensor.device.boards import Board
+from tt_tensor.device.paging import paging_of
+from tt_tensor.errors import SpecError
+from tt_tensor.serialization import file_size
+from tt_tensor.serialization.paths import FilePath
+from tt_tensor.spec import BufferType
+
+_ANY_FINGERPRINT = "0" * 32
+
+
+class Job(NamedTuple):
+    origin: Origin
+    tasks: list[Task]
+    unused_keys: list[str]
+
+
+@dataclass(frozen=True)
+class PlannedFile:
+    """A file that `convert` would write. `shape` is that of one device's shard, and `size` includes the trailer."""
+
+    name: str
+    keys: list[str]
+    shape: list[int]
+    dtype: str
+    layout: str
+    size: int
+    bytes_per_chip: int
+
+
+@dataclass(frozen=True)
+class ChipMemory:
+    """The bytes that the weights reserve in one kind of memory on each chip, and the bytes that there are."""
+
+    needed: int
+    available: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `convert` would do. With a mesh that no board holds, `board`, `dram`, `l1` and `fits` are None."""
+
+    board: str | None
+    mesh: list[int]
+    files: list[PlannedFile]
+    total_size: int
+    bytes_per_chip: int
+    dram: ChipMemory | None
+    l1: ChipMemory | None
+    fits: bool | None
+    unused_keys: list[str]
+
+
+def plan(
+    source: FilePath | Checkpoint,
+    *,
+    recipe: RecipeArgument = None,
+    dtype: DTypeArgument = None,
+    board: str | None = None,
+    mesh: MeshArgument = None,
+) -> Plan:
+    """Return what `convert` would write with these arguments, having read only headers and written nothing."""
+    target = Target(board, mesh, dtype)
+    job = make_job(source, recipe, target)
+    files = [_planned_file(task, job.origin) for task in job.tasks]
+    dram = l1 = fits = None
+    if target._board:
+        dram, l1 = (_memory(job.tasks, target._board, in_dram) for in_dram in (True, False))
+        fits = dram.needed <= dram.available and l1.needed <= l1.available
+    sizes = sum(file.size for file in files), sum(file.bytes_per_chip for file in files)
+    return Plan(target.board, list(target.mesh), files, *sizes, dram, l1, fits, job.unused_keys)
+
+
+def make_job(source: FilePath | Checkpoint, recipe: RecipeArgument, target: Target) -> Job:
+    loaded = load_recipe(recipe)  # first, since the source may be a long download
+    checkpoint = as_checkpoint(source)
+    tasks: dict[str, Task] = {}
+    for output in run_recipe(loaded, checkpoint, target):
+        task = make_task(output, target)
+        first = tasks.setdefault(name_key(task.file_name), task)
+        if first is not task:
+            raise SpecError(
+                f"{first.weight._name} and {task.weight._name} would both be written to {task.file_name}; "
+                "give them different names"
+            )
+        if target._board and task.header.spec.memory_config.is_sharded():
+            with naming(output.name):
+                paging_of(target._board, task.header.spec)  # refuses a grid that the board lacks
+    used = {key for task in tasks.values() for key in task.weight._sources()}
+    return Job(Origin.of(loaded, target), list(tasks.values()), [key for key in checkpoint if key not in used])
+
+
+def _planned_file(task: Task, origin: Origin) -> PlannedFile:
+    spec, mesh_shape, topology, _ = task.header
+    record = Record(origin, dict.fromkeys(task.weight._sources(), _ANY_FINGERPRINT), _ANY_FINGERPRINT)
+    size = file_size(spec, mesh_shape, topology, task.distinct_shards, record.provenance())
+    dtype, layout = spec.dtype.name.lower(), spec.layout.name.lower()
+    return PlannedFile(task.file_name, list(record.sources), list(spec.shape), dtype, layout, size, spec.nbytes)
+
+
+def _memory(tasks: list[Task], board: Board, in_dram: bool) -> ChipMemory:
+    """A buffer reserves the same range in every bank, so it can take far more than its size."""
+    banks, bank = (board.dram_banks, board.dram) if in_dram else (board.l1_banks, board.l1)
+    needed = 0
+    for task in tasks:
+        if (task.header.spec.memory_config.buffer_type is BufferType.DRAM) == in_dram:
+            with naming(task.file_name):
+                needed += paging_of(board, task.header.spec).reservation
+    return ChipMemory(needed * banks, bank.size * banks)

@@ -1,0 +1,1 @@
+"""From a path or a model's name to where each of its tensors lies."""

@@ -1,0 +1,73 @@
+"""Where a checkpoint keeps one tensor."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tt_tensor.errors import FormatError
+from tt_tensor.serialization.mapping import map_file
+from tt_tensor.serialization.paths import access_error
+
+Array = NDArray[Any]
+
+
+class File(NamedTuple):
+    """A file as it was when its header was read."""
+
+    path: str
+    size: int
+    modified: int
+
+    @staticmethod
+    def at(path: str) -> "File":
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            raise access_error("read", path, error) from None
+        return File(path, status.st_size, status.st_mtime_ns)
+
+    def map(self) -> NDArray[np.uint8]:
+        data = map_file(self.path)
+        if len(data) != self.size or File.at(self.path) != self:
+            raise FormatError(f"{self.path} changed after its header was read; start again")
+        return data
+
+
+class Stored(NamedTuple):
+    """A tensor in a file. `strides` is None for row-major order; `values` stands in where a file cannot be mapped."""
+
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    file: File
+    offset: int
+    strides: tuple[int, ...] | None = None
+    values: Array | None = None
+
+    def read(self) -> Array:
+        """Map the tensor anew, so that its pages are given back as soon as this array and its views are dropped."""
+        if self.values is not None:
+            return self.values
+        try:
+            return np.ndarray(self.shape, self.dtype, self.file.map(), self.offset, self.strides)
+        except (TypeError, ValueError) as error:
+            raise FormatError(f"it does not lie within {self.file.path} ({error})") from None
+
+    def fingerprint(self) -> str:
+        """A hash of the dtype, the shape and every value."""
+        digest = xxhash.xxh3_128(f"{self.dtype.name}{list(self.shape)}".encode())
+        digest.update(np.ascontiguousarray(self.read()).reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Refuse a shape past the library's limits, which even an empty array must keep to."""
+    volume = 1
+    for size in shape[:32]:
+        volume *= max(size, 1)
+    if len(shape) > 32 or max(shape, default=0) >= 1 << 32 or volume >= 1 << 59:
+        raise FormatError(f"its shape {list(shape[:33])} is past the limits: 32 dimensions, each below 2**32")

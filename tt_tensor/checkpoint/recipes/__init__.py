@@ -1,0 +1,1 @@
+"""Recipes: which files a checkpoint becomes."""

@@ -1,0 +1,143 @@
+"""The files that tt-metal's `tt_transformers` asks for, for a Llama on a line of devices.
+
+docs/recipes.md names the commit, and says what was read there.
+"""
+
+from collections.abc import Iterator
+
+from tt_tensor.checkpoint.output import Output
+from tt_tensor.checkpoint.recipes.llama_model import Model
+from tt_tensor.checkpoint.source import Checkpoint
+from tt_tensor.checkpoint.target import Target, mesh_text
+from tt_tensor.checkpoint.weight import Weight, concatenate
+from tt_tensor.device.boards import Arch
+from tt_tensor.distributed import ShardTensor2dMesh, ShardTensorToMesh, TensorToMesh
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import ROW_MAJOR_LAYOUT, DataType, bfloat4_b, bfloat16
+from tt_tensor.spec.value import round_up
+
+_TILE = 32
+_GALAXY = 32
+# How many columns of the output layer one matmul may take before L1 runs out.
+_WORMHOLE_COLUMNS_PER_CORE = 668
+_BLACKHOLE_COLUMNS = 16032
+
+
+def llama(
+    source: Checkpoint,
+    target: Target,
+    *,
+    attention_dtype: DataType | None = None,
+    gate_up_dtype: DataType | None = None,
+) -> Iterator[Output]:
+    """The `llama` recipe. Matrices get `target.dtype`, but for the groups that are given a dtype of their own."""
+    model = Model(source)
+    _check_fit(model, target)
+    embedding = model.embedding[None, None]
+    yield Output(
+        "tok_embeddings.weight", embedding, bfloat16, layout=ROW_MAJOR_LAYOUT, mesh_mapper=_on(target, None, 3)
+    )
+    for n in range(model.layers):
+        yield from _attention(f"layers.{n}.attention", model, n, target, attention_dtype)
+        yield from _feed_forward(f"layers.{n}.feed_forward", model, n, target, gate_up_dtype)
+        yield from _norm(f"layers.{n}.attention_norm", model.norm(f"layers.{n}.input_layernorm"), target)
+        yield from _norm(f"layers.{n}.ffn_norm", model.norm(f"layers.{n}.post_attention_layernorm"), target)
+    yield from _norm("norm", model.norm("norm"), target)
+    yield from _output_layer(model, target)
+
+
+def llama_performance(source: Checkpoint, target: Target) -> Iterator[Output]:
+    return llama(source, target, gate_up_dtype=bfloat4_b)
+
+
+def _check_fit(model: Model, target: Target) -> None:
+    devices = target.num_devices
+    if target.mesh[0] != 1 or devices >= _GALAXY:
+        raise SpecError(
+            f"it is for a line of up to {_GALAXY - 1} devices, such as 1x8, and not {mesh_text(target.mesh)}"
+        )
+    if model.heads % devices or model.kv_heads % devices:
+        fitting = [str(n) for n in range(1, _GALAXY) if model.heads % n == model.kv_heads % n == 0]
+        raise SpecError(
+            f"{devices} devices would split a head of q_proj or k_proj, which have {model.heads} and "
+            f"{model.kv_heads}; use a line of {' or '.join(fitting)}"
+        )
+    if model.dim % (_TILE * devices):
+        raise SpecError(
+            f"the norm weights' size, {model.dim}, does not make whole rows of {_TILE} on {devices} devices"
+        )
+
+
+def _on(target: Target, row_dim: int | None, column_dim: int) -> TensorToMesh:
+    return ShardTensor2dMesh(target.mesh, target.mesh, (row_dim, column_dim))
+
+
+def _matrix(
+    name: str, weight: Weight, dtype: DataType | None, target: Target, mapper: TensorToMesh, dim: int
+) -> Output:
+    """A matrix whose dimension `dim`, -2 or -1, is split over the devices, and then its width over DRAM banks."""
+    shard = list(weight.shape[-2:])
+    shard[dim] = -(-shard[dim] // target.num_devices)
+    return Output(name, weight, dtype, mesh_mapper=mapper, memory_config=target.dram_width_sharded(*shard))
+
+
+def _attention(stem: str, model: Model, n: int, target: Target, dtype: DataType | None) -> Iterator[Output]:
+    devices = target.num_devices
+    groups = zip(*(_row_groups(weight, devices) for weight in model.qkv(n)), strict=True)
+    parts = [part for q, k, v in groups for part in (_rotary(q, model), _rotary(k, model), v)]
+    yield _matrix(f"{stem}.wqkv_sharded_2d", concatenate(parts).T[None, None], dtype, target, _on(target, 2, 3), -1)
+
+    wo = model.attention_output(n).T[None, None]
+    if devices == 8 and model.dim // _TILE // devices % devices == 0:  # the all-gather is fused with this matmul
+        yield Output(f"{stem}.wo_width_sharded_2d", wo, dtype, mesh_mapper=_on(target, 2, 3))
+    else:
+        yield _matrix(f"{stem}.wo", wo, dtype, target, _on(target, 3, 2), -2)
+
+
+def _feed_forward(stem: str, model: Model, n: int, target: Target, dtype: DataType | None) -> Iterator[Output]:
+    gate, up, down = model.feed_forward(n)
+    yield _matrix(f"{stem}.w1_sharded", gate.T, dtype, target, _on(target, -2, -1), -1)
+    yield _matrix(f"{stem}.w2_sharded", down.T, None, target, _on(target, -1, -2), -2)
+    yield _matrix(f"{stem}.w3_sharded", up.T, dtype, target, _on(target, -2, -1), -1)
+
+
+def _norm(stem: str, weight: Weight, target: Target) -> Iterator[Output]:
+    rows = weight.reshape(1, 1, -1, _TILE)
+    yield Output(f"{stem}.weight", rows, bfloat16, layout=ROW_MAJOR_LAYOUT)
+    yield Output(
+        f"{stem}.weight_distributed", rows, bfloat16, layout=ROW_MAJOR_LAYOUT, mesh_mapper=_on(target, None, 2)
+    )
+
+
+def _output_layer(model: Model, target: Target) -> Iterator[Output]:
+    """Each device's share of the vocabulary is cut into bands, and file i holds band i of every device."""
+    head, devices = model.head, target.num_devices
+    share, left_over = divmod(round_up(model.vocab, _TILE), devices)
+    if left_over:
+        raise SpecError(f"{devices} devices do not divide the {share * devices + left_over} padded rows of lm_head")
+    starts = range(0, share, _band_width(model, target))
+    for index, start in enumerate(starts):
+        width = min(starts.step, share - start)
+        # Padding only the bands that reach past the vocabulary saves copying all of it.
+        bands = [head[at : at + width].pad_to(width, model.dim) for at in range(start, share * devices, share)]
+        joined = head if width * devices == model.vocab and len(starts) == 1 else concatenate(bands)
+        name = f"output_lm_head_{len(starts)}_split_shard_{index}_{width * devices}"
+        yield _matrix(name, joined.T, None, target, ShardTensorToMesh(target.mesh, -1), -1)
+
+
+def _band_width(model: Model, target: Target) -> int:
+    if target._require_board().arch is Arch.BLACKHOLE:
+        return _BLACKHOLE_COLUMNS
+    # The widest grid of cores, and then the tallest, that shares the input's tiles evenly.
+    grids = (columns * rows for columns in range(8, 0, -1) for rows in range(8, 0, -1))
+    return _WORMHOLE_COLUMNS_PER_CORE * next(cores for cores in grids if model.dim // _TILE % cores == 0)
+
+
+def _row_groups(weight: Weight, count: int) -> list[Weight]:
+    rows = weight.shape[0] // count
+    return [weight[start : start + rows] for start in range(0, weight.shape[0], rows)]
+
+
+def _rotary(weight: Weight, model: Model) -> Weight:
+    """Hugging Face rotates a head's row i with row i + half; Metal's kernel wants the two side by side."""
+    return weight.reshape(-1, 2, model.head_size // 2, model.dim).transpose(0, 2, 1, 3).reshape(weight.shape)

@@ -1,0 +1,114 @@
+"""The hardware that a cache is for."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tt_tensor.checkpoint.messages import brief, suggest
+from tt_tensor.device.boards import BOARDS, Board, smallest_board_for
+from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.spec import (
+    BufferType,
+    DataType,
+    MemoryConfig,
+    MeshShape,
+    ShardOrientation,
+    ShardSpec,
+    TensorMemoryLayout,
+)
+from tt_tensor.spec.cores import rectangle
+from tt_tensor.spec.mesh import as_mesh_shape
+from tt_tensor.spec.value import as_int, ceil_div, round_up
+
+MeshArgument = MeshShape | Sequence[int] | str | None
+DTypeArgument = DataType | str | None
+
+_WEIGHT_DTYPES = (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.BFLOAT16, DataType.FLOAT32)
+_LONGEST_LINE = 8
+
+
+class Target:
+    """What a recipe converts for: a `board`'s name, a `mesh`, and the `dtype` of weights that it has no opinion on.
+
+    The default mesh is a line through the board's chips, or Galaxy's 8x4. The default board is the smallest
+    Wormhole board that holds the mesh, and None if the mesh is larger than any.
+    """
+
+    def __init__(self, board: str | None = None, mesh: MeshArgument = None, dtype: DTypeArgument = None) -> None:
+        self.dtype: DataType = DataType.BFLOAT8_B if dtype is None else dtype_named(dtype)
+        if self.dtype not in _WEIGHT_DTYPES:
+            names = ", ".join(choice.name.lower() for choice in _WEIGHT_DTYPES)
+            raise SpecError(f"{self.dtype.name.lower()} cannot be the dtype of all weights; use {names}, or a recipe")
+        named = None if board is None else _board_named(board)
+        self.mesh: MeshShape = _default_mesh(named) if mesh is None else _as_mesh(mesh)
+        if named and not named.holds(self.mesh):
+            raise SpecError(
+                f"{named.name} has {mesh_text(named.mesh)} chips, which do not make a {mesh_text(self.mesh)} mesh; "
+                "choose a larger board or a smaller mesh"
+            )
+        self._board = named or _smallest_board(self.mesh)
+        self.board: str | None = self._board.name if self._board else None
+
+    @property
+    def num_devices(self) -> int:
+        return math.prod(self.mesh)
+
+    def dram_width_sharded(self, height: int, width: int) -> MemoryConfig:
+        """Return the config that spreads one device's `height` x `width` matrix over its DRAM banks, in whole tiles."""
+        height, width = (as_int(size, "dram_width_sharded", "each size", low=1) for size in (height, width))
+        banks = self._require_board().dram_banks
+        shard = ShardSpec(
+            rectangle(banks, 1), (height, round_up(ceil_div(width, banks), 32)), ShardOrientation.ROW_MAJOR
+        )
+        return MemoryConfig(TensorMemoryLayout.WIDTH_SHARDED, BufferType.DRAM, shard)
+
+    def __repr__(self) -> str:
+        return f"Target(board={self.board!r}, mesh={mesh_text(self.mesh)!r}, dtype={self.dtype.name.lower()!r})"
+
+    def _require_board(self) -> Board:
+        if self._board is None:
+            raise SpecError(f"this depends on the board, and none holds a {mesh_text(self.mesh)} mesh")
+        return self._board
+
+
+def dtype_named(name: Any) -> DataType:
+    if isinstance(name, DataType):
+        return name
+    names = {dtype.name.lower(): dtype for dtype in DataType}
+    if isinstance(name, str) and name.strip().lower() in names:
+        return names[name.strip().lower()]
+    raise SpecError(f"there is no dtype {brief(name)}{suggest(name, names)}")
+
+
+def mesh_text(mesh: Sequence[int]) -> str:
+    return "x".join(map(str, mesh))
+
+
+def _board_named(name: object) -> Board:
+    if isinstance(name, str) and name.lower() in BOARDS:
+        return BOARDS[name.lower()]
+    raise SpecError(f"there is no board {brief(name)}{suggest(name, BOARDS)}")
+
+
+def _as_mesh(mesh: MeshArgument) -> MeshShape:
+    if isinstance(mesh, str):
+        match = re.fullmatch(r"\s*(\d{1,9})\s*[xX,]\s*(\d{1,9})\s*", mesh)
+        shape = MeshShape(map(int, match.groups())) if match else None
+    else:
+        shape = as_mesh_shape(mesh)
+    if shape is None or len(shape) != 2:
+        raise SpecError(f"the mesh {brief(mesh)} is not rows by columns, such as 1x8")
+    return shape
+
+
+def _default_mesh(board: Board | None) -> MeshShape:
+    chips = board.chips if board else 1
+    return MeshShape(board.mesh) if board and chips > _LONGEST_LINE else MeshShape(1, chips)
+
+
+def _smallest_board(mesh: MeshShape) -> Board | None:
+    try:
+        return smallest_board_for(mesh)
+    except DeviceError:
+        return None

@@ -1,0 +1,3 @@
+from tt_tensor.cli import main
+
+main()

@@ -1,0 +1,104 @@
+"""The arguments of each command."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+import tt_tensor
+from tt_tensor import checkpoint
+from tt_tensor.cli import reports
+from tt_tensor.cli.printing import progress_bar, say_json
+from tt_tensor.device.boards import BOARDS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def _recipe_options(command: Command) -> Command:
+    for name, metavar, text in (
+        ("--mesh", "RxC", "The mesh, such as 1x8. Default: a line through the board's chips."),
+        ("--board", "NAME", f"{', '.join(BOARDS)}. Default: the smallest Wormhole board for the mesh."),
+        ("--dtype", "NAME", "For float weights: bfloat8_b (the default), bfloat4_b, bfloat16 or float32."),
+        ("--recipe", "RECIPE", "llama, llama-performance, a .toml file, or a Python FILE.py[:FUNCTION] to run."),
+    ):
+        command = click.option(name, metavar=metavar, help=text)(command)
+    return command
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(tt_tensor.__version__, message="tt-tensor %(version)s")
+@click.pass_context
+def commands(context: click.Context) -> None:
+    """Turn checkpoints into the weight caches that ttnn loads, and check them."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+@commands.command()
+@click.argument("source")
+@click.argument("out")
+@_recipe_options
+@click.option("--no-sync", is_flag=True, help="Do not wait for each file to reach the disk.")
+@click.option("--force", is_flag=True, help="Overwrite files that were made for another mesh.")
+@click.option("--dask", metavar="ADDRESS", help="Convert on the workers of this Dask scheduler.")
+def convert(source: str, out: str, no_sync: bool, **options: Any) -> None:
+    """Write a checkpoint's weights as .tensorbin files.
+
+    SOURCE is a checkpoint file, a folder or a Hugging Face model's name. Files in the folder OUT that are up to date
+    are left alone.
+    """
+    start = time.perf_counter()
+    with progress_bar() as progress:
+        result = checkpoint.convert(source, out, sync=not no_sync, progress=progress, **options)
+    reports.show_conversion(result, out, time.perf_counter() - start)
+
+
+@commands.command()
+@click.argument("source")
+@_recipe_options
+@_json_option
+def plan(source: str, as_json: bool, **options: Any) -> None:
+    """List what convert would write, and whether it fits the board."""
+    (say_json if as_json else reports.show_plan)(checkpoint.plan(source, **options))
+
+
+@commands.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@_json_option
+def inspect(paths: tuple[str, ...], as_json: bool) -> None:
+    """Show a file's header, shards and provenance.
+
+    For a folder or several files, show a line for each.
+    """
+    (say_json if as_json else reports.show_files)([file for path in paths for file in checkpoint.inspect(path)])
+
+
+@commands.command()
+@click.argument("cache")
+@click.option("--source", metavar="SOURCE", help="Also find files that are stale or missing against this checkpoint.")
+@_recipe_options
+@_json_option
+def verify(cache: str, as_json: bool, **options: Any) -> int:
+    """Find damaged, stale and missing files.
+
+    CACHE is a file or a folder. The recipe and target default to those that its files record.
+    """
+    result = checkpoint.verify(cache, **options)
+    (say_json if as_json else reports.show_verification)(result)
+    return 0 if result.ok else 1
+
+
+@commands.command()
+@click.argument("source")
+@click.argument("cache", required=False)
+@_recipe_options
+@_json_option
+def compare(source: str, cache: str | None, as_json: bool, **options: Any) -> None:
+    """Show each weight's error against the source, worst first.
+
+    With no CACHE, convert in memory and write nothing.
+    """
+    (say_json if as_json else reports.show_comparisons)(checkpoint.compare(source, cache, **options))

@@ -1,0 +1,84 @@
+"""Each command's result, for people."""
+
+from collections import Counter
+
+from tt_tensor.checkpoint import Comparison, Conversion, FileInfo, Plan, Verification
+from tt_tensor.checkpoint.target import mesh_text
+from tt_tensor.cli.printing import counted, say, say_table, size_text
+
+
+def show_conversion(result: Conversion, out: str, seconds: float) -> None:
+    say(
+        f"Wrote {counted(len(result.written), 'file')} ({size_text(result.bytes_written)}) to {out} "
+        f"in {seconds:.2f} s; {len(result.up_to_date)} already up to date."
+    )
+    if result.unused_keys:
+        unused = result.unused_keys
+        say(f"{counted(len(unused), 'key')} of the checkpoint went unused, such as {unused[0]}; `plan` lists them.")
+
+
+def show_plan(plan: Plan) -> None:
+    rows = ((file.shape, size_text(file.bytes_per_chip), size_text(file.size), file.name) for file in plan.files)
+    say_table(("shard shape", "per chip", "file size", "file"), rows)
+    say()
+    say(f"{counted(len(plan.files), 'file')}, {size_text(plan.total_size)} in all, for a {mesh_text(plan.mesh)} mesh.")
+    say(f"Each chip holds {size_text(plan.bytes_per_chip)}.")
+    for name, memory in (("DRAM", plan.dram), ("L1", plan.l1)):
+        if memory and memory.needed:
+            say(f"That reserves {size_text(memory.needed)} of its {size_text(memory.available)} of {name}.")
+    say(
+        f"The weights {'fit' if plan.fits else 'do not fit'} {plan.board}."
+        if plan.board
+        else "No board holds that mesh."
+    )
+    say(f"Unused keys: {len(plan.unused_keys) or 'none'}")
+    for key in plan.unused_keys:
+        say(f"  {key}")
+
+
+def show_files(files: list[FileInfo]) -> None:
+    if len(files) == 1:
+        _show_file(files[0])
+        return
+    rows = (
+        (f.shape, mesh_text(f.mesh), _placements(f), size_text(f.size), f.checksum or "none", f.path) for f in files
+    )
+    say_table(("shard shape", "mesh", "placements", "size", "checksum", "file"), rows)
+
+
+def show_verification(result: Verification) -> None:
+    for finding in result.files:
+        if finding.status != "ok":
+            say(f"{finding.status}: {finding.path}: {finding.reason}")
+    counts = Counter(finding.status for finding in result.files)
+    say(f"{counted(len(result.files), 'file')}: {', '.join(f'{n} {status}' for status, n in counts.most_common())}.")
+
+
+def show_comparisons(comparisons: list[Comparison]) -> None:
+    rows = ((f"{c.relative_error:.3%}", f"{c.max_error:.3g}", f"{c.pcc:.6f}", c.name) for c in comparisons)
+    say_table(("relative error", "max error", "pcc", "file"), rows)
+
+
+def _show_file(file: FileInfo) -> None:
+    fields = {
+        "size": size_text(file.size),
+        "shard shape": f"{file.shape}, padded to {file.padded_shape}",
+        "dtype": file.dtype,
+        "layout": f"{file.layout} {mesh_text(file.tile or ())}",
+        "memory config": file.memory_config,
+        "mesh": f"{mesh_text(file.mesh)}, distributed as {mesh_text(file.distribution)}: {_placements(file)}",
+        "checksum": f"{file.checksum} (trailer version {file.trailer_version})" if file.checksum else "none",
+    }
+    say_table(("file", file.path), fields.items())
+    say()
+    say_table(("device", "offset", "bytes"), ((shard.coordinate, shard.offset, shard.size) for shard in file.shards))
+    say()
+    say("provenance:" if file.provenance else "provenance: none")
+    for name, value in (file.provenance or {}).items():
+        lines = [f"{key}: {digest}" for key, digest in value.items()] if isinstance(value, dict) else value.splitlines()
+        for index, line in enumerate(lines):
+            say(f"  {'' if index else name:<13}{line}")
+
+
+def _placements(file: FileInfo) -> str:
+    return ", ".join("replicate" if dim is None else f"shard dim {dim}" for dim in file.placements)
