@@ -1,6 +1,7 @@
-"""The JSON that ttnn writes for cores, shard specs and memory configs."""
+"""The JSON that ttnn writes for cores, shard specs, memory configs and program configs."""
 
 import enum
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,24 @@ from tt_tensor.spec.memory_config import (
     ShardSpec,
     TensorMemoryLayout,
 )
-from tt_tensor.spec.value import as_flag, as_items, expect
+from tt_tensor.spec.program_config import (
+    MatmulMultiCoreReuseMultiCast1DProgramConfig,
+    MatmulMultiCoreReuseMultiCastProgramConfig,
+    MatmulProgramConfig,
+)
+from tt_tensor.spec.value import as_flag, as_items, expect, show
+
+# Fields of ttnn's program configs that ours lack, with the values that turn them off.
+_UNSUPPORTED: dict[type, dict[str, object]] = {
+    MatmulMultiCoreReuseMultiCastProgramConfig: {"allowed_worker_cores": None},
+    MatmulMultiCoreReuseMultiCast1DProgramConfig: {
+        "allowed_worker_cores": None,
+        "hop_cores": [],
+        "num_global_cb_receivers": 1,
+        "stream_in1": False,
+        "untilize_out": False,
+    },
+}
 
 
 def to_text(value: object) -> str:
@@ -31,7 +49,7 @@ def from_text(kind: type, text: str) -> Any:
     except KeyError as error:
         problem = f"the key {error} is missing"
     except (TypeError, AttributeError):
-        problem = "a list, an object or a number stands where another belongs"
+        problem = "a field is missing, unknown or of the wrong type"
     except (ValueError, RecursionError) as error:
         problem = str(error)
     raise FormatError(f"{call}: {problem}; pass a text that {kind.__name__}.to_json wrote")
@@ -41,6 +59,8 @@ def _plain(value: Any) -> object:
     match value:
         case enum.Enum():
             return value.value
+        case MatmulProgramConfig():
+            return value._fields() | _UNSUPPORTED[type(value)]
         case CoreCoord():
             return {"x": value.x, "y": value.y}
         case CoreRange():
@@ -106,6 +126,14 @@ def _memory(plain: Any) -> MemoryConfig:
     return MemoryConfig._of(layout, BufferType(plain["buffer_type"]), flat, nd, given_as_nd, per_core, range_lockstep)
 
 
+def _program(kind: type, plain: Any) -> object:
+    fields = plain | {"compute_with_storage_grid_size": _core(plain["compute_with_storage_grid_size"])}
+    for name, off in _UNSUPPORTED[kind].items():
+        if (given := fields.pop(name, off)) != off:
+            raise SpecError(f"tt_tensor does not support {name}={show(given)}")
+    return kind(**fields)
+
+
 _READERS: dict[type, Callable[[Any], object]] = {
     CoreCoord: _core,
     CoreRange: _range,
@@ -113,4 +141,5 @@ _READERS: dict[type, Callable[[Any], object]] = {
     ShardSpec: _shards,
     NdShardSpec: _nd_shards,
     MemoryConfig: _memory,
+    **{kind: functools.partial(_program, kind) for kind in _UNSUPPORTED},
 }

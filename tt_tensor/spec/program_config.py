@@ -6,10 +6,10 @@ from typing import Any
 
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.cores import CoreCoord, CoreGrid, as_core
-from tt_tensor.spec.value import KeywordValue, as_flag, as_int, show
+from tt_tensor.spec.value import JsonValue, KeywordValue, as_flag, as_int, show
 
 
-class MatmulProgramConfig(KeywordValue):
+class MatmulProgramConfig(KeywordValue, JsonValue):
     """What the two multicast configs share."""
 
     compute_with_storage_grid_size: CoreCoord

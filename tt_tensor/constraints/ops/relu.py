@@ -3,7 +3,7 @@
 from tt_tensor.api import StorageType
 from tt_tensor.constraints.case import Case
 from tt_tensor.constraints.op import Op
-from tt_tensor.constraints.ops.common import doubt_odd_formats, elementwise_output
+from tt_tensor.constraints.ops.common import doubt_odd_formats, elementwise_output, unchecked
 from tt_tensor.spec import TensorSpec
 
 
@@ -16,4 +16,8 @@ class Relu(Op):
         doubt_odd_formats(self, case, ranks=range(1, 6))
 
     def check_memory(self, case: Case) -> TensorSpec | None:
-        return elementwise_output(self, case, case.inputs[0].memory_config)
+        (spec,), output = case.inputs, case.output_memory_config
+        sharded = spec.memory_config.is_sharded() or (output and output.is_sharded())
+        if sharded and len(spec.padded_shape) < 2:
+            unchecked(case, "shards of a row-major tensor of rank 1, some of which ttnn refuses")
+        return elementwise_output(self, case, spec.memory_config)

@@ -1,0 +1,211 @@
+"""The grammar of `#ttnn.ttnn_layout` and `#ttnn.ttnn_nd_layout`, and of the types within them."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tt_tensor.errors import SpecError
+from tt_tensor.mlir import names
+from tt_tensor.mlir.scanner import Scanner
+from tt_tensor.spec import BufferType, DataType, ShardDistributionStrategy, ShardOrientation, TensorMemoryLayout
+from tt_tensor.spec.cores import MAX_RANGES
+from tt_tensor.spec.value import show
+
+T = TypeVar("T")
+Corners = tuple[tuple[int, int], tuple[int, int]]
+
+_DIMENSION = re.compile(r"([0-9]{1,19})\s*x")
+_BOOLEANS = {"true": True, "false": False}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What a memref counts: scalars, or tiles of them."""
+
+    dtype: DataType
+    tile: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Memref:
+    sizes: list[int]
+    cell: Cell
+    buffer: BufferType | None  # None is the host.
+
+
+@dataclass
+class Encoding:
+    """What either layout attribute says. `grid` is rows by columns."""
+
+    nd: bool
+    grid: tuple[int, int]
+    memref: Memref
+    memory_layout: TensorMemoryLayout | None = None
+    cores: list[Corners] | None = None
+    flags: dict[str, bool] = field(default_factory=dict)
+    orientation: ShardOrientation = ShardOrientation.ROW_MAJOR
+    strategy: ShardDistributionStrategy = ShardDistributionStrategy.ROUND_ROBIN_1D
+
+
+def dimensions(scanner: Scanner) -> list[int]:
+    """Read sizes that each end in an `x`."""
+    sizes = []
+    while found := scanner.match(_DIMENSION):
+        sizes.append(int(found[1]))
+    if scanner.sees("?", "*"):
+        scanner.fail("ttnn has no tensors of unknown size; compile for fixed shapes", kind=SpecError)
+    if scanner.sees(*"0123456789"):
+        scanner.integer()
+        scanner.expected("'x'")
+    return sizes
+
+
+def cell(scanner: Scanner) -> Cell:
+    if not scanner.take_word("!ttcore.tile", "!tt.tile"):
+        return Cell(_dtype(scanner), None)
+    scanner.need("<")
+    tile = _pair(scanner, "x")
+    scanner.need(",")
+    dtype = _dtype(scanner)
+    scanner.need(">")
+    return Cell(dtype, tile)
+
+
+def _dtype(scanner: Scanner) -> DataType:
+    start, word = scanner.position(), scanner.take_word() or scanner.expected("an element type")
+    if word not in names.DTYPES:
+        problem = f"ttnn has no dtype for the element type {show(word)}; those it has are {', '.join(names.DTYPES)}"
+        scanner.fail(problem, start, SpecError)
+    return names.DTYPES[word]
+
+
+def _pair(scanner: Scanner, between: str) -> tuple[int, int]:
+    first = scanner.integer()
+    scanner.need(between)
+    return first, scanner.integer()
+
+
+def _open(scanner: Scanner) -> None:
+    """Enter an attribute. Within another one, MLIR may leave its name out."""
+    if scanner.sees("#"):
+        scanner.take_word()
+    scanner.need("<")
+
+
+def _keyword(meanings: Mapping[str, T]) -> Callable[[Scanner], T]:
+    def rule(scanner: Scanner) -> T:
+        if not scanner.sees("#", "<"):
+            return scanner.choice(meanings)
+        _open(scanner)
+        meaning = scanner.choice(meanings)
+        scanner.need(">")
+        return meaning
+
+    return rule
+
+
+_buffer = _keyword(names.BUFFERS)
+_memory_layout = _keyword(names.MEMORY_LAYOUTS)
+_nd_option = _keyword({**names.ORIENTATIONS, **names.STRATEGIES})
+
+
+def _grid(scanner: Scanner) -> tuple[int, int]:
+    _open(scanner)
+    grid = _pair(scanner, "x")
+    if scanner.take(","):  # Older grids carry affine maps.
+        scanner.skip_until(">")
+    scanner.need(">")
+    return grid
+
+
+def _memref(scanner: Scanner) -> Memref:
+    scanner.need("memref")
+    scanner.need("<")
+    sizes, element = dimensions(scanner), scanner.aliased(cell)
+    scanner.need(",")
+    buffer = scanner.aliased(_buffer)
+    scanner.need(">")
+    return Memref(sizes, element, buffer)
+
+
+def _core_range(scanner: Scanner) -> Corners:
+    def core() -> tuple[int, int]:
+        scanner.need("(")
+        at = _pair(scanner, ",")
+        scanner.need(")")
+        return at
+
+    _open(scanner)
+    start = core()
+    scanner.need(",")
+    end = core()
+    scanner.need(">")
+    return start, end
+
+
+def _core_ranges(scanner: Scanner) -> list[Corners]:
+    _open(scanner)
+    scanner.need("[")
+    ranges = [scanner.aliased(_core_range)]
+    while scanner.take(","):
+        if len(ranges) == MAX_RANGES:
+            scanner.fail(f"a grid has at most {MAX_RANGES} core ranges; join some", kind=SpecError)
+        ranges.append(scanner.aliased(_core_range))
+    scanner.need("]")
+    scanner.need(">")
+    return ranges
+
+
+def _skip_map(scanner: Scanner) -> None:
+    """The map follows from the shape, and is often wrong where people wrote it."""
+    if scanner.take_word("affine_map"):
+        scanner.skip_group()
+        return
+    _skip_parentheses(scanner)
+    scanner.need("->")
+    _skip_parentheses(scanner)
+
+
+def _skip_parentheses(scanner: Scanner) -> None:
+    scanner.need("(")
+    scanner.skip_until(")")
+    scanner.need(")")
+
+
+def encoding(scanner: Scanner) -> Encoding:
+    nd = scanner.choice({"#ttnn.ttnn_layout": False, "#ttnn.ttnn_nd_layout": True})
+    scanner.need("<")
+    if not nd:
+        scanner.aliased(_skip_map)
+        scanner.need(",")
+    grid = scanner.aliased(_grid)
+    scanner.need(",")
+    if scanner.take_word("mesh"):
+        scanner.need("=")
+        scanner.skip_until(",")
+        scanner.need(",")
+    found = Encoding(nd, grid, scanner.aliased(_memref))
+    while scanner.take(","):
+        _option(scanner, found)
+    scanner.need(">")
+    return found
+
+
+def _option(scanner: Scanner, found: Encoding) -> None:
+    start = scanner.position()
+    if not found.nd and (key := scanner.take_word("core_ranges", "exactGrid", "ignorePhysicalLayout")):
+        if key in found.flags:
+            scanner.fail(f"{key} is given twice", start)
+        scanner.need("=")
+        if key == "core_ranges":
+            found.cores = scanner.aliased(_core_ranges)
+        found.flags[key] = key == "core_ranges" or scanner.choice(_BOOLEANS)
+    elif found.memory_layout is None:
+        found.memory_layout = scanner.aliased(_memory_layout)
+    elif not found.nd:
+        scanner.expected("core_ranges, exactGrid or ignorePhysicalLayout")
+    elif isinstance(option := scanner.aliased(_nd_option), ShardOrientation):
+        found.orientation = option
+    elif isinstance(option, ShardDistributionStrategy):
+        found.strategy = option

@@ -1,0 +1,137 @@
+"""From a tensor type to the spec that it declares."""
+
+import re
+from dataclasses import dataclass, field
+
+from tt_tensor.device.boards import Board, board_named
+from tt_tensor.errors import SpecError
+from tt_tensor.mlir import attributes
+from tt_tensor.mlir.attributes import Encoding
+from tt_tensor.mlir.scanner import STRING, Scanner
+from tt_tensor.spec import (
+    DRAM_MEMORY_CONFIG,
+    BufferType,
+    CoreRange,
+    CoreRangeSet,
+    Layout,
+    MemoryConfig,
+    NdShardSpec,
+    ShardSpec,
+    TensorMemoryLayout,
+    TensorSpec,
+    Tile,
+    num_cores_to_corerangeset,
+)
+from tt_tensor.spec.cores import rectangle
+from tt_tensor.spec.tensor_spec import make_spec
+
+_DEFINITION = re.compile(r"[#!][A-Za-z_][\w$]*\s*=")
+_STRING = re.compile(STRING)
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """What a tensor type declares. A host tensor's spec says interleaved DRAM, as ttnn's do.
+
+    Only a function's argument has a `name` and an `index`, and equality ignores them.
+    """
+
+    spec: TensorSpec
+    on_host: bool = False
+    name: str | None = field(default=None, compare=False)
+    index: int | None = field(default=None, compare=False)
+
+
+def parse_type(text: str, *, aliases: str = "", board: str = "n150") -> TensorType:
+    """Read one tensor type. The aliases that it uses are defined before it in `text`, or in the text `aliases`.
+
+    `board` places the shards of older types, which do not name their cores.
+
+    >>> declared = tt.mlir.parse_type('''
+    ...     #host = #ttnn.buffer_type<system_memory>
+    ...     tensor<10xf32, #ttnn.ttnn_layout<(d0) -> (0, d0), <1x1>, memref<1x10xf32, #host>>>''')
+    >>> declared.spec.shape, declared.spec.layout, declared.on_host
+    (Shape([10]), Layout.ROW_MAJOR, True)
+    """
+    scanner = Scanner(text, "parse_type", "text", outer=Scanner(aliases, "parse_type", "aliases"))
+    _skip_definitions(scanner)
+    declared = read_type(scanner, board_named(board))
+    _skip_definitions(scanner)
+    if not scanner.at_end():
+        scanner.expected("nothing after the type")
+    return declared
+
+
+def _skip_definitions(scanner: Scanner) -> None:
+    while scanner.match(_DEFINITION):
+        while True:
+            if not any([scanner.match(_STRING) or scanner.take_word(), scanner.skip_group()]):
+                scanner.expected("what the alias stands for")
+            if not scanner.take(":"):
+                break
+
+
+def read_type(scanner: Scanner, board: Board) -> TensorType:
+    start = scanner.position()
+    shape, encoding = scanner.aliased(_tensor)
+    cell = encoding.memref.cell
+    layout = Layout.TILE if cell.tile else Layout.ROW_MAJOR
+    try:
+        spec = make_spec(shape, cell.dtype, layout, _memory_config(encoding, board), cell.tile and Tile(cell.tile))
+    except SpecError as error:
+        scanner.fail(f"ttnn has no such tensor: {error}", start, SpecError)
+    return TensorType(spec, on_host=encoding.memref.buffer is None)
+
+
+def _tensor(scanner: Scanner) -> tuple[list[int], Encoding]:
+    scanner.need("tensor")
+    scanner.need("<")
+    shape = attributes.dimensions(scanner)
+    scanner.aliased(attributes.cell)  # The memref's element type is the one that counts.
+    if scanner.sees(">"):
+        scanner.fail("the tensor has no layout attribute; lower the program to the TTNN dialect first", kind=SpecError)
+    scanner.need(",")
+    encoding = scanner.aliased(attributes.encoding)
+    scanner.need(">")
+    return shape, encoding
+
+
+def _memory_config(encoding: Encoding, board: Board) -> MemoryConfig:
+    buffer, layout = encoding.memref.buffer, encoding.memory_layout
+    if (buffer is None) != (layout is None):
+        raise SpecError(
+            "a tensor on the device needs a memory layout such as <interleaved>, and one on the host has none"
+        )
+    if buffer is None or layout is None or layout is TensorMemoryLayout.INTERLEAVED:
+        if encoding.cores or encoding.nd:
+            raise SpecError("core_ranges and ttnn_nd_layout are only for sharded tensors")
+        return MemoryConfig(buffer_type=buffer) if buffer else DRAM_MEMORY_CONFIG
+    if encoding.flags.get("ignorePhysicalLayout"):
+        raise SpecError("ignorePhysicalLayout leaves the shards undecided; use the types of the finished program")
+    rows, columns = encoding.grid
+    if not rows or not columns:
+        raise SpecError(f"the grid {rows}x{columns} has no cores")
+    shard = list(encoding.memref.sizes)
+    if len(shard) != 2 and not (encoding.nd and shard):
+        raise SpecError(f"the memref has {len(shard)} sizes, where a shard has a height and a width")
+    for back, size in zip((-1, -2)[: len(shard)], reversed(encoding.memref.cell.tile or ()), strict=False):
+        shard[back] *= size
+    if encoding.nd:
+        return MemoryConfig(
+            buffer, NdShardSpec(shard, rectangle(columns, rows), encoding.orientation, encoding.strategy)
+        )
+    if layout is TensorMemoryLayout.ND_SHARDED:
+        raise SpecError("<nd_sharded> belongs in a ttnn_nd_layout")
+    return MemoryConfig(layout, buffer, ShardSpec(_cores(encoding, board), shard))
+
+
+def _cores(encoding: Encoding, board: Board) -> CoreRangeSet:
+    if encoding.cores:
+        return CoreRangeSet([CoreRange(*corners) for corners in encoding.cores])
+    rows, columns = encoding.grid
+    if encoding.memory_layout is TensorMemoryLayout.BLOCK_SHARDED or encoding.flags.get("exactGrid"):
+        return rectangle(columns, rows)
+    x, y = (board.dram_banks, 1) if encoding.memref.buffer is BufferType.DRAM else board.compute_grid
+    if rows * columns > x * y:
+        raise SpecError(f"{rows * columns} shards do not fit the {x * y} banks of {board.name}; pass another board")
+    return num_cores_to_corerangeset(rows * columns, (x, y), row_wise=True)
