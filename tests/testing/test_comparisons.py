@@ -110,6 +110,7 @@ def test_assert_pcc_takes_a_minimum_and_still_judges_constant_values():
         lambda: assert_close("one", [1]),
         lambda: assert_pcc([1], [1], math.nan),
         lambda: pcc([1], [1, 2]),
+        lambda: assert_close([1j], [2j]),
     ],
 )
 def test_bad_arguments_are_errors_and_not_failed_assertions(call):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tt_tensor.distributed.config import MeshComposerConfig, as_dim, two_dims
 from tt_tensor.distributed.grid import Cell, Grid, resolve_dims
-from tt_tensor.distributed.region import MeshLike, as_line, find_region
+from tt_tensor.distributed.region import ConfigOnMesh, MeshLike, as_line
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.spec.mesh import as_mesh_shape
@@ -22,21 +22,11 @@ class Join:
     sources: dict[Cell, MeshCoordinate]
 
 
-class MeshToTensor:
+class MeshToTensor(ConfigOnMesh[MeshComposerConfig]):
     """A composer, as `create_mesh_composer` and its shorthands return it."""
 
     def __init__(self, mesh: MeshLike, config: MeshComposerConfig, _call: str = "create_mesh_composer") -> None:
-        self._config, self._call = expect(config, MeshComposerConfig, _call, "config"), _call
-        self._region = find_region(mesh, config._overrides, len(config._dims), _call)
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and (self._config, self._region) == (other._config, other._region)
-
-    def __hash__(self) -> int:
-        return hash((self._config, self._region.mesh_shape))
-
-    def __repr__(self) -> str:
-        return f"MeshToTensor({self._region.mesh_shape!r}, {self._config!r})"
+        super().__init__(mesh, expect(config, MeshComposerConfig, _call, "config"), _call)
 
     def _join(self, shard_shape: Sequence[int], mesh_shape: MeshShape, held: Collection[MeshCoordinate]) -> Join:
         """Plan to join the shards that the coordinates `held` of a mesh have."""

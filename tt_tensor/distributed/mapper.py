@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tt_tensor.distributed.config import MeshMapperConfig, as_dim, two_dims
 from tt_tensor.distributed.grid import Cell, Grid, resolve_dims
-from tt_tensor.distributed.region import MeshLike, as_line, find_region
+from tt_tensor.distributed.region import ConfigOnMesh, MeshLike, as_line
 from tt_tensor.errors import SpecError, warn
 from tt_tensor.spec import MeshCoordinate, MeshShape, PlacementReplicate, PlacementShard, TensorTopology
 from tt_tensor.spec.mesh import as_mesh_shape
@@ -24,24 +24,14 @@ class Split:
     cells: dict[MeshCoordinate, Cell]
 
 
-class TensorToMesh:
+class TensorToMesh(ConfigOnMesh[MeshMapperConfig]):
     """A mapper, as `create_mesh_mapper` and its shorthands return it."""
 
     def __init__(self, mesh: MeshLike, config: MeshMapperConfig, _call: str = "create_mesh_mapper") -> None:
-        self._config, self._call = expect(config, MeshMapperConfig, _call, "config"), _call
-        self._region = find_region(mesh, config._overrides, len(config._dims), _call)
+        super().__init__(mesh, expect(config, MeshMapperConfig, _call, "config"), _call)
 
     def config(self) -> MeshMapperConfig:
         return self._config
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and (self._config, self._region) == (other._config, other._region)
-
-    def __hash__(self) -> int:
-        return hash((self._config, self._region.mesh_shape))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._region.mesh_shape!r}, {self._config!r})"
 
     def _split(self, shape: Sequence[int]) -> Split:
         dims = resolve_dims(self._config._dims, shape, self._call)

@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
-from tt_tensor.distributed.config import Overrides
+from tt_tensor.distributed.config import MeshComposerConfig, MeshMapperConfig, Overrides
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.spec.mesh import as_mesh_shape
@@ -18,6 +18,7 @@ class _Device(Protocol):
 
 
 MeshLike = MeshShape | Sequence[int] | _Device
+Config = TypeVar("Config", bound=MeshMapperConfig | MeshComposerConfig)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,23 @@ class Region:
     mesh_shape: MeshShape
     sizes: tuple[int, ...]
     coordinates: tuple[MeshCoordinate, ...]
+
+
+class ConfigOnMesh(Generic[Config]):
+    """What mappers and composers share. `call` is the function that made it, to be named in errors."""
+
+    def __init__(self, mesh: MeshLike, config: Config, call: str) -> None:
+        self._config, self._call = config, call
+        self._region = find_region(mesh, config._overrides, len(config._dims), call)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and (self._config, self._region) == (other._config, other._region)
+
+    def __hash__(self) -> int:
+        return hash((self._config, self._region.mesh_shape))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._region.mesh_shape!r}, {self._config!r})"
 
 
 def find_region(mesh: MeshLike, overrides: Overrides, axis_count: int, call: str) -> Region:

@@ -84,6 +84,8 @@ def assert_pcc(actual: Any, expected: Any, minimum: float | None = None, *, dtyp
 
 def _values(call: str, actual: Any, expected: Any, failure: type[Exception]) -> tuple[NDArray[Any], NDArray[Any]]:
     got, wanted = (to_numpy(side) if isinstance(side, Tensor) else as_array(side, call) for side in (actual, expected))
+    if "c" in (got.dtype.kind, wanted.dtype.kind):
+        raise SpecError(f"{call}: got {got.dtype} and {wanted.dtype}; compare real and imaginary parts one by one")
     if got.shape != wanted.shape:
         raise failure(f"{call}: the shape is {list(got.shape)}, and should be {list(wanted.shape)}")
     return got, wanted

@@ -118,7 +118,7 @@ def specs(
     fitting = [kind for kind in DataType if layout is None or layout in _layouts_of(kind)]
     dims, kind = _given(draw, shape, shapes()), _given(draw, dtype, st.sampled_from(fitting))
     layout = _given(draw, layout, st.sampled_from(_layouts_of(expect(kind, DataType, "specs", "dtype"))))
-    page = _given(draw, tile, tiles()) if layout is Layout.TILE else None
+    page = _given(draw, tile, tiles()) if layout is Layout.TILE or tile is not None else None
     return make_spec(dims, kind, layout, _given(draw, memory_config, memory_configs(dims, layout, page)), page)
 
 

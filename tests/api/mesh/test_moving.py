@@ -80,6 +80,12 @@ def test_whole_groups_keep_even_the_values_that_would_not_survive_rounding_again
     assert contents(tt.redistribute(direct, line(1, 0)))[2] == contents(plain)[2]
 
 
+def test_groups_move_at_the_highest_rank():
+    source = weights(2, 3, 64).reshape(2, *[1] * 29, 3, 64)
+    direct = tt.from_numpy(source, tt.bfloat4_b, mesh_mapper=line(3, -2))
+    assert contents(tt.distribute_tensor(tt.from_numpy(source, tt.bfloat4_b), line(3, -2))) == contents(direct)
+
+
 def test_cuts_inside_groups_warn_in_each_call():
     source = np.tile(np.float32([1] * 8 + [1000] * 8), (2, 1))
     halves = tt.from_numpy(source, tt.bfloat8_b, mesh_mapper=line(2, 1))
@@ -142,7 +148,9 @@ def test_device_tensors_come_and_go():
         assert contents(tt.aggregate_tensor(spread, tt.ConcatMeshToTensor(device, 1))) == contents(plain)
         direct = tt.distribute_tensor(plain, mapper_of(MESH, [0, 1]))
         assert contents(tt.from_device(tt.redistribute(spread, mapper_of(MESH, [0, 1]), device))) == contents(direct)
-        assert contents(tt.distribute_tensor(tt.to_device(plain, device, tt.L1_MEMORY_CONFIG), mapper_of(MESH, [0, 1]))) == contents(direct)
+        assert contents(
+            tt.distribute_tensor(tt.to_device(plain, device, tt.L1_MEMORY_CONFIG), mapper_of(MESH, [0, 1]))
+        ) == contents(direct)
 
 
 def test_the_whole_tensor_is_never_decoded_at_once(monkeypatch):

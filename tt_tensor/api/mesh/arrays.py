@@ -14,6 +14,9 @@ from tt_tensor.distributed.grid import Cell
 from tt_tensor.distributed.mapper import Split, TensorToMesh, as_mapper
 from tt_tensor.host_ops import codec
 from tt_tensor.spec import TensorSpec
+from tt_tensor.spec.value import round_up
+
+_CACHE_LINE = 64
 
 
 def distribute_array(
@@ -25,6 +28,24 @@ def distribute_array(
     for cell, view in split.grid.views(array).items():
         spec, shards[cell] = convert(view)
     return mesh_tensor(spec, split, shards)
+
+
+def encode_shards(
+    array: NDArray[Any],
+    mapper: TensorToMesh,
+    spec_for: Callable[[tuple[int, ...]], TensorSpec],
+    encode: Callable[[NDArray[Any], TensorSpec, Stored], object],
+) -> Tensor:
+    """Make a mesh tensor by calling `encode(view, spec, out)` once for each distinct slice of `array`."""
+    split = as_mapper(mapper, "mesh_mapper")._split(array.shape)
+    spec, views = spec_for(split.grid.shard_shape(array.shape)), split.grid.views(array)
+    # One block for all: small buffers get no huge pages, and their page faults can cost more than the conversion.
+    step = round_up(spec.nbytes, _CACHE_LINE)
+    block = codec.allocate(step * len(views))
+    shards = {cell: block[index * step :][: spec.nbytes] for index, cell in enumerate(views)}
+    for cell, view in views.items():
+        encode(view, spec, shards[cell])
+    return mesh_tensor(spec, split, {cell: codec.freeze(stored) for cell, stored in shards.items()})
 
 
 def mesh_tensor(spec: TensorSpec, split: Split, shards: dict[Cell, Stored]) -> Tensor:

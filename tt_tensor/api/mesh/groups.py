@@ -31,24 +31,27 @@ def move_groups(
 ) -> None:
     """Fill a band of tiles with zeros, and with each piece: stored bytes, a box in them, and its place in the band."""
     windows.cells(out, new, band)[...] = 0
-    targets = _planes(out, new, band)
+    # NumPy 1 allows 32 axes and the planes add three, so leading dimensions of size 1 are left out.
+    kept = [dim for dim, span in enumerate(band[:-2]) if len(span) > 1]
+    targets = _planes(out, new, band, kept)
     filled = [np.zeros(_in_lines(target), target.dtype) for target in targets]
     for stored, source, place in pieces:
         starts = zip(source, windows.cell_shape(old, len(source)), strict=True)
         cover = tuple(range(span.start - span.start % unit, span.stop) for span, unit in starts)
-        for plane, lines in zip(_planes(stored, old, cover), filled, strict=True):
-            lines[_index(place, new)] = plane.reshape(_in_lines(plane))[_index(boxes.within(source, cover), old)]
+        for plane, lines in zip(_planes(stored, old, cover, kept), filled, strict=True):
+            found = plane.reshape(_in_lines(plane))
+            lines[_index(place, new, kept)] = found[_index(boxes.within(source, cover), old, kept)]
     for target, lines in zip(targets, filled, strict=True):
         target[...] = lines.reshape(target.shape)
 
 
-def _planes(stored: Stored, spec: TensorSpec, box: Box) -> list[NDArray[Any]]:
+def _planes(stored: Stored, spec: TensorSpec, box: Box, kept: list[int]) -> list[NDArray[Any]]:
     """View the exponents and the codes under `box`, an item for each group.
 
     The last axes are [tile, face, line] across the lines and then [tile, face] along them.
     """
     cells = windows.cells(stored, spec, box)
-    tiles = cells.reshape(*cells.shape[:-1], -1, spec.page_size)
+    tiles = cells.reshape(*(cells.shape[dim] for dim in kept), cells.shape[-2], -1, spec.page_size)
     lines, length = spec.tile.tile_shape
     if spec.tile.transpose_within_face:
         tiles, lines, length = tiles.swapaxes(-3, -2), length, lines
@@ -63,6 +66,7 @@ def _in_lines(plane: NDArray[Any]) -> tuple[int, ...]:
     return (*outer, tiles * faces * lines, tiles_along * faces_along)
 
 
-def _index(box: Box, spec: TensorSpec) -> tuple[slice, ...]:
+def _index(box: Box, spec: TensorSpec, kept: list[int]) -> tuple[slice, ...]:
     lines, along = box[:-3:-1] if spec.tile.transpose_within_face else box[-2:]
-    return boxes.slices((*box[:-2], lines, range(along.start // GROUP_SIZE, along.stop // GROUP_SIZE)))
+    groups = range(along.start // GROUP_SIZE, along.stop // GROUP_SIZE)
+    return boxes.slices((*(box[dim] for dim in kept), lines, groups))
