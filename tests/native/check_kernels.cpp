@@ -71,6 +71,7 @@ void check_tiles(const Kernels& kernels, size_t rows, size_t columns, TileFormat
   const size_t across = (columns + format.width - 1) / format.width;
   const Bytes expected = reference::encode(values, format, 0.25);
   Bytes stored(expected.shape(), 0xAA);
+  if (format.code_bits) format.element = source;
   encode(kernels, laid_out(values, rows, columns, source, transposed).array, as_tiles(stored, across, format), format,
          0.25, {2});
   expect(stored == expected, kernels, "encode", rows, columns, format.bytes());

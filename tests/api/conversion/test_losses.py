@@ -97,3 +97,19 @@ def test_padding_takes_the_sources_dtype_first_as_in_ttnn():
 @pytest.mark.parametrize(("source", "first"), [(np.int32, 1040), (np.uint16, 1040), (np.int16, 1024), (np.int64, 1024)])
 def test_integers_that_ttnn_lacks_are_rounded_twice_as_in_ttnn(source, first):
     assert tt.to_numpy(tt.from_numpy(np.array([1033, 2000], source), tt.bfloat8_b)).tolist() == [first, 2000]
+
+
+def test_block_floats_for_sharded_memory_are_rounded_twice_as_in_ttnn():
+    array = np.random.default_rng(0).standard_normal((64, 64)).astype(np.float32)
+    memory = tt.create_sharded_memory_config([64, 64], tt.CoreGrid(y=1, x=2), tt.ShardStrategy.WIDTH)
+    twice, once = tiled_bytes(array.astype(BFLOAT16), tt.bfloat8_b), tiled_bytes(array, tt.bfloat8_b)
+    assert (twice != once).any()
+    assert (stored_bytes(tt.from_numpy(array, tt.bfloat8_b, memory_config=memory)) == twice).all()
+    assert (stored_bytes(tt.from_numpy(array.T, tt.bfloat8_b, memory_config=memory, col_tilize=True)) == once).all()
+
+
+def test_col_tilize_rounds_only_once_as_in_ttnn():
+    array = np.random.default_rng(0).standard_normal((64, 64)).astype(np.float16)
+    assert (
+        stored_bytes(tt.from_numpy(array, tt.bfloat8_b, col_tilize=True)) == tiled_bytes(array.T, tt.bfloat8_b)
+    ).all()

@@ -35,6 +35,7 @@ def tiles(*shape):
         (floats(32, 32), FLOAT32, tiles(1, 1, 1088), (2**62, 32, FLOAT32, 8), "height"),
         (floats(32, 32), FLOAT32, tiles(1, 1, 1088), (32, 0, FLOAT32, 8), "width"),
         (floats(32, 32), FLOAT32, tiles(1, 1, 1088), (32, 32, FLOAT32, 7), "block float"),
+        (floats(32, 32), FLOAT32, tiles(1, 1, 1088), (32, 32, _native.ELEMENTS.index("int8"), 8), "packed from"),
         (floats(32, 32), FLOAT32, tiles(1, 1, 8192), (32, 32, _native.ELEMENTS.index("float64"), 0), "stores"),
     ],
 )

@@ -3,12 +3,13 @@
 import numbers
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tt_tensor.errors import ConversionError, warn_precision
 from tt_tensor.host_ops.codec.elements import BFLOAT16, widened
 from tt_tensor.host_ops.codec.losses import holds
-from tt_tensor.spec import DataType
+from tt_tensor.spec import DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
 from tt_tensor.spec.value import show
 
@@ -21,29 +22,44 @@ _DEFAULTS = _OWN | {
     np.dtype(np.float16): DataType.BFLOAT16,
     np.dtype(np.float64): DataType.FLOAT32,
 }
+_FLOAT32 = np.dtype(np.float32)
+_BFLOAT16_MAX = float(ml_dtypes.finfo(BFLOAT16).max)
+_OWN_ROUTES = {dtype: dtype for dtype in _OWN} | {np.dtype(np.bool_): np.dtype(np.uint8)}
 
 
 def default_dtype(source: np.dtype[Any]) -> DataType:
     """Return the dtype that an array gets when none is given."""
-    return _DEFAULTS.get(source) or _DEFAULTS[widened(source)]
+    return _DEFAULTS[widened(source)]
 
 
-def effective_pad_value(pad_value: Any, source: np.dtype[Any], dtype: DataType, call: str) -> float:
-    """Return `pad_value` as ttnn stores it: a source of one of its own dtypes is padded before it is converted."""
-    if pad_value is None:
-        return 0
+def route(source: np.dtype[Any], spec: TensorSpec, col_tilize: bool) -> np.dtype[Any]:
+    """Return the dtype in which ttnn pads a source and makes block floats of it. Each rounding shows in the bytes."""
+    if col_tilize:
+        return _FLOAT32
+    own = _OWN_ROUTES.get(widened(source))
+    target = BFLOAT16 if is_block_float(spec.dtype) else numpy_dtype(spec.dtype)
+    if own is not None and (not spec.memory_config.is_sharded() or own.itemsize == target.itemsize == 4):
+        return own
+    return target
+
+
+def as_pad_value(pad_value: Any, call: str) -> float:
     try:
         if isinstance(pad_value, str | bytes):
             raise TypeError
-        value = int(pad_value) if isinstance(pad_value, numbers.Integral) else float(pad_value)
-        float(value)
+        as_float = float(pad_value)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         raise ConversionError(f"{call}: pad_value must be a real number, got {show(pad_value)}") from None
+    return int(pad_value) if isinstance(pad_value, numbers.Integral) else as_float
+
+
+def routed_pad_value(value: float, via: np.dtype[Any], dtype: DataType, call: str) -> float:
+    """Return what is left of a pad value after its way through `via`."""
     if not is_float(dtype):
         return value
-    if source == BFLOAT16 and abs(value) < 3e38:
+    if via == BFLOAT16 and abs(value) < _BFLOAT16_MAX:
         return float(np.float32(value).astype(BFLOAT16))
-    if source.kind in "iu" and widened(source) in _OWN and holds(source, value) and int(value) != value:
-        warn_precision(f"{call}: pad_value {value} became {int(value)}, as the source is {source}; pass floats")
+    if via.kind in "iu" and holds(via, value) and int(value) != value:
+        warn_precision(f"{call}: pad_value {value} became {int(value)}, as the source is of integers; pass floats")
         return int(value)
     return value

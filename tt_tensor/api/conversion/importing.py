@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from tt_tensor import api
 from tt_tensor.api.conversion.arrays import as_array
-from tt_tensor.api.conversion.dtypes import default_dtype, effective_pad_value
-from tt_tensor.api.mesh.arrays import distribute_array
+from tt_tensor.api.conversion.dtypes import as_pad_value, default_dtype, route, routed_pad_value
+from tt_tensor.api.mesh.arrays import encode_shards
 from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import codec
+from tt_tensor.host_ops.codec.elements import BFLOAT16
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.tensor_spec import make_spec
@@ -127,18 +128,17 @@ def _convert(
     else:
         others = {"dtype": dtype, "layout": layout, "memory_config": memory_config, "tile": tile}
         spec_for = _from_spec(call, spec, array.shape, {**others, "col_tilize": col_tilize or None})
-        dtype = spec.dtype
-    padding = effective_pad_value(pad_value, array.dtype, dtype, call)
 
-    def convert(view: NDArray[Any]) -> tuple[TensorSpec, Stored]:
-        view_spec = spec_for(view.shape)
-        return view_spec, codec.encode(view, view_spec, padding)
+    def encode(view: NDArray[Any], view_spec: TensorSpec, out: Stored | None = None) -> Stored:
+        via = route(view.dtype, view_spec, col_tilize)
+        pad = 0 if pad_value is None else routed_pad_value(as_pad_value(pad_value, call), via, view_spec.dtype, call)
+        return codec.encode(view, view_spec, pad, out=out, via_bfloat16=via == BFLOAT16)
 
     if mesh_mapper is None:
-        whole_spec, stored = convert(array)
-        result = Tensor._of(whole_spec, HostStorage.single(stored))
+        whole_spec = spec_for(array.shape)
+        result = Tensor._of(whole_spec, HostStorage.single(encode(array, whole_spec)))
     else:
-        result = distribute_array(array, mesh_mapper, convert)
+        result = encode_shards(array, mesh_mapper, spec_for, encode)
     return result if device is None else api.to_device(result, device, result.memory_config(), queue_id=cq_id)
 
 

@@ -20,10 +20,18 @@ def copy(source: NDArray[Any], out: NDArray[Any]) -> None:
         losses.report(lost, lambda: array, out.dtype)
 
 
-def encode(array: NDArray[Any], spec: TensorSpec, pad_value: float = 0, *, out: Stored | None = None) -> Stored:
+def encode(
+    array: NDArray[Any],
+    spec: TensorSpec,
+    pad_value: float = 0,
+    *,
+    out: Stored | None = None,
+    via_bfloat16: bool = False,
+) -> Stored:
     """Return the bytes of `spec` with `array` at their origin and `pad_value` wherever it does not reach.
 
-    They are fresh and read-only, unless `out` is there to take them.
+    They are fresh and read-only, unless `out` is there to take them. `via_bfloat16` rounds the values
+    to that before they become block floats.
     """
     array, element = readable(array)
     if pad_value and not is_float(spec.dtype) and not losses.holds(numpy_dtype(spec.dtype), pad_value):
@@ -34,7 +42,9 @@ def encode(array: NDArray[Any], spec: TensorSpec, pad_value: float = 0, *, out: 
     elif spec.layout is ROW_MAJOR_LAYOUT:
         _encode_rows(array, views.rows(stored, spec), pad_value)
     else:
-        _encode_tiles(array, element, stored, spec, pad_value)
+        _encode_tiles(
+            array, element, stored, spec, pad_value, via_bfloat16 or (array.dtype == BFLOAT16 and not pad_value)
+        )
     return freeze(stored) if out is None else out
 
 
@@ -51,16 +61,17 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
         copy(np.broadcast_to(pad, beyond.shape), beyond)
 
 
-def _encode_tiles(array: NDArray[Any], element: int, stored: Stored, spec: TensorSpec, pad_value: float) -> None:
+def _encode_tiles(
+    array: NDArray[Any], element: int, stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool
+) -> None:
     threads, leading = threads_for(array.nbytes + spec.nbytes), spec.padded_shape[:-2]
-    if (leading and array.shape[:-2] != leading) or not array.size:
+    parts = [views.facing(array, stored, spec)] if array.size else []
+    if not parts or (leading and array.shape[:-2] != leading):
         # The kernel pads rows and columns only, so whole matrices of padding are written first.
-        _, every_tile, tile_format = views.facing(np.broadcast_to(0, (*leading, 1, 1)), stored, spec)
-        nothing = np.empty((*every_tile.shape[:-3], 0, 0), array.dtype)
-        _native.encode(nothing, element, every_tile, tile_format, pad_value, threads)
-    if array.size:
-        matrices, held, tile_format = views.facing(array, stored, spec)
-        if lost := _native.encode(matrices, element, held, tile_format, pad_value, threads):
+        parts.insert(0, views.facing(np.empty((*leading, 0, 0), array.dtype), stored, spec))
+    for matrices, held, tile_format in parts:
+        stored_as = views.packed_from_bfloat16(tile_format) if via_bfloat16 else tile_format
+        if lost := _native.encode(matrices, element, held, stored_as, pad_value, threads):
             losses.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
 
 

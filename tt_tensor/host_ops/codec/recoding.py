@@ -3,8 +3,8 @@
 from tt_tensor.host_ops.codec import _native, losses
 from tt_tensor.host_ops.codec.buffers import Stored, allocate, freeze
 from tt_tensor.host_ops.codec.coding import copy, decode
-from tt_tensor.host_ops.codec.elements import WRITABLE
-from tt_tensor.host_ops.codec.views import tile_format
+from tt_tensor.host_ops.codec.elements import BFLOAT16, WRITABLE
+from tt_tensor.host_ops.codec.views import packed_from_bfloat16, tile_format
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype
 from tt_tensor.spec.tile import FACE_SIZE
@@ -27,6 +27,7 @@ def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec) -> Stored:
     old_tiles, new_tiles = stored.reshape(-1, 1, spec.page_size), result.reshape(-1, 1, new_spec.page_size)
     threads = threads_for(spec.nbytes + new_spec.nbytes)
     if not is_block_float(spec.dtype):
+        new_format = packed_from_bfloat16(new_format) if old == BFLOAT16 else new_format
         lost = _native.encode(stored.view(old).reshape(-1, FACE_SIZE), WRITABLE[old], new_tiles, new_format, 0, threads)
     elif not is_block_float(new_spec.dtype):
         lost = _native.decode(old_tiles, old_format, result.view(new).reshape(-1, FACE_SIZE), WRITABLE[new], threads)

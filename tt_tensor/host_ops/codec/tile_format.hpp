@@ -17,7 +17,7 @@ constexpr size_t face_height = 16;
 
 struct TileFormat {
   size_t height, width;
-  Element element;   // what a plain tile stores; ignored for block floats
+  Element element;   // what a plain tile stores, or what values are rounded to before they become block floats
   size_t code_bits;  // 8 or 4 for block floats, otherwise 0
 
   constexpr size_t groups() const { return height * width / group_size; }

@@ -24,6 +24,8 @@ void check(const Array& values, const Array& tiles, TileFormat format) {
   require(format.width == group_size || format.width == 2 * group_size, "no tile has this width");
   require(format.code_bits == 0 || format.code_bits == 4 || format.code_bits == 8, "no block float has this width");
   require(size_of(format.element) <= sizeof(float), "no tile stores this element");
+  require(!format.code_bits || format.element == Element::Float32 || format.element == Element::BFloat16,
+          "no block float is packed from this element");
   const size_t rank = values.shape.size();
   require(rank >= 2 && tiles.shape.size() == rank + 1, "the values need rank 2 or more, and the tiles one more");
   require(std::equal(values.shape.begin(), values.shape.end() - 2, tiles.shape.begin()), "the leading sizes differ");
@@ -87,13 +89,6 @@ class Tiling {
   std::vector<Axis> stack_;
 };
 
-// ttnn packs its own dtypes from their float32 values, and rounds all others to bfloat16 first.
-Element packed_from(Element source) {
-  const bool wide =
-      source == Element::Float32 || source == Element::UInt16 || source == Element::UInt32 || source == Element::Int32;
-  return wide ? Element::Float32 : Element::BFloat16;
-}
-
 bool fills(Extent data, Extent whole) { return data.rows == whole.rows && data.columns == whole.columns; }
 
 }  // namespace
@@ -101,7 +96,7 @@ bool fills(Extent data, Extent whole) { return data.rows == whole.rows && data.c
 Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
               const Workers& workers) {
   const Tiling tiling(values, tiles, format);
-  const Element staged_as = format.code_bits ? packed_from(values.element) : format.element;
+  const Element staged_as = format.element;
   Byte pad_bytes[sizeof(float)];
   const Losses pad_losses =
       kernels.convert({reinterpret_cast<Byte*>(&pad), 0, Element::Float64}, {pad_bytes, 0, staged_as}, 1, 1);

@@ -6,15 +6,23 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from tt_tensor.host_ops.codec.buffers import Stored
-from tt_tensor.host_ops.codec.elements import WRITABLE
+from tt_tensor.host_ops.codec.elements import BFLOAT16, WRITABLE
 from tt_tensor.spec import DataType, TensorSpec
 from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, numpy_dtype
 
 TileFormat = tuple[int, int, int, int]
 
+_BFLOAT16 = WRITABLE[BFLOAT16]
+
 
 def tile_format(height: int, width: int, dtype: DataType) -> TileFormat:
     return height, width, WRITABLE[numpy_dtype(dtype)], BLOCK_FLOAT_BITS.get(dtype, 0)
+
+
+def packed_from_bfloat16(format_: TileFormat) -> TileFormat:
+    """Make a block float round its values to bfloat16 first, which is also faster. Other formats stay."""
+    height, width, _, code_bits = format_
+    return (height, width, _BFLOAT16, code_bits) if code_bits else format_
 
 
 def rows(stored: Stored, spec: TensorSpec) -> NDArray[Any]:
@@ -54,7 +62,7 @@ def _tiling(spec: TensorSpec) -> _Tiling:
 
 
 def facing(array: NDArray[Any], stored: Stored, spec: TensorSpec) -> tuple[NDArray[Any], Stored, TileFormat]:
-    """Return a non-empty array and the tiles that hold it, as the kernels take the two."""
+    """Return an array and the tiles that hold it, as the kernels take the two."""
     stack, ones, grid, format_, transposed = _tiling(spec)
     if missing := len(spec.padded_shape) - array.ndim:
         array = array[(None,) * missing]
