@@ -1,33 +1,35 @@
-"""One weight's cache file, and ways to ask for it."""
+"""Looking at the folders that `convert` writes."""
 
-import pytest
+import os
+from pathlib import Path
 
 import tt_tensor as tt
-from support.tensorbin import counting
-
-WEIGHT = counting(16, 32)
-PLACEHOLDER = WEIGHT * 0
 
 
-class Cache:
-    def __init__(self, folder):
-        self.folder = folder
-        self.path = folder / "w_dtype_FLOAT32_layout_ROW_MAJOR.tensorbin"
-
-    def get(self, source=WEIGHT, mode=None, **options):
-        return tt.as_tensor(source, tt.float32, cache_file_name=self.folder / "w", cache_mode=mode, **options)
-
-    def state(self):
-        """All that would change if any file were written, even with the same bytes."""
-        return {file.name: (file.stat().st_ino, file.read_bytes()) for file in self.folder.glob("*")}
-
-    def refuses(self, message, *args, **options):
-        before = self.state()
-        with pytest.raises(tt.CacheError, match=message) as raised:
-            self.get(*args, **options)
-        assert self.path.name in str(raised.value)
-        assert self.state() == before
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-def line(devices, dim=1):
-    return tt.ShardTensorToMesh(tt.MeshShape(1, devices), dim)
+def stamps(folder):
+    """What changes when a file is written again, even with the same bytes."""
+    return {entry.name: (entry.inode(), entry.stat().st_mtime_ns) for entry in os.scandir(folder)}
+
+
+def file_of(folder, stem):
+    (path,) = (path for path in Path(folder).iterdir() if path.name.startswith(f"{stem}_dtype_"))
+    return path
+
+
+def assert_holds(path, tensor):
+    """The file is what `dump_tensor` writes for `tensor`, and then a trailer."""
+    plain = path.parent.with_name("expected.tensorbin")
+    tt.dump_tensor(plain, tensor)
+    assert path.read_bytes().startswith(plain.read_bytes() + b"TTCACHE\n"), path.name
+
+
+def flip_a_bit(path):
+    """Damage the middle of the payload, keeping the size."""
+    (info,) = tt.checkpoint.inspect(path)
+    data = bytearray(path.read_bytes())
+    data[info.shards[0].offset + info.shards[0].size // 2] ^= 1
+    path.write_bytes(data)

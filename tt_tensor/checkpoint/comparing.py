@@ -11,14 +11,14 @@ import numpy as np
 from tt_tensor import api
 from tt_tensor.api.files import read_file
 from tt_tensor.checkpoint.caches import Options, cache_files, expected_tasks
-from tt_tensor.checkpoint.messages import naming
+from tt_tensor.checkpoint.messages import naming, warn_about
 from tt_tensor.checkpoint.planning import make_job
 from tt_tensor.checkpoint.readers.stored import Array
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
 from tt_tensor.checkpoint.tasks import Task
-from tt_tensor.errors import CacheError, warn
+from tt_tensor.errors import CacheError, collected_warnings, warn
 from tt_tensor.host_ops import codec
 from tt_tensor.serialization.paths import FilePath, as_path
 
@@ -61,8 +61,9 @@ def compare(
         work = list(_match(as_path(cache, "compare"), as_checkpoint(source), Options(recipe, dtype, board, mesh)))
     errors = []
     for task, path in work:
-        with naming(task.weight._name):
+        with naming(task.weight._name), collected_warnings() as warnings:
             errors.append(_measure(task, task.convert() if path is None else _load(path, task)))
+        warn_about(task.weight._name, warnings)
     return sorted(errors, key=lambda error: -math.inf if math.isnan(error.relative_error) else -error.relative_error)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 
-from tt_tensor.checkpoint.messages import brief
+from tt_tensor.checkpoint.messages import brief, warn_about
 from tt_tensor.checkpoint.planning import make_job
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.running import dask_executor, run_on, run_on_threads
@@ -15,7 +15,7 @@ from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
 from tt_tensor.checkpoint.tasks import Task
 from tt_tensor.checkpoint.writing import Outcome, Writer
-from tt_tensor.errors import CacheError, FormatError, SpecError, warn
+from tt_tensor.errors import CacheError, FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, open_file, sweep_leftovers
 from tt_tensor.serialization.paths import FilePath, access_error, as_path
 from tt_tensor.threads import get_num_threads
@@ -87,8 +87,8 @@ class _Tally:
     def add(self, outcome: Outcome) -> None:
         task = self._tasks[outcome.task_index]
         self._written[outcome.task_index] = outcome.bytes_written
-        for message, category in dict.fromkeys(outcome.warnings):
-            warn(f"{task.weight._name}: {message}", category)
+        if outcome.warnings:
+            warn_about(task.weight._name, outcome.warnings)
         self._done += task.stored_bytes
         self._progress(self._done, self._total)
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from tt_tensor.errors import Error
+from tt_tensor.errors import Error, warn
 
 _LONGEST_NAME = 256  # difflib is quadratic in it
 
@@ -18,6 +18,12 @@ def naming(subject: str) -> Iterator[None]:
         raise
     except MemoryError as error:
         raise Error(f"{subject}: out of memory ({error})") from None
+
+
+def warn_about(subject: str, warnings: Iterable[tuple[str, type[Warning]]]) -> None:
+    """Give collected warnings, each once, starting with `subject`."""
+    for message, category in dict.fromkeys(warnings):
+        warn(f"{subject}: {message}", category)
 
 
 def brief(value: object) -> str:

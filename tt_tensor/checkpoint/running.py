@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
 from typing import TypeVar
 
 from tt_tensor.errors import Error
@@ -71,5 +71,5 @@ def _as_error() -> Iterator[None]:
         yield
     except Error:
         raise
-    except (Exception, CancelledError) as error:
+    except Exception as error:
         raise Error(f"a task failed with {type(error).__name__}: {error}; finished files are kept") from error

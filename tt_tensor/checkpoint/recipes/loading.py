@@ -40,8 +40,9 @@ _BUILT_IN: dict[str, RecipeFunction] = {"default": _default, "llama": llama, "ll
 def load_recipe(recipe: RecipeArgument) -> Recipe:
     if isinstance(recipe, Recipe):
         return recipe
+    recipe = "default" if recipe is None else recipe
     for name, function in _BUILT_IN.items():
-        if recipe is function or (recipe or "default") == name:
+        if recipe is function or (isinstance(recipe, str) and recipe == name):
             return Recipe("built-in", name, function, f"the {name} recipe")
     if callable(recipe):
         return _from_function(recipe)

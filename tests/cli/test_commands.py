@@ -1,0 +1,122 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from support.caches import file_of, flip_a_bit
+from support.llama import write_checkpoint, write_llama
+from tt_tensor import checkpoint
+from tt_tensor.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_llama("model", layers=1)
+
+    def run(line, status=0):
+        with pytest.raises(SystemExit) as ended:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert ended.value.code == status, printed.err
+        return printed
+
+    return run
+
+
+def test_a_cache_from_plan_to_comparison(run):
+    assert "The weights fit n300." in run("plan model --recipe llama --mesh 1x2").out
+    assert run("convert model out --recipe llama --board n300 --no-sync").out.startswith("Wrote 13 files (")
+    assert "0 files (0 B)" in run("convert model out --recipe llama --board n300").out
+    assert "--force" in run("convert model out --recipe llama", 1).err
+    assert run("verify out --source model").out == "13 files: 13 ok.\n"
+    assert len(run("inspect out").out.splitlines()) == len(run("compare model out").out.splitlines()) == 14
+
+    path = file_of("out", "layers.0.attention.wo")
+    shown = run(f"inspect {path}").out
+    assert all(part in shown for part in ("[1, 1, 128, 256]", "shard dim 2", "[0, 1]", "o_proj.weight", "llama"))
+    flip_a_bit(path)
+    assert run("verify out", 1).out.startswith(f"damaged: {path}: ")
+    assert run("convert model out --recipe llama --mesh 1x2").err.startswith("tt-tensor: warning: ")
+    assert "Wrote 13 files" in run("convert model out --recipe llama --force --no-sync").out
+
+
+def test_json(run):
+    write_checkpoint("model", {"w": np.full((2, 2), 1e300), "v": np.ones(2, np.float32)})
+    run("convert model out --dtype bfloat4_b")
+
+    def parsed(line):
+        return json.loads(run(f"{line} --json").out, parse_constant=pytest.fail)
+
+    planned = parsed("plan model --dtype bfloat4_b")
+    assert (planned["fits"], planned["bytes_per_chip"], planned["unused_keys"]) == (True, 576 + 2048, [])
+    assert [file["size"] for file in parsed("inspect out")] == [file["size"] for file in planned["files"]]
+    assert [file["status"] for file in parsed("verify out")["files"]] == ["ok", "ok"]
+    assert [one["relative_error"] for one in parsed("compare model out")] == [None, 0]
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("convert ./absent out", 1, "cannot read ./absent"),
+        ("convert model/config.json out", 1, "no checkpoint index"),
+        ("convert model model/config.json", 1, "cannot make the folder"),
+        ("convert model out --dtype bfloat8", 1, "did you mean 'bfloat8_b'?"),
+        ("convert model out --recipe absent.toml", 1, "cannot read absent.toml"),
+        ("convert model out --recipe llama --mesh 1x3", 1, "split a head"),
+        ("convert model", 2, "OUT"),
+        ("convrt", 2, "convrt"),
+        ("inspect model/config.json", 1, "config.json"),
+        ("verify model", 1, "holds no .tensorbin"),
+    ],
+)
+def test_a_failure_is_one_line(run, line, status, message):
+    printed = run(line, status)
+    assert printed.out == "" and printed.err.count("\n") == 1
+    assert printed.err.startswith("tt-tensor: error: ") and message in printed.err
+    assert os.listdir() == ["model"]
+
+
+def test_ctrl_c(run, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint, "convert", interrupt)
+    assert "interrupted" in run("convert model out", 130).err
+
+
+def test_help_and_version(run):
+    assert all(name in run("").out for name in ("convert", "plan", "inspect", "verify", "compare"))
+    assert run("--version").out.startswith("tt-tensor 0.")
+
+
+def test_text_from_a_checkpoint_is_never_markup_or_a_terminal_escape(run):
+    key = "[bold]w[red]\x1b[2J\n"
+    write_checkpoint("model", {key: np.full((2, 2), np.nan, np.float32)})
+    printed = [run("convert model out").err, run("inspect out").out, run("plan model").out, run("compare model").out]
+    write_checkpoint("model", {key: np.array([-1])})
+    printed += [run("convert model out", 1).err, run("verify out --source model", 1).out]
+    for text in printed:
+        assert "[bold]w[red]" in text and "\x1b" not in text
+
+
+def test_a_conversion_imports_nothing_heavy(run):
+    command = [sys.executable, "-X", "importtime", "-m", "tt_tensor.cli", "convert", "model", "out", "--no-sync"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "numpy" in imported
+    assert imported.isdisjoint({"torch", "rich", "distributed", "huggingface_hub", "tomllib"})
+
+
+def test_a_terminal_gets_a_progress_bar(run):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "tt_tensor.cli", "convert", "model", "out", "--no-sync"]
+    subprocess.run(command, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}, check=True)
+    os.set_blocking(ours, False)
+    drawn = os.read(ours, 1 << 16)
+    os.close(ours), os.close(theirs)
+    assert b"0.0/1.0 MB" in drawn
