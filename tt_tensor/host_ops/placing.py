@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.host_ops import boxes, codec, specs, windows
@@ -29,7 +28,7 @@ def place(spec: TensorSpec, source: Box, new: TensorSpec, start: Sequence[int] =
     def values(stored: Stored, band: Box) -> NDArray[Any]:
         data = boxes.overlap(band, target)
         if not all(data):
-            return np.empty((0,) * len(band), numpy_dtype(spec.dtype))
+            return windows.nothing(band)
         found = windows.read(stored, spec, boxes.pick(source, boxes.within(data, target)))
         inside = boxes.within(data, band)
         if not any(span.start for span in inside):
@@ -54,8 +53,10 @@ def place(spec: TensorSpec, source: Box, new: TensorSpec, start: Sequence[int] =
 
 def _shifted(values: NDArray[Any], box: Box, value: float, spec: TensorSpec) -> NDArray[Any]:
     """Return `values` at `box`, with `value` in front of them: the codec pads only behind."""
-    shifted = codec.empty([span.stop for span in box], numpy_dtype(spec.dtype))
-    windows.fill(shifted, value)
+    # Block floats come as bfloat16, which would round any `value` but 0 before the codec does.
+    shifted = codec.empty([span.stop for span in box], numpy_dtype(spec.dtype) if value else values.dtype)
+    for front in boxes.around(box, boxes.box_of(shifted.shape)):
+        windows.fill(shifted[boxes.slices(front)], value)
     codec.copy(values, shifted[boxes.slices(box)])
     if value and is_block_float(spec.dtype):
         # Encode the groups that now begin with `value` once more, so that the codec warns if it flattens them.

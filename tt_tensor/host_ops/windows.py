@@ -119,6 +119,11 @@ def assemble(
     return codec.freeze(out)
 
 
+def nothing(band: Box) -> NDArray[Any]:
+    """Return the values of a band that is all padding."""
+    return np.empty((0,) * len(band), np.float32)
+
+
 def scratch(shape: Sequence[int], dtype: DataType) -> NDArray[Any]:
     """Return an uninitialised array of the narrowest type that holds every value of `dtype`."""
     return codec.empty(shape, numpy_dtype(DataType.BFLOAT16 if is_block_float(dtype) else dtype))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support.ops import BLOCK_FLOATS, ROWS, TILE, assert_holds, counting, for_all, stored
 
 import tt_tensor as tt
+from support.ops import BLOCK_FLOATS, ROWS, TILE, assert_holds, counting, for_all, stored
 
 MAKERS = {
     "zeros": lambda **k: tt.zeros([2, 3], **k),

@@ -3,9 +3,9 @@ import pickle
 
 import numpy as np
 import pytest
-from support.ops import TILE, counting, for_all, stored, tensors
 
 import tt_tensor as tt
+from support.ops import TILE, counting, for_all, stored, tensors
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support.ops import ROWS, TILE, counting, stored
 
 import tt_tensor as tt
+from support.ops import ROWS, TILE, counting, stored
 from tt_tensor.host_ops import windows
 
 OPS = {
@@ -85,6 +85,11 @@ def test_a_split_dimension_that_is_lost_asks_for_a_composer(op):
         tt.to_numpy(result)
 
 
+def test_an_axis_of_one_device_can_lose_its_dimension():
+    tensor = counting([1, 4], mesh_mapper=tt.ShardTensor2dMesh(tt.MeshShape(1, 2), (1, 2), (0, 1)))
+    assert tt.squeeze(tensor, 0).to_list() == [1, 2, 3, 4]
+
+
 def test_replicas_joined_with_shards_have_the_topology_of_the_shards():
     shards = on_mesh([2, 4], (None, 1))
     assert tt.concat([on_mesh([2, 2], (None, None)), shards]).tensor_topology() == shards.tensor_topology()
@@ -121,6 +126,14 @@ def test_no_op_holds_a_second_copy(op, layout):
         finally:
             tracemalloc.stop()
     assert peak < result.spec.nbytes + tensor.spec.nbytes / 2
+
+
+@pytest.mark.parametrize("dtype", [tt.float32, tt.bfloat8_b])
+def test_an_empty_tensor_can_have_sizes_that_numpy_cannot(dtype):
+    size = 2**32 - 32
+    tensor = tt.zeros([0, size, size], dtype)
+    result = tt.concat([tt.untilize(tt.transpose(tensor, 1, 2)[:, 1:])] * 2)
+    assert repr(result).startswith(f"Tensor([], shape=[0, {size - 1}, {size}]")
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from hypothesis import assume
-from support.ops import BLOCK_FLOATS, ROWS, TILE, assert_holds, counting, for_all, stored, tensors
 
 import tt_tensor as tt
+from support.ops import BLOCK_FLOATS, ROWS, TILE, assert_holds, counting, for_all, stored, tensors
 
 TWO_CORES = tt.CoreRangeSet([tt.CoreRange((0, 0), (1, 0))])
 WIDTH_SHARDED = tt.MemoryConfig(

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from support.ops import ROWS, TILE, assert_holds, assert_same_kind, counting, for_all, stored, tensors
 
 import tt_tensor as tt
+from support.ops import ROWS, TILE, assert_holds, assert_same_kind, counting, for_all, stored, tensors
 
 
 def draw_shape_of(data, volume):

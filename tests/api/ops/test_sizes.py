@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from hypothesis import strategies as st
-from support.ops import ROWS, TILE, assert_holds, assert_same_kind, counting, for_all, stored, tensors
 
 import tt_tensor as tt
+from support.ops import ROWS, TILE, assert_holds, assert_same_kind, counting, for_all, stored, tensors
 
 AMOUNTS = st.sampled_from([0, 0, 1, 3, 16, 32])
 

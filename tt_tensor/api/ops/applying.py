@@ -27,8 +27,9 @@ def apply(
 
     def compute(host: Tensor) -> Tensor:
         with in_the_name_of(call):
-            storage = host._host().map(step.run)
-        return Tensor._of(step.spec, storage, host._topology, _moved(host._axes, step.dims))
+            # An empty result needs no work, and NumPy cannot view every empty shape.
+            storage = host._host().map(step.run if step.spec.nbytes else lambda stored: stored[:0])
+        return Tensor._of(step.spec, storage, host._topology, _axes_after(host, step.dims))
 
     return run_op(call, compute, [tensor], memory_config=memory_config, queue_id=queue_id, output_tensor=output_tensor)
 
@@ -49,9 +50,10 @@ def in_the_name_of(call: str) -> Iterator[None]:
         raise
 
 
-def _moved(axes: Axes, dims: Sequence[int | None] | None) -> Axes:
-    if axes is None or dims is None:
-        return axes
-    if any(dim is not None and dims[dim] is None for dim in axes):
-        return None
-    return tuple(None if dim is None else dims[dim] for dim in axes)
+def _axes_after(tensor: Tensor, dims: Sequence[int | None] | None) -> Axes:
+    if tensor._axes is None or dims is None:
+        return tensor._axes
+    axes = tuple(None if dim is None else dims[dim] for dim in tensor._axes)
+    # An axis of one device splits nothing, so it can lose its dimension.
+    changes = zip(tensor._axes, axes, tensor._topology.distribution_shape(), strict=True)
+    return None if any(old is not None and new is None and devices > 1 for old, new, devices in changes) else axes

@@ -44,6 +44,8 @@ def describe(tensor: Tensor) -> str:
 
 
 def _values(stored: Stored, spec: TensorSpec, prefix: str) -> str:
+    if 0 in spec.shape:
+        return "[]"
     options, box = np.get_printoptions(), windows.logical_box(spec)
     brief, edge = math.prod(spec.shape) > options["threshold"], options["edgeitems"]
     # Of a long dimension, take both ends and one index more, which NumPy then prints as "...".

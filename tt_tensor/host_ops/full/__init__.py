@@ -10,7 +10,7 @@ from tt_tensor.spec.dtype import is_block_float, numpy_dtype
 
 def full(spec: TensorSpec, value: float) -> Stored:
     """As in ttnn, a plain dtype has `value` in its padding too, and a block float has zeros there."""
-    if is_block_float(spec.dtype):
+    if is_block_float(spec.dtype) and spec.nbytes:
         one = np.empty(1, np.float32)
         windows.fill(one, value)
         return codec.encode(np.broadcast_to(one[0], spec.shape), spec)

@@ -24,7 +24,7 @@ def to_layout(
     dtype = spec.dtype if dtype is None else dtype
     if spec.layout is Layout.ROW_MAJOR:
         return _tilize(spec, dtype, tile, pad_value)
-    new = make_spec(spec.shape, dtype, layout, specs.interleaved(spec), tile)
+    new = _keeping_memory(spec, dtype, layout, tile, None)
     grain = tuple(map(max, *(windows.cell_shape(each, len(windows.logical_box(spec))) for each in (spec, new))))
     return Step(
         new, lambda stored: windows.assemble(new, lambda box: windows.read(stored, spec, box), pad_value, grain=grain)
