@@ -7,6 +7,7 @@ It is saved under build/fuzz/TARGET/, beside the corpus, and `python fuzz/run.py
 import argparse
 import importlib
 import os
+import random
 import sys
 import warnings
 from pathlib import Path
@@ -34,15 +35,26 @@ def main() -> None:
         (work / folder).mkdir(parents=True, exist_ok=True)
     for index, seed in enumerate(target.seeds()):
         (work / "corpus" / f"seed-{index}").write_bytes(seed)
-    options = ["-timeout=10", "-rss_limit_mb=1024", "-print_final_stats=1", f"-artifact_prefix={work}/"]
+    options = [
+        "-timeout=10",
+        "-rss_limit_mb=1024",
+        "-max_len=8192",
+        "-print_final_stats=1",
+        f"-artifact_prefix={work}/",
+    ]
     if arguments.what.isdigit():
         options += [f"-max_total_time={max(int(arguments.what), 1)}", str(work / "corpus")]
     else:
         options.append(os.path.abspath(arguments.what))
 
+    def mutate(data: bytes, max_size: int, seed: int) -> bytes:
+        """Take turns with the target's own mutator, if it has one that can work on `data`."""
+        own = seed % 2 and hasattr(target, "mutate") and target.mutate(data, random.Random(seed))
+        return own if own and len(own) <= max_size else atheris.Mutate(data, max_size)
+
     os.chdir(work / "scratch")
     warnings.simplefilter("ignore", UserWarning)
-    atheris.Setup([sys.argv[0], *options], target.check)
+    atheris.Setup([sys.argv[0], *options], target.check, custom_mutator=mutate)
     atheris.Fuzz()
 
 

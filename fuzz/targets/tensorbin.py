@@ -1,16 +1,22 @@
 """Any file gives `load_tensor` a FormatError, or a tensor that can be shown, read and written again."""
 
 import contextlib
+import random
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import tt_tensor as tt
 from tt_tensor.api.files.tensor_files import parts_of, tensor_in
+from tt_tensor.serialization import flatbuffer
 from tt_tensor.serialization.reader import parse_file
+from tt_tensor.serialization.spec_tables import spec_from
 
 PATH = Path("input.tensorbin")
+VECTORS = ("shape", "alignment", "values")
+EDGES = [0, 0, 0, 1, 1, 2, 3, 16, 32, 64, 2**16, 2**31 - 1, 2**32 - 32, 2**32 - 1]
 
 
 def seeds() -> Iterator[bytes]:
@@ -31,6 +37,32 @@ def seeds() -> Iterator[bytes]:
         tt.from_numpy(values, mesh_mapper=tt.ShardTensor2dMesh(tt.MeshShape(2, 3), (2, 2), (None, 0))),
     ):
         yield b"".join(parts_of(tensor))
+
+
+def mutate(data: bytes, rng: random.Random) -> bytes | None:
+    """Change a few fields and make the extents suit them, which changes of single bytes almost never do."""
+    try:
+        root = flatbuffer.parse(data[8:])
+        for table, name in rng.choices(list(numbers_in(root)), k=rng.randint(1, 3)):
+            is_vector = isinstance(table[name], list)
+            table[name] = rng.choices(EDGES, k=rng.randint(0, 5)) if is_vector else rng.choice(EDGES)
+        size = spec_from(root["spec"]).nbytes
+        for index, shard in enumerate(root["shards"]):
+            shard["location"][1].update(offset=rng.choice([0, index, index]) * size, size=size)
+        header = flatbuffer.build(root)
+    except (tt.Error, TypeError):  # the builder raises TypeError for a number that its field cannot hold
+        return None
+    header += bytes(-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + rng.randbytes(min(size * len(root["shards"]), 4096))
+
+
+def numbers_in(value: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    """Yield the table and name of each field that is a number or a vector of them."""
+    if isinstance(value, dict):
+        yield from ((value, name) for name in value if isinstance(value[name], int) or name in VECTORS)
+        value = list(value.values())
+    for child in value if isinstance(value, list | tuple) else ():
+        yield from numbers_in(child)
 
 
 def check(data: bytes) -> bool:

@@ -1,6 +1,6 @@
 import pytest
 
-from support.caches import Cache
+from support.one_weight_cache import Cache
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.caches import PLACEHOLDER, WEIGHT, Cache, line
+from support.one_weight_cache import PLACEHOLDER, WEIGHT, Cache, line
 from support.tensorbin import flip, replace
 from tt_tensor.api.files import write_cache
 from tt_tensor.serialization import Provenance, open_file

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.caches import PLACEHOLDER, WEIGHT, line
+from support.one_weight_cache import PLACEHOLDER, WEIGHT, line
 from support.tensorbin import file_bytes, join, replace, split
 from tt_tensor.serialization import open_file
 
@@ -139,6 +139,10 @@ def test_a_replicated_weight_is_one_plain_copy_for_any_mesh(cache, mode):
 def test_with_no_cache_file_it_only_converts(mode):
     tensor = tt.as_tensor(WEIGHT, preprocess=np.negative, mesh_mapper=tt.ReplicateTensorToMesh(MESH), cache_mode=mode)
     assert [tt.to_numpy(shard).tolist() for shard in tt.get_device_tensors(tensor)] == [(-WEIGHT).tolist()] * 8
+
+
+def test_none_with_no_cache_file_gives_none_as_in_ttnn():
+    assert tt.as_tensor(None, tt.bfloat16) is None
 
 
 def test_the_variable_sets_the_default_mode_and_the_argument_wins(cache, monkeypatch):

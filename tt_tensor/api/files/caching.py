@@ -75,27 +75,28 @@ def as_tensor(
         raise SpecError("as_tensor: a device needs a memory_config; pass one, such as DRAM_MEMORY_CONFIG")
     mapper = None if mesh_mapper is None else as_mapper(mesh_mapper, "as_tensor")
 
-    def convert() -> Tensor:
+    def convert(device: MeshDevice | None = None) -> Tensor:
         source = tensor if preprocess is None else preprocess(tensor)
-        if source is None:
-            raise SpecError('as_tensor: got None to convert; to only read a cache file, pass cache_mode="load"')
-        return api.from_torch(source, dtype, layout=layout, memory_config=memory_config, mesh_mapper=mapper)
+        if source is None and cache_file_name is not None:
+            raise SpecError('as_tensor: got None to convert; to only read the cache file, pass cache_mode="load"')
+        return api.from_torch(
+            source, dtype, layout=layout, device=device, memory_config=memory_config, mesh_mapper=mapper
+        )
 
     if cache_file_name is None:
-        result = convert()
+        return convert(device)
+    path = tensor_files.cache_file_name(as_path(cache_file_name, "as_tensor"), dtype, layout)
+    if isinstance(mapper, ReplicateTensorToMeshWrapper):
+        mapper = None  # as in ttnn: one plain copy serves every mesh
+    if mode == "load":
+        result = _load(path)
+        if difference := difference_from_arguments(result, dtype, layout, memory_config, mapper):
+            raise CacheError(
+                f"as_tensor: {path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}"
+            )
     else:
-        path = tensor_files.cache_file_name(as_path(cache_file_name, "as_tensor"), dtype, layout)
-        if isinstance(mapper, ReplicateTensorToMeshWrapper):
-            mapper = None  # as in ttnn: one plain copy serves every mesh
-        if mode == "load":
-            result = _load(path)
-            if difference := difference_from_arguments(result, dtype, layout, memory_config, mapper):
-                raise CacheError(
-                    f"as_tensor: {path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}"
-                )
-        else:
-            result = convert()
-            _reconcile(path, result, refresh=mode == "refresh")
+        result = convert()
+        _reconcile(path, result, refresh=mode == "refresh")
     return result if device is None else api.to_device(result, device, memory_config)
 
 

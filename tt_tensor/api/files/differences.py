@@ -24,7 +24,8 @@ def difference_from_tensor(cached: Tensor, fresh: Tensor) -> str | None:
         return f"it has {_placement(cached)}, not {_placement(fresh)}"
     if difference := _spec_difference(cached.spec, fresh.spec):
         return difference
-    for at in {(id(old.shards[at]), id(new.shards[at])): at for at in new.shards}.values():
+    first_replicas = {(id(old.shards[at]), id(new.shards[at])): at for at in reversed(list(new.shards))}
+    for at in sorted(first_replicas.values()):
         if not same_bytes(old.shards[at], new.shards[at]):
             return "it has other values" + (f" in the shard at {list(at)}" if len(new.shards) > 1 else "")
     return None

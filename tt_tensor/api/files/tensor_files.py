@@ -28,7 +28,10 @@ def parts_of(tensor: Tensor) -> list[Part]:
 def write_cache(
     path: FilePath, tensor: Tensor, provenance: Provenance | None = None, *, sync: bool = True, replace: bool = True
 ) -> int:
-    """Write ttnn's bytes for a host tensor and then a trailer, and return the file's size. The folder must exist."""
+    """Write ttnn's bytes and then a trailer, and return the file's size. The folder must exist.
+
+    The tensor is on the host and fresh from conversion, so that its topology is true.
+    """
     parts = parts_of(tensor)
     parts.append(Trailer.of(parts, provenance).encode())
     write_atomically(path, parts, sync=sync, replace=replace)
