@@ -19,17 +19,6 @@ from tt_tensor.spec.value import round_up
 _CACHE_LINE = 64
 
 
-def distribute_array(
-    array: NDArray[Any], mapper: TensorToMesh, convert: Callable[[NDArray[Any]], tuple[TensorSpec, Stored]]
-) -> Tensor:
-    """Make a mesh tensor by calling `convert` once on a view of each distinct slice of `array`."""
-    split = as_mapper(mapper, "mesh_mapper")._split(array.shape)
-    shards = {}
-    for cell, view in split.grid.views(array).items():
-        spec, shards[cell] = convert(view)
-    return mesh_tensor(spec, split, shards)
-
-
 def encode_shards(
     array: NDArray[Any],
     mapper: TensorToMesh,
