@@ -32,7 +32,7 @@ class Allocator:
     """Hands out the addresses from `base` to `base + size`, first fit: upwards in DRAM, downwards in L1."""
 
     def __init__(self, region: BufferType, banks: int, base: int, size: int) -> None:
-        self.region, self.banks, self.base, self.size = region, banks if size else 0, base, size
+        self.region, self.banks, self.base, self.size = region, banks, base, size
         self.free_blocks: tuple[Block, ...] = ((base, base + size),) if size else ()
 
     def allocate(self, size: int, call: str) -> int:
@@ -119,7 +119,7 @@ class Regions:
             for region, banks, base, size in (
                 (BufferType.DRAM, board.dram_banks, dram.base, dram.size - trace),
                 (BufferType.L1, board.l1_banks, l1.top - worker, worker - small),
-                (BufferType.L1_SMALL, board.l1_banks, l1.top - small, small),
+                (BufferType.L1_SMALL, board.l1_banks if small else 0, l1.top - small, small),
                 (BufferType.TRACE, board.dram_banks, dram.top - trace, trace),
             )
         }

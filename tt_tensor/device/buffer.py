@@ -81,7 +81,7 @@ class MeshBuffer:
         places = [(x, None) if paging.in_dram else (None, CoreCoord(x, y)) for x, y in paging.banks]
         banks, offsets = paging.locate(0, paging.num_pages)
         found = enumerate(zip(banks.tolist(), (offsets + self._address).tolist(), strict=True))
-        return [BufferPage(index, *places[bank], address) for index, (bank, address) in found]
+        return [BufferPage._make((index, *places[bank], address)) for index, (bank, address) in found]
 
     def write(
         self, data: Any, first_page: int = 0, *, coord: MeshCoordinate | None = None, queue_id: Queue = None

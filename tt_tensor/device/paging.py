@@ -10,13 +10,22 @@ from numpy.typing import NDArray
 from tt_tensor.device._native import Dealer
 from tt_tensor.device.boards import Arch, Board
 from tt_tensor.errors import DeviceError
-from tt_tensor.spec import BufferType, DataType, NdShardSpec, ShardDistributionStrategy, ShardOrientation, TensorSpec
+from tt_tensor.spec import (
+    BufferType,
+    DataType,
+    Layout,
+    NdShardSpec,
+    ShardDistributionStrategy,
+    ShardOrientation,
+    TensorSpec,
+)
+from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.value import ceil_div, round_up
 
 # An L1 bank is named by its core (x, y), and DRAM bank b by (b, 0), as in a shard grid.
 Bank = tuple[int, int]
 
-# The page size that Metal reports for rows of no elements.
+# The page size that Metal reports for an empty row-major tensor.
 _EMPTY_ROW_BYTES = 4
 
 
@@ -76,23 +85,28 @@ def interleaved(board: Board, region: BufferType, page_size: int, num_pages: int
 @functools.lru_cache(maxsize=1024)
 def paging_of(board: Board, spec: TensorSpec) -> Paging:
     """Lay a tensor out on a board, or say why Metal would not."""
-    if spec.dtype is DataType.FP8_E4M3 and board.arch is not Arch.BLACKHOLE:
-        raise DeviceError(f"{board.name} cannot hold FP8_E4M3; use a Blackhole board (p100, p150) or another dtype")
-    config, page_size = spec.memory_config, spec.page_size or _EMPTY_ROW_BYTES
+    _check_dtype(board, spec)
+    config, page_size = spec.memory_config, spec.page_size
     region, shards = config.buffer_type, config.nd_shard_spec
-    if not config.is_sharded():
+    if not spec.nbytes and spec.layout is Layout.ROW_MAJOR:
+        page_size = _EMPTY_ROW_BYTES
+    if not config.is_sharded() or shards is None:
         return interleaved(board, region, page_size, spec.nbytes // page_size)
-    if shards is None:
-        raise DeviceError(
-            f"the memory config is {config.memory_layout.name} but has no shard spec; make one with "
-            "create_sharded_memory_config"
-        )
 
-    shard = _in_pages(shards.shard_shape, spec.page_shape)
-    shape = _fold(_in_pages(spec.padded_shape, spec.page_shape), len(shard))
-    banks = _shard_banks(shards, list(map(ceil_div, shape, shard)), *_bank_grid(board, region))
+    shape, shard = _in_pages(spec.padded_shape, spec.page_shape), _in_pages(shards.shard_shape, spec.page_shape)
+    banks = _shard_banks(shards, shape, shard, *_bank_grid(board, region))
     in_turn = shards.shard_distribution_strategy is not ShardDistributionStrategy.CONTIGUOUS_1D
-    return Paging(board, region, page_size, shape, shard, banks, in_turn=in_turn)
+    return Paging(board, region, page_size, _fold(shape, len(shard)), shard, banks, in_turn=in_turn)
+
+
+def _check_dtype(board: Board, spec: TensorSpec) -> None:
+    if is_block_float(spec.dtype) and spec.layout is not Layout.TILE:
+        raise DeviceError(f"a device holds {spec.dtype.name} in tiles only; use TILE_LAYOUT")
+    if spec.dtype is DataType.FP8_E4M3 and (board.arch is not Arch.BLACKHOLE or spec.layout is Layout.TILE):
+        raise DeviceError(
+            f"{board.name} cannot hold FP8_E4M3 in {spec.layout.name} layout; use ROW_MAJOR_LAYOUT on p100 or p150, "
+            "or another dtype"
+        )
 
 
 def _bank_grid(board: Board, region: BufferType) -> tuple[int, int]:
@@ -119,19 +133,21 @@ def _cores(x: int, y: int, width: int, height: int, *, x_fastest: bool) -> list[
     return [(x, y) for y in ys for x in xs] if x_fastest else [(x, y) for x in xs for y in ys]
 
 
-def _shard_banks(spec: NdShardSpec, shards_along: Sequence[int], chip_width: int, chip_height: int) -> list[Bank]:
+def _shard_banks(
+    spec: NdShardSpec, shape: Sequence[int], shard: Sequence[int], chip_width: int, chip_height: int
+) -> list[Bank]:
     """The banks that shards are dealt to, in order."""
     grid, strategy = spec.grid, spec.shard_distribution_strategy
     x_fastest = spec.orientation is ShardOrientation.ROW_MAJOR
-    shards = math.prod(shards_along)
+    shards = math.prod(map(ceil_div, _fold(shape, len(shard)), shard))
     boxes = [(r.start.x, r.start.y, r.end.x - r.start.x + 1, r.end.y - r.start.y + 1) for r in grid.ranges()]
     if strategy == ShardDistributionStrategy.GRID_2D:
-        if len(boxes) != 1 or len(shards_along) > 2:
+        if len(boxes) != 1 or len(shard) > 2:
             raise DeviceError(
-                f"a 2D grid takes 2D shards on one rectangle of cores, not {len(shards_along)}D shards on {grid}; "
+                f"a 2D grid takes 2D shards on one rectangle of cores, not {len(shard)}D shards on {grid}; "
                 "use ROUND_ROBIN_1D"
             )
-        [(x, y, width, height)], (down, across) = boxes, _fold(shards_along, 2)
+        [(x, y, width, height)], (down, across) = boxes, map(ceil_div, _fold(shape, 2), _fold(shard, 2))
         used = (across, down) if x_fastest else (down, across)
         if used[0] > width or used[1] > height:
             raise DeviceError(f"the shards need {used[0]}x{used[1]} cores, which {grid} lacks; use larger shards")

@@ -1,8 +1,9 @@
 """Tensors on the emulated device."""
 
 from tt_tensor.api.device.allocation import allocate_tensor_on_device, allocate_tensor_on_host, deallocate
+from tt_tensor.api.device.pictures import visualize_memory, visualize_mesh_device, visualize_tensor
 from tt_tensor.api.device.queries import get_memory_config, has_storage_type_of, is_sharded, is_tensor_storage_on_device
-from tt_tensor.api.device.reuse import reallocate, to_host, to_memory_config, to_spec
+from tt_tensor.api.device.reuse import to_host, to_memory_config, to_spec
 from tt_tensor.api.device.storage import DEVICE_STORAGE_TYPE, StorageType
 from tt_tensor.api.device.transfers import (
     copy_device_to_host_tensor,
@@ -57,10 +58,12 @@ __all__ = [
     "manage_device",
     "open_device",
     "open_mesh_device",
-    "reallocate",
     "synchronize_device",
     "to_device",
     "to_host",
     "to_memory_config",
     "to_spec",
+    "visualize_memory",
+    "visualize_mesh_device",
+    "visualize_tensor",
 ]

@@ -46,7 +46,10 @@ def allocate_tensor_on_device(*args: Any, **kwargs: Any) -> Tensor:
     """
     call = "allocate_tensor_on_device"
     spec, mesh = _spec_and_mesh(call, args, kwargs)
-    device = as_device(mesh, call)
+    return allocate(spec, as_device(mesh, call), call)
+
+
+def allocate(spec: TensorSpec, device: MeshDevice, call: str) -> Tensor:
     storage = DeviceStorage(buffer_for(device, spec, call), MeshCoordinateRange(device.shape))
     return Tensor._of(spec, storage, replicated(device.shape, device.shape), (None,) * len(device.shape))
 

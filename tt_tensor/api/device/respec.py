@@ -23,12 +23,12 @@ def with_spec(host: Tensor, spec: TensorSpec) -> Tensor:
     return Tensor._of(spec, storage.map(convert), host._topology, host._axes)
 
 
-def in_memory(spec: TensorSpec, memory_config: MemoryConfig, call: str) -> TensorSpec:
-    """Return `spec` with another memory config. Padding that only the old shards needed is dropped."""
+def in_memory(spec: TensorSpec, memory_config: MemoryConfig, call: str, *, trim: bool = True) -> TensorSpec:
+    """Return `spec` with another memory config. With `trim`, padding that only the old shards needed is dropped."""
     if expect(memory_config, MemoryConfig, call, "memory_config") == spec.memory_config:
         return spec
     least = TensorLayout(spec.dtype, spec.tensor_layout.page_config, spec.memory_config).alignment._pad(spec.shape)
-    padded = None if least == spec.padded_shape else spec.padded_shape
+    padded = None if trim and least == spec.padded_shape else spec.padded_shape
     return make_spec(spec.shape, spec.dtype, spec.layout, memory_config, spec.tile, padded)
 
 

@@ -72,14 +72,6 @@ def to_memory_config(
     )
 
 
-def reallocate(tensor: Tensor, memory_config: MemoryConfig | None = None) -> Tensor:
-    """Copy a device tensor to a new buffer, then free the old one. It can close a gap in fragmented memory."""
-    storage = on_device(tensor, "reallocate")
-    moved = run_op("reallocate", lambda host: host, [tensor], memory_config=memory_config)
-    storage.deallocate(force=True)
-    return moved
-
-
 def _without_replicas(host: Tensor) -> Tensor:
     """Make a plain tensor of one that is the same everywhere, so that a mesh of any shape can take it."""
     distinct = host._host().distinct()

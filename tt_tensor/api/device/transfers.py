@@ -12,6 +12,7 @@ from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.queues import Queue
 from tt_tensor.errors import DeviceError
 from tt_tensor.spec import DRAM_MEMORY_CONFIG, MemoryConfig, MeshCoordinate, MeshShape
+from tt_tensor.spec.value import expect
 
 
 def to_device(
@@ -36,7 +37,8 @@ def to_device(
         if storage.device is not device:
             raise DeviceError(f"{call}: the tensor is on another device, {storage.device!r}; move it with to_spec")
         return alias(tensor, call)
-    spec = in_memory(tensor.spec, DRAM_MEMORY_CONFIG if memory_config is None else memory_config, call)
+    memory = DRAM_MEMORY_CONFIG if memory_config is None else expect(memory_config, MemoryConfig, call, "memory_config")
+    spec = in_memory(tensor.spec, memory, call, trim=memory.is_sharded())
     return upload(with_spec(tensor, spec), device, call)
 
 
