@@ -91,6 +91,7 @@ def test_json_files_may_be_saved_by_windows(model, encoding):
         ('{"weight_map": {}}', "no tensors"),
         ('{"weights": {}}', "weight_map"),
         ("[]", "JSON object"),
+        ("", "it is empty"),
         ('{"weight_map": {},}', "not valid JSON.*line 1"),
         pytest.param("[" * 100_000, "not valid JSON", id="deep"),
     ],

@@ -126,6 +126,7 @@ def test_a_bad_rule_is_named_and_nothing_is_written(model, weights, out, recipe_
         ('[[rules]]\nmatch = "*"', "'rules' stands outside"),
         ("[[rule]]\nskip = true", "rule 1: it needs a match"),
         ("[[rule]]\nmatch = *", "not valid TOML.*line 2"),
+        ("[[rule]]\nskip =\xa0true", r"line 2.*'skip =\\xa0true'"),
         (b'[[rule]]\nmatch = "\xe9"', "line 2 is not valid utf-8"),
         ('[[rule]]\nmatch = "model.nrom.weight"', "did you mean 'model.norm.weight'"),
         ('[[rule]]\nmatch = "*"\nskip = true', "no output"),

@@ -80,7 +80,8 @@ def _by_conversion(paths: list[str]) -> dict[tuple[str, Origin | None], list[str
         record = None
         with contextlib.suppress(FormatError, FileAccessError):
             record = Record.read(open_file(path).provenance)
-        groups.setdefault((os.path.dirname(path), record.origin if record else None), []).append(path)
+        folder = path.removesuffix(os.path.basename(path))  # as it was spelled, for paths are compared
+        groups.setdefault((folder, record.origin if record else None), []).append(path)
     # Files that record nothing are held to the conversion that their neighbours record.
     recorded = {folder for folder, origin in groups if origin}
     return {(folder, origin): group for (folder, origin), group in groups.items() if origin or folder not in recorded}

@@ -1,6 +1,7 @@
 """The text files around a checkpoint, however an editor saved them."""
 
 import json
+import re
 from typing import Any
 
 from tt_tensor.checkpoint.messages import brief
@@ -27,11 +28,12 @@ def decode_text(data: bytes, limit: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_json_object(data: bytes, limit: int = MAX_JSON_SIZE) -> dict[str, Any]:
+def parse_json_object(data: bytes) -> dict[str, Any]:
+    text = decode_text(data, MAX_JSON_SIZE)
     try:
-        document = json.loads(decode_text(data, limit), object_pairs_hook=_without_conflicts)
+        document = json.loads(text, object_pairs_hook=_without_conflicts)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"it is not valid JSON: {error}") from None
+        raise syntax_error("JSON", text, error) from None
     if not isinstance(document, dict):
         raise FormatError(f"it holds {brief(document)} in place of a JSON object")
     return document
@@ -39,6 +41,15 @@ def parse_json_object(data: bytes, limit: int = MAX_JSON_SIZE) -> dict[str, Any]
 
 def read_json_object(path: str) -> dict[str, Any]:
     return parse_json_object(read_bytes(path, MAX_JSON_SIZE))
+
+
+def syntax_error(language: str, text: str, error: Exception) -> FormatError:
+    """Add the line that a parser names to its complaint: the repr shows what an editor hides."""
+    if not text.strip():
+        return FormatError("it is empty")
+    numbers = re.findall(r"line (\d+),? column \d+", str(error))
+    lines = text.split("\n")[int(numbers[-1]) - 1 :] if numbers else []
+    return FormatError(f"it is not valid {language}: {str(error)[:200]}{f': {brief(lines[0])}' if lines else ''}")
 
 
 def is_whole(value: object, least: int = 0) -> bool:

@@ -92,9 +92,18 @@ class Weight:
     def _peak_bytes(self) -> int:
         """About the most memory that `read` takes."""
         inputs = [argument._peak_bytes() for argument in self._arguments if isinstance(argument, Weight)]
-        if self._step in (_transpose, _reshape, _index):
+        if self._step in _VIEWS:
             return inputs[0]
         return self.nbytes + (max(inputs) if self._step is _concatenate else sum(inputs))
+
+    def _mapped(self) -> Weight:
+        """The same weight, keeping its source mapped between reads. One that copies its sources keeps none."""
+        if self._step is Stored.read:
+            stored = self._arguments[0]
+            return Weight._of(stored._replace(values=stored.read()))
+        if self._step in _VIEWS:
+            return Weight(self.shape, self.dtype, self._step, self._arguments[0]._mapped(), *self._arguments[1:])
+        return self
 
     def _walk(self) -> Iterator[Weight]:
         yield self
@@ -184,6 +193,9 @@ def _reshape(weight: Weight, shape: tuple[int, ...]) -> Array:
 
 def _index(weight: Weight, index: tuple[Any, ...]) -> Array:
     return np.asarray(weight.read()[index])
+
+
+_VIEWS = (_transpose, _reshape, _index)
 
 
 def _astype(weight: Weight, dtype: np.dtype[Any]) -> Array:

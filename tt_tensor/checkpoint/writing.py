@@ -29,6 +29,7 @@ class Writer(NamedTuple):
         # Warnings travel with the result, since this may run on another thread or machine.
         with naming(task.weight._name), collected_warnings() as warnings:
             path = os.path.join(self.folder, task.file_name)
+            task = task._replace(weight=task.weight._mapped())  # hashing brings in the pages that converting reads
             record, tensor = current_record(task, self.origin)
             if self._is_up_to_date(task, path, record):
                 return Outcome(index, 0, warnings)

@@ -1,5 +1,7 @@
 """How the command starts and ends: any failure is one line and an exit status."""
 
+import gc
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,6 +18,9 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run `tt-tensor`, and exit with 0, with 1 after a failure, or with 2 for a command line that makes no sense."""
+    gc.freeze()  # so that no collection, and above all the one at exit, walks the imported modules
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)

@@ -38,7 +38,7 @@ class File(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """A tensor in a file. `strides` is None for row-major order; `values` stands in where a file cannot be mapped."""
+    """A tensor in a file. `strides` is None for row-major order; `values` are set if they are already at hand."""
 
     key: str
     shape: tuple[int, ...]

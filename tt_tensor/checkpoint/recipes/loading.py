@@ -121,7 +121,7 @@ def _from_function(function: RecipeFunction) -> Recipe:
     name = getattr(function, "__qualname__", type(function).__qualname__)
     try:
         text = inspect.getsource(function)
-    except (OSError, TypeError):  # typed at a prompt, or no plain function
+    except Exception:  # it was typed at a prompt, its file has changed, or it is no plain function
         text = name
     with naming(name):
         return Recipe("python", decode_text(text.encode(), MAX_RECIPE_SIZE), function, name)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from tt_tensor.checkpoint.documents import is_whole
+from tt_tensor.checkpoint.documents import is_whole, syntax_error
 from tt_tensor.checkpoint.messages import brief, naming, suggest
 from tt_tensor.checkpoint.recipes.rules import DRAM_WIDTH_SHARDED, Rule
 from tt_tensor.checkpoint.target import dtype_named
@@ -44,7 +44,7 @@ def _parse_toml(text: str) -> dict[str, Any]:
     try:
         document: dict[str, Any] = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"it is not valid TOML: {str(error)[:200]}") from None
+        raise syntax_error("TOML", text, error) from None
     return document
 
 

@@ -129,7 +129,5 @@ def _mapper(rule: Rule, target: Target) -> TensorToMesh | None:
 
 
 def _filled(template: str, values: list[str]) -> str:
-    return (
-        "".join(text + value for text, value in zip(template.split("*")[:-1], values, strict=False))
-        + (template.rpartition("*")[2])
-    )
+    first, *rest = template.split("*")
+    return first + "".join(value + text for value, text in zip(values, rest, strict=False))
