@@ -1,6 +1,7 @@
 """The specs that `legal_specs` tries for each input, narrowed by what the caller fixed."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -81,6 +82,7 @@ class Options:
                     yield shards
 
 
+@functools.cache
 def _grids(layout: TensorMemoryLayout, orientation: ShardOrientation, size: tuple[int, int]) -> list[CoreRangeSet]:
     """List every rectangle for blocks, and otherwise the first cores in each number; the largest come first."""
     if layout is BLOCK:

@@ -12,7 +12,7 @@ from tt_tensor.constraints.choices import DEFAULTS, INTERLEAVED, Choices, Option
 from tt_tensor.constraints.op import Op, op_named
 from tt_tensor.device.boards import Board, board_named
 from tt_tensor.device.paging import paging_of
-from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.errors import DeviceError, SpecError, warn
 from tt_tensor.spec import (
     BufferType,
     CoreGrid,
@@ -120,9 +120,11 @@ def _options(fixed: dict[str, Any]) -> Options:
 
 def _search(op: Op, shapes: list[Shape], storage: StorageType, choices: Choices) -> Iterator[Combination]:
     board, stored = choices.board, [storage] * len(shapes)
+    doubts: list[list[str]] = []
     for formats in itertools.product(*map(Options.formats, choices.inputs, shapes)):
         trial = Case(formats, None, None, board)
         op.check_formats(trial)
+        doubts.append(trial._doubts)
         if trial._broken or trial._doubts:
             continue
         placed = [
@@ -137,6 +139,8 @@ def _search(op: Op, shapes: list[Shape], storage: StorageType, choices: Choices)
                 if result.output is not None and result.l1_bytes_per_core is not None:
                     yield Combination(inputs, result.output, memory, program, storage, result.l1_bytes_per_core)
                     break
+    if doubts and all(doubts):
+        warn(f"{_CALL}: no spec is known to suit {op.name}, as {doubts[0][0]}", UserWarning)
 
 
 def _fits(spec: TensorSpec, board: Board) -> bool:

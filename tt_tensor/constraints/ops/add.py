@@ -1,10 +1,12 @@
 """add mixes float dtypes freely, pairs an integer dtype only with itself, and broadcasts."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 
 from tt_tensor.api import StorageType
 from tt_tensor.constraints.case import Case
-from tt_tensor.constraints.op import Op
+from tt_tensor.constraints.choices import Choices
+from tt_tensor.constraints.op import Call, Op
 from tt_tensor.constraints.ops.common import FLOATS, doubt_odd_formats, elementwise_output, unchecked
 from tt_tensor.spec import DRAM_MEMORY_CONFIG, DataType, Layout, MemoryConfig, TensorSpec
 
@@ -31,12 +33,24 @@ class Add(Op):
 
     def check_memory(self, case: Case) -> TensorSpec | None:
         a, b = case.inputs
-        if any(spec.layout is Layout.ROW_MAJOR and spec.memory_config.is_sharded() for spec in case.inputs):
-            unchecked(case, "a sharded row-major operand, which ttnn tilizes first")
         shape = _broadcast(a, b)
-        if shape and any(spec.memory_config.is_sharded() and spec.shape != shape for spec in case.inputs):
-            unchecked(case, "broadcasting a sharded operand")
+        for what in dict.fromkeys(_unchecked_sharding(spec, shape) for spec in case.inputs):
+            if what:
+                unchecked(case, what)
         return elementwise_output(self, case, _default_memory(a.memory_config, b.memory_config), shape)
+
+    def _calls(self, placed: list[list[TensorSpec]], choices: Choices) -> Iterator[Iterable[Call]]:
+        shape = _broadcast(placed[0][0], placed[1][0]) if all(placed) else None
+        covered = [[spec for spec in specs if not _unchecked_sharding(spec, shape)] for specs in placed]
+        return super()._calls(covered, choices)
+
+
+def _unchecked_sharding(spec: TensorSpec, output_shape: tuple[int, ...] | None) -> str | None:
+    if spec.memory_config.interleaved:
+        return None
+    if spec.layout is Layout.ROW_MAJOR:
+        return "a sharded row-major operand, which ttnn tilizes first"
+    return "broadcasting a sharded operand" if output_shape and spec.shape != output_shape else None
 
 
 def _broadcast(a: TensorSpec, b: TensorSpec) -> tuple[int, ...] | None:

@@ -186,6 +186,10 @@ def _check_2d(case: Case, program: Program2D, tiles: Tiles, output: MemoryConfig
     if _allow(case, "b", b, WIDTH) and b.shard_spec:
         case.require(b.shard_spec.grid.bounding_box().grid_size().y == 1, "a sharded b needs one row of cores")
         _require_b_width(case, b.shard_spec, program)
+        # The kernel's buffer for b is b's own shard, and holds two blocks unless there is only one step.
+        steps = (1 if program.fuse_batch else batch(case.inputs[0])) * tiles.k // program.in0_block_w
+        buffered, held = min(steps, 2) * program.in0_block_w * program.out_block_w, math.prod(shard_tiles(b.shard_spec))
+        case.require(buffered <= held, f"b's shards hold {held} tiles, and must hold two blocks ({buffered} tiles)")
         case.require(not transposed, "a sharded b rules out transpose_mcast")
         case.require(a.memory_layout is not BLOCK, "a sharded b rules out a block-sharded a")
     if not _allow(case, "the output", output, BLOCK):
@@ -204,6 +208,10 @@ def _check_1d(case: Case, program: Program1D, tiles: Tiles, output: MemoryConfig
     else:
         case.require(
             across == 1, f"without mcast_in0, per_core_N ({program.per_core_N}) must cover N ({tiles.n} tiles)"
+        )
+        case.require(
+            program.per_core_N - tiles.n < program.out_block_w,
+            f"without mcast_in0, N ({tiles.n} tiles) must reach the last block of per_core_N ({program.per_core_N})",
         )
     if not wide or a.is_sharded() or output.is_sharded():
         _require_rows(case, program, tiles)
