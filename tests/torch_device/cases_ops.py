@@ -201,6 +201,6 @@ def test_backward_fails_cleanly_and_cpu_training_still_works(wrapped):
 def test_loaders_and_random_numbers_on_the_cpu_still_work(wrapped):
     with pytest.warns(UserWarning, match="pin_memory"):
         assert [batch.item() for batch in torch.utils.data.DataLoader([1, 2], pin_memory=True)] == [1, 2]
-    with torch.random.fork_rng(devices=[0]):
+    with torch.random.fork_rng(devices=[0], device_type="tt"):
         inside = torch.rand(2, device=wrapped)
     assert_same(inside, torch.rand(2))

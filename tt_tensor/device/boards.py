@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tt_tensor.errors import DeviceError
-from tt_tensor.spec.value import Choice
+from tt_tensor.spec.value import Choice, show
 
 
 class Arch(Choice):
@@ -78,7 +78,7 @@ BOARDS = {
 
 def board_named(name: str) -> Board:
     if not isinstance(name, str) or name not in BOARDS:
-        raise DeviceError(f"there is no board {name!r}; choose one of {', '.join(BOARDS)}")
+        raise DeviceError(f"there is no board {show(name)}; choose one of {', '.join(BOARDS)}")
     return BOARDS[name]
 
 

@@ -175,7 +175,7 @@ class MeshDevice:
     def _allocator(self, region: BufferType, call: str) -> Allocator:
         self._check_open(call)
         if not isinstance(region, BufferType) or region not in self._allocators:
-            raise DeviceError(f"{call}: the device has no region {region!r}; use BufferType.DRAM, L1 or L1_SMALL")
+            raise DeviceError(f"{call}: the device has no region {show(region)}; use BufferType.DRAM, L1 or L1_SMALL")
         return self._allocators[region]
 
     def _chip_at(self, coord: MeshCoordinate | None, call: str) -> int:
@@ -183,7 +183,7 @@ class MeshDevice:
             return self.get_device_ids()[0]
         at = MeshCoordinate(list(coord)) if isinstance(coord, tuple | list) else coord
         if not isinstance(at, MeshCoordinate) or at not in self._chips:
-            raise DeviceError(f"{call}: coord is {coord!r}; pass a MeshCoordinate within {list(self._shape)}")
+            raise DeviceError(f"{call}: coord is {show(coord)}; pass a MeshCoordinate within {list(self._shape)}")
         return self._chips[at]
 
     def _family(self) -> Iterator[MeshDevice]:

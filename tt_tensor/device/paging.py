@@ -20,7 +20,7 @@ from tt_tensor.spec import (
     TensorSpec,
 )
 from tt_tensor.spec.dtype import is_block_float
-from tt_tensor.spec.value import ceil_div, round_up
+from tt_tensor.spec.value import ceil_div, round_up, show
 
 # An L1 bank is named by its core (x, y), and DRAM bank b by (b, 0), as in a shard grid.
 Bank = tuple[int, int]
@@ -44,7 +44,7 @@ class Paging:
         in_turn: bool = True,
     ) -> None:
         self.region, self.page_size, self.shape, self.shard = region, page_size, tuple(shape), tuple(shard)
-        self.in_dram = region == BufferType.DRAM
+        self.in_dram = region is BufferType.DRAM
         self.in_turn = in_turn
         self.stride = round_up(page_size, (board.dram if self.in_dram else board.l1).alignment)
         self.num_pages = math.prod(shape)
@@ -77,7 +77,7 @@ class Paging:
 
 
 def interleaved(board: Board, region: BufferType, page_size: int, num_pages: int) -> Paging:
-    if region == BufferType.L1_SMALL:
+    if region is BufferType.L1_SMALL:
         raise DeviceError("an L1_SMALL buffer cannot be interleaved; shard it, or use L1")
     return Paging(board, region, page_size, [num_pages], [1], _cores(0, 0, *_bank_grid(board, region), x_fastest=True))
 
@@ -110,9 +110,9 @@ def _check_dtype(board: Board, spec: TensorSpec) -> None:
 
 
 def _bank_grid(board: Board, region: BufferType) -> tuple[int, int]:
-    if region not in (BufferType.DRAM, BufferType.L1, BufferType.L1_SMALL):
-        raise DeviceError(f"buffers cannot be put in {region!r}; use BufferType.DRAM, L1 or L1_SMALL")
-    return (board.dram_banks, 1) if region == BufferType.DRAM else board.compute_grid
+    if not isinstance(region, BufferType) or region not in (BufferType.DRAM, BufferType.L1, BufferType.L1_SMALL):
+        raise DeviceError(f"buffers cannot be put in {show(region)}; use BufferType.DRAM, L1 or L1_SMALL")
+    return (board.dram_banks, 1) if region is BufferType.DRAM else board.compute_grid
 
 
 def _in_pages(shape: Sequence[int], page_shape: Sequence[int]) -> list[int]:

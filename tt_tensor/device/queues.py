@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tt_tensor.device.arguments import whole_number
 from tt_tensor.errors import DeviceError
+from tt_tensor.spec.value import show
 
 MAX_QUEUES = 2
 
@@ -32,7 +33,7 @@ def check_queue(queue: Queue, queues: int, call: str) -> None:
     if queue is None or (isinstance(queue, QueueId | numbers.Integral) and 0 <= int(queue) < queues):
         return
     advice = "0, or open the device with num_command_queues=2" if queues == 1 else "0 or 1"
-    raise DeviceError(f"{call}: the device has no command queue {queue!r}; use {advice}")
+    raise DeviceError(f"{call}: the device has no command queue {show(queue)}; use {advice}")
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,13 @@ def test_a_picture_gives_the_slice_of_each_chip_and_core(rows):
     assert mesh.transfer_stats().bytes_read == 0
 
 
+def test_a_whole_row_of_cores_fits_a_terminal(rows, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    config = sharded("WIDTH", cores(0, 0, 7, 0), [2, 128])
+    tt.visualize_tensor(tt.from_numpy(counting(2, 1024), memory_config=config, device=tt.open_device(0)))
+    assert [f"{start}:{start + 128}" for start in range(0, 1024, 128)] in rows()
+
+
 def test_a_picture_gives_the_pages_of_each_bank(rows):
     tt.visualize_tensor(tt.from_numpy(counting(13, 2), device=tt.open_device(0)))
     assert ["pages 0::12", "page 1", "page 2", "page 3"] in rows()

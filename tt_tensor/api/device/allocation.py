@@ -4,8 +4,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any, overload
 
-import numpy as np
-
 from tt_tensor.api.device.storage import DeviceStorage
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
@@ -26,6 +24,7 @@ from tt_tensor.spec import (
 from tt_tensor.spec.mesh import as_mesh_shape
 from tt_tensor.spec.shape import as_shape
 from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec.value import as_flag
 
 
 @overload
@@ -68,7 +67,9 @@ def allocate_tensor_on_host(*args: Any, **kwargs: Any) -> Tensor:
     """Return a host tensor with a shard for each chip of a mesh, for `copy_device_to_host_tensor` to fill."""
     spec, mesh = _spec_and_mesh("allocate_tensor_on_host", args, kwargs)
     shape = as_mesh_shape(mesh)
-    shards = dict.fromkeys(MeshCoordinateRange(shape), codec.freeze(np.zeros(spec.nbytes, np.uint8)))
+    zeros = codec.allocate(spec.nbytes)
+    zeros.fill(0)
+    shards = dict.fromkeys(MeshCoordinateRange(shape), codec.freeze(zeros))
     return Tensor._of(spec, HostStorage(shape, shards))
 
 
@@ -79,7 +80,7 @@ def deallocate(tensor: Tensor, force: bool = True) -> None:
     """
     storage = as_tt_tensor(tensor, "deallocate")._storage
     if isinstance(storage, DeviceStorage):
-        storage.deallocate(force)
+        storage.deallocate(as_flag(force, "deallocate", "force"))
 
 
 @functools.lru_cache(maxsize=64)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
 _COLUMNS = 8
+_ROOMY_COLUMNS = 4
+_NO_BRACKETS = str.maketrans("", "", "[]")
 _SHARDS_SHOWN = 2
 _MAP_WIDTH = 64
 
@@ -85,10 +87,15 @@ def _table(cells: Sequence[tuple[str, str]], columns: int) -> Table:
     from rich.table import Column, Table
     from rich.text import Text
 
+    narrow = columns > _ROOMY_COLUMNS
+    if narrow:  # A line for each dimension, so that eight columns fit a terminal.
+        cells = [
+            (label, text.replace("]\n[", "\n\n").replace(", ", "\n").translate(_NO_BRACKETS)) for label, text in cells
+        ]
     colours = dict(zip(dict.fromkeys(content for _, content in cells), itertools.cycle(_COLOURS)))
     texts = [Text.assemble((label, "dim"), "\n", (content, colours[content])) for label, content in cells]
     headers = (Column(overflow="fold") for _ in range(min(columns, len(cells))))
-    table = Table(*headers, box=box.SQUARE, show_header=False, show_lines=True)
+    table = Table(*headers, box=box.SQUARE, show_header=False, show_lines=True, padding=0 if narrow else (0, 1))
     for start in range(0, len(texts), columns):
         table.add_row(*texts[start : start + columns])
     return table
@@ -102,7 +109,7 @@ def _mesh_table(mesh_shape: MeshShape, contents: Mapping[MeshCoordinate, str]) -
 def _bank_table(paging: Paging, contents: Sequence[str]) -> Table:
     held = dict(zip(paging.banks, contents, strict=True))
     if paging.in_dram or not held:
-        return _table([(f"bank {bank}", content) for (bank, _), content in sorted(held.items())], _COLUMNS // 2)
+        return _table([(f"bank {bank}", content) for (bank, _), content in sorted(held.items())], _ROOMY_COLUMNS)
     xs, ys = (range(min(axis), max(axis) + 1) for axis in zip(*held, strict=True))
     return _table([(f"x{x} y{y}", held.get((x, y), "-")) for y in ys for x in xs], len(xs))
 

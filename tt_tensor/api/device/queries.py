@@ -13,6 +13,7 @@ from tt_tensor.host_ops import codec
 from tt_tensor.spec import CoreCoord, MemoryConfig
 from tt_tensor.spec.cores import as_core
 from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec.value import show
 
 
 def is_tensor_storage_on_device(tensor: Tensor) -> bool:
@@ -20,7 +21,7 @@ def is_tensor_storage_on_device(tensor: Tensor) -> bool:
 
 
 def has_storage_type_of(tensor: Tensor, storage_type: StorageType) -> bool:
-    return as_tt_tensor(tensor, "has_storage_type_of").storage_type() == storage_type
+    return as_tt_tensor(tensor, "has_storage_type_of").storage_type() is storage_type
 
 
 def is_sharded(tensor: Tensor) -> bool:
@@ -45,7 +46,9 @@ def extract_shard(tensor: Tensor, core: CoreCoord | int | None) -> Tensor:
         at = as_core(core, call, "core")
         index = paging.banks.index((at.x, at.y)) if (at.x, at.y) in paging.banks else -1
     if not 0 <= index < len(paging.banks):
-        raise DeviceError(f"{call}: core {core!r} holds no shard; name one of {list(paging.banks)}, or its index there")
+        raise DeviceError(
+            f"{call}: core {show(core)} holds no shard; name one of {list(paging.banks)}, or its index there"
+        )
 
     count, shard = len(paging.shards_in(index)), config.nd_shard_spec.shard_shape
     if not config._given_as_nd:

@@ -11,7 +11,7 @@ from tt_tensor.device.queues import Queue
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.spec.value import expect
+from tt_tensor.spec.value import as_flag, expect
 
 
 def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) -> Tensor:
@@ -42,7 +42,11 @@ def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) 
 def to_host(tensor: Tensor, untilize: bool = False) -> Tensor:
     """Return `tensor` on the host, and with `untilize` in row-major layout. If it is that already, it is returned."""
     host = from_device(as_tt_tensor(tensor, "to_host"))
-    return api.to_layout(host, Layout.ROW_MAJOR) if untilize and host.layout is Layout.TILE else host
+    return (
+        api.to_layout(host, Layout.ROW_MAJOR)
+        if as_flag(untilize, "to_host", "untilize") and host.layout is Layout.TILE
+        else host
+    )
 
 
 def to_memory_config(
