@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from support.devices import random_bytes
 from tt_tensor.device._native import Dealer, map_zeros
 
+PAGE_SIZES = st.integers(1, 9) | st.sampled_from([1088, 2048, 2049, 5000])
+
 
 def model_offsets(shape, shard, banks, in_turn, stride):
     at = np.indices(shape).reshape(len(shape), -1).T
@@ -19,7 +21,7 @@ def model_offsets(shape, shard, banks, in_turn, stride):
     return ((bank * depth + layer) * math.prod(shard) + within) * stride
 
 
-@given(st.data(), st.integers(1, 4), st.integers(1, 5), st.booleans(), st.integers(1, 9), st.integers(0, 2))
+@given(st.data(), st.integers(1, 4), st.integers(1, 5), st.booleans(), PAGE_SIZES, st.integers(0, 2))
 def test_dealing_follows_a_plain_model(data, rank, banks, in_turn, page_size, gap):
     shape, shard = (data.draw(st.lists(st.integers(1, 5), min_size=rank, max_size=rank)) for _ in range(2))
     first = data.draw(st.integers(0, math.prod(shape)))

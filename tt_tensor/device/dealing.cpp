@@ -20,13 +20,24 @@ std::size_t times(std::size_t a, std::size_t b) {
 
 std::size_t divide_up(std::size_t a, std::size_t b) { return a / b + (a % b != 0); }
 
+// For longer copies glibc turns to `rep movsb`, which some CPUs run several times slower when the two addresses are
+// a few bytes out of step, as those of a NumPy array and a mapping are.
+void copy_bytes(const std::uint8_t* from, std::uint8_t* to, std::size_t size) {
+  constexpr std::size_t piece = 2048;
+  for (std::size_t done = 0; done < size; done += piece) {
+    std::size_t length = std::min(piece, size - done);
+    asm("" : "+r"(length));  // Hides the bound, or the compiler would inline a `rep movs` of its own.
+    std::memcpy(to + done, from + done, length);
+  }
+}
+
 void copy_pages(const std::uint8_t* from, std::size_t from_stride, std::uint8_t* to, std::size_t to_stride,
                 std::size_t count, std::size_t page_size) {
   if (from_stride == to_stride) {
-    std::memcpy(to, from, count * page_size);
+    copy_bytes(from, to, count * page_size);
     return;
   }
-  for (std::size_t i = 0; i < count; ++i) std::memcpy(to + i * to_stride, from + i * from_stride, page_size);
+  for (std::size_t i = 0; i < count; ++i) copy_bytes(from + i * from_stride, to + i * to_stride, page_size);
 }
 
 }  // namespace
