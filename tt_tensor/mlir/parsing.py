@@ -1,12 +1,13 @@
 """From a tensor type to the spec that it declares."""
 
+import functools
 import re
 from dataclasses import dataclass, field
 
 from tt_tensor.device.boards import Board, board_named
 from tt_tensor.errors import SpecError
 from tt_tensor.mlir import attributes
-from tt_tensor.mlir.attributes import Encoding
+from tt_tensor.mlir.attributes import Corners, Encoding
 from tt_tensor.mlir.scanner import STRING, Scanner
 from tt_tensor.spec import (
     DRAM_MEMORY_CONFIG,
@@ -127,7 +128,7 @@ def _memory_config(encoding: Encoding, board: Board) -> MemoryConfig:
 
 def _cores(encoding: Encoding, board: Board) -> CoreRangeSet:
     if encoding.cores:
-        return CoreRangeSet([CoreRange(*corners) for corners in encoding.cores])
+        return _core_range_set(tuple(encoding.cores))
     rows, columns = encoding.grid
     if encoding.memory_layout is TensorMemoryLayout.BLOCK_SHARDED or encoding.flags.get("exactGrid"):
         return rectangle(columns, rows)
@@ -135,3 +136,8 @@ def _cores(encoding: Encoding, board: Board) -> CoreRangeSet:
     if rows * columns > x * y:
         raise SpecError(f"{rows * columns} shards do not fit the {x * y} banks of {board.name}; pass another board")
     return num_cores_to_corerangeset(rows * columns, (x, y), row_wise=True)
+
+
+@functools.lru_cache(maxsize=64)  # Many arguments share a layout, and a set compares its ranges pair by pair.
+def _core_range_set(ranges: tuple[Corners, ...]) -> CoreRangeSet:
+    return CoreRangeSet([CoreRange(*corners) for corners in ranges])
