@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tt_tensor.host_ops import codec, windows
+from tt_tensor.host_ops import codec, specs, windows
 from tt_tensor.host_ops.step import Stored
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype
@@ -10,10 +10,22 @@ from tt_tensor.spec.dtype import is_block_float, numpy_dtype
 
 def full(spec: TensorSpec, value: float) -> Stored:
     """As in ttnn, a plain dtype has `value` in its padding too, and a block float has zeros there."""
-    if is_block_float(spec.dtype) and spec.nbytes:
-        one = np.empty(1, np.float32)
-        windows.fill(one, value)
-        return codec.encode(np.broadcast_to(one[0], spec.shape), spec)
     out = codec.allocate(spec.nbytes)
-    windows.fill(out.view(numpy_dtype(spec.dtype)), value)
+    if is_block_float(spec.dtype) and spec.nbytes:
+        _fill_tiles(out, spec, value)
+    else:
+        windows.fill(out.view(numpy_dtype(spec.dtype)), value)
     return codec.freeze(out)
+
+
+def _fill_tiles(out: Stored, spec: TensorSpec, value: float) -> None:
+    """Encode a whole row of tiles and the last one, and repeat their bytes."""
+    *outer, rows, columns = windows.logical_box(spec)
+    row, height = np.empty(len(columns), np.float32), spec.page_shape[0]
+    windows.fill(row, value)
+    whole = len(rows) - len(rows) % height
+    for part in filter(None, (rows[:whole], rows[whole:])):
+        shape = (min(len(part), height), len(columns))
+        strip = codec.encode(np.broadcast_to(row, shape), specs.resized(spec, shape))
+        window = windows.cells(out, spec, (*outer, part, columns))
+        codec.copy(np.broadcast_to(strip, window.shape), window)

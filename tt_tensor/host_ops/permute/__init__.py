@@ -28,7 +28,9 @@ def permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
 
     def break_tiles(stored: Stored) -> Stored:
         def values(band: Box) -> NDArray[Any]:
-            return windows.read(stored, spec, tuple(band[dim] for dim in inverse)).transpose(order)
+            found = windows.read(stored, spec, tuple(band[dim] for dim in inverse)).transpose(order)
+            # The encoder is quick only if its rows or its columns lie in one piece.
+            return found if rank - 1 in order[-2:] else windows.packed(found).view(found.dtype).reshape(found.shape)
 
         # Bands of whole tiles on both sides, so that no tile is decoded twice.
         cell = windows.cell_shape(spec, rank)
