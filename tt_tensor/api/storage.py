@@ -10,7 +10,7 @@ ORIGIN = MeshCoordinate([0, 0])
 _ONE_DEVICE = MeshShape(1, 1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class HostStorage:
     """Read-only stored bytes for each coordinate that holds a shard. Replicas are one array object."""
 

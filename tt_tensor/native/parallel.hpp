@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <exception>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -19,38 +18,40 @@ struct Workers {
 };
 
 // Calls `body(begin, end)` on batches that together cover [0, count). Rethrows the first exception.
+//
+// Each thread starts on a share of its own, so that two seldom fault on one huge page, and then helps the others.
 template <class Body>
 void parallel_for(std::size_t count, const Workers& workers, const Body& body) {
-  // Few enough that threads seldom fault on the same huge page, and enough to even out their load.
-  constexpr std::size_t batches_per_thread = 16;
+  constexpr std::size_t batches_per_share = 32;
   constexpr std::size_t largest_batch = 512;  // cancelling waits for a batch to end
   const std::size_t threads = std::clamp<std::size_t>(workers.threads, 1, std::clamp<std::size_t>(count, 1, 1024));
-  const std::size_t batch = std::min(count / (threads * batches_per_thread) + 1, largest_batch);
-  std::atomic<std::size_t> next = 0;
-  std::mutex failure_lock;
+  const std::size_t share = count / threads + 1, batch = std::min(share / batches_per_share + 1, largest_batch);
+  std::vector<std::atomic<std::size_t>> taken(threads);
+  std::atomic<bool> stopped = false;
   std::exception_ptr failure;
 
-  const auto work = [&](bool polls) {
+  const auto work = [&](std::size_t self) {
     try {
-      for (std::size_t begin; (begin = next.fetch_add(batch)) < count;) {
-        body(begin, std::min(begin + batch, count));
-        if (polls && workers.cancelled && workers.cancelled()) next = count;
+      for (std::size_t turn = 0; turn < threads; ++turn) {
+        const std::size_t owner = (self + turn) % threads, end = std::min((owner + 1) * share, count);
+        for (std::size_t begin; !stopped && (begin = owner * share + taken[owner].fetch_add(batch)) < end;) {
+          body(begin, std::min(begin + batch, end));
+          if (self == 0 && workers.cancelled && workers.cancelled()) stopped = true;
+        }
       }
     } catch (const std::exception&) {
-      const std::lock_guard lock(failure_lock);
-      if (!failure) failure = std::current_exception();
-      next = count;
+      if (!stopped.exchange(true)) failure = std::current_exception();
     }
   };
 
   std::vector<std::thread> started;
   started.reserve(threads - 1);
   try {
-    while (started.size() + 1 < threads) started.emplace_back(work, false);
+    while (started.size() + 1 < threads) started.emplace_back(work, started.size() + 1);
   } catch (const std::exception&) {
     // The system has no more threads to give; those that started do all the work.
   }
-  work(true);
+  work(0);
   for (auto& thread : started) thread.join();
   if (failure) std::rethrow_exception(failure);
 }

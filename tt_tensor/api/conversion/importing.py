@@ -130,6 +130,8 @@ def _convert(
         spec_for = _from_spec(call, spec, array.shape, {**others, "col_tilize": col_tilize or None})
 
     def encode(view: NDArray[Any], view_spec: TensorSpec, out: Stored | None = None) -> Stored:
+        if pad_value is None and not is_block_float(view_spec.dtype):  # every route gives the same bytes
+            return codec.encode(view, view_spec, out=out)
         via = route(view.dtype, view_spec, col_tilize)
         pad = 0 if pad_value is None else routed_pad_value(as_pad_value(pad_value, call), via, view_spec.dtype, call)
         return codec.encode(view, view_spec, pad, out=out, via_bfloat16=via == BFLOAT16)

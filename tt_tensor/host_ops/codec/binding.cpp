@@ -37,12 +37,14 @@ Array source(const py::array& array, size_t element) {
   if (size_t(dtype.itemsize()) != size_of(element_numbered(element)) || dtype.flags() & holds_objects) {
     throw std::invalid_argument("the array holds another type of element");
   }
-  Array view{static_cast<Byte*>(const_cast<void*>(array.data())), {}, {}, Element(element), dtype.byteorder() == '>'};
-  for (py::ssize_t i = 0; i < array.ndim(); ++i) {
-    view.shape.push_back(size_t(array.shape(i)));
-    // A stride that is never taken may be any number, even one that overflows when multiplied.
-    view.strides.push_back(array.shape(i) > 1 && array.size() > 0 ? array.strides(i) : 0);
-  }
+  const auto rank = size_t(array.ndim());
+  Array view{static_cast<Byte*>(const_cast<void*>(array.data())),
+             {array.shape(), array.shape() + rank},
+             {array.strides(), array.strides() + rank},
+             Element(element),
+             dtype.byteorder() == '>'};
+  // A stride that is never taken may be any number, even one that overflows when multiplied.
+  for (size_t i = 0; i < rank; ++i) view.strides[i] *= view.shape[i] > 1 && array.size() > 0;
   return view;
 }
 

@@ -11,6 +11,7 @@ from tt_tensor.errors import ConversionError
 
 Stored = NDArray[np.uint8]
 
+_BYTE = np.dtype(np.uint8)
 _CACHE_LINE = 64
 # Below this, finding the address costs more than aligned stores save.
 _ALIGNED_FROM = 1 << 18
@@ -19,9 +20,9 @@ _ALIGNED_FROM = 1 << 18
 def allocate(nbytes: int) -> Stored:
     """Return uninitialised bytes."""
     if nbytes < _ALIGNED_FROM:
-        return np.empty(nbytes, np.uint8)
+        return np.empty(nbytes, _BYTE)
     try:
-        roomy = np.empty(nbytes + _CACHE_LINE, np.uint8)
+        roomy = np.empty(nbytes + _CACHE_LINE, _BYTE)
     except (MemoryError, ValueError, OverflowError):
         raise ConversionError(f"the host has no room for {nbytes:,} bytes; convert the tensor in parts") from None
     start = -roomy.ctypes.data % _CACHE_LINE
@@ -39,7 +40,7 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def freeze(stored: Stored) -> Stored:
     """Make freshly written bytes read-only."""
-    stored.setflags(write=False)
+    stored.setflags(False)
     if isinstance(stored.base, np.ndarray):
-        stored.base.setflags(write=False)
+        stored.base.setflags(False)
     return stored

@@ -43,7 +43,7 @@ def encode(
         _encode_rows(array, views.rows(stored, spec), pad_value)
     else:
         _encode_tiles(
-            array, element, stored, spec, pad_value, via_bfloat16 or (array.dtype == BFLOAT16 and not pad_value)
+            array, element, stored, spec, pad_value, via_bfloat16
         )
     return freeze(stored) if out is None else out
 
@@ -64,13 +64,14 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
 def _encode_tiles(
     array: NDArray[Any], element: int, stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool
 ) -> None:
-    threads, leading = threads_for(array.nbytes + spec.nbytes), spec.padded_shape[:-2]
+    threads = threads_for(array.nbytes + spec.nbytes)
     parts = [views.facing(array, stored, spec)] if array.size else []
-    if not parts or (leading and array.shape[:-2] != leading):
+    if not parts or (len(spec.padded_shape) > 2 and array.shape[:-2] != spec.padded_shape[:-2]):
         # The kernel pads rows and columns only, so whole matrices of padding are written first.
-        parts.insert(0, views.facing(np.empty((*leading, 0, 0), array.dtype), stored, spec))
-    for matrices, held, tile_format in parts:
-        stored_as = views.packed_from_bfloat16(tile_format) if via_bfloat16 else tile_format
+        parts.insert(0, views.facing(np.empty((*spec.padded_shape[:-2], 0, 0), array.dtype), stored, spec))
+    for matrices, held, stored_as in parts:
+        if is_block_float(spec.dtype) and (via_bfloat16 or (array.dtype == BFLOAT16 and not pad_value)):
+            stored_as = views.packed_from_bfloat16(stored_as)
         if lost := _native.encode(matrices, element, held, stored_as, pad_value, threads):
             losses.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
 

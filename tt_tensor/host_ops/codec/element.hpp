@@ -33,6 +33,8 @@ constexpr size_t size_of(Element element) {
   return element <= Element::Float8 ? 1 : element <= Element::BFloat16 ? 2 : element <= Element::Float32 ? 4 : 8;
 }
 
+constexpr bool is_tuned_float(Element element) { return element == Element::Float32 || element == Element::BFloat16; }
+
 // A set of the flags below.
 using Losses = unsigned;
 

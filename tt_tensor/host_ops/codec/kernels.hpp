@@ -14,11 +14,15 @@ struct Rows {
   Element element;
 };
 
-// A rectangle of whole tiles.
+// Tiles are worked through in strips of this many rows, or whole where they are lower. Reading or writing more
+// rows side by side is slower, as the processor no longer prefetches them all.
+constexpr size_t packing_strip = 8, unpacking_strip = 4;
+
+// Whole strips of a grid of tiles.
 struct TileBlock {
   Byte* data;
   ptrdiff_t step_down, step_across;
-  size_t down, across;
+  size_t first_row, rows, across;
   TileFormat format;
 };
 
@@ -27,7 +31,7 @@ struct Kernels {
   Losses (*convert)(Rows from, Rows to, size_t rows, size_t columns);
   // `from` has `rows` rows of `columns`, and `to` the other way round. Both have one element type.
   void (*transpose)(Rows from, Rows to, size_t rows, size_t columns);
-  // Block floats pack from Float32 or BFloat16 and unpack to Float32; plain tiles keep their own element.
+  // The rows hold the format's element, or else both are Float32 or BFloat16. Block floats pack from the former only.
   Losses (*pack)(Rows from, const TileBlock& to);
   void (*unpack)(const TileBlock& from, Rows to);
 };

@@ -20,6 +20,9 @@ struct TileFormat {
   Element element;   // what a plain tile stores, or what values are rounded to before they become block floats
   size_t code_bits;  // 8 or 4 for block floats, otherwise 0
 
+  constexpr size_t face_rows() const { return height < face_height ? height : face_height; }
+  // The group that starts a row. The one to its right, if any, is `face_rows()` further on.
+  constexpr size_t first_group(size_t row) const { return row / face_height * width + row % face_height; }
   constexpr size_t groups() const { return height * width / group_size; }
   constexpr size_t exponent_bytes() const { return code_bits ? (groups() + 15) / 16 * 16 : 0; }
   constexpr size_t group_bytes() const {

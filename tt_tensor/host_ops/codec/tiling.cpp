@@ -12,7 +12,7 @@ namespace tt_tensor {
 namespace {
 
 // Blocks are long in the direction in which the values lie in memory.
-constexpr size_t block_width = 512, transposing_block_width = 64;
+constexpr size_t transposing_block_width = 32;
 constexpr size_t tallest_tile = 64;
 
 void require(bool holds, const char* otherwise) {
@@ -24,8 +24,7 @@ void check(const Array& values, const Array& tiles, TileFormat format) {
   require(format.width == group_size || format.width == 2 * group_size, "no tile has this width");
   require(format.code_bits == 0 || format.code_bits == 4 || format.code_bits == 8, "no block float has this width");
   require(size_of(format.element) <= sizeof(float), "no tile stores this element");
-  require(!format.code_bits || format.element == Element::Float32 || format.element == Element::BFloat16,
-          "no block float is packed from this element");
+  require(!format.code_bits || is_tuned_float(format.element), "no block float is packed from this element");
   const size_t rank = values.shape.size();
   require(rank >= 2 && tiles.shape.size() == rank + 1, "the values need rank 2 or more, and the tiles one more");
   require(std::equal(values.shape.begin(), values.shape.end() - 2, tiles.shape.begin()), "the leading sizes differ");
@@ -43,7 +42,9 @@ class Tiling {
     check(values, tiles, format);
     const size_t row = values.shape.size() - 2, column = row + 1;
     values_ = {values.data, values.strides[row], values.strides[column], values.element, values.swapped};
-    tiles_ = {tiles.data, tiles.strides[row], tiles.strides[column], tiles.shape[row], tiles.shape[column], format};
+    tiles_ = {
+        tiles.data, tiles.strides[row], tiles.strides[column], 0, tiles.shape[row] * format.height, tiles.shape[column],
+        format};
     data_ = {values.shape[row], values.shape[column]};
     for (size_t i = 0; i < row; ++i) stack_.push_back({values.shape[i], values.strides[i], tiles.strides[i]});
     stack_ = simplify(stack_);
@@ -52,15 +53,16 @@ class Tiling {
 
   // Calls `visit(values, how far they reach, tiles, how far they reach)` for each block.
   template <class Visit>
-  Losses each_block(const Workers& workers, const Visit& visit) const {
-    const Extent tile{tiles_.format.height, tiles_.format.width};
-    const Extent padded{tiles_.down * tile.rows, tiles_.across * tile.columns};
-    const Extent block = block_extent(padded, values_.runs_down() ? transposing_block_width : block_width, tile);
+  Losses each_block(size_t strip, const Workers& workers, const Visit& visit) const {
+    const Extent unit{std::min(tiles_.format.height, strip), tiles_.format.width};
+    const Extent padded{tiles_.rows, tiles_.across * unit.columns};
+    const Extent block = values_.runs_down()
+                             ? block_extent(padded, transposing_block_width, {tiles_.format.height, unit.columns})
+                             : block_extent(padded, block_capacity, unit);
     return walk(stack_, padded, block, workers, [&](const Block& at) {
       TileBlock tiles = tiles_;
-      tiles.data += at.second + ptrdiff_t(at.row / tile.rows) * tiles.step_down +
-                    ptrdiff_t(at.column / tile.columns) * tiles.step_across;
-      tiles.down = at.extent.rows / tile.rows, tiles.across = at.extent.columns / tile.columns;
+      tiles.data += at.second + ptrdiff_t(at.column / unit.columns) * tiles.step_across;
+      tiles.first_row = at.row, tiles.rows = at.extent.rows, tiles.across = at.extent.columns / unit.columns;
       if (at.row >= data_.rows || at.column >= data_.columns) return visit(values_, Extent{0, 0}, tiles, at.extent);
       Matrix values = values_.at(at.row, at.column);
       values.data += at.first;
@@ -73,13 +75,13 @@ class Tiling {
  private:
   // Many small matrices that follow each other without padding are one tall one.
   void fold_stack_into_rows() {
-    if (stack_.empty() || data_.rows != tiles_.down * tiles_.format.height) return;
+    if (stack_.empty() || data_.rows != tiles_.rows) return;
     const Axis last = stack_.back();
+    const auto down = ptrdiff_t(tiles_.rows / tiles_.format.height);
     if (data_.rows == 1) values_.row_stride = last.first;
-    if (tiles_.down == 1) tiles_.step_down = last.second;
-    if (last.first != values_.row_stride * ptrdiff_t(data_.rows)) return;
-    if (last.second != tiles_.step_down * ptrdiff_t(tiles_.down)) return;
-    data_.rows *= last.size, tiles_.down *= last.size;
+    if (down == 1) tiles_.step_down = last.second;
+    if (last.first != values_.row_stride * ptrdiff_t(data_.rows) || last.second != tiles_.step_down * down) return;
+    data_.rows = tiles_.rows *= last.size;
     stack_.pop_back();
   }
 
@@ -88,6 +90,8 @@ class Tiling {
   Extent data_;
   std::vector<Axis> stack_;
 };
+
+bool both_tuned(Element one, Element other) { return is_tuned_float(one) && is_tuned_float(other); }
 
 bool fills(Extent data, Extent whole) { return data.rows == whole.rows && data.columns == whole.columns; }
 
@@ -101,25 +105,27 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
   const Losses pad_losses =
       kernels.convert({reinterpret_cast<Byte*>(&pad), 0, Element::Float64}, {pad_bytes, 0, staged_as}, 1, 1);
   require(!(pad_losses & loss::out_of_range), "the pad value does not fit");
+  const bool direct = values.element == staged_as || (!format.code_bits && both_tuned(values.element, staged_as));
 
-  return tiling.each_block(workers, [&](const Matrix& from, Extent data, const TileBlock& to, Extent whole) {
-    if (fills(data, whole) && from.has_rows() && from.element == staged_as) return kernels.pack(from.rows(), to);
-    const Matrix staged = scratch(Scratch::Staged, whole.columns, staged_as);
-    const Losses converting = move_block(kernels, from, staged, data.rows, data.columns);
-    if (fills(data, whole)) return converting | kernels.pack(staged.rows(), to);
-    fill_padding(staged, data, whole, pad_bytes);
-    const Losses packing = kernels.pack(staged.rows(), to);
-    return converting | (format.code_bits ? padded_losses(staged, data, pad_bytes, packing) : packing);
-  });
+  return tiling.each_block(
+      packing_strip, workers, [&](const Matrix& from, Extent data, const TileBlock& to, Extent whole) {
+        if (fills(data, whole) && from.has_rows() && direct) return kernels.pack(from.rows(), to);
+        const Matrix staged = scratch(Scratch::Staged, whole.columns, staged_as);
+        const Losses converting = move_block(kernels, from, staged, data.rows, data.columns);
+        if (fills(data, whole)) return converting | kernels.pack(staged.rows(), to);
+        fill_padding(staged, data, whole, pad_bytes);
+        const Losses packing = kernels.pack(staged.rows(), to);
+        return converting | (format.code_bits ? padded_losses(staged, data, pad_bytes, packing) : packing);
+      });
 }
 
 Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, TileFormat format,
               const Workers& workers) {
   require(!values.swapped, "the destination is not in native byte order");
-  const Element staged_as = format.code_bits ? Element::Float32 : format.element;
+  const Element staged_as = both_tuned(values.element, format.element) ? values.element : format.element;
 
   return Tiling(values, tiles, format)
-      .each_block(workers, [&](const Matrix& to, Extent data, const TileBlock& from, Extent whole) {
+      .each_block(unpacking_strip, workers, [&](const Matrix& to, Extent data, const TileBlock& from, Extent whole) {
         if (fills(data, whole) && to.has_rows() && to.element == staged_as) {
           kernels.unpack(from, to.rows());
           return loss::none;
@@ -141,8 +147,8 @@ Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format,
   const Extent block{block_capacity / from_format.height / from_format.width, 1};
   return walk({}, {from.shape[0], 1}, block, workers, [&](const Block& at) {
     const auto part = [&](const Array& tiles, TileFormat format) {
-      return TileBlock{
-          tiles.data + ptrdiff_t(at.row) * tiles.strides[0], tiles.strides[0], 0, at.extent.rows, 1, format};
+      return TileBlock{tiles.data, tiles.strides[0], 0, at.row * format.height, at.extent.rows * format.height, 1,
+                       format};
     };
     const Rows staged = scratch(Scratch::Staged, from_format.width, Element::Float32).rows();
     kernels.unpack(part(from, from_format), staged);

@@ -20,9 +20,9 @@ def tile_format(height: int, width: int, dtype: DataType) -> TileFormat:
 
 
 def packed_from_bfloat16(format_: TileFormat) -> TileFormat:
-    """Make a block float round its values to bfloat16 first, which is also faster. Other formats stay."""
+    """Make a block float round its values to bfloat16 first, which is also faster."""
     height, width, _, code_bits = format_
-    return (height, width, _BFLOAT16, code_bits) if code_bits else format_
+    return height, width, _BFLOAT16, code_bits
 
 
 def rows(stored: Stored, spec: TensorSpec) -> NDArray[Any]:

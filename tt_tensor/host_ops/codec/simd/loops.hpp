@@ -1,8 +1,10 @@
 // Builds the kernels of one instruction set from its `Isa`, which says how to handle one group or one square:
 //
-//   Byte pack<code_bits>(From{}, values, codes)      16 floats or bfloat16s to codes; returns their exponent
-//   void unpack<code_bits>(exponent, codes, values)  the way back, to floats
-//   void transpose<T>(from, stride, to, stride)      a square whose rows are 16 bytes long
+//   Losses pack<code_bits, From>(run, exponents)     a run of 16 groups of floats or bfloat16s to block floats
+//   void unpack<code_bits, To>(exponent, codes, to)  one group back to floats or bfloat16s
+//   void convert(From{}, from, to)                   a group of floats to bfloat16s, or the other way
+//   void copy<bytes>(from, to)                       a group as it is
+//   void transpose<T>(from, stride, to, stride)      `squares_across` squares side by side, each 16 bytes wide
 #pragma once
 
 #include "tt_tensor/host_ops/codec/simd/casts.hpp"
@@ -10,33 +12,39 @@
 namespace tt_tensor {
 namespace {
 
-constexpr size_t cache_line = 64;
-
-// Calls `visit(values, tile, group number)` for each group, one row of faces at a time.
-template <size_t item, size_t faces_across, class Visit>
-inline void visit_groups(const Rows rows, const TileBlock tiles, const Visit& visit) {
-  constexpr size_t tile_row_bytes = faces_across * group_size * item;
-  const size_t height = tiles.format.height, face_rows = height < face_height ? height : face_height;
-  for (size_t down = 0; down < tiles.down; ++down) {
-    for (size_t top = 0; top < height; top += face_rows) {
-      for (size_t across = 0; across < tiles.across; ++across) {
-        Byte* const tile = tiles.data + ptrdiff_t(down) * tiles.step_down + ptrdiff_t(across) * tiles.step_across;
-        Byte* const corner = rows.data + ptrdiff_t(down * height + top) * rows.stride + across * tile_row_bytes;
-        for (size_t row = 0; row < face_rows; ++row) {
-          Byte* const values = corner + ptrdiff_t(row) * rows.stride;
-          for (size_t face = 0; face < faces_across; ++face) {
-            visit(values + face * group_size * item, tile, top * faces_across + face * face_rows + row);
-          }
-        }
-      }
+// Calls `visit(values, tile, group number)` with the top left group of each tile's part of each strip.
+template <size_t item, class Visit>
+[[gnu::always_inline]] inline void for_each_strip(const Rows rows, const TileBlock tiles, size_t strip,
+                                                  const Visit& visit) {
+  const int height_bits = std::countr_zero(tiles.format.height);
+  for (size_t done = 0; done < tiles.rows; done += strip) {
+    const size_t row = tiles.first_row + done, group = tiles.format.first_group(row & (tiles.format.height - 1));
+    Byte* const values = rows.data + ptrdiff_t(done) * rows.stride;
+    Byte* const first_tile = tiles.data + ptrdiff_t(row >> height_bits) * tiles.step_down;
+    for (size_t i = 0; i < tiles.across; ++i) {
+      visit(values + i * tiles.format.width * item, first_tile + ptrdiff_t(i) * tiles.step_across, group);
     }
   }
 }
 
-template <size_t item, class Visit>
-inline void for_each_group(Rows rows, const TileBlock& tiles, const Visit& visit) {
-  if (tiles.format.width == group_size) return visit_groups<item, 1>(rows, tiles, visit);
-  visit_groups<item, 2>(rows, tiles, visit);
+// Calls `visit(values, tile, group number)` for each group.
+template <size_t item, size_t strip, class Visit>
+[[gnu::always_inline]] inline void for_each_group(const Rows rows, const TileBlock tiles, const Visit& visit) {
+  const auto run = [&](const size_t height, const size_t faces, const size_t face_rows) __attribute__((always_inline)) {
+    for_each_strip<item>(rows, tiles, height,
+                         [=](Byte* corner, Byte* tile, size_t first) __attribute__((always_inline)) {
+                           for (size_t row = 0; row < height; ++row) {
+                             Byte* const values = corner + ptrdiff_t(row) * rows.stride;
+                             for (size_t face = 0; face < faces; ++face) {
+                               visit(values + face * group_size * item, tile, first + face * face_rows + row);
+                             }
+                           }
+                         });
+  };
+  // The usual tile gets loops of known length.
+  if (tiles.format.width == 2 * group_size && tiles.format.height >= face_height) return run(strip, 2, face_height);
+  run(tiles.format.height < strip ? tiles.format.height : strip, tiles.format.width / group_size,
+      tiles.format.face_rows());
 }
 
 // Calls `use` with a zero of the unsigned type that is as wide as `element`.
@@ -54,17 +62,86 @@ inline void with_unsigned(Element element, const Use& use) {
   }
 }
 
+// Groups are packed sixteen at a time, which shares the work of finding their exponents.
+constexpr size_t run_length = 16;
+
+// The run that a strip of a tile of two faces across is: eight groups of the left face, then eight of the right.
+template <class From, int code_bits>
+struct Strip {
+  const Byte* corner;
+  ptrdiff_t stride;
+  Byte* first_codes;
+  const Byte* values(size_t i) const {
+    return corner + ptrdiff_t(i % packing_strip) * stride + i / packing_strip * group_size * sizeof(From);
+  }
+  Byte* codes(size_t i) const {
+    return first_codes + (i / packing_strip * face_height + i % packing_strip) * 2 * code_bits;
+  }
+};
+
+// A run gathered from smaller tiles.
+struct Gathered {
+  struct Group {
+    const Byte* values;
+    Byte *codes, *exponent;
+  } groups[run_length];
+  const Byte* values(size_t i) const { return groups[i].values; }
+  Byte* codes(size_t i) const { return groups[i].codes; }
+};
+
 template <class Isa, class From, int code_bits>
-Losses pack_block_floats(Rows from, const TileBlock& to) {
+Losses pack_small_tiles(Rows from, const TileBlock& to) {
+  Gathered run;
+  size_t count = 0;
+  Losses losses = loss::none;
+  const auto flush = [&] {
+    for (; count < run_length; ++count) run.groups[count] = run.groups[0];  // packing a group again does no harm
+    Byte exponents[run_length];
+    losses |= Isa::template pack<code_bits, From>(run, exponents);
+    for (size_t i = 0; i < run_length; ++i) *run.groups[i].exponent = exponents[i];
+    count = 0;
+  };
   const size_t codes = to.format.exponent_bytes();
-  unsigned seen = 0;
-  for_each_group<sizeof(From)>(from, to, [&seen, codes](const Byte* values, Byte* tile, size_t group) {
-    if (group == 0) std::memset(tile, 0, 16);  // a small tile has fewer exponents than that
-    const Byte exponent = Isa::template pack<code_bits>(From{}, values, tile + codes + group * 2 * code_bits);
-    tile[group] = exponent;
-    seen |= exponent + 1u;
+  const bool pads_exponents = to.format.groups() < codes;
+  for_each_group<sizeof(From), packing_strip>(from, to, [&](const Byte* values, Byte* tile, size_t group) {
+    if (group == 0 && pads_exponents) std::memset(tile, 0, 16);
+    run.groups[count++] = {values, tile + codes + group * 2 * code_bits, tile + group};
+    if (count == run_length) flush();
   });
-  return seen > 255 ? loss::not_finite : loss::none;
+  if (count) flush();
+  return losses;
+}
+
+template <class Isa, class From, int code_bits>
+Losses pack_block_floats(const Rows from, const TileBlock& to) {
+  if (to.format.height < face_height || to.format.width == group_size)
+    return pack_small_tiles<Isa, From, code_bits>(from, to);
+  const size_t codes = to.format.exponent_bytes();
+  Losses losses = loss::none;
+  for_each_strip<sizeof(From)>(from, to, packing_strip, [&](const Byte* corner, Byte* tile, size_t first) {
+    const Strip<From, code_bits> run{corner, from.stride, tile + codes + first * 2 * code_bits};
+    Byte exponents[run_length];
+    losses |= Isa::template pack<code_bits, From>(run, exponents);
+    std::memcpy(tile + first, exponents, packing_strip);
+    std::memcpy(tile + first + face_height, exponents + packing_strip, packing_strip);
+  });
+  return losses;
+}
+
+template <class Isa, class From, class To>
+[[gnu::always_inline]] inline void move_group(const Byte* from, Byte* to) {
+  if constexpr (std::is_same_v<From, To>) {
+    Isa::template copy<group_size * sizeof(To)>(from, to);
+  } else {
+    Isa::convert(From{}, from, to);
+  }
+}
+
+// Calls `use(From{}, To{})` with the types that move one element to another: the two floats, or one unsigned type.
+template <class Use>
+inline void with_types(Element from, Element to, const Use& use) {
+  if (from == to) return with_unsigned(from, [&](auto zero) { use(zero, zero); });
+  from == Element::Float32 ? use(float{}, BFloat16{}) : use(BFloat16{}, float{});
 }
 
 template <class Isa>
@@ -76,29 +153,49 @@ Losses pack(Rows from, const TileBlock& to) {
   if (to.format.code_bits == 4) {
     return wide ? pack_block_floats<Isa, float, 4>(from, to) : pack_block_floats<Isa, BFloat16, 4>(from, to);
   }
-  with_unsigned(from.element, [&]<class T>(T) {
-    for_each_group<sizeof(T)>(from, to, [](const Byte* values, Byte* tile, size_t group) {
-      std::memcpy(tile + group * group_size * sizeof(T), values, group_size * sizeof(T));
+  with_types(from.element, to.format.element, [&]<class From, class To>(From, To) {
+    for_each_group<sizeof(From), packing_strip>(from, to, [](const Byte* values, Byte* tile, size_t group) {
+      move_group<Isa, From, To>(values, tile + group * group_size * sizeof(To));
     });
   });
   return loss::none;
 }
 
-template <class Isa, int code_bits>
+// A strip reads a little of every tile, which the processor does not foresee.
+constexpr ptrdiff_t tiles_ahead = 8;
+
+// The address may be past the array, where a prefetch is harmless but a pointer is not allowed.
+inline void prefetch(const Byte* at, ptrdiff_t ahead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + ahead));
+}
+
+template <class Isa, class To, int code_bits>
 void unpack_block_floats(const TileBlock& from, Rows to) {
   const size_t codes = from.format.exponent_bytes();
-  for_each_group<sizeof(float)>(to, from, [codes](Byte* values, const Byte* tile, size_t group) {
-    Isa::template unpack<code_bits>(tile[group], tile + codes + group * 2 * code_bits, values);
-  });
+  const ptrdiff_t ahead = tiles_ahead * from.step_across;
+  for_each_group<sizeof(To), unpacking_strip>(
+      to, from, [=](Byte* values, const Byte* tile, size_t group) __attribute__((always_inline)) {
+        const Byte* const stored = tile + codes + group * 2 * code_bits;
+        if (group % unpacking_strip == 0) prefetch(stored, ahead), prefetch(tile, ahead);
+        Isa::template unpack<code_bits, To>(tile[group], stored, values);
+      });
 }
 
 template <class Isa>
 void unpack(const TileBlock& from, Rows to) {
-  if (from.format.code_bits == 8) return unpack_block_floats<Isa, 8>(from, to);
-  if (from.format.code_bits == 4) return unpack_block_floats<Isa, 4>(from, to);
-  with_unsigned(to.element, [&]<class T>(T) {
-    for_each_group<sizeof(T)>(to, from, [](Byte* values, const Byte* tile, size_t group) {
-      std::memcpy(values, tile + group * group_size * sizeof(T), group_size * sizeof(T));
+  const bool wide = to.element == Element::Float32;
+  if (from.format.code_bits == 8) {
+    return wide ? unpack_block_floats<Isa, float, 8>(from, to) : unpack_block_floats<Isa, BFloat16, 8>(from, to);
+  }
+  if (from.format.code_bits == 4) {
+    return wide ? unpack_block_floats<Isa, float, 4>(from, to) : unpack_block_floats<Isa, BFloat16, 4>(from, to);
+  }
+  const ptrdiff_t ahead = tiles_ahead * from.step_across;
+  with_types(from.format.element, to.element, [&]<class From, class To>(From, To) {
+    for_each_group<sizeof(To), unpacking_strip>(to, from, [=](Byte* values, const Byte* tile, size_t group) {
+      const Byte* const stored = tile + group * group_size * sizeof(From);
+      prefetch(stored, ahead);
+      move_group<Isa, From, To>(stored, values);
     });
   });
 }
@@ -106,13 +203,13 @@ void unpack(const TileBlock& from, Rows to) {
 template <class Isa>
 void transpose(const Rows from, const Rows to, size_t rows, size_t columns) {
   with_unsigned(from.element, [=]<class T>(T) {
-    constexpr size_t side = 16 / sizeof(T);
+    constexpr size_t side = 16 / sizeof(T), width = side * Isa::squares_across;
     const auto at = [](Rows in, size_t row, size_t column) {
       return in.data + ptrdiff_t(row) * in.stride + column * sizeof(T);
     };
-    const size_t square_rows = rows / side * side, square_columns = columns / side * side;
+    const size_t square_rows = rows / side * side, square_columns = columns / width * width;
     for (size_t row = 0; row < square_rows; row += side) {
-      for (size_t column = 0; column < square_columns; column += side) {
+      for (size_t column = 0; column < square_columns; column += width) {
         Isa::template transpose<T>(at(from, row, column), from.stride, at(to, column, row), to.stride);
       }
     }

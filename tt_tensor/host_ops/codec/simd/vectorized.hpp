@@ -1,16 +1,19 @@
 // Groups and squares on xsimd. `Ops` names the architecture and adds the steps that xsimd lacks or does slowly:
 //
-//   Arch, Arch128                 the widest registers, and those of 16 bytes
-//   largest(U16)                  the largest lane
-//   scale(U16 x, U16 d)           x * 2^(7 - d) for an 8-bit x; where d > 7, anything below 128
+//   Arch                          xsimd's name for it
+//   store_pieces(U8, to, step)    each 16 bytes of a register, `step` apart
+//   interleave<T>(a, b, lo, hi)   zips elements of type T within each such piece
+//   largest_of_each(get)          in lane i, the largest lane of the U16 `get(i)`
+//   load_bfloat16s(from)          a register of floats
 //   narrow(U32, U32)              both in 16-bit lanes, which they fit
-//   store_codes<bits>(U16[], to)  16 codes, as bytes or nibbles
-//   load_bytes(from)              a byte in each lane of a U32
+//   narrow(I32[4])                all four in bytes, saturated
+//   store_codes<bits>(U8, run, i) the codes of the groups from i on, as bytes or nibbles
+//   load_bytes(from)              a byte in each lane of an I32, sign extended
 #pragma once
 
 #include <xsimd/xsimd.hpp>
 
-#include "tt_tensor/host_ops/codec/simd/loops.hpp"
+#include "tt_tensor/host_ops/codec/simd/scalar.hpp"
 
 namespace tt_tensor {
 namespace {
@@ -20,7 +23,9 @@ struct Vectorized {
   using U16 = xsimd::batch<uint16_t, typename Ops::Arch>;
   using U32 = xsimd::batch<uint32_t, typename Ops::Arch>;
   using I32 = xsimd::batch<std::int32_t, typename Ops::Arch>;
-  static constexpr size_t halves = group_size / U16::size, words = group_size / U32::size;
+  using U8 = xsimd::batch<Byte, typename Ops::Arch>;
+  using F32 = xsimd::batch<float, typename Ops::Arch>;
+  static constexpr size_t words = group_size / U32::size;
 
   template <class Batch>
   [[gnu::always_inline]] static Batch load_batch(const Byte* at, size_t index = 0) {
@@ -28,100 +33,149 @@ struct Vectorized {
     return xsimd::bitwise_cast<typename Batch::value_type>(Bytes::load_unaligned(at + index * Bytes::size));
   }
 
-  [[gnu::always_inline]] static U16 exponent_of(U16 bfloat) { return (bfloat + bfloat) >> 8; }
-
-  [[gnu::always_inline]] static uint16_t shared_exponent(const U16 (&bfloats)[halves]) {
-    U16 largest = exponent_of(bfloats[0]);
-    for (size_t i = 1; i < halves; ++i) largest = xsimd::max(largest, exponent_of(bfloats[i]));
-    return Ops::largest(largest);
+  template <class Batch>
+  [[gnu::always_inline]] static void store_batch(Batch batch, Byte* at, size_t index = 0) {
+    xsimd::bitwise_cast<Byte>(batch).store_unaligned(at + index * sizeof(Batch));
   }
 
-  // `aligned` is the significand under the shared exponent, in 15 bits; `bfloat` gives the sign and tells zeros.
-  template <int width>
-  [[gnu::always_inline]] static U16 code_of(U16 aligned, U16 bfloat) {
-    const U16 zero(0);
-    const U16 significand = xsimd::bitwise_andnot(aligned, xsimd::bitwise_cast(exponent_of(bfloat) == zero));
-    const U16 magnitude = xsimd::min(round_off<15 - width>(significand), U16((1 << width) - 1));
-    return magnitude | xsimd::min(bfloat >> 15, magnitude) << width;
-  }
-
-  // No bit that a bfloat16 loses in alignment could change its code, so 16-bit lanes are enough.
-  template <int code_bits>
-  [[gnu::always_inline]] static Byte pack(BFloat16, const Byte* values, Byte* codes) {
-    U16 bfloats[halves], code[halves];
-    for (size_t i = 0; i < halves; ++i) bfloats[i] = load_batch<U16>(values, i);
-    const uint16_t shared = shared_exponent(bfloats);
-    for (size_t i = 0; i < halves; ++i) {
-      const U16 aligned = Ops::scale((bfloats[i] & U16(0x7F)) | U16(0x80), U16(shared) - exponent_of(bfloats[i]));
-      code[i] = code_of<code_bits - 1>(aligned, bfloats[i]);
+  // A register whose largest 16-bit lane is the group's largest exponent field, placed as in a bfloat16.
+  template <class From>
+  [[gnu::always_inline]] static U16 exponent_fields(const Byte* values) {
+    const U16 mask = xsimd::bitwise_cast<uint16_t>(U32(sizeof(From) == 2 ? 0x7F807F80 : 0x7F800000));
+    U16 largest = load_batch<U16>(values) & mask;
+    for (size_t i = 1; i < group_size * sizeof(From) / sizeof(U16); ++i) {
+      largest = xsimd::max(largest, load_batch<U16>(values, i) & mask);
     }
-    Ops::template store_codes<code_bits>(code, codes);
-    return Byte(shared);
+    return largest;
   }
 
-  // Aligns in 32 bits, then folds the low nine into one: rounding only asks whether any of them is set.
-  [[gnu::always_inline]] static U32 align(U32 bits, U32 shared) {
-    const U32 shift = xsimd::min(shared - ((bits + bits) >> 24), U32(31));
-    const U32 aligned = ((bits & U32(0x7FFFFF)) | U32(0x800000)) >> shift;
-    return (aligned | ((aligned & U32(0x1FF)) + U32(0x1FF))) >> 9;
-  }
-
-  template <int code_bits>
-  [[gnu::always_inline]] static Byte pack(float, const Byte* values, Byte* codes) {
-    U32 bits[words];
-    U16 bfloats[halves], code[halves];
-    for (size_t i = 0; i < words; ++i) bits[i] = load_batch<U32>(values, i);
-    for (size_t i = 0; i < halves; ++i) bfloats[i] = Ops::narrow(bits[2 * i] >> 16, bits[2 * i + 1] >> 16);
-    const uint16_t shared = shared_exponent(bfloats);
-    for (size_t i = 0; i < halves; ++i) {
-      const U16 aligned = Ops::narrow(align(bits[2 * i], U32(shared)), align(bits[2 * i + 1], U32(shared)));
-      code[i] = code_of<code_bits - 1>(aligned, bfloats[i]);
+  // Multiplying by a power of two is exact, and converting to an integer rounds to nearest even. A float32 is
+  // first scaled to 24 bits and cut there, as ttnn does. No bit that a bfloat16 would lose so could change its code.
+  template <class From, int width>
+  [[gnu::always_inline]] static I32 quantize(const Byte* values, F32 scale) {
+    if constexpr (sizeof(From) == 2) {
+      return xsimd::nearbyint_as_int(F32(Ops::load_bfloat16s(values)) * scale);
+    } else {
+      return xsimd::nearbyint_as_int(xsimd::to_float(xsimd::to_int(load_batch<F32>(values) * scale)) *
+                                     F32(1.0f / (1 << (24 - width))));
     }
-    Ops::template store_codes<code_bits>(code, codes);
-    return Byte(shared);
   }
 
-  // Converting the magnitude to a float normalises it; the shared exponent is then added to the float's own.
-  // Where that sum is negative, ttnn gives +0.
-  template <int code_bits>
+  template <int code_bits, class From, class Run>
+  [[gnu::always_inline]] static Losses pack(const Run& run, Byte* exponents) {
+    constexpr int width = code_bits - 1, scaled_bits = sizeof(From) == 2 ? width : 24;
+    // No float is the scale of an exponent below this one, and 255 does not multiply like a number.
+    constexpr uint16_t lowest = 23 << 7, not_finite = 255 << 7;
+
+    uint16_t shared[run_length];
+    for (size_t first = 0; first < run_length; first += U16::size) {
+      const U16 largest = Ops::largest_of_each([&](size_t i) { return exponent_fields<From>(run.values(first + i)); });
+      const auto tiny = xsimd::min(largest - U16(1), U16(lowest - 2)) == largest - U16(1);
+      if (xsimd::any(tiny | (largest == U16(not_finite)))) return Scalar::pack<code_bits, From>(run, exponents);
+      largest.store_unaligned(shared + first);
+    }
+    float scales[run_length];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < run_length; ++i) {
+      exponents[i] = Byte(shared[i] >> 7);
+      // A group of zeros and subnormals comes to nothing under the lowest exponent too.
+      scales[i] = float_of(uint32_t(((253 + scaled_bits) << 7) - (shared[i] < lowest ? lowest : shared[i])) << 16);
+    }
+#pragma GCC unroll 16
+    for (size_t first = 0; first < run_length; first += U8::size / group_size) {
+      I32 rounded[4];
+      for (size_t i = 0; i < 4; ++i) {
+        const size_t group = first + i / words;
+        rounded[i] =
+            quantize<From, width>(run.values(group) + i % words * F32::size * sizeof(From), F32(scales[group]));
+      }
+      const xsimd::batch<std::int8_t, typename Ops::Arch> numbers = Ops::narrow(rounded);
+      const U8 magnitudes = xsimd::min(xsimd::bitwise_cast<Byte>(xsimd::abs(numbers)), U8((1 << width) - 1));
+      const U8 signs =
+          xsimd::bitwise_cast<Byte>(code_bits == 8 ? numbers : xsimd::bitwise_cast(numbers < 0)) & U8(1 << width);
+      Ops::template store_codes<code_bits>(magnitudes | signs, run, first);
+    }
+    return loss::none;
+  }
+
+  // Stores a group of floats, whole or just their upper halves.
+  template <class To>
+  [[gnu::always_inline]] static void store_group(const U32 (&bits)[words], Byte* to) {
+    for (size_t i = 0; i < words; i += 4 / sizeof(To)) {
+      if constexpr (sizeof(To) == 4) {
+        store_batch(bits[i], to, i);
+      } else {
+        store_batch(U16(Ops::narrow(bits[i] >> 16, bits[i + 1] >> 16)), to, i / 2);
+      }
+    }
+  }
+
+  // A value is its magnitude times a power of two, and has at most seven bits, so bfloat16 holds it.
+  template <int code_bits, class To>
   [[gnu::always_inline]] static void unpack(int exponent, const Byte* codes, Byte* values) {
     constexpr int width = code_bits - 1;
-    static constexpr uint32_t nibble_shifts[] = {0, 4, 8, 12, 16, 20, 24, 28};
-    const I32 bias((exponent - 126 - width) * (1 << 23));
-    for (size_t i = 0; i < words; ++i) {
-      U32 code;
-      if constexpr (code_bits == 8) {
-        code = Ops::load_bytes(codes + i * U32::size);
-      } else {
-        code = U32(load<uint32_t>(codes + i * U32::size / 8 * 4)) >>
-               U32::load_unaligned(nibble_shifts + i * U32::size % 8);
+    int scale = exponent - width + 1;
+    if (unsigned(exponent - width) >= 255 - width) [[unlikely]] {  // subnormal or not finite, unless it is zeros
+      if (load<std::uint64_t>(codes) | load<std::uint64_t>(codes + 2 * code_bits - 8)) {
+        return Scalar::unpack<code_bits, To>(exponent, codes, values);
       }
-      const I32 magnitude = xsimd::bitwise_cast<std::int32_t>(code) & I32((1 << width) - 1);
-      const I32 normalised = xsimd::bitwise_cast<std::int32_t>(xsimd::to_float(magnitude));
-      const I32 scaled = xsimd::bitwise_andnot(normalised + bias, xsimd::bitwise_cast(magnitude == I32(0)));
-      const I32 sign = xsimd::bitwise_cast<std::int32_t>(code >> width << 31);
-      xsimd::bitwise_cast<Byte>(xsimd::bitwise_andnot(scaled | sign, scaled >> 31))
-          .store_unaligned(values + i * sizeof(I32));
+      scale = 0;
     }
+    static constexpr uint32_t to_top[] = {28, 24, 20, 16, 12, 8, 4, 0};
+    const F32 step = xsimd::bitwise_cast<float>(U32(scale) << 23);
+    U32 bits[words];
+    for (size_t i = 0; i < words; ++i) {
+      U32 sign_on_top, code;
+      if constexpr (code_bits == 8) {
+        sign_on_top = code = xsimd::bitwise_cast<uint32_t>(I32(Ops::load_bytes(codes + i * U32::size)));
+      } else {
+        sign_on_top = U32(load<uint32_t>(codes + i * U32::size / 8 * 4))
+                      << U32::load_unaligned(to_top + i * U32::size % 8);
+        code = sign_on_top >> 28;
+      }
+      const F32 magnitude = xsimd::to_float(xsimd::bitwise_cast<std::int32_t>(code & U32((1 << width) - 1)));
+      bits[i] = xsimd::bitwise_cast<uint32_t>(magnitude * step) | (sign_on_top & U32(~magnitude_mask));
+    }
+    store_group<To>(bits, values);
+  }
+
+  [[gnu::always_inline]] static void convert(float, const Byte* from, Byte* to) {
+    U32 bits[words];
+    for (size_t i = 0; i < words; ++i) {
+      const U32 value = load_batch<U32>(from, i);
+      const auto is_nan = xsimd::batch_bool_cast<uint32_t>(xsimd::isnan(xsimd::bitwise_cast<float>(value)));
+      bits[i] = xsimd::select(is_nan, U32(0x7FC00000), value + U32(0x7FFF) + (value >> 16 & U32(1)));  // as `round_off`
+    }
+    store_group<BFloat16>(bits, to);
+  }
+
+  [[gnu::always_inline]] static void convert(BFloat16, const Byte* from, Byte* to) {
+    for (size_t i = 0; i < words; ++i) store_batch(F32(Ops::load_bfloat16s(from + i * F32::size * 2)), to, i);
+  }
+
+  template <size_t bytes>
+  [[gnu::always_inline]] static void copy(const Byte* from, Byte* to) {
+    if constexpr (bytes < U8::size) std::memcpy(to, from, bytes);
+    for (size_t i = 0; i < bytes / U8::size; ++i) store_batch(load_batch<U8>(from, i), to, i);
   }
 
   // Interleaving the upper half of the rows with the lower rotates the bits of each element's index by one.
-  // After log2(side) rounds, row and column have changed places.
+  // After log2(side) rounds, row and column have changed places. Each 16 bytes of a register hold another square.
+  static constexpr size_t squares_across = U8::size / 16;
+
   template <class T>
   [[gnu::always_inline]] static void transpose(const Byte* from, ptrdiff_t from_stride, Byte* to, ptrdiff_t to_stride) {
-    using Row = xsimd::batch<T, typename Ops::Arch128>;
-    constexpr ptrdiff_t side = Row::size;
-    std::array<Row, side> rows;
-    for (ptrdiff_t i = 0; i < side; ++i) rows[i] = load_batch<Row>(from + i * from_stride);
+    constexpr ptrdiff_t side = 16 / sizeof(T);
+    std::array<U8, side> rows;
+    for (ptrdiff_t i = 0; i < side; ++i) rows[i] = load_batch<U8>(from + i * from_stride);
 #pragma GCC unroll 4
     for (ptrdiff_t round = 1; round < side; round *= 2) {
       const auto before = rows;
       for (ptrdiff_t i = 0; i < side / 2; ++i) {
-        rows[2 * i] = xsimd::zip_lo(before[i], before[i + side / 2]);
-        rows[2 * i + 1] = xsimd::zip_hi(before[i], before[i + side / 2]);
+        Ops::template interleave<T>(before[i], before[i + side / 2], rows[2 * i], rows[2 * i + 1]);
       }
     }
-    for (ptrdiff_t i = 0; i < side; ++i) xsimd::bitwise_cast<Byte>(rows[i]).store_unaligned(to + i * to_stride);
+    for (ptrdiff_t i = 0; i < side; ++i) Ops::store_pieces(rows[i], to + i * to_stride, side * to_stride);
   }
 };
 
