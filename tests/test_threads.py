@@ -10,6 +10,8 @@ import pytest
 
 import tt_tensor as tt
 from support.numpy_model import stored_bytes, tiled_bytes
+from tt_tensor.errors import warn_precision
+from tt_tensor.threads import share_out, threads_for
 
 WEIGHT = np.random.default_rng(0).standard_normal((1000, 1500)).astype(np.float32)
 
@@ -91,3 +93,22 @@ def test_ctrl_c_stops_a_long_conversion_part_way():
     child.send_signal(signal.SIGINT)
     result_kib = 2**33 * 576 // 1024 // 1024
     assert int(child.communicate(timeout=120)[0]) < result_kib / 2
+
+
+def test_shared_out_work_is_all_done_and_warns_once_at_the_caller():
+    done = []
+
+    def work(piece):
+        done.append((piece, threads_for(1 << 30)))
+        warn_precision("lossy")
+
+    with pytest.warns(tt.PrecisionWarning, match="lossy") as caught:
+        share_out(work, range(9))
+    assert sorted(done) == [(piece, 1) for piece in range(9)]
+    assert [warning.filename for warning in caught] == [__file__]
+    assert threads_for(1 << 30) == 4
+
+
+def test_a_failure_in_any_share_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        share_out(lambda piece: 1 / (8 - piece), range(9))

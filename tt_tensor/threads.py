@@ -1,17 +1,26 @@
-"""How many threads the C++ core uses."""
+"""How many threads the work is shared among."""
 
 import numbers
 import os
+import threading
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import TypeVar
 
-from tt_tensor.errors import SpecError
+from tt_tensor.errors import SpecError, collected_warnings, warn
 
 __all__ = ["get_num_threads", "set_num_threads"]
 
 _MAX_THREADS = 1024
 # Less work than this is done sooner than a thread starts.
 _BYTES_PER_THREAD = 1 << 20
+# More Python threads than this only queue for the GIL.
+_MOST_SHARERS = 4
+
+T = TypeVar("T")
 
 _chosen: int | None = None
+_sharers = ContextVar("sharers", default=1)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -34,4 +43,40 @@ def get_num_threads() -> int:
 def threads_for(nbytes: int) -> int:
     """The threads worth starting to move `nbytes`."""
     wanted = nbytes // _BYTES_PER_THREAD
-    return min(wanted, get_num_threads()) if wanted > 1 else 1
+    return max(min(wanted, get_num_threads() // _sharers.get()), 1) if wanted > 1 else 1
+
+
+def share_out(work: Callable[[T], None], pieces: Sequence[T]) -> None:
+    """Do `work` on each piece, on threads that then divide the cores among their kernels.
+
+    For a row of short kernels, this is faster than starting threads in each. Warnings reach the caller, once each.
+    """
+    count = min(len(pieces), get_num_threads() // _sharers.get(), _MOST_SHARERS)
+    failures: list[BaseException] = []
+    warnings: list[tuple[str, type[Warning]]] = []
+
+    def do_share(index: int, sharers: int) -> None:
+        token = _sharers.set(sharers)
+        try:
+            with collected_warnings() as collected:
+                for piece in pieces[len(pieces) * index // count : len(pieces) * (index + 1) // count]:
+                    if not failures:
+                        work(piece)
+            warnings.extend(collected)
+        except BaseException as error:  # Ctrl-C too: it stops the others, and is raised below
+            failures.append(error)
+        finally:
+            _sharers.reset(token)
+
+    sharers = count * _sharers.get()
+    others = [threading.Thread(target=do_share, args=(index, sharers)) for index in range(1, count)]
+    for thread in others:
+        thread.start()
+    if pieces:
+        do_share(0, sharers)
+    for thread in others:
+        thread.join()
+    if failures:
+        raise failures[0]
+    for warning in dict.fromkeys(warnings):
+        warn(*warning)

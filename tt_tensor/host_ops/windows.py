@@ -15,6 +15,7 @@ from tt_tensor.host_ops.step import Stored
 from tt_tensor.spec import DataType, Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, item_size, numpy_dtype
 from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.threads import share_out
 
 # Values decoded at a time: few enough to stay in the cache, enough to hide the cost of a call.
 BAND_VOLUME = 1 << 21
@@ -33,7 +34,7 @@ def cell_shape(spec: TensorSpec, rank: int) -> tuple[int, ...]:
 
 
 def cells(stored: Stored, spec: TensorSpec, box: Box) -> NDArray[Any]:
-    """View the cells under `box`. For tiles it must start at one, and the last axis is the bytes of a row of them."""
+    """View the cells under `box`. For tiles, the last axis is the bytes of a row of them."""
     extra = len(spec.padded_shape) - len(box)
     *outer, rows, columns = (1,) * -extra + tuple(spec.padded_shape)
     index = boxes.slices(box)
@@ -61,16 +62,13 @@ def packed(view: NDArray[Any]) -> Stored:
 def read(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
     """Return the values of a box that is not empty, in `out` if given. Only the tiles under it are decoded."""
     if spec.layout is Layout.TILE:
-        ends = [sorted((span[0], span[-1])) for span in box[-2:]]
-        starts = [low - low % unit for (low, _), unit in zip(ends, spec.tile.tile_shape, strict=True)]
-        cover = (*box[:-2], *(range(start, high + 1) for start, (_, high) in zip(starts, ends, strict=True)))
-        stored = packed(cells(stored, spec, cover))
-        spec = make_spec(boxes.sizes(cover), spec.dtype, Layout.TILE, None, spec.tile)
-        if out is not None and cover == box:
-            return codec.decode(stored, spec, out)
-        inside = (range(s.start - start, s.stop - start, s.step) for s, start in zip(box[-2:], starts, strict=True))
-        rows, columns = boxes.slices(tuple(inside))
-        values = codec.values(stored, spec)[..., rows, columns]
+        dense = (*box[:-2], *(range(min(span[0], span[-1]), max(span[0], span[-1]) + 1) for span in box[-2:]))
+        values = out if out is not None and dense == box else scratch(boxes.sizes(dense), spec.dtype)
+        origin = (dense[-2].start % spec.page_shape[0], dense[-1].start % spec.page_shape[1])
+        codec.decode_window(cells(stored, spec, dense), spec, origin, values)
+        if dense == box:
+            return values
+        values = values[..., :: box[-2].step, :: box[-1].step]
     else:
         values = cells(stored, spec, box).view(numpy_dtype(spec.dtype))
     if out is None:
@@ -90,7 +88,8 @@ def write(
     volume: int | None = None,
 ) -> None:
     """Encode a region of whole cells, band by band. What `values(band)` does not fill of a band is padding."""
-    for band in boxes.bands(region, grain or cell_shape(spec, len(region)), volume or BAND_VOLUME):
+
+    def write_band(band: Box) -> None:
         band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout, None, spec.tile)
         window = cells(out, spec, band)
         if window.flags.c_contiguous:
@@ -100,6 +99,8 @@ def write(
                 codec.encode(values(band), band_spec, pad_value).view(window.dtype).reshape(window.shape), window
             )
 
+    share_out(write_band, list(boxes.bands(region, grain or cell_shape(spec, len(region)), volume or BAND_VOLUME)))
+
 
 def assemble(
     spec: TensorSpec,
@@ -107,7 +108,6 @@ def assemble(
     pad_value: float = 0,
     *,
     grain: Sequence[int] | None = None,
-    volume: int | None = None,
 ) -> Stored:
     """Return the stored bytes of a tensor with the least padding, asking for its `values` one box after another."""
     logical, out = logical_box(spec), codec.allocate(spec.nbytes)
@@ -115,7 +115,7 @@ def assemble(
     def inside(band: Box) -> NDArray[Any]:
         return values(boxes.overlap(band, logical))
 
-    write(out, spec, padded_box(spec), inside, pad_value, grain=grain, volume=volume)
+    write(out, spec, padded_box(spec), inside, pad_value, grain=grain)
     return codec.freeze(out)
 
 

@@ -43,7 +43,7 @@ def test_values_and_tiles_must_agree(values, element, held, tile_format, complai
     with pytest.raises(ValueError, match=complaint):
         _native.encode(values, element, held, tile_format, 0, 1)
     with pytest.raises(ValueError, match=complaint):
-        _native.decode(held, tile_format, values, element, 1)
+        _native.decode(held, tile_format, values, element, 1, (0, 0))
 
 
 @pytest.mark.parametrize(
@@ -71,3 +71,11 @@ def test_any_number_of_threads_does_the_work(threads):
 def test_the_reference_checks_its_bytes():
     with pytest.raises(ValueError, match="whole rows"):
         _native.reference_decode(tiles(1088), BFP8, 2)
+
+
+@pytest.mark.parametrize(
+    ("origin", "complaint"), [((32, 0), "first tile"), ((0, 2**63), "first tile"), ((1, 0), "do not fit")]
+)
+def test_decoding_starts_inside_the_tiles(origin, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        _native.decode(tiles(1, 1, 1088), BFP8, floats(32, 32), FLOAT32, 1, origin)

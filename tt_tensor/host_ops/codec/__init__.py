@@ -1,8 +1,20 @@
 """The shared codec: strided arrays to stored bytes and back, in one pass."""
 
 from tt_tensor.host_ops.codec.buffers import Stored, allocate, empty, freeze
-from tt_tensor.host_ops.codec.coding import copy, decode, encode, values
+from tt_tensor.host_ops.codec.coding import copy, decode, decode_window, encode, values
 from tt_tensor.host_ops.codec.recoding import recode
 from tt_tensor.host_ops.codec.views import tiles
 
-__all__ = ["Stored", "allocate", "copy", "decode", "empty", "encode", "freeze", "recode", "tiles", "values"]
+__all__ = [
+    "Stored",
+    "allocate",
+    "copy",
+    "decode",
+    "decode_window",
+    "empty",
+    "encode",
+    "freeze",
+    "recode",
+    "tiles",
+    "values",
+]

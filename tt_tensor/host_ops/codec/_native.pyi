@@ -17,7 +17,13 @@ def encode(
     values: NDArray[Any], element: int, tiles: NDArray[np.uint8], tile_format: _TileFormat, pad: float, threads: int, /
 ) -> int: ...
 def decode(
-    tiles: NDArray[np.uint8], tile_format: _TileFormat, values: NDArray[Any], element: int, threads: int, /
+    tiles: NDArray[np.uint8],
+    tile_format: _TileFormat,
+    values: NDArray[Any],
+    element: int,
+    threads: int,
+    origin: tuple[int, int],
+    /,
 ) -> int: ...
 def repack(
     tiles: NDArray[np.uint8], tile_format: _TileFormat, out: NDArray[np.uint8], out_format: _TileFormat, threads: int, /

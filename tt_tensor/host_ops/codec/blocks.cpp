@@ -65,6 +65,8 @@ Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, s
     rearrange(kernels, from, to, rows, columns);
     return loss::none;
   }
+  if (columns < few_columns && rows > columns)
+    return move_block(kernels, from.transposed(), to.transposed(), columns, rows);
   if (!from.has_rows()) {
     const Matrix gathered = scratch(Scratch::Gathered, columns, from.element);
     rearrange(kernels, from, gathered, rows, columns);

@@ -1,6 +1,7 @@
 // The codec: whole arrays, cut into blocks and shared among threads.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "tt_tensor/host_ops/codec/kernels.hpp"
@@ -21,11 +22,11 @@ struct Array {
 Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Workers& workers);
 
 // `values` is [..., rows, columns], and `tiles` is bytes: [..., tiles down, tiles across, bytes of a tile].
-// Where the tiles reach past the values, `encode` writes `pad` and `decode` reads nothing.
+// Where the tiles reach past the values, `encode` writes `pad`. `decode` starts at the row and column `origin`.
 Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
               const Workers& workers);
 Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, TileFormat format,
-              const Workers& workers);
+              const Workers& workers, std::array<size_t, 2> origin = {0, 0});
 
 // From one block float to another. Both are [tiles, 1, bytes of a tile], in tiles of one size.
 Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format, const Array& to, TileFormat to_format,

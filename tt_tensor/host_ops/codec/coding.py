@@ -42,9 +42,7 @@ def encode(
     elif spec.layout is ROW_MAJOR_LAYOUT:
         _encode_rows(array, views.rows(stored, spec), pad_value)
     else:
-        _encode_tiles(
-            array, element, stored, spec, pad_value, via_bfloat16
-        )
+        _encode_tiles(array, element, stored, spec, pad_value, via_bfloat16)
     return freeze(stored) if out is None else out
 
 
@@ -95,9 +93,22 @@ def decode(
         copy(views.corner(views.rows(stored, spec), out.shape), out)
         return out
     matrices, held, tile_format = views.facing(out, stored, spec)
-    if lost := _native.decode(held, tile_format, matrices, element, threads_for(spec.nbytes + out.nbytes)):
+    if lost := _native.decode(held, tile_format, matrices, element, threads_for(spec.nbytes + out.nbytes), (0, 0)):
         losses.report(lost, lambda: decode(stored, spec, empty(out.shape, numpy_dtype(spec.dtype))), out.dtype)
     return out
+
+
+def decode_window(tile_rows: Stored, spec: TensorSpec, origin: tuple[int, int], out: NDArray[Any]) -> None:
+    """Fill `out` from a view of some tiles, `[..., tiles down, bytes across]`, starting at `origin` in the first.
+
+    The dtype of `out` holds every value of `spec.dtype`.
+    """
+    ones = tuple(axis for axis, size in enumerate(out.shape[:-2]) if size == 1)
+    tile_rows, out = tile_rows.squeeze(ones), out.squeeze(ones)
+    held = tile_rows.reshape(*tile_rows.shape[:-1], -1, spec.page_size)
+    if spec.tile.transpose_of_faces:
+        held, out, origin = held.swapaxes(-2, -3), out.swapaxes(-1, -2), origin[::-1]
+    _native.decode(held, views.format_of(spec), out, writable(out.dtype), threads_for(held.nbytes + out.nbytes), origin)
 
 
 def values(stored: Stored, spec: TensorSpec, *, padded: bool = False) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 // Strided copies, which are also the whole of row-major encoding and decoding.
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "tt_tensor/host_ops/codec/codec.hpp"
 #include "tt_tensor/host_ops/codec/walk.hpp"
@@ -9,6 +10,7 @@ namespace tt_tensor {
 namespace {
 
 constexpr size_t transposing_block_width = 128;
+constexpr size_t tiny_matrix = 128;  // elements
 
 Axis take(std::vector<Axis>& axes, std::vector<Axis>::iterator which) {
   const Axis axis = *which;
@@ -36,14 +38,25 @@ Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Wo
   const Axis columns = take(axes, axes.end() - 1);
   const auto densest = std::ranges::min_element(axes, {}, source_distance);
   const bool transposing = columns.first != 0 && source_distance(*densest) < source_distance(columns);
-  const Axis rows = take(axes, transposing ? densest : axes.end() - 1);
+  Axis rows = take(axes, transposing ? densest : axes.end() - 1), layers{1, 0, 0};
+  // Tiny matrices are not worth a call each: take one row from many of them at a time.
+  if (rows.size * columns.size < tiny_matrix && !axes.empty() && axes.back().size > rows.size) {
+    layers = std::exchange(rows, take(axes, axes.end() - 1));
+  }
 
   const Extent matrix{rows.size, columns.size};
-  const Extent block = block_extent(matrix, transposing ? transposing_block_width : block_capacity);
+  Extent block = block_extent(matrix, transposing ? transposing_block_width : block_capacity);
+  block.rows /= layers.size;
   return walk(axes, matrix, block, workers, [&](const Block& at) {
-    const Matrix in{from.data + at.first, rows.first, columns.first, from.element, from.swapped};
-    const Matrix out{to.data + at.second, rows.second, columns.second, to.element};
-    return move_block(kernels, in.at(at.row, at.column), out.at(at.row, at.column), at.extent.rows, at.extent.columns);
+    Losses losses = loss::none;
+    for (ptrdiff_t layer = 0; layer < ptrdiff_t(layers.size); ++layer) {
+      const Matrix in{from.data + at.first + layer * layers.first, rows.first, columns.first, from.element,
+                      from.swapped};
+      const Matrix out{to.data + at.second + layer * layers.second, rows.second, columns.second, to.element};
+      losses |=
+          move_block(kernels, in.at(at.row, at.column), out.at(at.row, at.column), at.extent.rows, at.extent.columns);
+    }
+    return losses;
   });
 }
 

@@ -30,7 +30,9 @@ def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec) -> Stored:
         new_format = packed_from_bfloat16(new_format) if old == BFLOAT16 else new_format
         lost = _native.encode(stored.view(old).reshape(-1, FACE_SIZE), WRITABLE[old], new_tiles, new_format, 0, threads)
     elif not is_block_float(new_spec.dtype):
-        lost = _native.decode(old_tiles, old_format, result.view(new).reshape(-1, FACE_SIZE), WRITABLE[new], threads)
+        lost = _native.decode(
+            old_tiles, old_format, result.view(new).reshape(-1, FACE_SIZE), WRITABLE[new], threads, (0, 0)
+        )
     else:
         lost = _native.repack(old_tiles, old_format, new_tiles, new_format, threads)
     if lost:

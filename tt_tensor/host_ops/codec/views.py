@@ -61,6 +61,10 @@ def _tiling(spec: TensorSpec) -> _Tiling:
     )
 
 
+def format_of(spec: TensorSpec) -> TileFormat:
+    return _tiling(spec).format
+
+
 def facing(array: NDArray[Any], stored: Stored, spec: TensorSpec) -> tuple[NDArray[Any], Stored, TileFormat]:
     """Return an array and the tiles that hold it, as the kernels take the two."""
     stack, ones, grid, format_, transposed = _tiling(spec)

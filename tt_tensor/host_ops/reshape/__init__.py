@@ -118,8 +118,6 @@ def _retile(stored: Stored, spec: TensorSpec, new: TensorSpec, pad_value: float)
             at += count
         return flat.reshape(boxes.sizes(band))
 
-    # A band of whole rows is one run of the flat order. It spans a few rows of the source's tiles, since those
-    # that it cuts are decoded twice.
+    # A band of whole rows is one run of the flat order.
     grain = (*windows.cell_shape(new, len(new_shape))[:-1], new.padded_shape[-1])
-    volume = max(windows.BAND_VOLUME, 4 * min(spec.page_shape[0], old_shape[-2]) * old_shape[-1])
-    return windows.assemble(new, values, pad_value, grain=grain, volume=volume)
+    return windows.assemble(new, values, pad_value, grain=grain)

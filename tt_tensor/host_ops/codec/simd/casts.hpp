@@ -31,20 +31,27 @@ using ElementTypes = std::tuple<Bool, std::uint8_t, std::int8_t, Float8, uint16_
 
 constexpr uint32_t infinity_bits = 0x7F800000, magnitude_mask = 0x7FFFFFFF;
 
+// Through a packed struct and not `memcpy`, which turns floats into integers and so defeats GCC's vectorizer.
+template <class T>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  T value;
+};
+
 template <class T>
 inline T load(const Byte* at) {
-  T value;
-  std::memcpy(&value, at, sizeof value);
-  return value;
+  return reinterpret_cast<const Unaligned<T>*>(at)->value;
 }
 
 template <class T>
 inline void store(Byte* at, T value) {
-  std::memcpy(at, &value, sizeof value);
+  reinterpret_cast<Unaligned<T>*>(at)->value = value;
 }
 
 inline uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
 inline float float_of(uint32_t bits) { return std::bit_cast<float>(bits); }
+
+// A `?:` would let the compiler bring the branches back.
+inline uint32_t pick(bool condition, uint32_t yes, uint32_t no) { return no ^ ((yes ^ no) & -uint32_t(condition)); }
 
 // Drops the low `count` bits, to nearest with ties to even. Adding just under a half carries for anything above
 // a half, and adding the lowest kept bit as well makes exactly a half carry only from an odd number.
@@ -66,35 +73,36 @@ inline float widen(BFloat16 value) { return float_of(uint32_t(value) << 16); }
 inline float widen(Float16 value) {
   const uint32_t magnitude = uint32_t(value) & 0x7FFF, sign = (uint32_t(value) & 0x8000) << 16;
   const uint32_t subnormal = bits_of(float(int(magnitude)) * 0x1p-24f), normal = (magnitude << 13) + (112 << 23);
-  const uint32_t special = (magnitude << 13) | infinity_bits | (magnitude > 0x7C00 ? 0x400000 : 0);
-  return float_of(sign | (magnitude < 0x400 ? subnormal : magnitude < 0x7C00 ? normal : special));
+  const uint32_t special = (magnitude << 13) | infinity_bits | pick(magnitude > 0x7C00, 0x400000, 0);
+  return float_of(sign | pick(magnitude < 0x400, subnormal, pick(magnitude < 0x7C00, normal, special)));
 }
 
 inline float widen(Float8 value) {
   const uint32_t magnitude = uint32_t(value) & 0x7F, sign = (uint32_t(value) & 0x80) << 24;
   const uint32_t subnormal = bits_of(float(int(magnitude)) * 0x1p-9f), normal = (magnitude << 20) + (120 << 23);
-  return float_of(sign | (magnitude < 8 ? subnormal : magnitude < 0x7F ? normal : 0x7FC00000));
+  return float_of(sign | pick(magnitude < 8, subnormal, pick(magnitude < 0x7F, normal, 0x7FC00000)));
 }
 
 inline BFloat16 to_bfloat16(uint32_t bits) {
-  return BFloat16((bits & magnitude_mask) > infinity_bits ? 0x7FC0 : round_off<16>(bits));
+  return BFloat16(pick((bits & magnitude_mask) > infinity_bits, 0x7FC0, round_off<16>(bits)));
 }
 
 inline Float16 to_float16(uint32_t bits, Losses& losses) {
   const uint32_t magnitude = bits & magnitude_mask;
   // At 0.5, a float's last bit is worth float16's smallest step, so the addition does the rounding.
   const uint32_t subnormal = bits_of(float_of(magnitude) + 0.5f) - bits_of(0.5f);
-  const uint32_t rounded = magnitude < (113 << 23) ? subnormal : round_off<13>(magnitude - (112 << 23));
-  losses |= ((rounded >= 0x7C00) & (magnitude < infinity_bits)) ? loss::overflow : 0;
-  return Float16((bits >> 16 & 0x8000) | (magnitude > infinity_bits ? 0x7E00 : rounded < 0x7C00 ? rounded : 0x7C00));
+  const uint32_t rounded = pick(magnitude < (113 << 23), subnormal, round_off<13>(magnitude - (112 << 23)));
+  losses |= pick((rounded >= 0x7C00) & (magnitude < infinity_bits), loss::overflow, 0);
+  return Float16((bits >> 16 & 0x8000) |
+                 pick(magnitude > infinity_bits, 0x7E00, pick(rounded < 0x7C00, rounded, 0x7C00)));
 }
 
 // As ttnn: it saturates at 448, flushes what is below 2^-6, and drops the sign of a NaN.
 inline Float8 to_float8(uint32_t bits, Losses& losses) {
   const uint32_t magnitude = bits & magnitude_mask;
-  const uint32_t rounded = magnitude < (121 << 23) ? 0 : round_off<20>(magnitude - (120 << 23));
-  losses |= ((rounded > 0x7E) & (magnitude <= infinity_bits)) ? loss::overflow : 0;
-  return Float8(magnitude > infinity_bits ? 0x7F : (bits >> 24 & 0x80) | (rounded > 0x7E ? 0x7E : rounded));
+  const uint32_t rounded = pick(magnitude < (121 << 23), 0, round_off<20>(magnitude - (120 << 23)));
+  losses |= pick((rounded > 0x7E) & (magnitude <= infinity_bits), loss::overflow, 0);
+  return Float8(pick(magnitude > infinity_bits, 0x7F, (bits >> 24 & 0x80) | pick(rounded > 0x7E, 0x7E, rounded)));
 }
 
 template <class To, class Number>
@@ -108,7 +116,7 @@ inline To to_integer(Number value, Losses& losses) {
     constexpr Number past_highest = Number(std::numeric_limits<To>::max() / 2 + 1) * 2;
     fits = ((value > lowest - 1) | (value == lowest)) & (value < past_highest);
   }
-  losses |= fits ? 0 : loss::out_of_range;
+  losses |= pick(fits, 0, loss::out_of_range);
   return To(fits ? value : Number(0));
 }
 
@@ -123,7 +131,7 @@ inline To narrow(Number value, Losses& losses) {
   } else {
     const uint32_t bits = bits_of(float(value));
     if constexpr (std::is_same_v<Number, double>) {
-      losses |= (((bits & magnitude_mask) == infinity_bits) & (value - value == 0)) ? loss::overflow : 0;
+      losses |= pick(((bits & magnitude_mask) == infinity_bits) & (value - value == 0), loss::overflow, 0);
     }
     if constexpr (std::is_same_v<To, float>) return float_of(bits);
     if constexpr (std::is_same_v<To, BFloat16>) return to_bfloat16(bits);
