@@ -3,7 +3,6 @@
 import numbers
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tt_tensor.errors import ConversionError, warn_precision
@@ -23,7 +22,7 @@ _DEFAULTS = _OWN | {
     np.dtype(np.float64): DataType.FLOAT32,
 }
 _FLOAT32 = np.dtype(np.float32)
-_BFLOAT16_MAX = float(ml_dtypes.finfo(BFLOAT16).max)
+_BFLOAT16_MAX = 255 * 2.0**120
 _OWN_ROUTES = {dtype: dtype for dtype in _OWN} | {np.dtype(np.bool_): np.dtype(np.uint8)}
 
 

@@ -40,7 +40,7 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def freeze(stored: Stored) -> Stored:
     """Make freshly written bytes read-only."""
-    stored.setflags(False)
+    stored.setflags(write=False)
     if isinstance(stored.base, np.ndarray):
-        stored.base.setflags(False)
+        stored.base.setflags(write=False)
     return stored

@@ -37,7 +37,8 @@ def tiles(stored: Stored, spec: TensorSpec) -> Stored:
 
 def corner(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     """View the part of `array` that has `shape` and starts at its origin. Missing dimensions count as 1."""
-    return array if array.shape == shape else array[(*(0,) * (array.ndim - len(shape)), *map(slice, shape), ...)]
+    index: Any = (*(0,) * (array.ndim - len(shape)), *map(slice, shape), ...)
+    return array if array.shape == shape else array[index]
 
 
 class _Tiling(NamedTuple):
