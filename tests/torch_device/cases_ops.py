@@ -16,6 +16,7 @@ aten = torch.ops.aten
 MODES = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
 OPS = {
     "abs": (torch.abs, [(3, 40)]),
+    "abs in place": (lambda x: x.abs_(), [(3, 40)]),
     "add": (torch.add, [(3, 40), (40,)]),
     "add with alpha": (lambda x, y: torch.add(x, y, alpha=2), [(3, 40), (3, 1)]),
     "add a number": (lambda x: 1.5 + x + torch.tensor(2.0), [(3, 40)]),
@@ -59,6 +60,8 @@ def test_ops_on_integers(wrapped):
     values = torch.tensor([-3, 4], dtype=torch.int32)
     assert_same((values.to(wrapped) + 1).abs(), (values + 1).abs())
     assert torch.tensor([7], dtype=torch.uint16).to(wrapped).abs().tolist() == [7]
+    with pytest.raises(tt.ConversionError, match=r"aten\.softmax.*'Int'.*another dtype"):
+        values.to(wrapped).softmax(0)
 
 
 @pytest.mark.parametrize("mode", MODES)

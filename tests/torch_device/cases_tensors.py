@@ -139,6 +139,24 @@ def test_copies_and_saved_files(wrapped):
     assert type(loaded["weight"]) is torch.nn.Parameter
 
 
+def test_a_view_with_an_offset_can_be_deep_copied(wrapped):
+    values = torch.randn(4, 6)
+    held = values.to(wrapped)
+    view, weight = copy.deepcopy([held[1:, 2], torch.nn.Parameter(held[2:])])
+    held.zero_()
+    assert_same(view, values[1:, 2])
+    assert_same(weight, values[2:])
+    assert isinstance(weight, torch.nn.Parameter)
+
+
+def test_a_tensor_can_make_others_on_its_device(wrapped):
+    held = torch.ones(2, device=wrapped)
+    strided = held.new_empty_strided((2, 3), (1, 2))
+    assert (strided.device, strided.stride(), held.new_empty(3).device) == (wrapped, (1, 2), wrapped)
+    for make in (lambda x: x.new_zeros(3), lambda x: x.new_ones(3), lambda x: x.new_full([3], 7)):
+        assert_same(make(held), make(torch.ones(2)))
+
+
 def test_copies_between_devices_and_without_blocking(wrapped):
     mesh, values = tt.open_mesh_device(tt.MeshShape(1, 2)), torch.randn(3, 3)
     moved = values.to(wrapped, non_blocking=True).to(as_torch_device(mesh), torch.bfloat16)

@@ -1,6 +1,7 @@
 """What happens when torch calls an op on a device tensor."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tt_tensor import api
 from tt_tensor.device.lock import LOCK
-from tt_tensor.errors import DeviceError
+from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.torch_device.backing import Backing, seen_as
 from tt_tensor.torch_device.registry import HOST_OPS
 from tt_tensor.torch_device.tensor import DeviceTensor, backing_of, is_whole, read, store, wrap
@@ -62,7 +63,13 @@ def _on_host(op: OpOverload, function: Callable[..., Any], args: Sequence[Any], 
     # A whole buffer is written back, so threads that change different views of it must take turns.
     with LOCK if mutated else contextlib.nullcontext():
         host_args, host_kwargs = tree_map_only(DeviceTensor, stand_in, (args, kwargs))
-        result = function(*host_args, **host_kwargs)
+        try:
+            result = function(*host_args, **host_kwargs)
+        except NotImplementedError as error:  # how torch says that a CPU kernel lacks a dtype
+            raise ConversionError(
+                f"{call}: its registered function cannot take these tensors ({error}); convert them to another dtype, "
+                "or replace the function with register_op"
+            ) from error
         for tensor in mutated:
             if stand_ins[id(tensor)].shape != tensor.shape:
                 raise DeviceError(
@@ -148,7 +155,11 @@ def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any
 
 def _through_factories(op: OpOverload) -> Callable[..., Any]:
     """torch's own kernel for `op`, which only allocates, fills and copies."""
-    return lambda *args, **kwargs: op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+    # Calling a key that has no kernel crashes the process.
+    key = torch._C.DispatchKey.CompositeExplicitAutograd
+    if not op.has_kernel_for_dispatch_key(key):
+        key = torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional
+    return functools.partial(op._op_dk, key)
 
 
 _LIKE_ANOTHER = "empty_like zeros_like ones_like full_like new_empty new_empty_strided new_zeros new_ones new_full"

@@ -14,6 +14,11 @@ def abs_of(x: torch.Tensor) -> torch.Tensor:
     return x.abs() if x.is_signed() else x
 
 
+@register_op(aten.abs_)
+def abs_in_place(x: torch.Tensor) -> torch.Tensor:
+    return x.abs_() if x.is_signed() else x
+
+
 @register_op(aten.add.Tensor)
 def add(x: torch.Tensor, other: torch.Tensor | float, *, alpha: float = 1) -> torch.Tensor:
     return torch.add(x, other, alpha=alpha)

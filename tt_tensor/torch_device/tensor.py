@@ -48,6 +48,10 @@ class DeviceTensor(torch.Tensor):
     def backward(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise DeviceError("backward: the tt device is for inference only; compute gradients on the CPU")
 
+    def data_ptr(self) -> int:
+        # torch would add a view's offset, and `deepcopy` would then take the storage for real memory.
+        return 0
+
     def untyped_storage(self) -> NoReturn:
         # torch would crash on reading it.
         raise DeviceError(f"a tensor on {self.device} has no storage on the host; use .cpu(), or get_tt_tensor")
