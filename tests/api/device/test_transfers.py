@@ -219,6 +219,14 @@ def test_a_transfer_takes_only_a_queue_that_was_opened(transfer):
         transfer(host, host.to(tt.open_device(0)), 1)
 
 
+def test_a_good_queue_id_does_not_hide_a_bad_cq_id(device):
+    host = tt.ones([2])
+    with pytest.raises(tt.DeviceError, match="no command queue 5"):
+        tt.to_device(host, device, queue_id=0, cq_id=5)
+    with pytest.raises(tt.DeviceError, match="no command queue 5"):
+        tt.from_device(host.to(device), queue_id=0, cq_id=5)
+
+
 def test_wrong_arguments_are_named(device):
     host = tt.ones([2])
     with pytest.raises(tt.DeviceError, match="to_device: expected a device"):

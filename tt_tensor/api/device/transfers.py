@@ -32,7 +32,8 @@ def to_device(
     """
     call = "to_device"
     storage = as_tt_tensor(tensor, call)._storage
-    as_device(device, call)._check_queue(cq_id if queue_id is None else queue_id, call)
+    for queue in (queue_id, cq_id):
+        as_device(device, call)._check_queue(queue, call)
     if isinstance(storage, DeviceStorage):
         if storage.device is not device:
             raise DeviceError(f"{call}: the tensor is on another device, {storage.device!r}; move it with to_spec")
@@ -48,7 +49,8 @@ def from_device(tensor: Tensor, blocking: bool = True, *, queue_id: Queue = None
     storage = as_tt_tensor(tensor, call)._storage
     if isinstance(storage, HostStorage):
         return tensor
-    storage.device._check_queue(cq_id if queue_id is None else queue_id, call)
+    for queue in (queue_id, cq_id):
+        storage.device._check_queue(queue, call)
     return download(tensor, call)
 
 
