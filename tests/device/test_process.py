@@ -144,6 +144,6 @@ def test_replicas_share_host_memory_and_freeing_gives_it_back():
 
 def test_the_benchmark_runs():
     script = Path(__file__).parents[2] / "benchmarks" / "device.py"
-    done = subprocess.run([sys.executable, script, "--megabytes=1", "--repeats=1"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, script, "--megabytes=1", "--runs=1"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "galaxy" in done.stdout and done.stdout.count("x)") == 8
+    assert "| galaxy | " in done.stdout and done.stdout.count(" ms |") == 12
