@@ -16,10 +16,18 @@ class Step(NamedTuple):
     dims: Sequence[int | None] | None = None
     """Which dimension each of the input's becomes (None: it is gone). Left out if all stay in place."""
 
+    @property
+    def relabels(self) -> bool:
+        return self.run is _unchanged
+
 
 def relabel(spec: TensorSpec, dims: Sequence[int | None] | None = None) -> Step:
     """Return the step that moves no data."""
-    return Step(spec, lambda stored: stored, dims)
+    return Step(spec, _unchanged, dims)
+
+
+def _unchanged(stored: Stored) -> Stored:
+    return stored
 
 
 def chain(first: Step, second: Step) -> Step:

@@ -128,6 +128,18 @@ def test_no_op_holds_a_second_copy(op, layout):
     assert peak < result.spec.nbytes + tensor.spec.nbytes / 2
 
 
+@pytest.mark.parametrize("key", [np.s_[:, 3], np.s_[..., 3]])
+def test_one_row_or_column_of_each_matrix_needs_no_tiles_in_between(key):
+    tensor = tt.ones([64, 128, 128], tt.bfloat16, TILE)
+    tracemalloc.start()
+    try:
+        result = tensor[key]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * result.spec.nbytes
+
+
 @pytest.mark.parametrize("dtype", [tt.float32, tt.bfloat8_b])
 def test_an_empty_tensor_can_have_sizes_that_numpy_cannot(dtype):
     size = 2**32 - 32
@@ -179,6 +191,10 @@ def test_an_empty_tensor_can_have_sizes_that_numpy_cannot(dtype):
         (lambda t: tt.concat([t, tt.to_dtype(t, tt.int32)]), "concat: .*INT32"),
         (lambda t: tt.concat([t, on_mesh([4, 6], (None, None))]), "concat: .*different devices"),
         (lambda t: tt.concat([t, t], groups=2), "concat: groups=2"),
+        (lambda t: tt.concat([t, t], groups=np.ones(2)), "concat: groups"),
+        (lambda t: tt.tilize(tt.tilize(t), tile=np.array([32, 32])), "tilize: tile"),
+        (lambda t: tt.zeros_like(t, np.ones(2)), "zeros_like: dtype"),
+        (lambda t: tt.pad(t, [(0, 0)], "0"), "pad: .*'0'"),
     ],
 )
 def test_bad_input_is_named(call, message):

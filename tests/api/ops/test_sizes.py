@@ -41,7 +41,22 @@ def test_pad(data):
     value = 0 if tensor.dtype in (tt.bfloat8_b, tt.bfloat4_b) else 3
     result = tt.pad(tensor, padding, value)
     assert_same_kind(result, tensor)
-    assert_holds(result, np.pad(tt.to_numpy(tensor), padding, constant_values=value), pad_value=value)
+    if np.any(padding):
+        assert_holds(result, np.pad(tt.to_numpy(tensor), padding, constant_values=value), pad_value=value)
+    else:
+        assert (result.spec, stored(result).tobytes()) == (tensor.spec, stored(tensor).tobytes())
+
+
+@pytest.mark.parametrize("layout", [ROWS, TILE])
+def test_padding_by_nothing_keeps_the_memory_config_where_ttnn_does(layout):
+    sharded = tt.create_sharded_memory_config([64, 64], tt.CoreGrid(y=1, x=2), tt.ShardStrategy.HEIGHT)
+    tensor = counting([1, 1, 64, 64], layout=layout, memory_config=sharded)
+    for result in (tt.pad(tensor, [(0, 0)], 5), tt.pad(tensor, tensor.shape, [0] * 4, 5)):
+        assert result.spec == tensor.spec and stored(result) is stored(tensor)
+    for result in (tensor.pad(tensor.shape, [0] * 4, 5), tensor.pad_to_tile(5)):
+        assert result.memory_config() == (sharded if layout == TILE else tt.DRAM_MEMORY_CONFIG)
+    for result in (tt.pad(tensor, [(0, 32)], 5), tensor[:]):
+        assert result.memory_config() == tt.DRAM_MEMORY_CONFIG
 
 
 @for_all

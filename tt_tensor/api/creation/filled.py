@@ -12,6 +12,8 @@ from tt_tensor.host_ops import arguments
 from tt_tensor.host_ops import full as filling
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 
+_OF_ONE_LAYOUT = (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.FP8_E4M3)
+
 
 def zeros(
     shape: Sequence[int],
@@ -162,7 +164,7 @@ def _defaults_from(
     memory_config: MemoryConfig | None,
 ) -> tuple[DataType, Layout | None, MeshDevice | None, MemoryConfig | None]:
     dtype = tensor.dtype if dtype is None else dtype
-    if layout is None and dtype not in (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.FP8_E4M3):
+    if layout is None and not any(dtype is each for each in _OF_ONE_LAYOUT):
         layout = tensor.layout
     if not isinstance(tensor._storage, HostStorage):
         device = tensor.device() if device is None else device

@@ -11,8 +11,8 @@ from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import pad as growing
 from tt_tensor.host_ops import slice as slicing
 from tt_tensor.host_ops import unpad as shrinking
-from tt_tensor.host_ops.step import Step
-from tt_tensor.spec import MemoryConfig, TensorSpec, element_size
+from tt_tensor.host_ops.step import Step, relabel
+from tt_tensor.spec import Layout, MemoryConfig, TensorSpec, element_size
 
 if TYPE_CHECKING:
     from tt_tensor.api.tensor import Tensor
@@ -138,7 +138,13 @@ class OpMethods:
 
     def _resize(self, call: str, plan: Callable[[TensorSpec], Step], *options: Any) -> Tensor:
         applying = api.ops.applying
-        return applying.apply(call, self._tensor, lambda _: plan(applying.forgetting_memory(self._tensor)), *options)
+
+        def plan_as_ttnn(spec: TensorSpec) -> Step:
+            step = plan(applying.forgetting_memory(self._tensor))
+            # ttnn's methods return tiles as they are, but reset the memory config of rows even if they add nothing.
+            return relabel(spec) if step.relabels and spec.layout is Layout.TILE else step
+
+        return applying.apply(call, self._tensor, plan_as_ttnn, *options)
 
     def element_size(self) -> int:
         """Return the bytes of one value. Block floats have no such size."""

@@ -7,6 +7,7 @@ from tt_tensor.api.ops.applying import in_the_name_of
 from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
 from tt_tensor.errors import SpecError
+from tt_tensor.host_ops import arguments
 from tt_tensor.host_ops import concat as joining
 from tt_tensor.host_ops.step import Step
 from tt_tensor.spec import CoreRangeSet, MemoryConfig, PlacementShard
@@ -32,7 +33,7 @@ def concat(
         if not isinstance(tensors, list | tuple) or not tensors:
             got = "one tensor" if isinstance(tensors, Tensor) else show(tensors)
             raise SpecError(f"tensors must be a list of at least one tensor, got {got}")
-        if groups != 1:
+        if arguments.integer(groups, "groups") != 1:
             raise SpecError(f"groups={show(groups)} is not supported; slice the groups and join the slices")
         step = joining.concat([as_tt_tensor(tensor, "concat").spec for tensor in tensors], dim)
 

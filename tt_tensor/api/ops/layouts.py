@@ -170,7 +170,8 @@ def _plan(
     tensor: Tensor, layout: Layout, dtype: DataType | None = None, tile: Tile | None = None, pad_value: float = 0
 ) -> Step:
     spec, pad_value = tensor.spec, arguments.number(pad_value, "pad_value")
-    if arguments.instance(layout, Layout, "layout") is spec.layout and (tile is None or tile == spec.tile):
+    same_tile = tile is None or arguments.instance(tile, Tile, "tile") == spec.tile
+    if arguments.instance(layout, Layout, "layout") is spec.layout and same_tile:
         step = dtypes.to_dtype(spec, spec.dtype if dtype is None else dtype)
         if step.spec.layout is not layout:
             raise SpecError(f"{dtype} does not exist in {layout}; ask for {step.spec.layout} or another dtype")

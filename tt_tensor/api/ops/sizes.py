@@ -8,7 +8,7 @@ from tt_tensor.api.tensor import Tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import pad as growing
 from tt_tensor.host_ops import slice as slicing
-from tt_tensor.host_ops.step import Step
+from tt_tensor.host_ops.step import Step, relabel
 from tt_tensor.spec import CoreRangeSet, MemoryConfig, TensorSpec
 
 
@@ -33,13 +33,15 @@ def pad(
     [9, 1, 2, 9, 9]
     """
 
-    def plan(_: TensorSpec) -> Step:
+    def plan(spec: TensorSpec) -> Step:
         in_order = (padding, output_padded_shape, *start_and_value, input_tensor_start, value)
         given: list[Any] = [each for each in in_order if each is not None]
         if len(given) not in (2, 3):
             raise SpecError("give padding and value, or output_padded_shape, input_tensor_start and value")
         form: Callable[..., Step] = growing.pad if len(given) == 2 else growing.pad_storage
-        return form(forgetting_memory(input_tensor), *given)
+        step = form(forgetting_memory(input_tensor), *given)
+        # With nothing to add, ttnn returns its input, memory config and all.
+        return relabel(spec) if step.relabels else step
 
     return apply("pad", input_tensor, plan, memory_config, queue_id, output_tensor)
 

@@ -11,17 +11,19 @@ from tt_tensor.spec import TILE_SIZE, Layout, TensorSpec
 
 def pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -> Step:
     """Grow the last dimensions by a `(before, after)` pair each."""
-    rank = len(spec.shape)
+    rank, value = len(spec.shape), arguments.number(value, "value")
     try:
         pairs = [arguments.integers(pair, "padding") for pair in padding]
     except (TypeError, SpecError):
         raise SpecError(f"padding must be a sequence of (before, after) pairs of integers, got {padding!r}") from None
     if len(pairs) > rank or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
         raise SpecError(f"padding is {padding!r}; give at most {rank} (before, after) pairs, with no negative amount")
+    if not any(map(any, pairs)):
+        return relabel(spec)
     pairs = [(0, 0)] * (rank - len(pairs)) + pairs
     new = specs.resized(spec, [size + sum(pair) for size, pair in zip(spec.shape, pairs, strict=True)])
     start = [before for before, _ in pairs]
-    return place(spec, boxes.box_of(spec.shape), new, start, arguments.number(value, "value"))
+    return place(spec, boxes.box_of(spec.shape), new, start, value)
 
 
 def pad_storage(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[int], value: float) -> Step:
@@ -48,9 +50,11 @@ def pad_to_tile(spec: TensorSpec, value: float) -> Step:
 
 
 def _repad(spec: TensorSpec, padded_shape: tuple[int, ...], start: Sequence[int], value: float) -> Step:
-    new = specs.resized(spec, spec.shape, padded_shape)
+    new, value = specs.resized(spec, spec.shape, padded_shape), arguments.number(value, "value")
+    if new.padded_shape == spec.padded_shape and not any(start):
+        return relabel(new)
     rank = max(len(spec.padded_shape), len(new.padded_shape))
     corner = (0,) * (rank - len(start)) + tuple(start)
     room = zip(spec.padded_shape.to_rank(rank), new.padded_shape.to_rank(rank), corner, strict=True)
     kept = boxes.box_of(min(old, size - at) for old, size, at in room)
-    return place(spec, kept, new, corner, arguments.number(value, "value"))
+    return place(spec, kept, new, corner, value)

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from numpy.typing import NDArray
+
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, boxes, specs
+from tt_tensor.host_ops import arguments, boxes, codec, specs, windows
 from tt_tensor.host_ops.boxes import Box
-from tt_tensor.host_ops.placing import place
+from tt_tensor.host_ops.placing import band_volume, place
 from tt_tensor.host_ops.reshape import reshape
-from tt_tensor.host_ops.step import Step, chain
+from tt_tensor.host_ops.step import Step, Stored, chain
 from tt_tensor.spec import TensorSpec
 
 
@@ -27,7 +29,7 @@ def between(
                 f"{start}:{end}:{step} is no slice of dim {dim} of the shape {list(spec.shape)}; "
                 f"keep start <= end <= {size} and step >= 1"
             )
-        box.append(range(first, last, step))
+        box.append(_tidy(range(first, last, step)))
     return _cut(spec, tuple(box), arguments.number(pad_value, "pad_value"))
 
 
@@ -47,12 +49,32 @@ def index(spec: TensorSpec, key: Any) -> Step:
             box.append(_position(part, spec, len(box)))
             dims.append(None)
     cut = _cut(spec, tuple(box), 0)
-    return chain(cut, reshape(cut.spec, shape)._replace(dims=dims))
+    reshaped = reshape(cut.spec, shape)._replace(dims=dims)
+    if reshaped.relabels:
+        return chain(cut, reshaped)
+    return reshaped._replace(run=lambda stored: _gather(stored, spec, tuple(box), reshaped.spec, dims))
+
+
+def _gather(stored: Stored, spec: TensorSpec, box: Box, new: TensorSpec, dims: Sequence[int | None]) -> Stored:
+    """Cut and retile in one pass. A cut to one row or column would pad it to whole tiles, as large as the input."""
+    logical, out = windows.logical_box(new), codec.allocate(new.nbytes)
+
+    def values(band: Box) -> NDArray[Any]:
+        data = boxes.overlap(band, logical)
+        positions = tuple(range(1) if dim is None else data[dim - len(new.shape)] for dim in dims)
+        return windows.read(stored, spec, boxes.widened(boxes.pick(box, positions), 2)).reshape(boxes.sizes(data))
+
+    windows.write(out, new, windows.padded_box(new), values, volume=band_volume(box))
+    return codec.freeze(out)
 
 
 def _cut(spec: TensorSpec, box: Box, pad_value: float) -> Step:
-    box = tuple(span if len(span) > 1 else range(span[0], span[0] + 1) if span else range(0) for span in box)
     return place(spec, box, specs.resized(spec, boxes.sizes(box)), value=pad_value)
+
+
+def _tidy(span: range) -> range:
+    """Drop a step that is never taken."""
+    return span if len(span) > 1 else range(span[0], span[0] + 1) if span else range(0)
 
 
 def _spelled_out(key: Any, spec: TensorSpec) -> list[Any]:
@@ -71,7 +93,7 @@ def _spelled_out(key: Any, spec: TensorSpec) -> list[Any]:
 
 def _span(part: slice, size: int) -> range:
     try:
-        return range(size)[part]
+        return _tidy(range(size)[part])
     except (TypeError, ValueError):
         raise SpecError(f"{part!r} is no slice; give integer bounds and a step other than 0") from None
 
