@@ -56,6 +56,14 @@ def test_the_true_axis_is_followed_where_the_topology_goes_stale():
     assert np.array_equal(tt.to_numpy(tt.redistribute(tensor, line(4, 2))), counting(1, 4, 8))
 
 
+def test_redistribute_renews_a_stale_topology_for_a_file_and_copies_nothing(tmp_path):
+    stale = tt.unsqueeze_to_4D(tt.from_numpy(counting(4, 8), mesh_mapper=line(2, 1)))
+    renewed = tt.redistribute(stale, line(2, 3))
+    assert all(map(np.shares_memory, stale._host().distinct(), renewed._host().distinct()))
+    tt.dump_tensor(tmp_path / "w.tensorbin", renewed)
+    assert np.array_equal(tt.to_numpy(tt.load_tensor(tmp_path / "w.tensorbin")), counting(1, 1, 4, 8))
+
+
 def test_a_reshape_that_mixes_the_split_dimension_asks_for_a_composer():
     tensor = tt.reshape(tt.from_numpy(counting(4, 8), mesh_mapper=line(2, 1)), (16,))
     for call in (tt.to_numpy, tt.to_torch, lambda tensor: tt.redistribute(tensor, line(4, 0))):
