@@ -1,3 +1,4 @@
+import functools
 import hashlib
 import json
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 import tt_tensor as tt
 from support.caches import contents, file_of
 from support.llama import write_checkpoint, write_llama
-from tt_tensor.checkpoint import convert, plan
+from tt_tensor.checkpoint import Checkpoint, convert, llama, plan
 
 
 def shards_of(out, stem):
@@ -66,6 +67,26 @@ def test_names_that_depend_on_the_target(model):
 def test_performance_stores_gate_and_up_in_four_bits(model, weights):
     small = [file.keys for file in plan(model, recipe="llama-performance").files if file.dtype == "bfloat4_b"]
     assert small == [["model.layers.0.mlp.gate_proj.weight"], ["model.layers.0.mlp.up_proj.weight"]]
+
+
+def test_the_mlp_is_padded_with_zeros_for_a_number_of_cores(model, out):
+    weights = write_llama(model, layers=1, hidden=320, dtype=np.float32)
+    convert(model, out, recipe=functools.partial(llama, pad_mlp_cores=4), mesh="1x2", dtype="float32", sync=False)
+    for stem, name, axis in (("w1", "gate", 1), ("w2", "down", 0), ("w3", "up", 1)):
+        wanted = weights[f"model.layers.0.mlp.{name}_proj.weight"].T
+        wanted = np.pad(wanted, [(0, 192 * (dim == axis)) for dim in range(2)])[None, None]
+        shards = shards_of(out, f"layers.0.feed_forward.{stem}_sharded")
+        assert np.array_equal(np.concatenate(shards, 2 + axis), wanted)
+
+
+def test_the_sizes_of_a_model_that_is_padded_by_name_give_a_warning(model):
+    write_llama(model, layers=1)
+    source = Checkpoint(model)
+    source.config.update(hidden_size=3584, intermediate_size=18944)
+    with pytest.warns(UserWarning, match="Qwen2.5-7B.*pad_mlp_cores=16"), pytest.raises(tt.Error, match="shape"):
+        plan(source, recipe="llama", mesh="1x2")
+    with pytest.raises(tt.Error, match="shape"):
+        plan(source, recipe=functools.partial(llama, pad_mlp_cores=0), mesh="1x2")
 
 
 def test_fused_projections_prefixes_and_buffers(model, weights, out, tmp_path):

@@ -12,15 +12,21 @@ from tt_tensor.checkpoint.target import Target, mesh_text
 from tt_tensor.checkpoint.weight import Weight, concatenate
 from tt_tensor.device.boards import Arch
 from tt_tensor.distributed import ShardTensor2dMesh, ShardTensorToMesh, TensorToMesh
-from tt_tensor.errors import SpecError
+from tt_tensor.errors import SpecError, warn
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, DataType, bfloat4_b, bfloat16
-from tt_tensor.spec.value import round_up
+from tt_tensor.spec.value import as_int, round_up
 
 _TILE = 32
 _GALAXY = 32
 # How many columns of the output layer one matmul may take before L1 runs out.
 _WORMHOLE_COLUMNS_PER_CORE = 668
 _BLACKHOLE_COLUMNS = 16032
+# tt_transformers pads the MLP of these for so many cores. It goes by their names, and other models share their sizes.
+_PADDED_MODELS = {
+    (3584, 18944): ("Qwen2.5-7B", 16),
+    (5120, 27648): ("QwQ-32B and Qwen2.5-VL-32B", 16),
+    (8192, 29568): ("Qwen2.5-72B and Qwen2.5-VL-72B", 32),
+}
 
 
 def llama(
@@ -29,17 +35,22 @@ def llama(
     *,
     attention_dtype: DataType | None = None,
     gate_up_dtype: DataType | None = None,
+    pad_mlp_cores: int | None = None,
 ) -> Iterator[Output]:
-    """The `llama` recipe. Matrices get `target.dtype`, but for the groups that are given a dtype of their own."""
+    """The `llama` recipe. Matrices get `target.dtype`, but for the groups that are given a dtype of their own.
+
+    `pad_mlp_cores` is the PAD_MLP_CORES of `tt_transformers`: it pads the MLP to whole tiles for that many cores.
+    """
     model = Model(source)
     _check_fit(model, target)
+    hidden = _padded_hidden_size(model, target, pad_mlp_cores)
     embedding = model.embedding[None, None]
     yield Output(
         "tok_embeddings.weight", embedding, bfloat16, layout=ROW_MAJOR_LAYOUT, mesh_mapper=_on(target, None, 3)
     )
     for n in range(model.layers):
         yield from _attention(f"layers.{n}.attention", model, n, target, attention_dtype)
-        yield from _feed_forward(f"layers.{n}.feed_forward", model, n, target, gate_up_dtype)
+        yield from _feed_forward(f"layers.{n}.feed_forward", model, n, hidden, target, gate_up_dtype)
         yield from _norm(f"layers.{n}.attention_norm", model.norm(f"layers.{n}.input_layernorm"), target)
         yield from _norm(f"layers.{n}.ffn_norm", model.norm(f"layers.{n}.post_attention_layernorm"), target)
     yield from _norm("norm", model.norm("norm"), target)
@@ -68,6 +79,22 @@ def _check_fit(model: Model, target: Target) -> None:
         )
 
 
+def _padded_hidden_size(model: Model, target: Target, cores: int | None) -> int:
+    def padded(cores: int) -> int:
+        return round_up(model.hidden, cores * _TILE * target.num_devices or 1)
+
+    if cores is not None:
+        return padded(as_int(cores, "llama", "pad_mlp_cores", low=0))
+    name, cores = _PADDED_MODELS.get((model.dim, model.hidden), ("", 0))
+    if padded(cores) != model.hidden:
+        warn(
+            f"llama: this model has the sizes of {name}, whose MLP tt_transformers pads, and ttnn would load unpadded "
+            f"files unawares; call llama from a recipe of your own with pad_mlp_cores={cores}, or 0 for another model",
+            UserWarning,
+        )
+    return model.hidden
+
+
 def _on(target: Target, row_dim: int | None, column_dim: int) -> TensorToMesh:
     return ShardTensor2dMesh(target.mesh, target.mesh, (row_dim, column_dim))
 
@@ -94,11 +121,14 @@ def _attention(stem: str, model: Model, n: int, target: Target, dtype: DataType 
         yield _matrix(f"{stem}.wo", wo, dtype, target, _on(target, 3, 2), -2)
 
 
-def _feed_forward(stem: str, model: Model, n: int, target: Target, dtype: DataType | None) -> Iterator[Output]:
+def _feed_forward(
+    stem: str, model: Model, n: int, hidden: int, target: Target, dtype: DataType | None
+) -> Iterator[Output]:
     gate, up, down = model.feed_forward(n)
-    yield _matrix(f"{stem}.w1_sharded", gate.T, dtype, target, _on(target, -2, -1), -1)
-    yield _matrix(f"{stem}.w2_sharded", down.T, None, target, _on(target, -1, -2), -2)
-    yield _matrix(f"{stem}.w3_sharded", up.T, dtype, target, _on(target, -2, -1), -1)
+    gate, up, down = gate.pad_to(hidden, model.dim), up.pad_to(hidden, model.dim), down.pad_to(model.dim, hidden)
+    yield _matrix(f"{stem}.w1_sharded", gate.T[None, None], dtype, target, _on(target, -2, -1), -1)
+    yield _matrix(f"{stem}.w2_sharded", down.T[None, None], None, target, _on(target, -1, -2), -2)
+    yield _matrix(f"{stem}.w3_sharded", up.T[None, None], dtype, target, _on(target, -2, -1), -1)
 
 
 def _norm(stem: str, weight: Weight, target: Target) -> Iterator[Output]:
