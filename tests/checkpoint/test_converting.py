@@ -168,6 +168,25 @@ def test_threads_overlap_small_tasks_and_never_a_large_one():
     assert (len(seen), max(seen)) == (5, 1 << 30)
 
 
+@pytest.mark.parametrize("failing", ["call", "collect"])
+def test_threads_start_nothing_after_a_failure_and_are_gone(failing):
+    started, before = [], threading.active_count()
+
+    def call():
+        started.append(1)
+        if failing == "call":
+            raise ZeroDivisionError
+        threading.Event().wait(0.02)
+
+    def collect(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(tt.Error if failing == "call" else KeyboardInterrupt):
+        run_on_threads([call] * 200, [1 << 30] * 200, 3, collect)
+    assert len(started) < (2 if failing == "call" else 200)
+    assert threading.active_count() <= before
+
+
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux")
 def test_no_mapping_outlives_a_conversion(model, weights, out, tmp_path):
     for _ in range(2):

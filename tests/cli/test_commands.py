@@ -120,3 +120,31 @@ def test_a_terminal_gets_a_progress_bar(run):
     drawn = os.read(ours, 1 << 16)
     os.close(ours), os.close(theirs)
     assert b"0.0/1.0 MB" in drawn
+
+
+@pytest.mark.parametrize(("given", "meant"), [("bfp8", "bfloat8_b"), ("BFP4", "bfloat4_b"), ("bf16", "bfloat16")])
+def test_a_dtype_s_short_name_suggests_its_own(run, given, meant):
+    assert f"did you mean '{meant}'" in run(f"plan model --dtype {given}", 1).err
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("raise SystemExit(0)", "SystemExit"),
+        ("def recipe(s, t): raise SystemExit", "SystemExit"),
+        ("def recipe(s, t): yield Output('w', apply(lambda _: sys.exit(), s['lm_head.weight']))", "SystemExit"),
+        ("def recipe(s, t): numpy.asarray(s['lm_head.weight'])", "is lazy"),
+        ("def recipe(s, t): s['lm_head.weight'].astype('(2,')", "no NumPy dtype"),
+    ],
+)
+def test_a_recipe_that_exits_or_misuses_a_weight_fails(run, tmp_path, body, message):
+    (tmp_path / "r.py").write_text(f"import sys, numpy\nfrom tt_tensor.checkpoint import *\n{body}")
+    assert message in run("convert model out --recipe r.py", 1).err
+
+
+def test_convert_imports_only_what_it_needs(run):
+    command = [sys.executable, "-X", "importtime", "-m", "tt_tensor.cli", "convert", "model", "out", "--no-sync"]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
+    assert "tt_tensor.checkpoint.converting" in imported
+    assert not imported & {"torch", "rich", "concurrent.futures", "tt_tensor.checkpoint.caches"}

@@ -5,8 +5,8 @@ import os
 from typing import NamedTuple
 
 from tt_tensor.api.files.tensor_files import SUFFIX
+from tt_tensor.checkpoint.job import make_job
 from tt_tensor.checkpoint.origin import Origin, Record
-from tt_tensor.checkpoint.planning import make_job
 from tt_tensor.checkpoint.readers.stored import File
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, recorded_recipe
 from tt_tensor.checkpoint.source import Checkpoint

@@ -11,8 +11,8 @@ import numpy as np
 from tt_tensor import api
 from tt_tensor.api.files import read_file
 from tt_tensor.checkpoint.caches import Options, cache_files, expected_tasks
+from tt_tensor.checkpoint.job import make_job
 from tt_tensor.checkpoint.messages import naming, warn_about
-from tt_tensor.checkpoint.planning import make_job
 from tt_tensor.checkpoint.readers.stored import Array
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint

@@ -1,14 +1,16 @@
 """A whole checkpoint into a folder of cache files."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from tt_tensor.checkpoint.job import make_job
 from tt_tensor.checkpoint.messages import brief, warn_about
-from tt_tensor.checkpoint.planning import make_job
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.running import dask_executor, run_on, run_on_threads
 from tt_tensor.checkpoint.source import Checkpoint
@@ -19,6 +21,9 @@ from tt_tensor.errors import CacheError, FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, open_file, sweep_leftovers
 from tt_tensor.serialization.paths import FilePath, access_error, as_path
 from tt_tensor.threads import get_num_threads
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _MOST_THREADS = 8  # more only queue for the GIL and the disk; large tensors still use every core
 
@@ -99,8 +104,11 @@ class _Tally:
 
 
 def _check_arguments(executor: object, dask: object, progress: object) -> None:
-    if executor is not None and not isinstance(executor, Executor):
-        raise SpecError(f"convert: got executor={brief(executor)}; pass a concurrent.futures.Executor")
+    if executor is not None:
+        from concurrent.futures import Executor
+
+        if not isinstance(executor, Executor):
+            raise SpecError(f"convert: got executor={brief(executor)}; pass a concurrent.futures.Executor")
     if dask is not None and (executor is not None or not isinstance(dask, str)):
         raise SpecError(f"convert: got dask={brief(dask)}; pass a scheduler's address, and no executor beside it")
     if progress is not None and not callable(progress):

@@ -1,28 +1,21 @@
-"""What a conversion will write, worked out before it writes anything."""
+"""The files that a conversion would write, and whether they fit the board."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from tt_tensor.checkpoint.job import make_job
 from tt_tensor.checkpoint.messages import naming
 from tt_tensor.checkpoint.origin import Origin, Record
-from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, run_recipe
-from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
+from tt_tensor.checkpoint.recipes.loading import RecipeArgument
+from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
-from tt_tensor.checkpoint.tasks import Task, make_task, name_key
+from tt_tensor.checkpoint.tasks import Task
 from tt_tensor.device.boards import Board
 from tt_tensor.device.paging import paging_of
-from tt_tensor.errors import SpecError
 from tt_tensor.serialization import file_size
 from tt_tensor.serialization.paths import FilePath
 from tt_tensor.spec import BufferType
 
 _ANY_FINGERPRINT = "0" * 32
-
-
-class Job(NamedTuple):
-    origin: Origin
-    tasks: list[Task]
-    unused_keys: list[str]
 
 
 @dataclass(frozen=True)
@@ -79,25 +72,6 @@ def plan(
         fits = dram.needed <= dram.available and l1.needed <= l1.available
     sizes = sum(file.size for file in files), sum(file.bytes_per_chip for file in files)
     return Plan(target.board, list(target.mesh), files, *sizes, dram, l1, fits, job.unused_keys)
-
-
-def make_job(source: FilePath | Checkpoint, recipe: RecipeArgument, target: Target) -> Job:
-    loaded = load_recipe(recipe)  # first, since the source may be a long download
-    checkpoint = as_checkpoint(source)
-    tasks: dict[str, Task] = {}
-    for output in run_recipe(loaded, checkpoint, target):
-        task = make_task(output, target)
-        first = tasks.setdefault(name_key(task.file_name), task)
-        if first is not task:
-            raise SpecError(
-                f"{first.weight._name} and {task.weight._name} would both be written to {task.file_name}; "
-                "give them different names"
-            )
-        if target._board and task.header.spec.memory_config.is_sharded():
-            with naming(output.name):
-                paging_of(target._board, task.header.spec)  # refuses a grid that the board lacks
-    used = {key for task in tasks.values() for key in task.weight._sources()}
-    return Job(Origin.of(loaded, target), list(tasks.values()), [key for key in checkpoint if key not in used])
 
 
 def _planned_file(task: Task, origin: Origin) -> PlannedFile:

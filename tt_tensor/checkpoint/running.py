@@ -1,46 +1,78 @@
 """Running tasks: on threads within a memory budget, on any executor, or on a Dask cluster."""
 
+from __future__ import annotations
+
 import contextlib
-import functools
+import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tt_tensor.errors import Error
 from tt_tensor.extras import require
 
+if TYPE_CHECKING:  # it imports logging, which is slow
+    from concurrent.futures import Executor, Future
+
 T = TypeVar("T")
 
-_SMALLEST_BUDGET = 64 << 20
+_SMALLEST_BUDGET = 96 << 20  # with the interpreter's own, under the 150 MB that any conversion may take
 _CONNECT_SECONDS = 15
 
 
 def run_on_threads(
     calls: Sequence[Callable[[], T]], costs: Sequence[int], threads: int, collect: Callable[[T], None]
 ) -> None:
-    """Overlap calls only while they take no more bytes together than the costliest one does alone."""
-    free, changed = max(_SMALLEST_BUDGET, *costs), threading.Condition()
+    """As `run_on`, in order, overlapping calls only while they take no more bytes than the costliest does alone."""
+    waiting, free = deque(zip(costs, calls, strict=True)), max(_SMALLEST_BUDGET, *costs)
+    changed = threading.Condition()
+    results: queue.SimpleQueue[T | BaseException] = queue.SimpleQueue()
 
-    def within_budget(call: Callable[[], T], cost: int) -> T:
-        nonlocal free
+    def stop() -> None:
         with changed:
-            changed.wait_for(lambda: free >= cost)
-            free -= cost
-        try:
-            return call()
-        finally:
+            waiting.clear()
+            changed.notify_all()
+
+    def work() -> None:
+        nonlocal free
+        cost = 0
+        while True:
             with changed:
                 free += cost
                 changed.notify_all()
+                while waiting and waiting[0][0] > free:
+                    changed.wait()
+                if not waiting:
+                    return
+                cost, call = waiting.popleft()
+                free -= cost
+            try:
+                results.put(call())
+            except BaseException as error:
+                stop()
+                results.put(error)
 
-    with ThreadPoolExecutor(threads, thread_name_prefix="tt-tensor") as executor:
-        budgeted = [functools.partial(within_budget, *pair) for pair in zip(calls, costs, strict=True)]
-        run_on(executor, budgeted, collect)
+    workers = [threading.Thread(target=work, name="tt-tensor") for _ in range(threads)]
+    try:
+        with _as_error():
+            for worker in workers:
+                worker.start()
+        for _ in calls:
+            if isinstance(result := results.get(), BaseException):
+                with _as_error():
+                    raise result
+            collect(result)
+    finally:
+        stop()
+        for worker in filter(threading.Thread.is_alive, workers):
+            worker.join()
 
 
 def run_on(executor: Executor, calls: Sequence[Callable[[], T]], collect: Callable[[T], None]) -> None:
     """Give each result to `collect` as it comes. After a failure, start nothing more and let the rest end."""
+    from concurrent.futures import as_completed, wait
+
     futures: list[Future[T]] = []
     try:
         with _as_error():

@@ -78,7 +78,8 @@ def dtype_named(name: Any) -> DataType:
     names = {dtype.name.lower(): dtype for dtype in DataType}
     if isinstance(name, str) and name.strip().lower() in names:
         return names[name.strip().lower()]
-    raise SpecError(f"there is no dtype {brief(name)}{suggest(name, names)}")
+    spelled_out = re.sub(r"(?i)^bfp?(?=\d)", "bfloat", name) if isinstance(name, str) else name  # bfp8 is no fp8
+    raise SpecError(f"there is no dtype {brief(name)}{suggest(spelled_out, names)}")
 
 
 def mesh_text(mesh: Sequence[int]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -63,6 +63,9 @@ class Weight:
     def read(self) -> Array:
         """Return the values. They may be a read-only view of the checkpoint's file."""
         return self._step(*self._arguments)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise SpecError(f"{self!r} is lazy; give NumPy its `read()`, or in a recipe pass the function to `apply`")
 
     def __repr__(self) -> str:
         return f"Weight({self._name}, shape={list(self.shape)}, dtype={self.dtype.name})"
@@ -172,7 +175,7 @@ def _as_weights(values: Iterable[Weight], call: str) -> list[Weight]:
 def _as_dtype(dtype: Any) -> np.dtype[Any]:
     try:
         return np.dtype(dtype)  # type: ignore[no-any-return]
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise SpecError(f"{brief(dtype)} is no NumPy dtype; a tt_tensor dtype belongs in the Output") from None
 
 
@@ -223,7 +226,7 @@ def _apply(function: Callable[..., Array], shape: tuple[int, ...], dtype: np.dty
     arrays = [weight.read() for weight in inputs]
     try:
         result = np.asarray(function(*arrays))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise Error(f"apply: {name} raised {type(error).__name__}: {error}") from error
     if (result.shape, result.dtype) != (shape, dtype):
         raise SpecError(

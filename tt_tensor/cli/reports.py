@@ -1,10 +1,15 @@
 """Each command's result, for people."""
 
-from collections import Counter
+from __future__ import annotations
 
-from tt_tensor.checkpoint import Comparison, Conversion, FileInfo, Plan, Verification
+from collections import Counter
+from typing import TYPE_CHECKING
+
 from tt_tensor.checkpoint.target import mesh_text
 from tt_tensor.cli.printing import counted, say, say_table, size_text
+
+if TYPE_CHECKING:
+    from tt_tensor.checkpoint import Comparison, Conversion, FileInfo, Plan, Verification
 
 
 def show_conversion(result: Conversion, out: str, seconds: float) -> None:

@@ -80,7 +80,7 @@ def run_recipe(recipe: Recipe, source: Checkpoint, target: Target) -> list[Outpu
             outputs = list(recipe.function(source, target))
         except Error:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise _failure(error) from error
         for output in outputs:
             if not isinstance(output, Output):
@@ -105,7 +105,7 @@ def _from_python_file(path: str, name: str) -> Recipe:
         sys.modules[module.__name__] = module
         try:
             exec(compile(text, path, "exec"), module.__dict__)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise _failure(error) from error
         finally:
             sys.modules.pop(module.__name__, None)
@@ -127,7 +127,7 @@ def _from_function(function: RecipeFunction) -> Recipe:
         return Recipe("python", decode_text(text.encode(), MAX_RECIPE_SIZE), function, name)
 
 
-def _failure(error: Exception) -> Error:
+def _failure(error: BaseException) -> Error:
     """Say what a recipe's own code raised, and on which of its lines."""
     import traceback
 

@@ -1,0 +1,38 @@
+"""All the tasks of a conversion, worked out before it writes anything."""
+
+from typing import NamedTuple
+
+from tt_tensor.checkpoint.messages import naming
+from tt_tensor.checkpoint.origin import Origin
+from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, run_recipe
+from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
+from tt_tensor.checkpoint.target import Target
+from tt_tensor.checkpoint.tasks import Task, make_task, name_key
+from tt_tensor.device.paging import paging_of
+from tt_tensor.errors import SpecError
+from tt_tensor.serialization.paths import FilePath
+
+
+class Job(NamedTuple):
+    origin: Origin
+    tasks: list[Task]
+    unused_keys: list[str]
+
+
+def make_job(source: FilePath | Checkpoint, recipe: RecipeArgument, target: Target) -> Job:
+    loaded = load_recipe(recipe)  # first, since the source may be a long download
+    checkpoint = as_checkpoint(source)
+    tasks: dict[str, Task] = {}
+    for output in run_recipe(loaded, checkpoint, target):
+        task = make_task(output, target)
+        first = tasks.setdefault(name_key(task.file_name), task)
+        if first is not task:
+            raise SpecError(
+                f"{first.weight._name} and {task.weight._name} would both be written to {task.file_name}; "
+                "give them different names"
+            )
+        if target._board and task.header.spec.memory_config.is_sharded():
+            with naming(output.name):
+                paging_of(target._board, task.header.spec)  # refuses a grid that the board lacks
+    used = {key for task in tasks.values() for key in task.weight._sources()}
+    return Job(Origin.of(loaded, target), list(tasks.values()), [key for key in checkpoint if key not in used])
