@@ -15,6 +15,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+from measuring import header, row
 
 DIM, HIDDEN, VOCAB = 1024, 4096, 64_000
 LARGEST = 2 * VOCAB * DIM
@@ -44,11 +45,11 @@ def write_model(folder: Path, layers: int) -> int:
         "mlp.down_proj": (DIM, HIDDEN),
     }
     shapes |= {f"model.layers.{n}.{name}": shape for n in range(layers) for name, shape in layer.items()}
-    header, end = {}, 0
+    entries, end = {}, 0
     for name, shape in shapes.items():
         start, end = end, end + 2 * math.prod(shape)
-        header[f"{name}.weight"] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
+        entries[f"{name}.weight"] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(entries).encode()
     text += b" " * (-len(text) % 8)
     values = np.random.default_rng(0).standard_normal(VOCAB * DIM, np.float32).astype(ml_dtypes.bfloat16)
 
@@ -70,13 +71,16 @@ def convert(model: Path, out: Path, options: list[str]) -> tuple[int, dict[str, 
     return int(printed.split()[-1]) * 1024, stamps
 
 
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:.0f} MB"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=3, help="of the smaller checkpoint")
     fewest = parser.parse_args().layers
-    print(f"The largest tensor has {LARGEST / 1e6:.0f} MB, so the bound is {BOUND / 1e6:.0f} MB.\n")
-    print("| Job | Layers | Checkpoint, MB | Peak, MB | Peak of a second run, MB | Files that it rewrote |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    title = f"Peak memory of a conversion (largest tensor {megabytes(LARGEST)}, so the bound is {megabytes(BOUND)})"
+    header(title, "Job", "Layers", "Checkpoint", "Peak", "Peak of a second run", "Files that it rewrote")
     for layers in (fewest, 10 * fewest):
         with tempfile.TemporaryDirectory() as folder:
             model, out = Path(folder, "model"), Path(folder, "out")
@@ -84,8 +88,7 @@ def main() -> None:
             for job, options in JOBS.items():
                 (peak, first), (second_peak, second) = convert(model, out, options), convert(model, out, options)
                 rewritten = len(second.items() - first.items())
-                megabytes = " | ".join(f"{value / 1e6:.0f}" for value in (size, peak, second_peak))
-                print(f"| {job} | {layers} | {megabytes} | {rewritten} |")
+                row(job, str(layers), *map(megabytes, (size, peak, second_peak)), str(rewritten))
                 shutil.rmtree(out)
 
 
