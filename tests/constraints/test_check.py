@@ -78,6 +78,8 @@ def test_every_broken_rule_is_reported():
     ("op", "inputs", "options"),
     [
         ("relu", [tiled(64, 64)], {"board": "n300"}),
+        ("matmul", [tiled(64, 64)] * 2, {"board": "t3k"}),
+        ("matmul", [tiled(256, 64), tiled(64, 64)], {"board": "t3k", "program_config": program()}),
         ("relu", [tiled(64, 64, tile=tt.Tile([16, 32]))], {}),
         ("relu", [tiled(64, 64, dtype=tt.int8)], {}),
         ("relu", [tiled(0, 64)], {}),
@@ -104,6 +106,10 @@ def test_a_case_outside_the_rules_is_unknown(op, inputs, options):
     result = check(op, inputs, **options)
     assert (result.verdict, result.ok, result.output) == ("unknown", False, None)
     assert result.reasons[0].startswith("the rules do not cover")
+
+
+def test_scalars_are_not_said_to_broadcast_badly():
+    assert not any("broadcast" in reason for reason in check("add", [tiled()] * 2).reasons)
 
 
 def test_a_tensor_must_be_on_the_device():

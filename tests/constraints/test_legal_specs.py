@@ -84,14 +84,48 @@ def test_what_cannot_fit_l1_is_left_out():
     assert not list(legal_specs("relu", [[8192, 8192]], dtype=tt.bfloat16, buffer_type=L1))
 
 
-def test_a_search_that_the_rules_do_not_cover_warns():
-    with pytest.warns(UserWarning, match="do not cover the board t3k"):
-        assert not list(legal_specs("relu", [[32, 32]], board="t3k"))
+@pytest.mark.parametrize(
+    ("op", "shapes", "options", "reason"),
+    [
+        ("relu", [[32, 32]], {"board": "t3k"}, "relu on t3k"),
+        ("relu", [[32, 32]], {"buffer_type": tt.BufferType.L1_SMALL}, "L1_SMALL"),
+        ("relu", [[32, 32]], {"output_memory_config": tt.L1_HEIGHT_SHARDED_MEMORY_CONFIG}, "no shard spec"),
+        ("add", [[32, 64], [64]], {"memory_layout": WIDTH}, "broadcasting a sharded operand"),
+        ("matmul", [[32, 32]] * 2, {"buffer_type": tt.BufferType.DRAM, "memory_layout": WIDTH}, "shards in DRAM"),
+    ],
+)
+def test_a_search_that_the_rules_do_not_cover_warns(op, shapes, options, reason):
+    with pytest.warns(UserWarning, match=f"do not cover .*{reason}"):
+        assert not list(legal_specs(op, shapes, dtype=tt.bfloat16, **options))
+
+
+def test_a_matmul_keeps_off_the_last_row_of_an_n300():
+    calls = legal_specs("matmul", [[256, 32], [32, 32]], board="n300", dtype=tt.bfloat16, memory_layout=BLOCK)
+    assert max(call.program_config.compute_with_storage_grid_size.y for call in calls) == 4
+
+
+def test_a_grid_beyond_the_chip_is_left_out():
+    assert not list(legal_specs("relu", [[32, 32]], grid=tt.CoreGrid(x=9, y=8)))
+
+
+def test_a_set_of_one_means_the_same_as_its_member():
+    def search(**fixed):
+        return list(legal_specs("matmul", [[32, 32]] * 2, dtype=tt.bfloat16, **fixed))
+
+    assert search(memory_layout={INTERLEAVED}, storage={tt.StorageType.DEVICE}) == search(memory_layout=INTERLEAVED)
 
 
 @pytest.mark.parametrize(
     "options",
-    [{"dtype": "bf16"}, {"dtype": [tt.bfloat16] * 2}, {"layout": set()}, {"grid": 4}, {"storage": 1}, {"board": None}],
+    [
+        {"dtype": "bf16"},
+        {"dtype": [tt.bfloat16] * 2},
+        {"layout": set()},
+        {"grid": 4},
+        {"storage": 1},
+        {"board": None},
+        {"memory_layout": tt.TensorMemoryLayout.ND_SHARDED},
+    ],
 )
 def test_bad_choices_are_refused_before_any_iteration(options):
     with pytest.raises(tt.Error):

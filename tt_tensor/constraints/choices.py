@@ -73,8 +73,10 @@ class Options:
         alignment = (board.dram if in_dram else board.l1).alignment
         unit = spec.page_shape if spec.layout is Layout.TILE else (1, alignment // item_size(spec.dtype))
         size = (board.dram_banks, 1) if in_dram else board.compute_grid
+        # Validation overlooks cores beyond the chip while they hold no data, but such a spec helps nobody.
+        given = [grid for grid in self.grid if rectangle(*size).contains(grid)]
         for orientation in self.orientation:
-            for grid in self.grid or _grids(layout, orientation, size):
+            for grid in given if self.grid else _grids(layout, orientation, size):
                 counts = room(layout, grid, orientation)
                 shape = rounded_up([max(share, 1) for share in map(ceil_div, spec.physical_shape, counts)], unit)
                 shards = ShardSpec(grid, shape, orientation)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from tt_tensor.api import StorageType
 from tt_tensor.constraints.case import Case
-from tt_tensor.constraints.checking import check_count, judge
+from tt_tensor.constraints.checking import Verdict, check_count, judge
 from tt_tensor.constraints.choices import DEFAULTS, INTERLEAVED, Choices, Options
 from tt_tensor.constraints.op import Op, op_named
 from tt_tensor.device.boards import Board, board_named
@@ -55,7 +55,7 @@ def legal_specs(
     board: str = "n150",
     dtype: Fixed[DataType] = None,
     layout: Fixed[Layout] = None,
-    storage: StorageType | None = None,
+    storage: StorageType | Set[StorageType] | None = None,
     buffer_type: Fixed[BufferType] = None,
     memory_layout: Fixed[TensorMemoryLayout] = None,
     orientation: Fixed[ShardOrientation] = None,
@@ -75,7 +75,9 @@ def legal_specs(
     check_count(rules, checked, _CALL, "shapes")
     if output_memory_config is not None:
         expect(output_memory_config, MemoryConfig, _CALL, "output_memory_config")
-    stores = rules.storage if storage is None else [expect(storage, StorageType, _CALL, "storage")]
+    stores = rules.storage
+    if storage is not None:
+        stores = tuple(expect(each, StorageType, _CALL, "storage") for each in _alternatives(storage, "storage"))
     fixed = {
         "dtype": dtype,
         "layout": layout,
@@ -96,9 +98,19 @@ def _for_input(op: Op, index: int, fixed: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, list | tuple):
             check_count(op, value, _CALL, f"a list for {name} (alternatives go in a set)")
             own[name] = value[index]
-        elif op.operands[index] not in op._weights or name not in _SHARDING or value is INTERLEAVED:
+        elif (
+            op.operands[index] not in op._weights or name not in _SHARDING or INTERLEAVED in _alternatives(value, name)
+        ):
             own[name] = value
     return own
+
+
+def _alternatives(value: object, name: str) -> list[Any]:
+    if not isinstance(value, Set):
+        return [value]
+    if not value:
+        raise SpecError(f"{_CALL}: the set for {name} is empty; pass None to leave it open")
+    return sorted(value, key=repr)
 
 
 def _options(fixed: dict[str, Any]) -> Options:
@@ -106,13 +118,13 @@ def _options(fixed: dict[str, Any]) -> Options:
     for name, value in fixed.items():
         if value is None:
             continue
-        values = sorted(value, key=repr) if isinstance(value, Set) else [value]
-        if not values:
-            raise SpecError(f"{_CALL}: the set for {name} is empty; pass None to leave it open")
+        values = _alternatives(value, name)
         if name == "grid":
             options[name] = tuple(as_grid(each, _CALL) for each in values)
         else:
             options[name] = tuple(expect(each, type(DEFAULTS[name][0]), _CALL, name) for each in values)
+    if TensorMemoryLayout.ND_SHARDED in options["memory_layout"]:
+        raise SpecError(f"{_CALL}: ND_SHARDED specs are not searched; choose another memory_layout, or use check")
     if fixed.get("memory_layout") is None and any(fixed.get(name) is not None for name in _SHARDING):
         options["memory_layout"] = tuple(kind for kind in DEFAULTS["memory_layout"] if kind is not INTERLEAVED)
     return Options(**options)
@@ -120,11 +132,13 @@ def _options(fixed: dict[str, Any]) -> Options:
 
 def _search(op: Op, shapes: list[Shape], storage: StorageType, choices: Choices) -> Iterator[Combination]:
     board, stored = choices.board, [storage] * len(shapes)
-    doubts: list[list[str]] = []
+    # The first doubt about each format, and about each whole call, with None for those that the rules cover.
+    format_doubts: dict[str | None, None] = {}
+    call_doubts: dict[str | None, None] = {}
     for formats in itertools.product(*map(Options.formats, choices.inputs, shapes)):
         trial = Case(formats, None, None, board)
         op.check_formats(trial)
-        doubts.append(trial._doubts)
+        format_doubts[next(iter(trial._doubts), None)] = None
         if trial._broken or trial._doubts:
             continue
         placed = [
@@ -136,11 +150,13 @@ def _search(op: Op, shapes: list[Shape], storage: StorageType, choices: Choices)
         for group in op._calls(placed, choices):
             for inputs, memory, program in group:
                 result = judge(op, Case(inputs, memory, program, board), stored)
+                call_doubts[result.reasons[0] if result.verdict is Verdict.UNKNOWN else None] = None
                 if result.output is not None and result.l1_bytes_per_core is not None:
                     yield Combination(inputs, result.output, memory, program, storage, result.l1_bytes_per_core)
                     break
-    if doubts and all(doubts):
-        warn(f"{_CALL}: no spec is known to suit {op.name}, as {doubts[0][0]}", UserWarning)
+    doubts = call_doubts or format_doubts
+    if doubts and None not in doubts:
+        warn(f"{_CALL}: no spec is known to suit {op.name}, as {next(iter(doubts))}", UserWarning)
 
 
 def _fits(spec: TensorSpec, board: Board) -> bool:

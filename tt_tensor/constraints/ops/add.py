@@ -25,7 +25,7 @@ class Add(Op):
             a.dtype is b.dtype or (a.dtype in FLOATS and b.dtype in FLOATS),
             f"an integer dtype pairs only with itself, but a is {a.dtype.name} and b is {b.dtype.name}",
         )
-        case.require(_broadcast(a, b), f"the shapes {list(a.shape)} and {list(b.shape)} must broadcast")
+        case.require(_broadcast(a, b) is not None, f"the shapes {list(a.shape)} and {list(b.shape)} must broadcast")
         if a.layout is not b.layout:
             unchecked(case, "a row-major operand beside a tiled one, which ttnn tilizes first")
         elif a.layout is Layout.ROW_MAJOR and a.shape != b.shape:
@@ -41,7 +41,8 @@ class Add(Op):
 
     def _calls(self, placed: list[list[TensorSpec]], choices: Choices) -> Iterator[Iterable[Call]]:
         shape = _broadcast(placed[0][0], placed[1][0]) if all(placed) else None
-        covered = [[spec for spec in specs if not _unchecked_sharding(spec, shape)] for specs in placed]
+        # If none is covered one stays, so that legal_specs warns with the reason.
+        covered = [[spec for spec in specs if not _unchecked_sharding(spec, shape)] or specs[:1] for specs in placed]
         return super()._calls(covered, choices)
 
 

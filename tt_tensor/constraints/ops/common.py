@@ -9,8 +9,8 @@ from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import DEFAULT_TILE
 
 FLOATS = (DataType.BFLOAT16, DataType.FLOAT32, DataType.BFLOAT8_B, DataType.BFLOAT4_B)
-# On n300 and t3k, ttnn offers 8x8 cores and then refuses some programs that use the last row.
-_CHECKED_BOARDS = ("n150", "galaxy", "p100", "p150")
+# On mocks of these, ttnn offers 8x8 cores and then refuses a relu or a matmul that uses the last row.
+LAST_ROW_IN_DOUBT = ("n300", "t3k")
 _UNCHECKED_DTYPES = (DataType.INT8, DataType.FP8_E4M3)
 
 
@@ -28,8 +28,6 @@ def require_dtype(case: Case, name: str, spec: TensorSpec, dtypes: Collection[Da
 
 
 def doubt_odd_formats(op: Op, case: Case, ranks: range) -> None:
-    if case.board not in _CHECKED_BOARDS:
-        unchecked(case, f"the board {case.board}; they hold for {', '.join(_CHECKED_BOARDS)}")
     for name, spec in zip(op.operands, case.inputs, strict=True):
         if spec.dtype in _UNCHECKED_DTYPES:
             unchecked(case, f"{spec.dtype.name}, the dtype of {name}")

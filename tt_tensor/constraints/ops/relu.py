@@ -3,7 +3,7 @@
 from tt_tensor.api import StorageType
 from tt_tensor.constraints.case import Case
 from tt_tensor.constraints.op import Op
-from tt_tensor.constraints.ops.common import doubt_odd_formats, elementwise_output, unchecked
+from tt_tensor.constraints.ops.common import LAST_ROW_IN_DOUBT, doubt_odd_formats, elementwise_output, unchecked
 from tt_tensor.spec import TensorSpec
 
 
@@ -14,6 +14,8 @@ class Relu(Op):
 
     def check_formats(self, case: Case) -> None:
         doubt_odd_formats(self, case, ranks=range(1, 6))
+        if case.board in LAST_ROW_IN_DOUBT:
+            unchecked(case, f"relu on {case.board}, where it always uses the last row of cores; ask about n150")
 
     def check_memory(self, case: Case) -> TensorSpec | None:
         (spec,), output = case.inputs, case.output_memory_config

@@ -8,6 +8,7 @@ from tt_tensor.constraints.choices import Choices
 from tt_tensor.constraints.op import Call, Op
 from tt_tensor.constraints.ops.common import (
     FLOATS,
+    LAST_ROW_IN_DOUBT,
     doubt_odd_formats,
     doubt_odd_memory,
     require_dtype,
@@ -52,7 +53,18 @@ class Matmul(Op):
         if case._doubts:
             return None
         placed = check_program(case, program, memory) if isinstance(program, MatmulProgramConfig) else memory
-        return case.output((*a.shape[:-1], b.shape[-1]), a.dtype, Layout.TILE, placed) if placed else None
+        output = case.output((*a.shape[:-1], b.shape[-1]), a.dtype, Layout.TILE, placed) if placed else None
+        if case.board in LAST_ROW_IN_DOUBT and not case._broken and _may_use_last_row(case):
+            unchecked(case, f"a matmul that may use {case.board}'s last row of cores; legal_specs keeps off it")
+        return output
 
     def _calls(self, placed: list[list[TensorSpec]], choices: Choices) -> Iterator[Iterable[Call]]:
         return planning.calls(placed[0], placed[1], choices)
+
+
+def _may_use_last_row(case: Case) -> bool:
+    program, rows = case.program_config, case.compute_grid[1]
+    if not isinstance(program, MatmulProgramConfig) or program.compute_with_storage_grid_size.y >= rows:
+        return True
+    shards = (spec.memory_config.shard_spec for spec in case.inputs)
+    return any(each.grid.bounding_box().end.y >= rows - 1 for each in shards if each)

@@ -40,6 +40,8 @@ class Split:
 
 def calls(all_a: list[TensorSpec], all_b: list[TensorSpec], choices: Choices) -> Iterator[Iterable[Call]]:
     """Yield a group for each a, b and output; within it, the splits over most cores come first."""
+    if all_a and all_b and any(all(map(_has_dram_shards, specs)) for specs in (all_a, all_b)):
+        yield [((all_a[0], all_b[0]), choices.output, None)]  # It is unknown, and legal_specs warns with the reason.
     all_a, all_b = ([spec for spec in specs if not _has_dram_shards(spec)] for specs in (all_a, all_b))
     all_b = [b for b in all_b if b.memory_config.memory_layout in (INTERLEAVED, WIDTH)]
     if not all_b:
