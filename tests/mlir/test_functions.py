@@ -33,6 +33,14 @@ def test_the_public_functions_tensors_come_with_names_and_places(text):
     ]
 
 
+def test_a_name_is_unescaped():
+    assert argument_types(MODULE.replace("fc1.weight", r"\22caf\C3\A9\"\\41"))[1].name == '"caf\u00e9"\\41'
+
+
+def test_a_public_helper_for_constants_is_not_the_entry():
+    assert len(argument_types(MODULE + "func.func @run_const_eval_0() {}")) == 2
+
+
 def test_a_function_is_chosen_by_name():
     assert argument_types(MODULE, "declared") == [parse_type("tensor<1x784xf32, #rows>", aliases=MODULE)]
     assert argument_types(MODULE + "func.func @main() {}") == []

@@ -145,9 +145,10 @@ def test_what_mlir_cannot_spell(spec, message):
         (SHARDED.replace("<l1>", "<system_memory>"), tt.SpecError, "on the host has none"),
         (OLD.replace("sharded>", "sharded>, ignorePhysicalLayout = true"), tt.SpecError, "undecided"),
         (OLD.replace("<10x1>", "<65x1>"), tt.SpecError, "65 shards do not fit"),
+        (SHARDED.replace("#ttnn.buffer_type", "#other.space"), tt.FormatError, "found '#other.space'"),
         (SHARDED.encode(), tt.SpecError, "must be of type str"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_bad_text_is_refused_with_its_place(text, kind, message):
     with pytest.raises(kind, match=message):

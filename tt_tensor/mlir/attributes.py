@@ -88,7 +88,7 @@ def _pair(scanner: Scanner, between: str) -> tuple[int, int]:
 
 def _open(scanner: Scanner) -> None:
     """Enter an attribute. Within another one, MLIR may leave its name out."""
-    if scanner.sees("#"):
+    if scanner.sees("#ttnn.", "#ttcore.", "#tt."):
         scanner.take_word()
     scanner.need("<")
 

@@ -15,6 +15,8 @@ _ENTRY_NAMES = ("main", "forward")
 _SYMBOL = re.compile(rf"@({STRING}|[\w$.-]+)")
 _VALUE = re.compile(r"%[\w$.-]+")
 _STRING = re.compile(STRING)
+_ESCAPE = re.compile(rb'\\([0-9A-Fa-f]{2}|["\\nt])')
+_ESCAPED = {b'"': b'"', b"\\": b"\\", b"n": b"\n", b"t": b"\t"}
 _NOT_A_TENSOR = re.compile(r"(?:[su]?i|b?f)[0-9]+|index|![\w$]+\.[\w$.]+")
 
 
@@ -45,7 +47,16 @@ def _header(scanner: Scanner, at: int) -> _Function:
     scanner.at = at
     visibility = scanner.take_word("public", "private", "nested") or "public"
     symbol = scanner.match(_SYMBOL) or scanner.expected("a function's name, such as @main")
-    return _Function(symbol[1].strip('"'), visibility == "public", scanner.at)
+    name = _unquoted(symbol[1])
+    # Older compilers leave public the helpers that they split off to fold constants.
+    return _Function(name, visibility == "public" and "_const_eval_" not in name, scanner.at)
+
+
+def _unquoted(text: str) -> str:
+    """MLIR prints a quote, and each byte beyond ASCII, as a backslash and two hex digits."""
+    escaped = text.removeprefix('"').removesuffix('"').encode(errors="replace")
+    plain = _ESCAPE.sub(lambda found: _ESCAPED.get(found[1]) or bytes([int(found[1], 16)]), escaped)
+    return plain.decode(errors="backslashreplace")
 
 
 def _choose(functions: list[_Function], name: str | None) -> _Function:
@@ -82,7 +93,7 @@ def _given_name(scanner: Scanner) -> str | None:
     scanner.need("{")
     while True:
         if scanner.take_word("ttir.name") and scanner.take("=") and (text := scanner.match(_STRING)):
-            name = text[0][1:-1]
+            name = _unquoted(text[0])
         scanner.skip_until(",", "}")
         if not scanner.take(","):
             scanner.need("}")
