@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.dtype import DataType, is_block_float, is_float
 from tt_tensor.spec.operands import must_be_row_major
+from tt_tensor.spec.shape import as_shape
 from tt_tensor.spec.tensor_spec import TensorSpec, make_spec
 from tt_tensor.spec.tile import Layout
 from tt_tensor.spec.value import expect
@@ -30,4 +31,4 @@ def default_spec(
                 "use bfloat16"
             )
         tiled = False
-    return make_spec(shape, dtype, Layout.TILE if tiled else Layout.ROW_MAJOR)
+    return make_spec(as_shape(shape, "default_spec", "shape"), dtype, Layout.TILE if tiled else Layout.ROW_MAJOR)
