@@ -1,7 +1,8 @@
 """A host tensor's stored bytes, as users get them."""
 
+import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -21,8 +22,11 @@ class HostBuffer:
         self._stored = stored
 
     def __dlpack__(self, **options: Any) -> Any:
-        """Share the bytes with a consumer that knows of read-only data; any other gets a copy."""
-        if _EXPORTS_READ_ONLY and (options.get("max_version") or (0, 0)) >= (1, 0):
+        """Share the bytes with a consumer that respects read-only data; any other gets a copy."""
+        # torch asks for DLPack 1.0 but ignores its read-only flag, and a write to a mapped file's bytes is a segfault.
+        is_torch = sys._getframe(1).f_globals.get("__name__") == "torch.utils.dlpack"
+        shares = not is_torch or options.get("copy") is False
+        if shares and _EXPORTS_READ_ONLY and (options.get("max_version") or (0, 0)) >= (1, 0):
             return self._stored.__dlpack__(**options)
         if options.get("copy") is False:
             raise BufferError("stored bytes are read-only, which DLPack before 1.0 cannot say; allow a copy")
@@ -40,8 +44,12 @@ class HostBuffer:
     def __len__(self) -> int:
         return self._stored.size
 
-    def __getitem__(self, index: int) -> int:
-        return int(self._stored[index])
+    @overload
+    def __getitem__(self, index: int) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> bytes: ...
+    def __getitem__(self, index: int | slice) -> int | bytes:
+        return self._stored[index].tobytes() if isinstance(index, slice) else self._stored.data[index]
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._stored.data)
@@ -62,17 +70,17 @@ class DistributedHostBuffer:
 
     def is_local(self, coord: MeshCoordinate) -> bool:
         """Return True for every coordinate of the mesh, since there is one host."""
-        self._inside(coord)
+        self._inside(coord, "is_local")
         return True
 
     def get_shard(self, coord: MeshCoordinate) -> HostBuffer | None:
         """Return the bytes at `coord`, or None if that device holds no shard."""
-        stored = self._storage.shards.get(self._inside(coord))
+        stored = self._storage.shards.get(self._inside(coord, "get_shard"))
         return None if stored is None else HostBuffer(stored)
 
-    def _inside(self, coord: MeshCoordinate) -> MeshCoordinate:
+    def _inside(self, coord: MeshCoordinate, call: str) -> MeshCoordinate:
         coord = coord if isinstance(coord, MeshCoordinate) else MeshCoordinate(coord)
         at, sizes = list(coord), list(self.shape())
         if len(at) != len(sizes) or any(index >= size for index, size in zip(at, sizes, strict=True)):
-            raise SpecError(f"get_shard: {at} is not on the mesh {sizes}; give one index below each of its sizes")
+            raise SpecError(f"{call}: {at} is not on the mesh {sizes}; give one index below each of its sizes")
         return coord

@@ -29,6 +29,7 @@ def test_a_spec_with_a_mapper_describes_the_whole_source():
         ({"memory_config": []}, "memory_config"),
         ({"dtype": tt.bfloat8_b, "layout": tt.ROW_MAJOR_LAYOUT}, "TILE"),
         ({"dtype": tt.bfloat16, "col_tilize": True}, "col_tilize"),
+        ({"dtype": tt.bfloat8_b, "col_tilize": "no"}, "True or False"),
         ({"tile": tt.Tile([16, 16])}, "TILE_LAYOUT"),
         ({"mesh_mapper": 8}, "mesh_mapper"),
     ],
@@ -101,3 +102,28 @@ def test_stored_bytes_go_out_through_dlpack():
     assert bytes(shard) == ONES.tobytes()
     with pytest.raises(tt.SpecError, match="not on the mesh"):
         buffer.get_shard(tt.MeshCoordinate(0, 1))
+
+
+def test_a_write_through_torch_does_not_reach_the_stored_bytes():
+    tensor = tt.from_numpy(ONES)
+    torch.from_dlpack(tensor.host_buffer().get_shard(tt.MeshCoordinate(0, 0))).zero_()
+    assert np.array_equal(tt.to_numpy(tensor), ONES)
+
+
+def test_a_shard_is_indexed_like_bytes():
+    shard, expected = tt.from_numpy(ONES).host_buffer().get_shard(tt.MeshCoordinate(0, 0)), ONES.tobytes()
+    assert (shard[-1], shard[2:9:2]) == (expected[-1], expected[2:9:2])
+
+
+def test_a_complex_pad_value_is_refused():
+    with pytest.raises(tt.ConversionError, match="real number"):
+        tt.from_numpy(ONES, layout=tt.TILE_LAYOUT, pad_value=np.complex64(1j))
+
+
+def test_to_torch_keeps_the_subnormals_of_float8():
+    assert tt.to_torch(tt.from_numpy(np.float32([2**-8])), torch.float8_e4m3fn).float().item() == 2**-8
+
+
+def test_padding_does_not_wrap_to_the_range_of_the_source():
+    tensor = tt.from_numpy(ONES.astype(np.uint8), tt.bfloat16, layout=tt.TILE_LAYOUT, pad_value=-1)
+    assert tensor.to_torch_with_padded_shape()[-1, -1] == -1

@@ -66,10 +66,9 @@ def _disguises() -> dict[torch.dtype, tuple[torch.dtype, np.dtype[Any]]]:
 def as_torch(array: NDArray[Any]) -> torch.Tensor:
     """Return a torch tensor on the memory of a writable array. torch must have been imported."""
     loaded_torch = sys.modules["torch"]
-    tensor: torch.Tensor
-    if array.dtype.type.__module__ != "ml_dtypes":
-        tensor = loaded_torch.from_numpy(array)
-    else:
-        carried = loaded_torch.from_numpy(array.view(_CARRIERS[array.itemsize]))
-        tensor = carried.view(getattr(loaded_torch, array.dtype.name))
-    return tensor
+    disguised = array.dtype.type.__module__ == "ml_dtypes"
+    tensor: torch.Tensor = loaded_torch.from_numpy(array.view(_CARRIERS[array.itemsize]) if disguised else array)
+    if not disguised:
+        return tensor
+    dtype: torch.dtype = getattr(loaded_torch, array.dtype.name)
+    return tensor.view(dtype)

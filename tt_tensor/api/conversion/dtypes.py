@@ -44,7 +44,7 @@ def route(source: np.dtype[Any], spec: TensorSpec, col_tilize: bool) -> np.dtype
 
 def as_pad_value(pad_value: Any, call: str) -> float:
     try:
-        if isinstance(pad_value, str | bytes):
+        if isinstance(pad_value, str | bytes | np.complexfloating):
             raise TypeError
         as_float = float(pad_value)
     except (TypeError, ValueError, OverflowError, RuntimeError):

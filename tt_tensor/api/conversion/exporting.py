@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from tt_tensor.device.mesh_device import MeshDevice
     from tt_tensor.distributed import MeshToTensor
 
-_BY_NAME = {dtype.name: dtype for dtype in WRITABLE}
+# torch makes its own float8, as it does for ttnn: the codec's flushes the subnormals that torch's keeps.
+_BY_NAME = {dtype.name: dtype for dtype in WRITABLE if dtype.name != "float8_e4m3fn"}
 
 
 def to_numpy(

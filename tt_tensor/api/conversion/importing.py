@@ -20,7 +20,7 @@ from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, Memo
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import DEFAULT_TILE
-from tt_tensor.spec.value import expect
+from tt_tensor.spec.value import as_flag, expect
 
 if TYPE_CHECKING:
     from tt_tensor.device.mesh_device import MeshDevice
@@ -120,6 +120,8 @@ def _convert(
     if source is None:
         return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
     array = as_array(source, call)
+    if col_tilize is not False and col_tilize is not None:
+        col_tilize = as_flag(col_tilize, call, "col_tilize")
     if spec is None:
         dtype = default_dtype(array.dtype) if dtype is None else expect(dtype, DataType, call, "dtype")
         spec_for = _from_options(call, dtype, layout, memory_config, tile)
