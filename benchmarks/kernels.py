@@ -8,16 +8,19 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from chart import bar_chart
 from measuring import header, median_ms, row, seconds, ttnn_python
 
 SHAPE = (4096, 14336)  # a feed-forward weight of a Llama with 8 billion parameters
+SERIES = ["tt_tensor", "Copy, one thread", "Copy, all cores", "ttnn"]
 ONE_TILE = "one 32x32 bfloat16 tile, 1,000 calls"
 
 # name: source dtype, stored dtype, what is timed
@@ -35,8 +38,8 @@ CASES = {
 }
 
 
-def prepare(tt: Any, name: str) -> tuple[Callable[[], object], Callable[[], object]]:
-    """Return the call to time in the library `tt`, and a NumPy copy of its larger side."""
+def prepare(tt: Any, name: str) -> tuple[Callable[[], object], Any]:
+    """Return the call to time in the library `tt`, and the bytes of its larger side."""
     source, stored, kind = CASES[name]
     torch.manual_seed(0)
     weight = torch.randn((32, 32) if name == ONE_TILE else SHAPE).to(getattr(torch, source))
@@ -45,10 +48,15 @@ def prepare(tt: Any, name: str) -> tuple[Callable[[], object], Callable[[], obje
         config = tt.MeshMapperConfig([tt.PlacementReplicate(), tt.PlacementShard(1)])
         options["mesh_mapper"] = tt.create_mesh_mapper(tt.MeshShape(1, 8), config)
     encode = partial(tt.from_torch, weight.T if kind == "transpose" else weight, **options)
-    copy = weight.view(torch.uint8).numpy().copy
+    larger = weight.view(torch.uint8).numpy()
     if name == ONE_TILE:
-        return lambda: [encode() for _ in range(1000)], lambda: [copy() for _ in range(1000)]
-    return partial(tt.to_torch, encode()) if kind == "decode" else encode, copy
+        return lambda: [encode() for _ in range(1000)], None
+    return partial(tt.to_torch, encode()) if kind == "decode" else encode, larger
+
+
+def copy_on_every_core(source: Any, pool: ThreadPoolExecutor, threads: int) -> None:
+    out = np.empty_like(source)
+    list(pool.map(np.copyto, np.array_split(out, threads), np.array_split(source, threads)))
 
 
 def serve_ttnn() -> None:
@@ -77,15 +85,25 @@ def main(chart: str | None = None) -> None:
             command, scratch = [*python, str(Path(__file__).resolve()), "--serve"], tempfile.TemporaryDirectory()
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             server = stack.enter_context(subprocess.Popen(command, cwd=stack.enter_context(scratch), **pipes))
-        header("Kernels", "4096 x 14336", "tt_tensor", "Copy", *(["ttnn", "Times ttnn"] if server else []))
+        threads = tt.get_num_threads()
+        pool = stack.enter_context(ThreadPoolExecutor(threads))
+        header("Kernels", "4096 x 14336", *SERIES, "Times ttnn")
         for name in CASES:
-            timers = [partial(seconds, call) for call in prepare(tt, name)]
-            times = results[name] = median_ms(*timers, *([partial(ask, server, name)] if server else []))
-            row(name, *(f"{ms:.1f} ms" for ms in times), *([f"{times[2] / times[0]:.1f}"] if server else []))
+            call, larger = prepare(tt, name)
+            timers = {"tt_tensor": partial(seconds, call)}
+            if larger is not None:
+                timers[SERIES[1]] = partial(seconds, larger.copy)
+                timers[SERIES[2]] = partial(seconds, partial(copy_on_every_core, larger, pool, threads))
+            if server:
+                timers["ttnn"] = partial(ask, server, name)
+            times = dict(zip(timers, median_ms(*timers.values()), strict=True))
+            results[name] = list(times.values())
+            cells = [f"{times[series]:.1f} ms" if series in times else "" for series in SERIES]
+            row(name, *cells, f"{times['ttnn'] / times['tt_tensor']:.1f}" if server else "")
     if chart:
         del results[ONE_TILE]
         title = "Milliseconds for a 4096 x 14336 weight"
-        Path(chart).write_text(bar_chart(title, ["tt_tensor", "NumPy copy", "ttnn"], results))
+        Path(chart).write_text(bar_chart(title, SERIES, results))
 
 
 if __name__ == "__main__":

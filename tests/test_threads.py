@@ -112,3 +112,26 @@ def test_shared_out_work_is_all_done_and_warns_once_at_the_caller():
 def test_a_failure_in_any_share_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         share_out(lambda piece: 1 / (8 - piece), range(9))
+
+
+def test_python_exits_cleanly_while_a_daemon_thread_converts():
+    child = python("""
+        import threading, time, numpy as np, tt_tensor as tt
+        def keep_converting():
+            while True:
+                tt.from_numpy(np.ones((1024, 1024), np.float32), tt.bfloat8_b)
+        threading.Thread(target=keep_converting, daemon=True).start()
+        time.sleep(0.1)
+    """)
+    child.communicate(timeout=120)
+    assert child.returncode == 0
+
+
+def test_work_is_shared_out_even_if_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("threading.Thread.start", refuse)
+    done = []
+    share_out(done.append, range(9))
+    assert sorted(done) == list(range(9))

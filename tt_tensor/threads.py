@@ -1,5 +1,6 @@
 """How many threads the work is shared among."""
 
+import contextlib
 import numbers
 import os
 import threading
@@ -69,12 +70,16 @@ def share_out(work: Callable[[T], None], pieces: Sequence[T]) -> None:
             _sharers.reset(token)
 
     sharers = count * _sharers.get()
-    others = [threading.Thread(target=do_share, args=(index, sharers)) for index in range(1, count)]
-    for thread in others:
-        thread.start()
-    if pieces:
-        do_share(0, sharers)
-    for thread in others:
+    started, mine = [], list(range(count))
+    with contextlib.suppress(RuntimeError):  # the system has no more threads to give
+        while len(mine) > 1:
+            thread = threading.Thread(target=do_share, args=(mine[-1], sharers))
+            thread.start()
+            started.append(thread)
+            mine.pop()
+    for index in mine:
+        do_share(index, sharers)
+    for thread in started:
         thread.join()
     if failures:
         raise failures[0]

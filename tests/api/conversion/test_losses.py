@@ -113,3 +113,8 @@ def test_col_tilize_rounds_only_once_as_in_ttnn():
     assert (
         stored_bytes(tt.from_numpy(array, tt.bfloat8_b, col_tilize=True)) == tiled_bytes(array.T, tt.bfloat8_b)
     ).all()
+
+
+def test_a_pad_value_that_overflows_warns():
+    with pytest.warns(tt.PrecisionWarning, match="too large"):
+        tt.from_numpy(np.ones(3, np.float32), layout=tt.TILE_LAYOUT, pad_value=1e300)

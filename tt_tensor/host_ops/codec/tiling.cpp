@@ -23,7 +23,8 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
     if (block.is_full()) return converting | kernels.pack(staged.rows(), block.tiles);
     fill_padding(staged, block.data, block.whole, pad_bytes);
     const Losses packing = kernels.pack(staged.rows(), block.tiles);
-    return converting | (format.code_bits ? padded_losses(staged, block.data, pad_bytes, packing) : packing);
+    return converting | pad_losses |
+           (format.code_bits ? padded_losses(staged, block.data, pad_bytes, packing) : packing);
   });
 }
 
