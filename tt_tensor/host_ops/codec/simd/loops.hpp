@@ -162,10 +162,10 @@ Losses pack(Rows from, const TileBlock& to) {
 }
 
 // A strip reads a little of every tile, which the processor does not foresee.
-constexpr ptrdiff_t tiles_ahead = 8;
+constexpr ptrdiff_t tiles_ahead = 24;
 
 // The address may be past the array, where a prefetch is harmless but a pointer is not allowed.
-inline void prefetch(const Byte* at, ptrdiff_t ahead) {
+[[gnu::always_inline]] inline void prefetch(const Byte* at, ptrdiff_t ahead) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + ahead));
 }
 
