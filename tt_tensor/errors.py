@@ -47,7 +47,7 @@ class OutOfMemoryError(DeviceError):
 
 
 class PrecisionWarning(UserWarning):
-    """Data was lost in the way that ttnn loses it."""
+    """A conversion went through, but lost more than one rounding does."""
 
 
 _collected: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("collected", default=None)

@@ -1,4 +1,4 @@
-"""The tensor: a spec, a topology, and a buffer for each mesh coordinate."""
+"""`Tensor`, which ties stored bytes to their spec and their places on a mesh."""
 
 from __future__ import annotations
 

@@ -80,8 +80,8 @@ def rounded_up(sizes: Sequence[int], steps: Sequence[int]) -> list[int]:
 class Alignment(Ints):
     """What a shape is padded to, matched with it from the right.
 
-    The last two entries round up the last two dimensions. An earlier entry counts rows: its dimension grows
-    until it, with the dimensions between it and the width, holds a multiple of that many.
+    The last two entries round up the last two dimensions. Any other is a number of rows. Its dimension is
+    padded until the rows that it spans, counting those of the later dimensions, are a multiple of that number.
     """
 
     __slots__ = ()

@@ -22,7 +22,7 @@ def to_layout(
     queue_id: int | None = None,
     output_tensor: Tensor | None = None,
 ) -> Tensor:
-    """Return `tensor` stored in `layout`. Tiling pads the storage; `shape` stays the same.
+    """Return the same values in rows or in tiles. Tiles can enlarge `padded_shape`, and never `shape`.
 
     Block floats exist only in tiles, so in rows they become bfloat16, which holds them exactly.
 
