@@ -132,6 +132,13 @@ def test_bad_safetensors_file(tmp_path, data, message):
         Checkpoint(tmp_path / "bad.safetensors")
 
 
+def test_an_index_may_have_64_mib_and_no_more():
+    index = json.dumps({"weight_map": {"a": "a.safetensors"}}).encode()
+    assert parse_index(index.ljust(64 << 20)) == {"a": "a.safetensors"}
+    with pytest.raises(tt.FormatError, match="limit of 64 MiB"):
+        parse_index(index.ljust((64 << 20) + 1))
+
+
 def test_limits_of_a_header_from_both_sides():
     file = File("", 0, 0)
     header = json.dumps({"a": entry(shape=[1] * 32, offsets=[0, 4]), "b": entry("U8", [0, 2**32 - 1], [4, 4])})

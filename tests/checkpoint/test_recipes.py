@@ -164,6 +164,14 @@ def test_the_size_limit_from_both_sides(model, out, recipe_file, name, text):
         convert(model, out, recipe=recipe_file(text.ljust((1 << 20) + 1), name))
 
 
+def test_a_line_may_have_100_dots_and_no_more(model, out, recipe_file):
+    write_checkpoint(model, {"w": np.ones(3, np.float32)})
+    rule = '[[rule]]\nmatch = "*"\n# '
+    assert len(convert(model, out, recipe=recipe_file(rule + "a." * 100)).written) == 1
+    with pytest.raises(tt.FormatError, match="line 3 has over 100 dots"):
+        convert(model, out, recipe=recipe_file(rule + "a." * 101))
+
+
 def test_any_value_for_any_setting_raises_only_our_errors(model, recipe_file):
     source = Checkpoint(write_checkpoint(model, {"w": np.ones((4, 6), np.float32), "e": np.ones((0, 2), np.int32)}))
     words = ["*", "", "tile", "row_major", "dram_width_sharded", "l1", "int8", "replicate", "embedding", r"\u0000"]

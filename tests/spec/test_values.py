@@ -129,6 +129,7 @@ def test_a_wrong_type_in_any_argument_is_refused(function, arguments):
         (lambda size: tt.Shape([size]), 2**32 - 1),
         (lambda size: tt.default_spec([size], tt.bfloat16), 2**32 - 32),
         (lambda size: tt.default_spec([2**31, 2**31, size], tt.uint8), 3),
+        (lambda rank: tt.MeshShape([1] * rank), 32),
         (lambda size: tt.MeshShape(1, size), 4096),
         (lambda size: tt.MeshShape(64, size), 64),
         (lambda count: tt.CoreRangeSet([tt.CoreRange((x, 0), (x, 0)) for x in range(count)]), 512),
@@ -138,6 +139,17 @@ def test_a_limit_holds_from_both_sides(build, most):
     build(most)
     with pytest.raises(tt.SpecError):
         build(most + 1)
+
+
+def test_the_largest_byte_size_is_exact():
+    assert tt.default_spec([2**32 - 1, 641, 6700417], tt.uint8).nbytes == 2**64 - 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "faces"), [([32, 32], 4), ([16, 32], 2), ([32, 16], 2), ([8, 32], 2), ([16, 16], 1), ([1, 16], 1)]
+)
+def test_a_tile_counts_its_faces(shape, faces):
+    assert tt.Tile(shape).num_faces == faces
 
 
 def test_numpy_integers_and_arrays_make_plain_shapes():

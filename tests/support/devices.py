@@ -5,7 +5,7 @@ import numpy as np
 import tt_tensor as tt
 
 DRAM, L1, L1_SMALL = tt.BufferType.DRAM, tt.BufferType.L1, tt.BufferType.L1_SMALL
-DRAM_BASE, L1_TOP = 1048640, 1499136
+DRAM_BASE = 1048640
 
 
 def cores(x0, y0, x1, y1):
