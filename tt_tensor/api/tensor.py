@@ -57,6 +57,10 @@ class Tensor(ArrayMethods, OpMethods, DeviceMethods):
             raise DeviceError(f"the tensor of shape {list(self.shape)} is on a device; call from_device first")
         return self._storage
 
+    def _is_whole(self) -> bool:
+        """Whether every device is known to hold all of the tensor."""
+        return self._axes is not None and all(dim is None for dim in self._axes)
+
     @property
     def spec(self) -> TensorSpec:
         return self._spec

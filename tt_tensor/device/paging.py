@@ -19,7 +19,6 @@ from tt_tensor.spec import (
     ShardOrientation,
     TensorSpec,
 )
-from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.value import ceil_div, round_up, show
 
 # An L1 bank is named by its core (x, y), and DRAM bank b by (b, 0), as in a shard grid.
@@ -85,7 +84,8 @@ def interleaved(board: Board, region: BufferType, page_size: int, num_pages: int
 @functools.lru_cache(maxsize=1024)
 def paging_of(board: Board, spec: TensorSpec) -> Paging:
     """Lay a tensor out on a board, or say why Metal would not."""
-    _check_dtype(board, spec)
+    if spec.dtype is DataType.FP8_E4M3 and board.arch is not Arch.BLACKHOLE:
+        raise DeviceError(f"{board.name} cannot hold FP8_E4M3; use p100 or p150, or another dtype")
     config, page_size = spec.memory_config, spec.page_size
     region, shards = config.buffer_type, config.nd_shard_spec
     if not spec.nbytes and spec.layout is Layout.ROW_MAJOR:
@@ -97,16 +97,6 @@ def paging_of(board: Board, spec: TensorSpec) -> Paging:
     banks = _shard_banks(shards, shape, shard, *_bank_grid(board, region))
     in_turn = shards.shard_distribution_strategy is not ShardDistributionStrategy.CONTIGUOUS_1D
     return Paging(board, region, page_size, _fold(shape, len(shard)), shard, banks, in_turn=in_turn)
-
-
-def _check_dtype(board: Board, spec: TensorSpec) -> None:
-    if is_block_float(spec.dtype) and spec.layout is not Layout.TILE:
-        raise DeviceError(f"a device holds {spec.dtype.name} in tiles only; use TILE_LAYOUT")
-    if spec.dtype is DataType.FP8_E4M3 and (board.arch is not Arch.BLACKHOLE or spec.layout is Layout.TILE):
-        raise DeviceError(
-            f"{board.name} cannot hold FP8_E4M3 in {spec.layout.name} layout; use ROW_MAJOR_LAYOUT on p100 or p150, "
-            "or another dtype"
-        )
 
 
 def _bank_grid(board: Board, region: BufferType) -> tuple[int, int]:

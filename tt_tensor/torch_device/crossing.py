@@ -52,7 +52,7 @@ def as_torch_tensor(tensor: Tensor, dtype: torch.dtype | None = None) -> torch.T
     """
     call = "as_torch_tensor"
     storage = on_device(tensor, call)
-    if len(storage.coords) > 1 and (tensor._axes is None or any(dim is not None for dim in tensor._axes)):
+    if len(storage.coords) > 1 and not tensor._is_whole():
         raise DeviceError(
             f"{call}: the chips of {storage.device!r} hold different shards, and torch sees one tensor; replicate it, "
             "or take one shard with get_device_tensors"

@@ -235,7 +235,7 @@ def test_wrong_arguments_are_named(device):
         tt.to_device(host.to(device), tt.open_device(0))
     with pytest.raises(tt.SpecError, match="to_device: memory_config"):
         tt.to_device(host, device, "L1")
-    with pytest.raises(tt.SpecError, match="allocate_tensor_on_device: got 2 arguments"):
+    with pytest.raises(tt.SpecError, match="allocate_tensor_on_device: no form of it takes"):
         tt.allocate_tensor_on_device([2], device)
 
 

@@ -156,11 +156,11 @@ def _from_options(
         layout = TILE_LAYOUT if is_block_float(dtype) else ROW_MAJOR_LAYOUT
     if layout is ROW_MAJOR_LAYOUT and tile is not None and expect(tile, Tile, call, "tile") != DEFAULT_TILE:
         raise SpecError(f"{call}: a row-major tensor has no use for {tile}; pass layout=TILE_LAYOUT, or no tile")
-    return lambda shape: _storable(call, make_spec(shape, dtype, layout, memory_config, tile))
+    return lambda shape: make_spec(shape, dtype, layout, memory_config, tile)
 
 
 def _from_spec(call: str, spec: TensorSpec, shape: tuple[int, ...], others: dict[str, object]) -> _SpecForShape:
-    _storable(call, expect(spec, TensorSpec, call, "spec"))
+    expect(spec, TensorSpec, call, "spec")
     if given := [name for name, value in others.items() if value is not None]:
         raise SpecError(f"{call}: spec leaves nothing for {' and '.join(given)} to decide; pass one or the other")
     if tuple(spec.shape) != shape:
@@ -168,12 +168,6 @@ def _from_spec(call: str, spec: TensorSpec, shape: tuple[int, ...], others: dict
     return lambda part: (
         spec if part == shape else make_spec(part, spec.dtype, spec.layout, spec.memory_config, spec.tile)
     )
-
-
-def _storable(call: str, spec: TensorSpec) -> TensorSpec:
-    if spec.layout is ROW_MAJOR_LAYOUT and is_block_float(spec.dtype):
-        raise SpecError(f"{call}: {spec.dtype.name} exists in tiles only; use TILE_LAYOUT")
-    return spec
 
 
 def _by_columns(call: str, array: NDArray[Any], dtype: DataType) -> NDArray[Any]:

@@ -9,7 +9,6 @@ from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
 from tt_tensor.device.memory import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
-from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import codec
 from tt_tensor.spec import (
     DataType,
@@ -24,7 +23,7 @@ from tt_tensor.spec import (
 from tt_tensor.spec.mesh import as_mesh_shape
 from tt_tensor.spec.shape import as_shape
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.spec.value import as_flag
+from tt_tensor.spec.value import as_flag, call_form
 
 
 @overload
@@ -100,10 +99,5 @@ def _spec_and_mesh(call: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return make_spec(as_shape(shape, call), dtype, layout, memory_config), mesh_device
 
     has_spec = isinstance(args[0] if args else kwargs.get("tensor_spec"), TensorSpec)
-    try:
-        return by_spec(*args, **kwargs) if has_spec else by_shape(*args, **kwargs)
-    except TypeError:
-        raise SpecError(
-            f"{call}: got {len(args)} arguments and the keywords {list(kwargs)}; pass (tensor_spec, mesh_device), or "
-            "(shape, dtype, layout, mesh_device, memory_config=None)"
-        ) from None
+    usage = "(tensor_spec, mesh_device) or (shape, dtype, layout, mesh_device, memory_config=None)"
+    return call_form(by_spec if has_spec else by_shape, args, kwargs, call, usage)

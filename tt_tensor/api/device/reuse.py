@@ -79,5 +79,5 @@ def to_memory_config(
 def _without_replicas(host: Tensor) -> Tensor:
     """Make a plain tensor of one that is the same everywhere, so that a mesh of any shape can take it."""
     distinct = host._host().distinct()
-    same = len(distinct) == 1 and host._axes is not None and all(dim is None for dim in host._axes)
+    same = len(distinct) == 1 and host._is_whole()
     return Tensor._of(host.spec, HostStorage.single(distinct[0])) if same else host

@@ -88,7 +88,7 @@ class DeviceMethods:
         The shape is [1, 1, height, width] for a `ShardSpec`. For an `NdShardSpec` it is the shard shape, behind one
         more dimension if any core holds several shards. Values beyond the tensor's edge are undefined.
         """
-        return api.device.queries.extract_shard(cast("Tensor", self), core_id if core is None else core)
+        return api.device.extract_shard(cast("Tensor", self), core_id if core is None else core)
 
     def _buffer(self, call: str) -> MeshBuffer:
         return api.device.transfers.on_device(cast("Tensor", self), call).buffer

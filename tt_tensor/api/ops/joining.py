@@ -44,7 +44,7 @@ def concat(
             (host._axes, host._topology.distribution_shape()) == (leader._axes, leader._topology.distribution_shape())
             for host in hosts
         )
-        axes = leader._axes if alike or all(map(_is_whole, hosts)) else None
+        axes = leader._axes if alike or all(map(Tensor._is_whole, hosts)) else None
         with in_the_name_of("concat"):
             storage = _joined([host._host() for host in hosts], step)
         return Tensor._of(step.spec, storage, leader._topology, axes)
@@ -52,11 +52,6 @@ def concat(
     return run_op(
         "concat", compute, tensors, memory_config=memory_config, queue_id=queue_id, output_tensor=output_tensor
     )
-
-
-def _is_whole(tensor: Tensor) -> bool:
-    """Whether every device is known to hold all of the tensor."""
-    return tensor._axes is not None and all(dim is None for dim in tensor._axes)
 
 
 def _joined(storages: list[HostStorage], step: Step) -> HostStorage:
