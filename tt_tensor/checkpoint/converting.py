@@ -19,7 +19,7 @@ from tt_tensor.checkpoint.tasks import Task
 from tt_tensor.checkpoint.writing import Outcome, Writer
 from tt_tensor.errors import CacheError, FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, open_file, sweep_leftovers
-from tt_tensor.serialization.paths import FilePath, access_error, as_path
+from tt_tensor.serialization.paths import FilePath, as_path, make_folder
 from tt_tensor.threads import get_num_threads
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def convert(
     order = sorted(range(len(costs)), key=costs.__getitem__, reverse=True)  # so that no large task is left to the end
     calls = [functools.partial(writer.update, job.tasks[index], index) for index in order]
     with contextlib.nullcontext(executor) if dask is None else dask_executor(dask) as workers:
-        _make_folder(folder)
+        make_folder(folder)
         sweep_leftovers(folder)
         if workers is None:
             threads = min(get_num_threads() * (2 if sync else 1), _MOST_THREADS)  # a thread that syncs is idle
@@ -119,13 +119,6 @@ def _refuse_another_mesh(writer: Writer, tasks: list[Task]) -> None:
     for task in tasks if os.path.isdir(writer.folder) and not writer.force else ():
         with contextlib.suppress(FormatError, FileAccessError):  # damaged or absent, and so nobody's cache
             writer.refuse_another_mesh(task, open_file(os.path.join(writer.folder, task.file_name)))
-
-
-def _make_folder(folder: str) -> None:
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise access_error("make the folder", folder, error) from None
 
 
 def _require_files(folder: str, tasks: list[Task]) -> None:

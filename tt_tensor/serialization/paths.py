@@ -26,3 +26,10 @@ def access_error(action: str, path: str, cause: OSError) -> FileAccessError:
     error = FileAccessError(f"cannot {action} {path}: {cause.strerror or cause}")
     error.errno = cause.errno
     return error
+
+
+def make_folder(folder: str) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise access_error("make the folder", folder, error) from None

@@ -18,7 +18,7 @@ from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToM
 from tt_tensor.errors import CacheError, FormatError, SpecError, warn
 from tt_tensor.serialization import FileAccessError, Provenance, sweep_leftovers
 from tt_tensor.serialization.mapping import Bytes, map_file
-from tt_tensor.serialization.paths import FilePath, access_error, as_path
+from tt_tensor.serialization.paths import FilePath, as_path, make_folder
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.trailer import find_trailer
 from tt_tensor.spec import DataType, Layout, MemoryConfig
@@ -160,9 +160,6 @@ def _rebuild(path: str, data: Bytes, fresh: Tensor, damage: FormatError, *, refr
 
 def _write(path: str, tensor: Tensor, provenance: Provenance | None = None, *, replace: bool = True) -> None:
     folder = os.path.dirname(path) or "."
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise access_error("make the folder", folder, error) from None
+    make_folder(folder)
     sweep_leftovers(folder)
     write_cache(path, tensor, provenance, replace=replace)

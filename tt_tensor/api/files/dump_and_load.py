@@ -50,7 +50,7 @@ def dump_tensor(
 
 
 def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Tensor:
-    """Map a `.tensorbin` file of any ttnn release, and move the tensor to `device` if one is given.
+    """Map a `.tensorbin` file of ttnn 0.63.0 or later, and move the tensor to `device` if one is given.
 
     Every size is checked first, and so is the checksum of a cache file. The file may be replaced or deleted while
     the tensor lives, but truncating it kills the process, as with any mapping.
