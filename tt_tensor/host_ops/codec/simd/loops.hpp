@@ -162,7 +162,12 @@ Losses pack(Rows from, const TileBlock& to) {
 }
 
 // A strip reads a little of every tile, which the processor does not foresee.
-constexpr ptrdiff_t tiles_ahead = 24;
+// This is the way to the tile that is due when memory has had time to answer: further right or, if narrow, below.
+inline ptrdiff_t prefetch_distance(const TileBlock& tiles) {
+  constexpr ptrdiff_t tiles_ahead = 24;
+  const auto across = ptrdiff_t(tiles.across);
+  return across > 4 * tiles_ahead ? tiles_ahead * tiles.step_across : (tiles_ahead / across + 1) * tiles.step_down;
+}
 
 // The address may be past the array, where a prefetch is harmless but a pointer is not allowed.
 [[gnu::always_inline]] inline void prefetch(const Byte* at, ptrdiff_t ahead) {
@@ -172,7 +177,7 @@ constexpr ptrdiff_t tiles_ahead = 24;
 template <class Isa, class To, int code_bits>
 void unpack_block_floats(const TileBlock& from, Rows to) {
   const size_t codes = from.format.exponent_bytes();
-  const ptrdiff_t ahead = tiles_ahead * from.step_across;
+  const ptrdiff_t ahead = prefetch_distance(from);
   for_each_group<sizeof(To), unpacking_strip>(
       to, from, [=](Byte* values, const Byte* tile, size_t group) __attribute__((always_inline)) {
         const Byte* const stored = tile + codes + group * 2 * code_bits;
@@ -190,7 +195,7 @@ void unpack(const TileBlock& from, Rows to) {
   if (from.format.code_bits == 4) {
     return wide ? unpack_block_floats<Isa, float, 4>(from, to) : unpack_block_floats<Isa, BFloat16, 4>(from, to);
   }
-  const ptrdiff_t ahead = tiles_ahead * from.step_across;
+  const ptrdiff_t ahead = prefetch_distance(from);
   with_types(from.format.element, to.element, [&]<class From, class To>(From, To) {
     for_each_group<sizeof(To), unpacking_strip>(to, from, [=](Byte* values, const Byte* tile, size_t group) {
       const Byte* const stored = tile + group * group_size * sizeof(From);
