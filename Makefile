@@ -33,10 +33,12 @@ test-neon:
 	tests/native/under_qemu $(PYTHON)
 
 # Linux and GCC. Python never frees all that it allocates, so leaks are not looked for.
+# The device benchmark is left out because it starts `ps`, which can hang with ASan preloaded.
 sanitize: .venv-sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 .venv-sanitize/bin/pytest --capture=sys \
-		tests/host_ops tests/distributed tests/device tests/api/conversion tests/conformance tests/test_threads.py
+		tests/host_ops tests/distributed tests/device tests/api/conversion tests/conformance tests/test_threads.py \
+		--deselect tests/device/test_process.py::test_the_benchmark_runs
 
 clean:
 	rm -rf .venv .venv-sanitize build dist

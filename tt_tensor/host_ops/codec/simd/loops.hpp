@@ -164,9 +164,9 @@ Losses pack(Rows from, const TileBlock& to) {
 // A strip reads a little of every tile, which the processor does not foresee.
 // This is the way to the tile that is due when memory has had time to answer: further right or, if narrow, below.
 inline ptrdiff_t prefetch_distance(const TileBlock& tiles) {
-  constexpr ptrdiff_t tiles_ahead = 24;
+  constexpr ptrdiff_t tiles_ahead = 12;
   const auto across = ptrdiff_t(tiles.across);
-  return across > 4 * tiles_ahead ? tiles_ahead * tiles.step_across : (tiles_ahead / across + 1) * tiles.step_down;
+  return across > 8 * tiles_ahead ? tiles_ahead * tiles.step_across : (2 * tiles_ahead / across + 1) * tiles.step_down;
 }
 
 // The address may be past the array, where a prefetch is harmless but a pointer is not allowed.
