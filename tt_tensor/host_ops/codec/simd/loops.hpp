@@ -27,12 +27,20 @@ template <size_t item, class Visit>
   }
 }
 
-// Calls `visit(values, tile, group number)` for each group.
-template <size_t item, size_t strip, class Visit>
-[[gnu::always_inline]] inline void for_each_group(const Rows rows, const TileBlock tiles, const Visit& visit) {
+struct Silent {
+  void operator()(const Byte*, size_t) const {}
+};
+
+// Calls `visit(values, tile, group number)` for each group, and `announce(tile, group number)` before each face's
+// part of a strip.
+template <size_t item, size_t strip, class Visit, class Announce = Silent>
+[[gnu::always_inline]] inline void for_each_group(const Rows rows, const TileBlock tiles, const Visit& visit,
+                                                  const Announce& announce = {}) {
   const auto run = [&](const size_t height, const size_t faces, const size_t face_rows) __attribute__((always_inline)) {
     for_each_strip<item>(rows, tiles, height,
                          [=](Byte* corner, Byte* tile, size_t first) __attribute__((always_inline)) {
+                           for (size_t face = 0; face < faces; ++face) announce(tile, first + face * face_rows);
+#pragma GCC unroll 4
                            for (size_t row = 0; row < height; ++row) {
                              Byte* const values = corner + ptrdiff_t(row) * rows.stride;
                              for (size_t face = 0; face < faces; ++face) {
@@ -178,12 +186,13 @@ template <class Isa, class To, int code_bits>
 void unpack_block_floats(const TileBlock& from, Rows to) {
   const size_t codes = from.format.exponent_bytes();
   const ptrdiff_t ahead = prefetch_distance(from);
-  for_each_group<sizeof(To), unpacking_strip>(
-      to, from, [=](Byte* values, const Byte* tile, size_t group) __attribute__((always_inline)) {
-        const Byte* const stored = tile + codes + group * 2 * code_bits;
-        if (group % unpacking_strip == 0) prefetch(stored, ahead), prefetch(tile, ahead);
-        Isa::template unpack<code_bits, To>(tile[group], stored, values);
-      });
+  const auto visit = [=](Byte* values, const Byte* tile, size_t group) __attribute__((always_inline)) {
+    Isa::template unpack<code_bits, To>(tile[group], tile + codes + group * 2 * code_bits, values);
+  };
+  const auto announce = [=](const Byte* tile, size_t group) __attribute__((always_inline)) {
+    prefetch(tile, ahead), prefetch(tile + codes + group * 2 * code_bits, ahead);
+  };
+  for_each_group<sizeof(To), unpacking_strip>(to, from, visit, announce);
 }
 
 template <class Isa>

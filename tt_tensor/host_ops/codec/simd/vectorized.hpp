@@ -114,15 +114,19 @@ struct Vectorized {
   template <int code_bits, class To>
   [[gnu::always_inline]] static void unpack(int exponent, const Byte* codes, Byte* values) {
     constexpr int width = code_bits - 1;
-    int scale = exponent - width + 1;
+    // Looking a step up is cheaper than moving a number into a register. Where none fits, it is zero.
+    static constexpr auto steps = [] {
+      std::array<float, 256> table{};
+      for (uint32_t i = width; i < 255; ++i) table[i] = std::bit_cast<float>((i - width + 1) << 23);
+      return table;
+    }();
     if (unsigned(exponent - width) >= 255 - width) [[unlikely]] {  // subnormal or not finite, unless it is zeros
       if (load<std::uint64_t>(codes) | load<std::uint64_t>(codes + 2 * code_bits - 8)) {
         return Scalar::unpack<code_bits, To>(exponent, codes, values);
       }
-      scale = 0;
     }
     static constexpr uint32_t to_top[] = {28, 24, 20, 16, 12, 8, 4, 0};
-    const F32 step = xsimd::bitwise_cast<float>(U32(scale) << 23);
+    const F32 step(steps[exponent]);
     U32 bits[words];
     for (size_t i = 0; i < words; ++i) {
       U32 sign_on_top, code;
