@@ -109,7 +109,7 @@ def assemble(
     *,
     grain: Sequence[int] | None = None,
 ) -> Stored:
-    """Return the stored bytes of a tensor with the least padding, asking for its `values` one box after another."""
+    """Return the stored bytes of a tensor with the least padding, asking for its `values` from several threads."""
     logical, out = logical_box(spec), codec.allocate(spec.nbytes)
 
     def inside(band: Box) -> NDArray[Any]:

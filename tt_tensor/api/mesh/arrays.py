@@ -13,10 +13,9 @@ from tt_tensor.distributed.composer import MeshToTensor
 from tt_tensor.distributed.grid import Cell
 from tt_tensor.distributed.mapper import Split, TensorToMesh, as_mapper
 from tt_tensor.host_ops import codec
+from tt_tensor.host_ops.codec.buffers import CACHE_LINE
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.value import round_up
-
-_CACHE_LINE = 64
 
 
 def encode_shards(
@@ -29,7 +28,7 @@ def encode_shards(
     split = as_mapper(mapper, "mesh_mapper")._split(array.shape)
     spec, views = spec_for(split.grid.shard_shape(array.shape)), split.grid.views(array)
     # One block for all: small buffers get no huge pages, and their page faults can cost more than the conversion.
-    step = round_up(spec.nbytes, _CACHE_LINE)
+    step = round_up(spec.nbytes, CACHE_LINE)
     block = codec.allocate(step * len(views))
     shards = {cell: block[index * step :][: spec.nbytes] for index, cell in enumerate(views)}
     for cell, view in views.items():

@@ -3,7 +3,6 @@
 from tt_tensor.host_ops.codec.buffers import Stored, allocate, empty, freeze
 from tt_tensor.host_ops.codec.coding import copy, decode, decode_window, encode, values
 from tt_tensor.host_ops.codec.recoding import recode
-from tt_tensor.host_ops.codec.views import tiles
 
 __all__ = [
     "Stored",
@@ -15,6 +14,5 @@ __all__ = [
     "encode",
     "freeze",
     "recode",
-    "tiles",
     "values",
 ]

@@ -12,7 +12,7 @@ from tt_tensor.errors import ConversionError
 Stored = NDArray[np.uint8]
 
 _BYTE = np.dtype(np.uint8)
-_CACHE_LINE = 64
+CACHE_LINE = 64
 # Below this, finding the address costs more than aligned stores save.
 _ALIGNED_FROM = 1 << 18
 
@@ -22,10 +22,10 @@ def allocate(nbytes: int) -> Stored:
     if nbytes < _ALIGNED_FROM:
         return np.empty(nbytes, _BYTE)
     try:
-        roomy = np.empty(nbytes + _CACHE_LINE, _BYTE)
+        roomy = np.empty(nbytes + CACHE_LINE, _BYTE)
     except (MemoryError, ValueError, OverflowError):
         raise ConversionError(f"the host has no room for {nbytes:,} bytes; convert the tensor in parts") from None
-    start = -roomy.ctypes.data % _CACHE_LINE
+    start = -roomy.ctypes.data % CACHE_LINE
     return roomy[start : start + nbytes]
 
 

@@ -30,15 +30,13 @@ def rows(stored: Stored, spec: TensorSpec) -> NDArray[Any]:
     return stored.view(numpy_dtype(spec.dtype)).reshape(spec.padded_shape)
 
 
-def tiles(stored: Stored, spec: TensorSpec) -> Stored:
-    """View tiled bytes as `[..., tiles down, tiles across, bytes of a tile]`."""
-    return stored.reshape(*spec.padded_shape[:-2], *_tiling(spec).grid)
-
-
 def corner(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
     """View the part of `array` that has `shape` and starts at its origin. Missing dimensions count as 1."""
+    if array.shape == shape:
+        return array
     index: Any = (*(0,) * (array.ndim - len(shape)), *map(slice, shape), ...)
-    return array if array.shape == shape else array[index]
+    part: NDArray[Any] = array[index]
+    return part
 
 
 class _Tiling(NamedTuple):
