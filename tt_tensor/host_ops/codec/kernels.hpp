@@ -24,6 +24,8 @@ struct TileBlock {
   ptrdiff_t step_down, step_across;
   size_t first_row, rows, across;
   TileFormat format;
+  // `pack` may write past the cache. Each tile then starts a cache line.
+  bool streaming = false;
 };
 
 struct Kernels {

@@ -5,6 +5,17 @@
 #include "tt_tensor/host_ops/codec/padding.hpp"
 
 namespace tt_tensor {
+namespace {
+
+// Whether the tiles are too many to stay in the cache, and each starts a line of it.
+bool worth_streaming(const Array& tiles) {
+  constexpr size_t cache_line = 64, large = size_t{32} << 20;
+  size_t bytes = tiles.shape.back(), offsets = reinterpret_cast<std::uintptr_t>(tiles.data);
+  for (size_t i = 0; i + 1 < tiles.shape.size(); ++i) bytes *= tiles.shape[i], offsets |= size_t(tiles.strides[i]);
+  return bytes >= large && offsets % cache_line == 0;
+}
+
+}  // namespace
 
 Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
               const Workers& workers) {
@@ -15,8 +26,10 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
   require(!(pad_losses & loss::out_of_range), "the pad value does not fit");
   const bool tuned = !format.code_bits && is_tuned_float(values.element) && is_tuned_float(format.element);
   const bool direct = tuned || values.element == format.element;
+  const bool streaming = worth_streaming(tiles);
 
-  return tiling.each_block(workers, [&](const TiledBlock& block) {
+  return tiling.each_block(workers, [&](TiledBlock block) {
+    block.tiles.streaming = streaming;
     if (direct && block.is_full() && block.values.has_rows()) return kernels.pack(block.values.rows(), block.tiles);
     const Matrix staged = scratch(Scratch::Staged, block.whole.columns, format.element);
     const Losses converting = move_block(kernels, block.values, staged, block.data.rows, block.data.columns);

@@ -10,6 +10,8 @@ struct Avx2 {
   using Arch = xsimd::avx2;
   using U8 = xsimd::batch<Byte, Arch>;
 
+  static void put(U8 bytes, Byte* to) { bytes.store_unaligned(to); }
+
   static void store_pieces(__m256i pieces, Byte* to, ptrdiff_t step) {
     store(to, _mm256_castsi256_si128(pieces));
     store(to + step, _mm256_extracti128_si256(pieces, 1));
@@ -77,9 +79,20 @@ struct Avx2 {
   }
 };
 
+// An ordinary store first reads the line that it overwrites.
+struct StreamingAvx2 : Avx2 {
+  static void put(U8 bytes, Byte* to) { _mm256_stream_si256(reinterpret_cast<__m256i*>(to), bytes); }
+};
+
+struct Isa : Vectorized<Avx2> {
+  struct Streaming : Vectorized<StreamingAvx2> {
+    static void finish() { _mm_sfence(); }
+  };
+};
+
 }  // namespace
 
-constinit const Kernels avx2_kernels = make_kernels<Vectorized<Avx2>>("avx2");
+constinit const Kernels avx2_kernels = make_kernels<Isa>("avx2");
 
 }  // namespace tt_tensor
 #endif

@@ -5,6 +5,8 @@
 //   void convert(From{}, from, to)                   a group of floats to bfloat16s, or the other way
 //   void copy<bytes>(from, to)                       a group as it is
 //   void transpose<T>(from, stride, to, stride)      `squares_across` squares side by side, each 16 bytes wide
+//
+// It may have a `Streaming` twin, which stores past the cache, and whose `finish()` waits for those stores.
 #pragma once
 
 #include "tt_tensor/host_ops/codec/simd/casts.hpp"
@@ -153,6 +155,15 @@ inline void with_types(Element from, Element to, const Use& use) {
 }
 
 template <class Isa>
+void pack_values(Rows from, const TileBlock& to) {
+  with_types(from.element, to.format.element, [&]<class From, class To>(From, To) {
+    for_each_group<sizeof(From), packing_strip>(from, to, [](const Byte* values, Byte* tile, size_t group) {
+      move_group<Isa, From, To>(values, tile + group * group_size * sizeof(To));
+    });
+  });
+}
+
+template <class Isa>
 Losses pack(Rows from, const TileBlock& to) {
   const bool wide = from.element == Element::Float32;
   if (to.format.code_bits == 8) {
@@ -161,11 +172,14 @@ Losses pack(Rows from, const TileBlock& to) {
   if (to.format.code_bits == 4) {
     return wide ? pack_block_floats<Isa, float, 4>(from, to) : pack_block_floats<Isa, BFloat16, 4>(from, to);
   }
-  with_types(from.element, to.format.element, [&]<class From, class To>(From, To) {
-    for_each_group<sizeof(From), packing_strip>(from, to, [](const Byte* values, Byte* tile, size_t group) {
-      move_group<Isa, From, To>(values, tile + group * group_size * sizeof(To));
-    });
-  });
+  if constexpr (requires { typename Isa::Streaming; }) {
+    if (to.streaming) {
+      pack_values<typename Isa::Streaming>(from, to);
+      Isa::Streaming::finish();
+      return loss::none;
+    }
+  }
+  pack_values<Isa>(from, to);
   return loss::none;
 }
 

@@ -10,6 +10,8 @@ struct Neon {
   using Arch = xsimd::neon64;
   using U8 = xsimd::batch<Byte, Arch>;
 
+  static void put(U8 bytes, Byte* to) { bytes.store_unaligned(to); }
+
   static void store_pieces(uint8x16_t piece, Byte* to, ptrdiff_t) { vst1q_u8(to, piece); }
 
   template <class T>

@@ -1,6 +1,7 @@
 // Groups and squares on xsimd. `Ops` names the architecture and adds the steps that xsimd lacks or does slowly:
 //
 //   Arch                          xsimd's name for it
+//   put(U8, to)                   a whole register
 //   store_pieces(U8, to, step)    each 16 bytes of a register, `step` apart
 //   interleave<T>(a, b, lo, hi)   zips elements of type T within each such piece
 //   largest_of_each(get)          in lane i, the largest lane of the U16 `get(i)`
@@ -35,7 +36,7 @@ struct Vectorized {
 
   template <class Batch>
   [[gnu::always_inline]] static void store_batch(Batch batch, Byte* at, size_t index = 0) {
-    xsimd::bitwise_cast<Byte>(batch).store_unaligned(at + index * sizeof(Batch));
+    Ops::put(xsimd::bitwise_cast<Byte>(batch), at + index * sizeof(Batch));
   }
 
   // A register whose largest 16-bit lane is the group's largest exponent field, placed as in a bfloat16.
