@@ -15,14 +15,10 @@ import pytest
 
 import tt_tensor as tt
 from support.devices import DRAM, random_bytes, used
+from support.memory import MEGABYTE, resident
 from tt_tensor.device.allocator import Allocator
 
-MEGABYTE = 2**20
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-
-def resident():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / MEGABYTE
 
 
 def test_threads_get_buffers_of_their_own():

@@ -53,6 +53,7 @@ class DeviceStorage:
     def deallocate(self, force: bool) -> None:
         if force or len(self._users) == 1:
             self.buffer.deallocate()
+            codec.drop_spare()  # the host's copy on the way in may have left it
 
     def read(self, call: str, *, counted: bool = True) -> HostStorage:
         self.buffer._live(call)

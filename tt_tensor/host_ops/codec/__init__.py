@@ -1,6 +1,6 @@
 """The shared codec: strided arrays to stored bytes and back, in one pass."""
 
-from tt_tensor.host_ops.codec.buffers import Stored, allocate, empty, freeze
+from tt_tensor.host_ops.codec.buffers import Stored, allocate, drop_spare, empty, freeze
 from tt_tensor.host_ops.codec.coding import copy, decode, decode_window, encode, values
 from tt_tensor.host_ops.codec.recoding import recode
 
@@ -10,6 +10,7 @@ __all__ = [
     "copy",
     "decode",
     "decode_window",
+    "drop_spare",
     "empty",
     "encode",
     "freeze",

@@ -7,12 +7,18 @@
 #include <xtensor-python/pytensor.hpp>
 
 #include "tt_tensor/host_ops/codec/codec.hpp"
+#include "tt_tensor/host_ops/codec/pages.hpp"
 #include "tt_tensor/host_ops/codec/reference.hpp"
 #include "tt_tensor/native/interruptible.hpp"
 
 namespace py = pybind11;
 
 namespace tt_tensor {
+
+// Before 3.13, Python's header declares these without C linkage.
+extern "C" int PyTraceMalloc_Track(unsigned domain, uintptr_t address, size_t bytes);
+extern "C" int PyTraceMalloc_Untrack(unsigned domain, uintptr_t address);
+
 namespace {
 
 // In the order of `Element`, by NumPy's names.
@@ -91,6 +97,25 @@ void bind_codec(py::module_& module) {
   });
 }
 
+// The GIL guards the spare.
+void bind_pages([[maybe_unused]] py::module_& module) {
+#if defined(__linux__)
+  constexpr unsigned traced_as = 389047;  // NumPy's domain, so that `tracemalloc` counts these like any other array
+  module.def("pages", [](size_t bytes) {
+    auto pages = std::make_unique<Pages>(bytes);
+    Byte* const data = static_cast<Byte*>(pages->data());
+    const py::capsule owner(pages.get(), [](void* held) {
+      const std::unique_ptr<Pages> dropped(static_cast<Pages*>(held));
+      PyTraceMalloc_Untrack(traced_as, uintptr_t(dropped->data()));
+    });
+    pages.release();
+    PyTraceMalloc_Track(traced_as, uintptr_t(data), bytes);
+    return py::array_t<Byte>(py::ssize_t(bytes), data, owner);
+  });
+  module.def("drop_spare_pages", &Pages::drop_spare);
+#endif
+}
+
 void bind_reference(py::module_& module) {
   module.def("reference_encode", [](const xt::pytensor<float, 2>& values, std::array<size_t, 4> format, float pad) {
     return xt::pytensor<Byte, 1>(reference::encode(values, tile_format(format), pad));
@@ -128,6 +153,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("NOT_FINITE") = loss::not_finite;
   module.attr("PADDING") = loss::padding;
   bind_codec(module);
+  bind_pages(module);
   bind_reference(module);
   bind_instruction_sets(module);
 }

@@ -1,6 +1,8 @@
-"""Memory for results. It comes from NumPy, which asks for huge pages, and is never zeroed first."""
+"""Memory for results. It asks for huge pages, and is never zeroed first."""
 
 import math
+import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.errors import ConversionError
+from tt_tensor.host_ops.codec import _native
 
 Stored = NDArray[np.uint8]
 
@@ -15,6 +18,8 @@ _BYTE = np.dtype(np.uint8)
 CACHE_LINE = 64
 # Below this, finding the address costs more than aligned stores save.
 _ALIGNED_FROM = 1 << 18
+# Below this, glibc reuses freed memory by itself.
+_PAGES_FROM = 1 << 25
 
 
 def allocate(nbytes: int) -> Stored:
@@ -22,11 +27,23 @@ def allocate(nbytes: int) -> Stored:
     if nbytes < _ALIGNED_FROM:
         return np.empty(nbytes, _BYTE)
     try:
+        if sys.platform == "linux" and _PAGES_FROM <= nbytes <= sys.maxsize:
+            return _native.pages(nbytes)
         roomy = np.empty(nbytes + CACHE_LINE, _BYTE)
     except (MemoryError, ValueError, OverflowError):
         raise ConversionError(f"the host has no room for {nbytes:,} bytes; convert the tensor in parts") from None
     start = -roomy.ctypes.data % CACHE_LINE
     return roomy[start : start + nbytes]
+
+
+def drop_spare() -> None:
+    """Give the pages that were kept for the next large result back to the system."""
+    if sys.platform == "linux":
+        _native.drop_spare_pages()
+
+
+# A fork would make them shared, and each would be copied on its next use.
+os.register_at_fork(before=drop_spare)
 
 
 def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,0 +1,134 @@
+"""Results of 32 MiB and more: they may take the pages of a dropped one, and tiles are written past the cache."""
+
+import os
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tt_tensor as tt
+from support.memory import MEGABYTE, resident
+from support.numpy_model import BFLOAT16, tiled_bytes
+from tt_tensor.host_ops import codec
+from tt_tensor.spec.tensor_spec import make_spec
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps a spare")
+
+
+@pytest.fixture(autouse=True)
+def no_spare():
+    codec.drop_spare()
+
+
+def filled(megabytes, byte):
+    stored = codec.allocate(megabytes * MEGABYTE)
+    stored[:] = byte
+    return stored
+
+
+def repeated(rows, columns, dtype):
+    """A matrix, and a large stack of views of it: the model need only tilize the first."""
+    some = np.random.default_rng(0).uniform(0, 200, (rows, columns)).astype(dtype)
+    return some, np.broadcast_to(some, (-(-(32 * MEGABYTE) // some.size), *some.shape))
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize(
+    ("source", "dtype", "tile"),
+    [
+        (np.float32, tt.bfloat16, (32, 32)),
+        (BFLOAT16, tt.bfloat16, (2, 16)),
+        (BFLOAT16, tt.bfloat16, (1, 16)),
+        (BFLOAT16, tt.float32, (16, 32)),
+        (np.uint8, tt.uint8, (32, 32)),
+        (np.float32, tt.bfloat8_b, (2, 16)),
+    ],
+    ids=str,
+)
+def test_every_byte_is_written_over_what_the_pages_held(source, dtype, tile):
+    some, stack = repeated(61, 1050, source)
+    spec = make_spec(stack.shape, dtype, tt.TILE_LAYOUT, None, tt.Tile(tile))
+    filled(spec.nbytes // MEGABYTE + 1, 0xAA)
+    assert (codec.encode(stack, spec).reshape(len(stack), -1) == tiled_bytes(some, dtype, tile)).all()
+
+
+@pytest.mark.parametrize("offset", [1, 16, 32])
+def test_tiles_need_not_start_a_cache_line(offset):
+    some, stack = repeated(64, 1024, BFLOAT16)
+    spec = make_spec(stack.shape, tt.bfloat16, tt.TILE_LAYOUT)
+    out = codec.encode(stack, spec, out=codec.allocate(spec.nbytes + offset)[offset:])
+    assert (out.reshape(len(stack), -1) == tiled_bytes(some, tt.bfloat16)).all()
+
+
+@on_linux
+def test_a_dropped_result_lends_its_pages_to_the_next():
+    filled(64, 1)
+    before = resident()
+    kept = filled(64, 2)
+    assert resident() - before < 8
+    assert kept.min() == 2
+
+
+def test_a_view_keeps_its_pages():
+    view = filled(40, 1)[5:].view(np.int8)[::3]
+    others = [filled(size, 2) for size in (40, 34, 70)]
+    assert (view == 1).all()
+    assert all((other == 2).all() for other in others)
+
+
+def test_threads_get_pages_of_their_own():
+    def work(byte):
+        return all((filled(32 + step, byte) == byte).all() for step in range(6))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+
+
+@on_linux
+@pytest.mark.parametrize(("sizes", "kept"), [((40, 60, 50), 60), ((300,), 0)])
+def test_one_spare_of_bounded_size_is_kept(sizes, kept):
+    before = resident()
+    results = [filled(size, 1) for size in sizes]
+    del results
+    assert resident() - before < kept + 8
+    codec.drop_spare()
+    assert resident() - before < 8
+
+
+@on_linux
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_drops_the_spare():
+    before = resident()
+    filled(64, 1)
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert resident() - before < 8
+
+
+@on_linux
+def test_freeing_a_device_tensor_drops_the_spare():
+    device, values = tt.open_device(0), np.ones((4096, 4096), np.float32)
+    before = resident()
+    tt.deallocate(tt.from_numpy(values, layout=tt.TILE_LAYOUT, device=device))
+    assert resident() - before < 8
+
+
+def test_tracemalloc_counts_a_result_while_it_lives():
+    tracemalloc.start()
+    try:
+        codec.allocate(40 * MEGABYTE)
+        now, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert now < MEGABYTE
+    assert peak >= 40 * MEGABYTE
+
+
+@pytest.mark.parametrize("nbytes", [2**60, 2**63 - 1, 2**64 - 1, 2**70])
+def test_a_size_beyond_the_host_is_refused(nbytes):
+    filled(32, 1)
+    with pytest.raises(tt.ConversionError, match="no room"):
+        codec.allocate(nbytes)
