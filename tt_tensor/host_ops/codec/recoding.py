@@ -4,7 +4,7 @@ from tt_tensor.host_ops.codec import _native, losses
 from tt_tensor.host_ops.codec.buffers import Stored, allocate, freeze
 from tt_tensor.host_ops.codec.coding import copy, decode
 from tt_tensor.host_ops.codec.elements import BFLOAT16, WRITABLE
-from tt_tensor.host_ops.codec.views import packed_from_bfloat16, tile_format
+from tt_tensor.host_ops.codec.views import format_of, packed_from_bfloat16, tile_format
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype
 from tt_tensor.spec.tile import FACE_SIZE
@@ -34,7 +34,7 @@ def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec) -> Stored:
             old_tiles, old_format, result.view(new).reshape(-1, FACE_SIZE), WRITABLE[new], threads, (0, 0)
         )
     else:
-        lost = _native.repack(old_tiles, old_format, new_tiles, new_format, threads)
+        lost = _native.repack(old_tiles, format_of(spec), new_tiles, format_of(new_spec), threads)
     if lost:
         losses.report(lost, lambda: decode(stored, spec, padded=True), new)
     return freeze(result)

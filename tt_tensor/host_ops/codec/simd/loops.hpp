@@ -89,6 +89,16 @@ struct Strip {
   }
 };
 
+// The run that a whole face of a narrow tile is.
+template <int code_bits>
+struct Face {
+  const Byte* corner;
+  ptrdiff_t stride;
+  Byte* first_codes;
+  const Byte* values(size_t i) const { return corner + ptrdiff_t(i) * stride; }
+  Byte* codes(size_t i) const { return first_codes + i * 2 * code_bits; }
+};
+
 // A run gathered from smaller tiles.
 struct Gathered {
   struct Group {
@@ -124,10 +134,18 @@ Losses pack_small_tiles(Rows from, const TileBlock& to) {
 
 template <class Isa, class From, int code_bits>
 Losses pack_block_floats(const Rows from, const TileBlock& to) {
-  if (to.format.height < face_height || to.format.width == group_size)
+  const bool narrow = to.format.width == group_size, whole_faces = (to.first_row | to.rows) % face_height == 0;
+  if (to.format.height < face_height || (narrow && !whole_faces))
     return pack_small_tiles<Isa, From, code_bits>(from, to);
   const size_t codes = to.format.exponent_bytes();
   Losses losses = loss::none;
+  if (narrow) {
+    for_each_strip<sizeof(From)>(from, to, face_height, [&](const Byte* corner, Byte* tile, size_t first) {
+      const Face<code_bits> run{corner, from.stride, tile + codes + first * 2 * code_bits};
+      losses |= Isa::template pack<code_bits, From>(run, tile + first);
+    });
+    return losses;
+  }
   for_each_strip<sizeof(From)>(from, to, packing_strip, [&](const Byte* corner, Byte* tile, size_t first) {
     const Strip<From, code_bits> run{corner, from.stride, tile + codes + first * 2 * code_bits};
     Byte exponents[run_length];
