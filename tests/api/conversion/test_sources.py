@@ -1,11 +1,14 @@
 """Whatever form the source has, the bytes are the same."""
 
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tt_tensor as tt
 from support.numpy_model import BFLOAT16, stored_bytes, tiled_bytes
+from tt_tensor.host_ops.codec import elements
 
 VALUES = np.random.default_rng(0).standard_normal((3, 70, 90)).astype(np.float32)
 
@@ -112,6 +115,41 @@ def test_the_dtype_when_none_is_given(source, dtype):
     tensor = tt.from_numpy(np.array([0, 1]).astype(source))
     assert tensor.dtype is dtype
     assert tt.to_numpy(tensor, np.float32).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("rare", [ml_dtypes.float8_e5m2, ml_dtypes.int4, np.longdouble])
+@pytest.mark.parametrize("tile", [((32, 32), False), ((2, 16), False), ((16, 32), True)])
+def test_a_rare_dtype_is_widened_in_bands(rare, tile, monkeypatch):
+    monkeypatch.setattr(elements, "_WIDENED_AT_ONCE", 2048)
+    source = VALUES.astype(rare).swapaxes(1, 2)
+    values = source.astype(np.float32)
+    tiled = tt.from_numpy(source, tt.float32, layout=tt.TILE_LAYOUT, tile=tt.Tile(*tile), pad_value=3)
+    assert stored_bytes(tiled).tobytes() == tiled_bytes(values, tt.float32, *tile, 3).tobytes()
+    assert stored_bytes(tt.from_numpy(source, tt.float32)).tobytes() == values.tobytes()
+    assert tt.to_numpy(tt.from_numpy(source[0, 0, 0, ...], tt.float32)) == values[0, 0, 0]
+
+
+def test_a_rare_dtype_reports_a_loss_in_any_band_once(monkeypatch):
+    monkeypatch.setattr(elements, "_WIDENED_AT_ONCE", 1024)
+    source = np.ones((128, 32), ml_dtypes.float8_e5m2)
+    source[[0, 40]] = np.inf
+    with pytest.warns(tt.PrecisionWarning, match="infinity") as caught:
+        tt.from_numpy(source, tt.bfloat8_b)
+    assert len(caught) == 1
+    with pytest.raises(tt.ConversionError, match="cannot hold the value inf"):
+        tt.from_numpy(source, tt.int8)
+
+
+@pytest.mark.parametrize("layout", list(tt.Layout), ids=str)
+def test_a_rare_dtype_costs_no_second_copy(layout):
+    source = np.ones((4096, 4096), ml_dtypes.float8_e5m2)
+    tracemalloc.start()
+    try:
+        tensor = tt.from_numpy(source, tt.bfloat16, layout=layout)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert tensor.spec.nbytes <= peak < tensor.spec.nbytes + source.nbytes / 2
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tt_tensor.host_ops.codec import _native, losses, views
 from tt_tensor.host_ops.codec.buffers import Stored, allocate, empty, freeze
-from tt_tensor.host_ops.codec.elements import BFLOAT16, readable, writable
+from tt_tensor.host_ops.codec.elements import BFLOAT16, readable, widened, writable
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
 from tt_tensor.threads import threads_for
@@ -15,9 +15,11 @@ from tt_tensor.threads import threads_for
 
 def copy(source: NDArray[Any], out: NDArray[Any]) -> None:
     """Copy between arrays of one shape, and of any strides and dtypes, that do not overlap."""
-    array, element = readable(source)
-    if lost := _native.copy(array, element, out, writable(out.dtype), threads_for(array.nbytes + out.nbytes)):
-        losses.report(lost, lambda: array, out.dtype)
+    lost = 0
+    for piece, element, part in readable(source, out):
+        lost |= _native.copy(piece, element, part, writable(out.dtype), threads_for(piece.nbytes + part.nbytes))
+    if lost:
+        losses.report(lost, lambda: source, out.dtype)
 
 
 def encode(
@@ -33,16 +35,15 @@ def encode(
     They are fresh and read-only, unless `out` is there to take them. `via_bfloat16` rounds the values
     to that before they become block floats.
     """
-    array, element = readable(array)
     if pad_value and not is_float(spec.dtype) and not losses.holds(numpy_dtype(spec.dtype), pad_value):
         raise losses.out_of_range(np.array(pad_value), numpy_dtype(spec.dtype), "pad_value")
     stored = allocate(spec.nbytes) if out is None else out
     if not spec.nbytes:
-        pass
+        widened(array.dtype)  # refuses what no tensor can hold
     elif spec.layout is ROW_MAJOR_LAYOUT:
         _encode_rows(array, views.rows(stored, spec), pad_value)
     else:
-        _encode_tiles(array, element, stored, spec, pad_value, via_bfloat16)
+        _encode_tiles(array, stored, spec, pad_value, via_bfloat16)
     return freeze(stored) if out is None else out
 
 
@@ -59,10 +60,7 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
         copy(np.broadcast_to(pad, beyond.shape), beyond)
 
 
-def _encode_tiles(
-    array: NDArray[Any], element: int, stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool
-) -> None:
-    threads = threads_for(array.nbytes + spec.nbytes)
+def _encode_tiles(array: NDArray[Any], stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool) -> None:
     parts = [views.facing(array, stored, spec)] if array.size else []
     if not parts or (len(spec.padded_shape) > 2 and array.shape[:-2] != spec.padded_shape[:-2]):
         # The kernel pads rows and columns only, so whole matrices of padding are written first.
@@ -70,7 +68,12 @@ def _encode_tiles(
     for matrices, held, stored_as in parts:
         if is_block_float(spec.dtype) and (via_bfloat16 or (array.dtype == BFLOAT16 and not pad_value)):
             stored_as = views.packed_from_bfloat16(stored_as)
-        if lost := _native.encode(matrices, element, held, stored_as, pad_value, threads):
+        lost = 0
+        for piece, element, tiles in readable(matrices, held, stored_as[:2]):
+            lost |= _native.encode(
+                piece, element, tiles, stored_as, pad_value, threads_for(piece.nbytes + tiles.nbytes)
+            )
+        if lost:
             losses.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
 
 

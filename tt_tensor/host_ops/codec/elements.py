@@ -1,5 +1,7 @@
 """NumPy's dtypes as the C++ core numbers them."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
@@ -7,20 +9,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.errors import ConversionError
+from tt_tensor.host_ops import boxes
 from tt_tensor.host_ops.codec import _native
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 WRITABLE: dict[np.dtype[Any], int] = {np.dtype(name): number for number, name in enumerate(_native.ELEMENTS)}
 _READABLE = {dtype.newbyteorder(">"): number for dtype, number in WRITABLE.items()} | WRITABLE
+_WIDENED_AT_ONCE = 1 << 19
+
+_Piece = tuple[NDArray[Any], int, NDArray[Any]]
 
 
-def readable(array: NDArray[Any]) -> tuple[NDArray[Any], int]:
-    """Return `array` and its element's number, widening it first if the core does not know its dtype."""
+def readable(array: NDArray[Any], out: NDArray[Any], tile_shape: tuple[int, ...] = ()) -> Iterable[_Piece]:
+    """Return `array` in pieces that the core can read, each with its element's number and its part of `out`.
+
+    A rare dtype is widened band by band. With `tile_shape`, `out` is `[..., tiles down, tiles across, bytes]`.
+    """
     if (number := _READABLE.get(array.dtype)) is not None:
-        return array, number
-    wider = widened(array.dtype)
-    return array.astype(wider), WRITABLE[wider]
+        return ((array, number, out),)
+    wider, cell = widened(array.dtype), (1,) * (array.ndim - len(tile_shape)) + tile_shape
+
+    def piece(cells: boxes.Box) -> _Piece:
+        under = tuple(range(span.start * size, span.stop * size) for span, size in zip(cells, cell, strict=True))
+        return _part(array, under).astype(wider), WRITABLE[wider], _part(out, cells)
+
+    grid = boxes.box_of(out.shape[: array.ndim])
+    return map(piece, boxes.bands(grid, (1,) * array.ndim, _WIDENED_AT_ONCE // math.prod(cell)))
+
+
+def _part(array: NDArray[Any], box: boxes.Box) -> NDArray[Any]:
+    return array[boxes.slices(box)] if box else array  # at rank 0, an index would give a scalar
 
 
 def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tt_tensor.errors import ConversionError, warn_precision
 from tt_tensor.host_ops.codec import _native
+from tt_tensor.host_ops.codec.elements import widened
 
 _INTEGERS = [np.dtype(name) for name in ("uint8", "int8", "uint16", "int32", "uint32")]
 
@@ -33,6 +34,7 @@ def report(losses: int, source: Callable[[], NDArray[Any]], target: np.dtype[Any
 
 
 def out_of_range(array: NDArray[Any], target: np.dtype[Any], what: str) -> ConversionError:
+    array = array.astype(widened(array.dtype), copy=False)
     with np.errstate(invalid="ignore"):
         ends = [np.asarray(end).item() for end in (array.min(), array.max())]
     unfit = dict.fromkeys(str(end) for end in ends if not holds(target, end))
