@@ -1,6 +1,5 @@
 """Putting a box of one tensor into another of the same dtype and layout: the work of slicing and of padding."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +21,7 @@ def place(spec: TensorSpec, source: Box, new: TensorSpec, start: Sequence[int] =
     target = tuple(range(at, at + len(span)) for at, span in zip(corner, source, strict=True))
     moved = _whole_tiles(source, target, spec.page_shape) if spec.layout is Layout.TILE else target
     moved_from = boxes.pick(source, boxes.within(moved, target))
-    volume = band_volume(source)
+    volume = windows.band_volume(source)
 
     def values(stored: Stored, band: Box) -> NDArray[Any]:
         data = boxes.overlap(band, target)
@@ -48,11 +47,6 @@ def place(spec: TensorSpec, source: Box, new: TensorSpec, start: Sequence[int] =
         return codec.freeze(out)
 
     return Step(new, run)
-
-
-def band_volume(source: Box) -> int:
-    """Return how many values of `source` make a band. A step through tiles decodes those that it skips too."""
-    return max(1, windows.BAND_VOLUME // math.prod(abs(span.step) for span in source[-2:]))
 
 
 def _shifted(values: NDArray[Any], box: Box, value: float, spec: TensorSpec) -> NDArray[Any]:

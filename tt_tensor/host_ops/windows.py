@@ -3,6 +3,7 @@
 A cell is the smallest piece that moves without being decoded: a tile, or one value of a row-major tensor.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,6 +32,11 @@ def padded_box(spec: TensorSpec) -> Box:
 
 def cell_shape(spec: TensorSpec, rank: int) -> tuple[int, ...]:
     return (1,) * (rank - 2) + (tuple(spec.tile.tile_shape) if spec.layout is Layout.TILE else (1, 1))
+
+
+def band_volume(source: Box) -> int:
+    """Return how many values of `source` make a band. A step through tiles decodes those that it skips too."""
+    return max(1, BAND_VOLUME // math.prod(abs(span.step) for span in source[-2:]))
 
 
 def cells(stored: Stored, spec: TensorSpec, box: Box) -> NDArray[Any]:
@@ -63,6 +69,8 @@ def read(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any] | None = 
     """Return the values of a box that is not empty, in `out` if given. Only the tiles under it are decoded."""
     if spec.layout is Layout.TILE:
         dense = (*box[:-2], *(range(min(span[0], span[-1]), max(span[0], span[-1]) + 1) for span in box[-2:]))
+        if dense != box and math.prod(boxes.sizes(dense)) > BAND_VOLUME:
+            return _read_in_bands(stored, spec, box, scratch(boxes.sizes(box), spec.dtype) if out is None else out)
         values = out if out is not None and dense == box else scratch(boxes.sizes(dense), spec.dtype)
         origin = (dense[-2].start % spec.page_shape[0], dense[-1].start % spec.page_shape[1])
         codec.decode_window(cells(stored, spec, dense), spec, origin, values)
@@ -74,6 +82,13 @@ def read(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any] | None = 
     if out is None:
         return values
     codec.copy(values, out)
+    return out
+
+
+def _read_in_bands(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+    """With long steps, even one tile's worth of values can span the whole tensor."""
+    for band in boxes.bands(boxes.box_of(out.shape), (1,) * len(box), band_volume(box)):
+        read(stored, spec, boxes.pick(box, band), out[boxes.slices(band)])
     return out
 
 

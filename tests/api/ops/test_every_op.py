@@ -140,6 +140,21 @@ def test_one_row_or_column_of_each_matrix_needs_no_tiles_in_between(key):
     assert peak < 8 * result.spec.nbytes
 
 
+@pytest.mark.parametrize("key", [np.s_[::40, ::45], np.s_[::-70, 3::-1], np.s_[5::300, ::-33]])
+def test_long_steps_decode_a_band_at_a_time(key):
+    values = np.arange(1_000_000, dtype=np.int32).reshape(1000, 1000)
+    tensor = tt.from_numpy(values, layout=TILE)
+    with mock.patch.object(windows, "BAND_VOLUME", 1 << 11):
+        tracemalloc.start()
+        try:
+            result = tensor[key]
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert np.array_equal(tt.to_numpy(result), values[key])
+    assert peak < values.nbytes / 10
+
+
 @pytest.mark.parametrize("dtype", [tt.float32, tt.bfloat8_b])
 def test_an_empty_tensor_can_have_sizes_that_numpy_cannot(dtype):
     size = 2**32 - 32

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import arguments, boxes, codec, specs, windows
 from tt_tensor.host_ops.boxes import Box
-from tt_tensor.host_ops.placing import band_volume, place
+from tt_tensor.host_ops.placing import place
 from tt_tensor.host_ops.reshape import reshape
 from tt_tensor.host_ops.step import Step, Stored, chain
 from tt_tensor.spec import TensorSpec
@@ -64,7 +64,7 @@ def _gather(stored: Stored, spec: TensorSpec, box: Box, new: TensorSpec, dims: S
         positions = tuple(range(1) if dim is None else data[dim - len(new.shape)] for dim in dims)
         return windows.read(stored, spec, boxes.widened(boxes.pick(box, positions), 2)).reshape(boxes.sizes(data))
 
-    windows.write(out, new, windows.padded_box(new), values, volume=band_volume(box))
+    windows.write(out, new, windows.padded_box(new), values, volume=windows.band_volume(box))
     return codec.freeze(out)
 
 
