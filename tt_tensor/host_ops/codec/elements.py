@@ -16,7 +16,7 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 WRITABLE: dict[np.dtype[Any], int] = {np.dtype(name): number for number, name in enumerate(_native.ELEMENTS)}
 _READABLE = {dtype.newbyteorder(">"): number for dtype, number in WRITABLE.items()} | WRITABLE
-_WIDENED_AT_ONCE = 1 << 19
+_WIDENED_AT_ONCE = 1 << 18
 
 _Piece = tuple[NDArray[Any], int, NDArray[Any]]
 
@@ -32,10 +32,17 @@ def readable(array: NDArray[Any], out: NDArray[Any], tile_shape: tuple[int, ...]
 
     def piece(cells: boxes.Box) -> _Piece:
         under = tuple(range(span.start * size, span.stop * size) for span, size in zip(cells, cell, strict=True))
-        return _part(array, under).astype(wider), WRITABLE[wider], _part(out, cells)
+        return _widen(_part(array, under), wider), WRITABLE[wider], _part(out, cells)
 
     grid = boxes.box_of(out.shape[: array.ndim])
     return map(piece, boxes.bands(grid, (1,) * array.ndim, _WIDENED_AT_ONCE // math.prod(cell)))
+
+
+def _widen(array: NDArray[Any], wider: np.dtype[Any]) -> NDArray[Any]:
+    if array.itemsize > 1 or array.size < 256:
+        return array.astype(wider)
+    # Looking each byte up is several times as fast as the casts of ml_dtypes.
+    return np.arange(256, dtype=np.uint8).view(array.dtype).astype(wider).take(array.view(np.uint8), mode="wrap")
 
 
 def _part(array: NDArray[Any], box: boxes.Box) -> NDArray[Any]:
