@@ -47,12 +47,12 @@ def threads_for(nbytes: int) -> int:
     return max(min(wanted, get_num_threads() // _sharers.get()), 1) if wanted > 1 else 1
 
 
-def share_out(work: Callable[[T], None], pieces: Sequence[T]) -> None:
-    """Do `work` on each piece, on threads that then divide the cores among their kernels.
+def share_out(work: Callable[[T], object], pieces: Sequence[T], threads: int = _MOST_SHARERS) -> None:
+    """Do `work` on each piece, on up to `threads` that then divide the cores among their kernels.
 
     For a row of short kernels, this is faster than starting threads in each. Warnings reach the caller, once each.
     """
-    count = min(len(pieces), get_num_threads() // _sharers.get(), _MOST_SHARERS)
+    count = min(len(pieces), threads, get_num_threads() // _sharers.get(), _MOST_SHARERS)
     failures: list[BaseException] = []
     warnings: list[tuple[str, type[Warning]]] = []
 

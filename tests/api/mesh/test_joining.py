@@ -102,3 +102,13 @@ def test_distribute_sets_defaults_for_its_block_only():
         assert tt.to_torch(tensor).shape == tt.to_numpy(tensor).shape == (2, 6)
     with pytest.raises(tt.SpecError, match="pass a mapper or a composer"), tt.distribute(MESH):
         pass
+
+
+def test_a_loss_in_the_last_of_many_large_shards_reaches_the_caller():
+    source = np.ones((2048, 2048), np.float32)
+    source[-1, -1] = np.inf
+    with pytest.warns(tt.PrecisionWarning, match="infinity") as caught:
+        tt.from_numpy(source, tt.bfloat8_b, mesh_mapper=line(8, 1))
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(tt.ConversionError, match="the value inf"):
+        tt.from_numpy(source, tt.int32, mesh_mapper=line(8, 1))

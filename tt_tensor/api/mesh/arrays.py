@@ -16,6 +16,7 @@ from tt_tensor.host_ops import codec
 from tt_tensor.host_ops.codec.buffers import CACHE_LINE
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.value import round_up
+from tt_tensor.threads import share_out, threads_for
 
 
 def encode_shards(
@@ -31,8 +32,7 @@ def encode_shards(
     step = round_up(spec.nbytes, CACHE_LINE)
     block = codec.allocate(step * len(views))
     shards = {cell: block[index * step :][: spec.nbytes] for index, cell in enumerate(views)}
-    for cell, view in views.items():
-        encode(view, spec, shards[cell])
+    share_out(lambda cell: encode(views[cell], spec, shards[cell]), list(views), threads_for(block.nbytes))
     return mesh_tensor(spec, split, {cell: codec.freeze(stored) for cell, stored in shards.items()})
 
 
