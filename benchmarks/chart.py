@@ -1,6 +1,6 @@
 """A bar chart as SVG text."""
 
-COLOURS = ["#5b3fd6", "#8a94a6", "#c3c9d4", "#e08a2e"]
+COLOURS = ["#5b3fd6", "#b3a3f5", "#8a94a6", "#c3c9d4", "#e08a2e"]
 WIDTH, LEFT, TOP, BAR, GAP, LONGEST = 780, 260, 60, 12, 12, 460
 
 
@@ -16,7 +16,7 @@ def bar_chart(title: str, series: list[str], groups: dict[str, list[float]]) -> 
         f'<text x="{LEFT}" y="20" font-size="14" font-weight="bold">{title}</text>',
     ]
     for index, name in enumerate(series):
-        x = LEFT + index * 130
+        x = WIDTH - (len(series) - index) * 130
         parts.append(f'<rect x="{x}" y="32" width="12" height="12" fill="{COLOURS[index]}"/>')
         parts.append(f'<text x="{x + 17}" y="42">{name}</text>')
     for number, (name, values) in enumerate(groups.items()):

@@ -11,7 +11,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from measuring import header, median_ms, row, seconds
+from measuring import header, median_ms, row, seconds, seconds_on_fresh_pages
 
 import tt_tensor as tt
 
@@ -43,6 +43,7 @@ def conversions() -> Iterator[Case]:
     yield "transposed float16 to bfloat8_b", lambda: array(SHAPE, np.float16).T, encode()
     yield "transposed float32 to bfloat8_b", lambda: array(SHAPE, np.float32).T, encode()
     yield "float64 to bfloat8_b", partial(array, ODD, np.float64), encode()
+    yield "float8_e5m2 to bfloat8_b", partial(array, SHAPE, ml_dtypes.float8_e5m2), encode()
     yield "int64 to tiled uint32", partial(array, ODD, np.int64), encode(tt.uint32)
     yield "float32 to fp8_e4m3", partial(array, SHAPE, np.float32), encode(tt.fp8_e4m3, ROWS)
     yield "50257 x 768 to bfloat8_b", partial(array, ODD), encode()
@@ -124,7 +125,7 @@ def measure(name: str, source: Any, call: Callable[[Any], Any]) -> None:
     tracemalloc.stop()
     larger = np.ones(max(nbytes(source), nbytes(result)), np.uint8)
     del result
-    ours, copy = median_ms(partial(seconds, partial(call, source)), partial(seconds, larger.copy))
+    ours, copy = median_ms(partial(seconds_on_fresh_pages, partial(call, source)), partial(seconds, larger.copy))
     row(name, f"{ours:.1f} ms", f"{copy:.1f} ms", f"{ours / copy:.1f}", f"{(peak - kept) / 1e6:.0f} MB")
 
 

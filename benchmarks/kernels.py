@@ -17,10 +17,16 @@ from typing import Any
 import numpy as np
 import torch
 from chart import bar_chart
-from measuring import header, median_ms, row, seconds, ttnn_python
+from measuring import header, median_ms, row, seconds, seconds_on_fresh_pages, ttnn_python
 
 SHAPE = (4096, 14336)  # a feed-forward weight of a Llama with 8 billion parameters
-SERIES = ["tt_tensor", "Copy, one thread", "Copy, all cores", "ttnn"]
+SERIES = FRESH, SPARE, COPY, PARALLEL_COPY, TTNN = (
+    "tt_tensor",
+    "With the spare",
+    "Copy, one thread",
+    "Copy, all cores",
+    "ttnn",
+)
 ONE_TILE = "one 32x32 bfloat16 tile, 1,000 calls"
 
 # name: source dtype, stored dtype, what is timed
@@ -52,6 +58,11 @@ def prepare(tt: Any, name: str) -> tuple[Callable[[], object], Any]:
     if name == ONE_TILE:
         return lambda: [encode() for _ in range(1000)], None
     return partial(tt.to_torch, encode()) if kind == "decode" else encode, larger
+
+
+def seconds_with_the_spare(call: Callable[[], object]) -> float:
+    call()
+    return seconds(call)
 
 
 def copy_on_every_core(source: Any, pool: ThreadPoolExecutor, threads: int) -> None:
@@ -87,23 +98,25 @@ def main(chart: str | None = None) -> None:
             server = stack.enter_context(subprocess.Popen(command, cwd=stack.enter_context(scratch), **pipes))
         threads = tt.get_num_threads()
         pool = stack.enter_context(ThreadPoolExecutor(threads))
-        header("Kernels", "4096 x 14336", *SERIES, "Times ttnn")
+        header("Kernels", "4096 x 14336", *SERIES, "Times ttnn", "With the spare")
         for name in CASES:
             call, larger = prepare(tt, name)
-            timers = {"tt_tensor": partial(seconds, call)}
+            timers = {FRESH: partial(seconds_on_fresh_pages, call)}
             if larger is not None:
-                timers[SERIES[1]] = partial(seconds, larger.copy)
-                timers[SERIES[2]] = partial(seconds, partial(copy_on_every_core, larger, pool, threads))
+                timers[SPARE] = partial(seconds_with_the_spare, call)
+                timers[COPY] = partial(seconds, larger.copy)
+                timers[PARALLEL_COPY] = partial(seconds, partial(copy_on_every_core, larger, pool, threads))
             if server:
-                timers["ttnn"] = partial(ask, server, name)
+                timers[TTNN] = partial(ask, server, name)
             times = dict(zip(timers, median_ms(*timers.values()), strict=True))
             results[name] = list(times.values())
             cells = [f"{times[series]:.1f} ms" if series in times else "" for series in SERIES]
-            row(name, *cells, f"{times['ttnn'] / times['tt_tensor']:.1f}" if server else "")
+            ratios = [f"{times[TTNN] / times[ours]:.1f}" if server and ours in times else "" for ours in (FRESH, SPARE)]
+            row(name, *cells, *ratios)
     if chart:
         del results[ONE_TILE]
         title = "Milliseconds for a 4096 x 14336 weight"
-        Path(chart).write_text(bar_chart(title, SERIES, results))
+        Path(chart).write_text(bar_chart(title, list(SERIES), results))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,14 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def seconds_on_fresh_pages(call: Callable[[], object]) -> float:
+    """Time one call of tt_tensor without the spare: its result's pages come from the system, and go back."""
+    from tt_tensor.host_ops.codec import drop_spare  # ttnn's Python imports this file too
+
+    drop_spare()
+    return seconds(call) + seconds(drop_spare)
+
+
 def median_ms(*timers: Callable[[], float], runs: int = RUNS) -> list[float]:
     """Take the timers in turn, so that a noisy moment hits all alike. The first round only warms up."""
     rounds = [[timer() for timer in timers] for _ in range(runs + 1)][1:]

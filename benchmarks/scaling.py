@@ -5,7 +5,7 @@ from typing import Any
 from unittest import mock
 
 from cliffs import array
-from measuring import header, median_ms, row, seconds
+from measuring import header, median_ms, row, seconds, seconds_on_fresh_pages
 
 import tt_tensor as tt
 
@@ -18,7 +18,7 @@ def source_of(nbytes: int) -> Any:
 
 def convert_on(threads: int, source: Any) -> float:
     tt.set_num_threads(threads)
-    return seconds(lambda: tt.from_numpy(source, tt.bfloat8_b))
+    return seconds_on_fresh_pages(lambda: tt.from_numpy(source, tt.bfloat8_b))
 
 
 def main() -> None:
