@@ -112,3 +112,10 @@ def test_a_loss_in_the_last_of_many_large_shards_reaches_the_caller():
     assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(tt.ConversionError, match="the value inf"):
         tt.from_numpy(source, tt.int32, mesh_mapper=line(8, 1))
+
+
+def test_the_advice_on_a_value_out_of_range_holds_for_every_shard():
+    source = np.ones((2048, 2048), np.int32)
+    source[0, 0], source[-1, -1] = 300, -5
+    with pytest.raises(tt.ConversionError, match="the value -5 or 300; use dtype=int32"):
+        tt.from_numpy(source, tt.uint8, mesh_mapper=line(8, 1))

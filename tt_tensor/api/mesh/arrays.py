@@ -12,9 +12,12 @@ from tt_tensor.api.tensor import Tensor
 from tt_tensor.distributed.composer import MeshToTensor
 from tt_tensor.distributed.grid import Cell
 from tt_tensor.distributed.mapper import Split, TensorToMesh, as_mapper
+from tt_tensor.errors import ConversionError
 from tt_tensor.host_ops import codec
 from tt_tensor.host_ops.codec.buffers import CACHE_LINE
+from tt_tensor.host_ops.codec.losses import check_range
 from tt_tensor.spec import TensorSpec
+from tt_tensor.spec.dtype import numpy_dtype
 from tt_tensor.spec.value import round_up
 from tt_tensor.threads import share_out, threads_for
 
@@ -32,7 +35,11 @@ def encode_shards(
     step = round_up(spec.nbytes, CACHE_LINE)
     block = codec.allocate(step * len(views))
     shards = {cell: block[index * step :][: spec.nbytes] for index, cell in enumerate(views)}
-    share_out(lambda cell: encode(views[cell], spec, shards[cell]), list(views), threads_for(block.nbytes))
+    try:
+        share_out(lambda cell: encode(views[cell], spec, shards[cell]), list(views), threads_for(block.nbytes))
+    except ConversionError:
+        check_range(array, numpy_dtype(spec.dtype))  # a dtype that holds one shard may not hold the next
+        raise
     return mesh_tensor(spec, split, {cell: codec.freeze(stored) for cell, stored in shards.items()})
 
 

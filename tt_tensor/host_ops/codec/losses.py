@@ -34,18 +34,28 @@ def report(losses: int, source: Callable[[], NDArray[Any]], target: np.dtype[Any
 
 
 def out_of_range(array: NDArray[Any], target: np.dtype[Any], what: str) -> ConversionError:
-    array = array.astype(widened(array.dtype), copy=False)
-    with np.errstate(invalid="ignore"):
-        ends = [np.asarray(end).item() for end in (array.min(), array.max())]
+    ends = _ends(array)
     unfit = dict.fromkeys(str(end) for end in ends if not holds(target, end))
     holder = next((dtype for dtype in _INTEGERS if all(holds(dtype, end) for end in ends)), None)
     if holder is not None:
         way_out = f"use dtype={holder}, which holds every value"
-    elif array.dtype.kind in "iu":
+    elif widened(array.dtype).kind in "iu":
         way_out = f"no integer dtype holds {ends[0]} to {ends[1]}, so clip or shift the values"
     else:
         way_out = "no integer dtype holds every value, so clip them or use dtype=float32"
     return ConversionError(f"{target} cannot hold {what} {' or '.join(unfit)}; {way_out}")
+
+
+def check_range(array: NDArray[Any], target: np.dtype[Any]) -> None:
+    """Raise if `target` is an integer dtype that cannot hold all of `array`."""
+    if target in _INTEGERS and array.size and not all(holds(target, end) for end in _ends(array)):
+        raise out_of_range(array, target, "the value") from None
+
+
+def _ends(array: NDArray[Any]) -> list[Any]:
+    wider = widened(array.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return [np.asarray(end).astype(wider).item() for end in (array.min(), array.max())]
 
 
 def holds(integer: np.dtype[Any], value: float) -> bool:
