@@ -98,7 +98,7 @@ def main(chart: str | None = None) -> None:
             server = stack.enter_context(subprocess.Popen(command, cwd=stack.enter_context(scratch), **pipes))
         threads = tt.get_num_threads()
         pool = stack.enter_context(ThreadPoolExecutor(threads))
-        header("Kernels", "4096 x 14336", *SERIES, "Times ttnn", "With the spare")
+        header("Kernels", "4096 x 14336", *SERIES, "Times ttnn", "Times ttnn, with the spare")
         for name in CASES:
             call, larger = prepare(tt, name)
             timers = {FRESH: partial(seconds_on_fresh_pages, call)}

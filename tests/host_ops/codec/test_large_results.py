@@ -1,6 +1,7 @@
 """Results of 32 MiB and more: they may take the pages of a dropped one, and tiles are written past the cache."""
 
 import os
+import resource
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,11 @@ from support.numpy_model import BFLOAT16, tiled_bytes
 from tt_tensor.host_ops import codec
 from tt_tensor.spec.tensor_spec import make_spec
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux keeps a spare")
+LIMITS = [resource.RLIMIT_AS, resource.RLIMIT_DATA]
+needs_a_spare = pytest.mark.skipif(
+    sys.platform != "linux" or any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in LIMITS),
+    reason="only Linux keeps a spare, and only where addresses are unlimited",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +67,7 @@ def test_tiles_need_not_start_a_cache_line(offset):
     assert (out.reshape(len(stack), -1) == tiled_bytes(some, tt.bfloat16)).all()
 
 
-@on_linux
+@needs_a_spare
 def test_a_dropped_result_lends_its_pages_to_the_next():
     filled(64, 1)
     before = resident()
@@ -86,18 +91,38 @@ def test_threads_get_pages_of_their_own():
         assert all(pool.map(work, range(4)))
 
 
-@on_linux
+@needs_a_spare
 @pytest.mark.parametrize(("sizes", "kept"), [((40, 60, 50), 60), ((300,), 0)])
 def test_one_spare_of_bounded_size_is_kept(sizes, kept):
     before = resident()
     results = [filled(size, 1) for size in sizes]
     del results
-    assert resident() - before < kept + 8
+    assert abs(resident() - before - kept) < 8
     codec.drop_spare()
     assert resident() - before < 8
 
 
-@on_linux
+@needs_a_spare
+def test_the_spare_never_lies_beside_a_smaller_result():
+    before = resident()
+    filled(128, 1)
+    kept = filled(16, 2)
+    assert resident() - before < kept.nbytes / MEGABYTE + 8
+
+
+@needs_a_spare
+@pytest.mark.parametrize("limit", LIMITS)
+def test_under_a_limit_on_addresses_no_spare_is_kept(limit):
+    before, (soft, hard) = resident(), resource.getrlimit(limit)
+    resource.setrlimit(limit, (2**62, hard))
+    try:
+        filled(64, 1)
+    finally:
+        resource.setrlimit(limit, (soft, hard))
+    assert resident() - before < 8
+
+
+@needs_a_spare
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_drops_the_spare():
     before = resident()
@@ -108,7 +133,7 @@ def test_a_fork_drops_the_spare():
     assert resident() - before < 8
 
 
-@on_linux
+@needs_a_spare
 def test_freeing_a_device_tensor_drops_the_spare():
     device, values = tt.open_device(0), np.ones((4096, 4096), np.float32)
     before = resident()

@@ -29,6 +29,7 @@ def allocate(nbytes: int) -> Stored:
     try:
         if sys.platform == "linux" and _PAGES_FROM <= nbytes <= sys.maxsize:
             return _native.pages(nbytes)
+        drop_spare()  # or it would add to the peak
         roomy = np.empty(nbytes + CACHE_LINE, _BYTE)
     except (MemoryError, ValueError, OverflowError):
         raise ConversionError(f"the host has no room for {nbytes:,} bytes; convert the tensor in parts") from None

@@ -2,7 +2,9 @@
 #include "tt_tensor/host_ops/codec/pages.hpp"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
+#include <initializer_list>
 #include <new>
 
 namespace tt_tensor {
@@ -13,9 +15,17 @@ constexpr std::size_t huge_page = std::size_t{2} << 20, largest_spare = std::siz
 void* spare = nullptr;
 std::size_t spare_size = 0;
 
+// These limits count addresses, which the system cannot take back.
+bool addresses_are_limited() {
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit; getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-// The spare is resized and never left beside the new pages, so it does not add to a conversion's peak.
+// The spare is resized or dropped, and never left beside the new pages.
 Pages::Pages(std::size_t bytes) : size_((bytes + huge_page - 1) / huge_page * huge_page) {
   if (size_ < bytes) throw std::bad_alloc();
   if (spare_size && (data_ = mremap(spare, spare_size, size_, MREMAP_MAYMOVE)) != MAP_FAILED) {
@@ -29,7 +39,8 @@ Pages::Pages(std::size_t bytes) : size_((bytes + huge_page - 1) / huge_page * hu
 }
 
 Pages::~Pages() {
-  if (size_ > spare_size && size_ <= largest_spare && madvise(data_, size_, MADV_FREE) == 0) {
+  if (size_ > spare_size && size_ <= largest_spare && !addresses_are_limited() &&
+      madvise(data_, size_, MADV_FREE) == 0) {
     drop_spare();
     spare = data_, spare_size = size_;
   } else {
