@@ -77,11 +77,14 @@ void check_tiles(const Kernels& kernels, size_t rows, size_t columns, TileFormat
   expect(stored == expected, kernels, "encode", rows, columns, format.bytes());
 
   // Random bytes reach every pair of exponent and code, even those that no encoder writes.
-  if (source == Element::Float32) std::ranges::generate(stored, [] { return Byte(random_bits()); });
-  if (source == Element::BFloat16 && format.code_bits) return;  // rounding would change its NaNs' payloads
+  if (source == Element::Float32 || format.code_bits) std::ranges::generate(stored, [] { return Byte(random_bits()); });
   Owned back(rows, columns, source, transposed);
   decode(kernels, as_tiles(stored, across, format), back.array, format, {2});
-  const Owned wanted = laid_out(reference::decode(stored, format, across), rows, columns, source, transposed);
+  Matrix decoded = reference::decode(stored, format, across);
+  for (float& value : decoded) {
+    if (source == Element::BFloat16 && value != value) value = std::bit_cast<float>(0x7FC00000);
+  }
+  const Owned wanted = laid_out(decoded, rows, columns, source, transposed);
   expect(back.bytes == wanted.bytes, kernels, "decode", rows, columns, format.bytes());
 }
 

@@ -91,6 +91,8 @@ def test_every_exponent_and_code_decodes_as_in_the_reference(dtype):
     stored[:, 64:] = np.arange(spec.page_size - 64) % 256
     values = codec.decode(stored.ravel(), spec)
     assert_same_bits(values, _native.reference_decode(stored.ravel(), tile_format(32, 32, dtype), 1))
+    narrowed = np.where(np.isnan(values), 0x7FC0, values.view(np.uint32) >> 16).astype(np.uint16)
+    assert_same_bits(codec.decode(stored.ravel(), spec, dtype=BFLOAT16), narrowed)
     width = WIDTHS[dtype]
     codes = np.arange(16) if width == 7 else np.arange(16) // 2 * (1 - np.arange(16) % 2)
     assert values[130 * 32, :16].tolist() == (codes * 2.0 ** (130 - 126 - width)).tolist()

@@ -74,6 +74,8 @@ struct Avx2 {
     std::memcpy(run.codes(first + 1), &high, 2 * code_bits);
   }
 
+  static __m256i load_byte_pairs(const Byte* from) { return _mm256_cvtepi8_epi16(load<__m128i>(from)); }
+
   static __m256i load_bytes(const Byte* from) {
     return _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<std::int64_t>(from)));
   }

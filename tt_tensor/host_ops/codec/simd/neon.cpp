@@ -49,6 +49,10 @@ struct Neon {
     }
   }
 
+  static int32x4_t load_byte_pairs(const Byte* from) {
+    return vreinterpretq_s32_s16(vmovl_s8(vreinterpret_s8_u8(vld1_u8(from))));
+  }
+
   static int32x4_t load_bytes(const Byte* from) {
     return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load<uint32_t>(from)))));
   }

@@ -10,6 +10,7 @@
 //   narrow(I32[4])                all four in bytes, saturated
 //   store_codes<bits>(U8, run, i) the codes of the groups from i on, as bytes or nibbles
 //   load_bytes(from)              a byte in each lane of an I32, sign extended
+//   load_byte_pairs(from)         a byte in each half of each lane of an I32, sign extended
 #pragma once
 
 #include <xsimd/xsimd.hpp>
@@ -111,6 +112,18 @@ struct Vectorized {
     }
   }
 
+  // Two 8-bit codes share a lane, as their bfloat16s will, so nothing need be narrowed.
+  [[gnu::always_inline]] static void unpack_pairs(const Byte* codes, F32 step, Byte* values) {
+    const auto scaled = [&](I32 code) {
+      return xsimd::bitwise_cast<uint32_t>(xsimd::to_float(code & I32(127)) * step);
+    };
+    for (size_t i = 0; i < group_size / U16::size; ++i) {
+      const I32 pairs = Ops::load_byte_pairs(codes + i * U16::size);
+      const U32 signs = xsimd::bitwise_cast<uint32_t>(pairs) & U32(0x80008000);
+      store_batch(scaled(pairs) >> 16 | scaled(pairs >> 16) | signs, values, i);
+    }
+  }
+
   // A value is its magnitude times a power of two, and has at most seven bits, so bfloat16 holds it.
   template <int code_bits, class To>
   [[gnu::always_inline]] static void unpack(int exponent, const Byte* codes, Byte* values) {
@@ -126,8 +139,9 @@ struct Vectorized {
         return Scalar::unpack<code_bits, To>(exponent, codes, values);
       }
     }
-    static constexpr uint32_t to_top[] = {28, 24, 20, 16, 12, 8, 4, 0};
     const F32 step(steps[exponent]);
+    if constexpr (code_bits == 8 && sizeof(To) == 2) return unpack_pairs(codes, step, values);
+    static constexpr uint32_t to_top[] = {28, 24, 20, 16, 12, 8, 4, 0};
     U32 bits[words];
     for (size_t i = 0; i < words; ++i) {
       U32 sign_on_top, code;
