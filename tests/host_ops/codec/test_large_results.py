@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.memory import MEGABYTE, resident
+from support.memory import MEGABYTE, mapped
 from support.numpy_model import BFLOAT16, tiled_bytes
 from tt_tensor.host_ops import codec
 from tt_tensor.spec.tensor_spec import make_spec
@@ -31,6 +31,13 @@ def filled(megabytes, byte):
     stored = codec.allocate(megabytes * MEGABYTE)
     stored[:] = byte
     return stored
+
+
+def dropped_megabytes():
+    """Drop the spare. It is measured in addresses, as the system may take its pages back at any time."""
+    before = mapped()
+    codec.drop_spare()
+    return pytest.approx(before - mapped(), abs=1.5)
 
 
 def repeated(rows, columns, dtype):
@@ -69,11 +76,10 @@ def test_tiles_need_not_start_a_cache_line(offset):
 
 @needs_a_spare
 def test_a_dropped_result_lends_its_pages_to_the_next():
-    filled(64, 1)
-    before = resident()
-    kept = filled(64, 2)
-    assert resident() - before < 8
-    assert kept.min() == 2
+    filled(64, 7)
+    unwritten = codec.allocate(48 * MEGABYTE)
+    assert unwritten.max() == 7
+    assert dropped_megabytes() == 0
 
 
 def test_a_view_keeps_its_pages():
@@ -94,51 +100,47 @@ def test_threads_get_pages_of_their_own():
 @needs_a_spare
 @pytest.mark.parametrize(("sizes", "kept"), [((40, 60, 50), 60), ((300,), 0)])
 def test_one_spare_of_bounded_size_is_kept(sizes, kept):
-    before = resident()
+    before = mapped()
     results = [filled(size, 1) for size in sizes]
     del results
-    assert abs(resident() - before - kept) < 8
-    codec.drop_spare()
-    assert resident() - before < 8
+    assert dropped_megabytes() == kept
+    assert mapped() - before < 8
 
 
 @needs_a_spare
 def test_the_spare_never_lies_beside_a_smaller_result():
-    before = resident()
     filled(128, 1)
-    kept = filled(16, 2)
-    assert resident() - before < kept.nbytes / MEGABYTE + 8
+    filled(16, 2)
+    assert dropped_megabytes() == 0
 
 
 @needs_a_spare
 @pytest.mark.parametrize("limit", LIMITS)
 def test_under_a_limit_on_addresses_no_spare_is_kept(limit):
-    before, (soft, hard) = resident(), resource.getrlimit(limit)
+    soft, hard = resource.getrlimit(limit)
     resource.setrlimit(limit, (2**62, hard))
     try:
         filled(64, 1)
     finally:
         resource.setrlimit(limit, (soft, hard))
-    assert resident() - before < 8
+    assert dropped_megabytes() == 0
 
 
 @needs_a_spare
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_drops_the_spare():
-    before = resident()
     filled(64, 1)
     if not (child := os.fork()):
         os._exit(0)
     os.waitpid(child, 0)
-    assert resident() - before < 8
+    assert dropped_megabytes() == 0
 
 
 @needs_a_spare
 def test_freeing_a_device_tensor_drops_the_spare():
     device, values = tt.open_device(0), np.ones((4096, 4096), np.float32)
-    before = resident()
     tt.deallocate(tt.from_numpy(values, layout=tt.TILE_LAYOUT, device=device))
-    assert resident() - before < 8
+    assert dropped_megabytes() == 0
 
 
 def test_tracemalloc_counts_a_result_while_it_lives():
