@@ -1,9 +1,21 @@
-"""This process's memory, on Linux."""
+"""This process's memory: what Python traces and, on Linux, what the system counts."""
 
+import contextlib
 import os
+import tracemalloc
 from pathlib import Path
 
 MEGABYTE = 2**20
+
+
+@contextlib.contextmanager
+def tracing():
+    """Yield a function that returns the most bytes traced at once since the block began."""
+    tracemalloc.start()
+    try:
+        yield lambda: tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def _megabytes(field):

@@ -1,12 +1,11 @@
 """Whatever form the source has, the bytes are the same."""
 
-import tracemalloc
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tt_tensor as tt
+from support.memory import tracing
 from support.numpy_model import BFLOAT16, stored_bytes, tiled_bytes
 from tt_tensor.host_ops.codec import elements
 
@@ -143,12 +142,9 @@ def test_a_rare_dtype_reports_a_loss_in_any_band_once(monkeypatch):
 @pytest.mark.parametrize("layout", list(tt.Layout), ids=str)
 def test_a_rare_dtype_costs_no_second_copy(layout):
     source = np.ones((4096, 4096), ml_dtypes.float8_e5m2)
-    tracemalloc.start()
-    try:
+    with tracing() as peak_so_far:
         tensor = tt.from_numpy(source, tt.bfloat16, layout=layout)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+        peak = peak_so_far()
     assert tensor.spec.nbytes <= peak < tensor.spec.nbytes + source.nbytes / 2
 
 

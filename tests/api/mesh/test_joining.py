@@ -1,7 +1,5 @@
 """Putting a mesh tensor together with no composer."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
@@ -9,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tt_tensor as tt
+from support.memory import tracing
 from support.meshes import counting, line, mapper_of
 from tt_tensor import testing
 
@@ -81,15 +80,12 @@ def test_replicas_that_differ_are_never_taken_for_one():
 
 def test_sharding_and_joining_hold_only_their_result():
     source = np.ones((2048, 2048), np.float32)
-    tracemalloc.start()
-    try:
+    with tracing() as peak_so_far:
         tensor = tt.from_numpy(source.T, tt.bfloat8_b, mesh_mapper=mapper_of([2, 2, 2], [0, None, 1]))
-        stored, peak = 4 * tensor.spec.nbytes, tracemalloc.get_traced_memory()[1]
+        stored, peak = 4 * tensor.spec.nbytes, peak_so_far()
         assert stored <= peak < 1.2 * stored
         tt.to_numpy(tensor)
-        assert source.nbytes < tracemalloc.get_traced_memory()[1] - stored < 1.1 * source.nbytes
-    finally:
-        tracemalloc.stop()
+        assert source.nbytes < peak_so_far() - stored < 1.1 * source.nbytes
 
 
 def test_distribute_sets_defaults_for_its_block_only():

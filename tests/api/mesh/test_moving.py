@@ -1,7 +1,6 @@
 """distribute_tensor, aggregate_tensor and redistribute."""
 
 import re
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -10,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tt_tensor as tt
+from support.memory import tracing
 from support.meshes import buffers, contents, counting, line, mapper_of
 from tt_tensor import testing
 from tt_tensor.host_ops import windows
@@ -156,12 +156,9 @@ def test_device_tensors_come_and_go():
 def test_the_whole_tensor_is_never_decoded_at_once(monkeypatch):
     monkeypatch.setattr(windows, "BAND_VOLUME", 1 << 16)
     tensor = tt.from_numpy(np.ones((2000, 2000), np.float32), tt.bfloat8_b, mesh_mapper=line(2, 1))
-    tracemalloc.start()
-    try:
+    with tracing() as peak_so_far:
         result = tt.aggregate_tensor(tensor, tt.ConcatMeshToTensor((1, 2), 1))
-        assert result.spec.nbytes <= tracemalloc.get_traced_memory()[1] < 1.25 * result.spec.nbytes
-    finally:
-        tracemalloc.stop()
+        assert result.spec.nbytes <= peak_so_far() < 1.25 * result.spec.nbytes
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """What holds for all ops: on meshes, on devices, in memory, and for bad input."""
 
-import tracemalloc
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import tt_tensor as tt
+from support.memory import tracing
 from support.ops import ROWS, TILE, counting, stored
 from tt_tensor.host_ops import windows
 
@@ -118,25 +118,18 @@ def test_on_a_device_an_op_gives_the_same_bytes_and_takes_the_shared_options(op,
 @both_layouts
 def test_no_op_holds_a_second_copy(op, layout):
     tensor = tt.ones([1000, 1000], tt.bfloat16, layout)
-    with mock.patch.object(windows, "BAND_VOLUME", 1 << 16):
-        tracemalloc.start()
-        try:
-            result = op(tensor)
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+    with mock.patch.object(windows, "BAND_VOLUME", 1 << 16), tracing() as peak_so_far:
+        result = op(tensor)
+        peak = peak_so_far()
     assert peak < result.spec.nbytes + tensor.spec.nbytes / 2
 
 
 @pytest.mark.parametrize("key", [np.s_[:, 3], np.s_[..., 3]])
 def test_one_row_or_column_of_each_matrix_needs_no_tiles_in_between(key):
     tensor = tt.ones([64, 128, 128], tt.bfloat16, TILE)
-    tracemalloc.start()
-    try:
+    with tracing() as peak_so_far:
         result = tensor[key]
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+        peak = peak_so_far()
     assert peak < 8 * result.spec.nbytes
 
 
@@ -144,13 +137,9 @@ def test_one_row_or_column_of_each_matrix_needs_no_tiles_in_between(key):
 def test_long_steps_decode_a_band_at_a_time(key):
     values = np.arange(1_000_000, dtype=np.int32).reshape(1000, 1000)
     tensor = tt.from_numpy(values, layout=TILE)
-    with mock.patch.object(windows, "BAND_VOLUME", 1 << 11):
-        tracemalloc.start()
-        try:
-            result = tensor[key]
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+    with mock.patch.object(windows, "BAND_VOLUME", 1 << 11), tracing() as peak_so_far:
+        result = tensor[key]
+        peak = peak_so_far()
     assert np.array_equal(tt.to_numpy(result), values[key])
     assert peak < values.nbytes / 10
 

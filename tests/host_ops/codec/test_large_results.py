@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.memory import MEGABYTE, mapped
+from support.memory import MEGABYTE, mapped, tracing
 from support.numpy_model import BFLOAT16, tiled_bytes
 from tt_tensor.host_ops import codec
 from tt_tensor.spec.tensor_spec import make_spec
@@ -144,12 +144,9 @@ def test_freeing_a_device_tensor_drops_the_spare():
 
 
 def test_tracemalloc_counts_a_result_while_it_lives():
-    tracemalloc.start()
-    try:
+    with tracing():
         codec.allocate(40 * MEGABYTE)
         now, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
     assert now < MEGABYTE
     assert peak >= 40 * MEGABYTE
 
