@@ -103,14 +103,13 @@ def test_an_unknown_dtype_points_to_a_newer_ttnn(load):
         load(bytes(a if a == b else 9 for a, b in zip(data, other, strict=True)))
 
 
-def test_an_identifier_and_unknown_fields_are_ignored(load):
+def test_an_identifier_and_unknown_fields_are_ignored(load, monkeypatch):
     root, payload = split(two_shards())
     writer = flatbuffer._Writer()
     revision = schema.Field("revision", "uint", 4, required=False, limit=None)
-    writer.schema = writer.schema._replace(
-        tables=writer.schema.tables | {"Root": [*writer.schema.tables["Root"], revision]}
-    )
+    monkeypatch.setitem(schema.TABLES, "Root", [*schema.TABLES["Root"], revision])
     writer.builder.Finish(writer.table("Root", root | {"revision": 1}), b"TTNB")
+    monkeypatch.undo()
     buffer = bytes(writer.builder.Output())
     assert flatbuffers.util.BufferHasIdentifier(buffer, 0, b"TTNB")
     assert file_bytes(load(frame(buffer, payload))) == two_shards()

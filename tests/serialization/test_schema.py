@@ -1,29 +1,63 @@
 """The schema, the code that it drives, and the FlatBuffers compiler all agree."""
 
 import json
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import tt_tensor as tt
 from support.tensorbin import every_field, file_bytes, split
 from tt_tensor.serialization import flatbuffer, schema
+from tt_tensor.serialization.schema import ENUMS, STRUCTS, TABLES, UNIONS, Field
 from tt_tensor.serialization.spec_tables import spec_table
 
-SCHEMA = schema.load()
+FBS = Path(schema.__file__).with_name("tensorbin.fbs")
 ONLY_READ = {("Shard2d", "logical"), ("Tile", "face_height"), ("Tile", "face_width")}
+
+
+def declared(keyword):
+    """Return the name, the attributes and the body of each such declaration in the .fbs file."""
+    return re.findall(rf"{keyword} (\w+)([^{{]*)\{{([^}}]*)\}}", re.sub(r"//.*", "", FBS.read_text()))
+
+
+def declared_codes(body):
+    code = -1
+    for member in body.split(","):
+        name, _, given = member.partition("=")
+        code = int(given) if given else code + 1
+        yield name.strip(), code
+
+
+def declared_fields(head, body):
+    slot, fields = -1, {}
+    for name, vector, kind, attributes in re.findall(r"(\w+): (\[?)(\w+)([^;]*);", body):
+        slot += 2 if kind in UNIONS else 1
+        limit = int(attributes.partition("limit:")[2].rstrip(")")) if vector else None
+        fields[name] = Field(name, kind, slot, "required" in attributes, limit)
+    order = head.split('"')[1].split() if "build_order" in head else []
+    return [fields.pop(name) for name in order] + list(fields.values())
+
+
+def test_the_python_tables_say_what_the_fbs_file_says():
+    enums = {name: (head.strip(" :"), dict(declared_codes(body))) for name, head, body in declared("enum")}
+    assert enums == {name: (enum.type, enum.codes) for name, enum in ENUMS.items()}
+    assert {name: list(dict(declared_codes(body))) for name, _, body in declared("union")} == UNIONS
+    assert {name: declared_fields(*rest) for name, *rest in declared("struct")} == STRUCTS
+    assert {name: declared_fields(*rest) for name, *rest in declared("table")} == TABLES
 
 
 def fields_in(kind, table):
     """Yield (kind of table, field, value) for all that a parsed or unbuilt table holds."""
-    fields = {field.name: field for field in SCHEMA.tables.get(kind, SCHEMA.structs.get(kind))}
+    fields = {field.name: field for field in TABLES.get(kind, STRUCTS.get(kind))}
     for name, value in table.items():
         field = fields[name]
         yield kind, field, value
-        if field.type in SCHEMA.unions:
+        if field.type in UNIONS:
             yield from fields_in(*value)
-        elif field.type in SCHEMA.tables and value is not None:
+        elif field.type in TABLES and value is not None:
             for child in [value] if field.limit is None else value:
                 yield from fields_in(field.type, child)
 
@@ -33,13 +67,13 @@ def test_every_field_of_the_schema_is_written_and_read_back(tmp_path):
     for tensor in every_field():
         root, _ = split(file_bytes(tensor))
         for kind, field, value in fields_in("Root", root):
-            if SCHEMA.enums[field.type].codes[value] if field.type in SCHEMA.enums else value:
+            if ENUMS[field.type].codes[value] if field.type in ENUMS else value:
                 used.add((kind, field.name))
         tt.dump_tensor(tmp_path / "t.tensorbin", tensor)
         loaded = tt.load_tensor(tmp_path / "t.tensorbin")
         assert (loaded.spec, loaded.tensor_topology()) == (tensor.spec, tensor.tensor_topology())
-    declared = {(kind, field.name) for kind, fields in (SCHEMA.tables | SCHEMA.structs).items() for field in fields}
-    assert used == declared - ONLY_READ
+    known = {(kind, field.name) for kind, fields in (TABLES | STRUCTS).items() for field in fields}
+    assert used == known - ONLY_READ
 
 
 def test_the_writer_names_no_field_that_the_schema_lacks():
@@ -47,20 +81,20 @@ def test_the_writer_names_no_field_that_the_schema_lacks():
     assert {"range_lockstep", "strategy", "transposed"} <= written
 
 
-@pytest.mark.parametrize("name", SCHEMA.enums)
+@pytest.mark.parametrize("name", ENUMS)
 def test_enums_have_the_members_of_the_python_ones(name):
-    assert SCHEMA.enums[name].codes.keys() - {"SYSTEM_MEMORY"} == getattr(tt, name).__members__.keys() - {"FP8_E4M3"}
+    assert ENUMS[name].codes.keys() - {"SYSTEM_MEMORY"} == getattr(tt, name).__members__.keys() - {"FP8_E4M3"}
 
 
 def as_flatc_prints(kind, table):
     printed = {}
-    for field in SCHEMA.tables.get(kind, SCHEMA.structs.get(kind)):
+    for field in TABLES.get(kind, STRUCTS.get(kind)):
         value = table[field.name]
-        if field.type in SCHEMA.unions:
+        if field.type in UNIONS:
             printed[field.name + "_type"], value = value[0], as_flatc_prints(*value)
-        elif field.type in SCHEMA.tables and isinstance(value, list):
+        elif field.type in TABLES and isinstance(value, list):
             value = [as_flatc_prints(field.type, child) for child in value]
-        elif field.type in SCHEMA.tables and value is not None:
+        elif field.type in TABLES and value is not None:
             value = as_flatc_prints(field.type, value)
         if value is not None:
             printed[field.name] = value
@@ -73,7 +107,7 @@ def test_flatc_reads_and_writes_headers_as_we_do(tmp_path):
         subprocess.run(["flatc", *arguments], cwd=tmp_path, check=True, capture_output=True)
 
     # Old releases of flatc take a struct in a union only from a compiled schema.
-    flatc("--binary", "--schema", schema.PATH)
+    flatc("--binary", "--schema", FBS)
     for tensor in every_field():
         data = file_bytes(tensor)
         root, _ = split(data)

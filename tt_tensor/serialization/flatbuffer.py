@@ -9,8 +9,7 @@ import flatbuffers
 from flatbuffers import number_types
 
 from tt_tensor.errors import FormatError
-from tt_tensor.serialization import schema
-from tt_tensor.serialization.schema import SCALARS, Field
+from tt_tensor.serialization.schema import ENUMS, SCALARS, STRUCTS, TABLES, UNIONS, Field
 
 Table = dict[str, Any]
 
@@ -40,28 +39,27 @@ def parse(buffer: bytes) -> Table:
 
 class _Writer:
     def __init__(self) -> None:
-        self.schema = schema.load()
         self.builder = flatbuffers.Builder()
 
     def table(self, kind: str, values: Table) -> int:
         # (size, slot, scalar type or None for a reference, value); children are built on the way.
         slots: list[tuple[int, int, str | None, int]] = []
-        for field in self.schema.tables[kind]:
+        for field in TABLES[kind]:
             value: Any = values.get(field.name)
             if value is None:
                 continue
             member = field.type
-            if member in self.schema.unions:
+            if member in UNIONS:
                 member, value = value
-                slots.append((1, field.slot - 1, "ubyte", self.schema.unions[field.type].index(member) + 1))
-            elif enum := self.schema.enums.get(member):
+                slots.append((1, field.slot - 1, "ubyte", UNIONS[field.type].index(member) + 1))
+            elif enum := ENUMS.get(member):
                 member, value = enum.type, enum.codes[value]
             if field.limit is not None:
                 slots.append((_REFERENCE_SIZE, field.slot, None, self.vector(member, value)))
             elif member in SCALARS:
                 slots.append((SCALARS[member].size, field.slot, member, value))
             else:
-                child = self.struct if member in self.schema.structs else self.table
+                child = self.struct if member in STRUCTS else self.table
                 slots.append((_REFERENCE_SIZE, field.slot, None, child(member, value)))
         self.builder.StartObject(1 + max((slot for _, slot, _, _ in slots), default=0))
         # Widest first and then last first, as the code that flatc generates for C++ adds them.
@@ -85,7 +83,7 @@ class _Writer:
         return int(self.builder.EndVector())
 
     def struct(self, kind: str, values: Table) -> int:
-        for field in reversed(self.schema.structs[kind]):
+        for field in reversed(STRUCTS[kind]):
             self.builder.Prepend(_FLAGS[field.type], values[field.name])
         return int(self.builder.Offset())
 
@@ -97,7 +95,6 @@ class _Reader:
     """
 
     def __init__(self, buffer: bytes) -> None:
-        self.schema = schema.load()
         self.buffer = buffer
 
     def scalar(self, kind: str, at: int) -> int:
@@ -119,10 +116,10 @@ class _Reader:
             return at + offset if offset else None
 
         values: Table = {}
-        for field in self.schema.tables[kind]:
+        for field in TABLES[kind]:
             place = find(field.slot)
             value: Any = None
-            if enum := self.schema.enums.get(field.type):
+            if enum := ENUMS.get(field.type):
                 code = 0 if place is None else self.scalar(enum.type, place)
                 value = _named(enum.names, code, field)
             elif field.limit is None and field.type in SCALARS:
@@ -132,7 +129,7 @@ class _Reader:
                     raise FormatError(f"the header is damaged: its {kind} table has no {field.name}")
             elif field.limit is not None:
                 value = self.vector(field, field.limit, self.follow(place))
-            elif field.type in self.schema.unions:
+            elif field.type in UNIONS:
                 value = self.union(field, find(field.slot - 1), self.follow(place))
             else:
                 value = self.table(field.type, self.follow(place))
@@ -149,12 +146,12 @@ class _Reader:
 
     def union(self, field: Field, tag_at: int | None, at: int) -> tuple[str, Table]:
         tag = 0 if tag_at is None else self.scalar("ubyte", tag_at)
-        member = _named(dict(enumerate(self.schema.unions[field.type], 1)), tag, field)
-        return member, self.struct(member, at) if member in self.schema.structs else self.table(member, at)
+        member = _named(dict(enumerate(UNIONS[field.type], 1)), tag, field)
+        return member, self.struct(member, at) if member in STRUCTS else self.table(member, at)
 
     def struct(self, kind: str, at: int) -> Table:
         values = {}
-        for field in self.schema.structs[kind]:
+        for field in STRUCTS[kind]:
             values[field.name] = self.scalar(field.type, at)
             at += SCALARS[field.type].size
         return values
