@@ -1,11 +1,12 @@
-"""How many threads the work is shared among."""
+"""How many threads there may be, and the one way to run Python code on them."""
 
 import contextlib
 import numbers
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import TypeVar
 
 from tt_tensor.errors import SpecError, collected_warnings, warn
@@ -19,6 +20,7 @@ _BYTES_PER_THREAD = 1 << 20
 _MOST_SHARERS = 4
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _chosen: int | None = None
 _sharers = ContextVar("sharers", default=1)
@@ -48,40 +50,76 @@ def threads_for(nbytes: int) -> int:
 
 
 def share_out(work: Callable[[T], object], pieces: Sequence[T], threads: int = _MOST_SHARERS) -> None:
-    """Do `work` on each piece, on up to `threads` that then divide the cores among their kernels.
+    """Do `work` on each piece. For a row of short kernels, this is faster than starting threads in each."""
+    run_on_threads(work, pieces, min(threads, get_num_threads() // _sharers.get(), _MOST_SHARERS))
 
-    For a row of short kernels, this is faster than starting threads in each. Warnings reach the caller, once each.
+
+def run_on_threads(
+    work: Callable[[T], R],
+    pieces: Sequence[T],
+    threads: int,
+    collect: Callable[[R], object] = lambda result: None,
+    cost: Callable[[T], int] = lambda piece: 0,
+    budget: int = 0,
+) -> None:
+    """Start `work` on the pieces in order, on the caller's thread and others, which divide the cores among them.
+
+    Pieces overlap only while their costs stay within `budget`. The caller's thread gives each result to `collect`,
+    and shows each warning once. After a failure, no more pieces start.
     """
-    count = min(len(pieces), threads, get_num_threads() // _sharers.get(), _MOST_SHARERS)
+    count = max(min(threads, len(pieces)), 1)
+    sharers, waiting, spent = count * _sharers.get(), deque(pieces), 0
+    changed = threading.Condition()
+    results: deque[R] = deque()
     failures: list[BaseException] = []
     warnings: list[tuple[str, type[Warning]]] = []
 
-    def do_share(index: int, sharers: int) -> None:
-        token = _sharers.set(sharers)
-        try:
-            with collected_warnings() as collected:
-                for piece in pieces[len(pieces) * index // count : len(pieces) * (index + 1) // count]:
-                    if not failures:
-                        work(piece)
-            warnings.extend(collected)
-        except BaseException as error:  # Ctrl-C too: it stops the others, and is raised below
-            failures.append(error)
-        finally:
-            _sharers.reset(token)
+    def do(piece: T) -> None:
+        _sharers.set(sharers)
+        with collected_warnings() as collected:
+            results.append(work(piece))
+        warnings.extend(collected)
 
-    sharers = count * _sharers.get()
-    started, mine = [], list(range(count))
-    with contextlib.suppress(RuntimeError):  # the system has no more threads to give
-        while len(mine) > 1:
-            thread = threading.Thread(target=do_share, args=(mine[-1], sharers))
-            thread.start()
-            started.append(thread)
-            mine.pop()
-    for index in mine:
-        do_share(index, sharers)
-    for thread in started:
-        thread.join()
+    def deliver() -> None:
+        while results and not failures:
+            collect(results.popleft())
+
+    def take_turns(between: Callable[[], None] = lambda: None) -> None:
+        nonlocal spent
+        held = 0
+        try:
+            while True:
+                with changed:
+                    spent -= held
+                    changed.notify_all()
+                    while waiting and spent and spent + cost(waiting[0]) > budget:
+                        changed.wait()
+                    if not waiting:
+                        return
+                    piece = waiting.popleft()
+                    spent += (held := cost(piece))
+                Context().run(do, piece)  # no piece sees the caller's context, whichever thread it gets
+                between()
+        except BaseException as error:  # Ctrl-C too: it stops the others, and is raised below
+            with changed:
+                failures.append(error)
+                waiting.clear()
+                changed.notify_all()
+
+    started = []
+    try:
+        with contextlib.suppress(RuntimeError):  # the system has no more threads to give
+            for _ in range(count - 1):
+                (thread := threading.Thread(target=take_turns, name="tt-tensor")).start()
+                started.append(thread)
+        take_turns(deliver)
+    finally:
+        with changed:
+            waiting.clear()
+        for thread in started:
+            thread.join()
     if failures:
         raise failures[0]
+    deliver()
     for warning in dict.fromkeys(warnings):
         warn(*warning)
