@@ -34,9 +34,9 @@ endforeach()
 
 if(TARGET codec)
   # Listed last, so that the linker keeps the baseline's copy of any inline function that both have.
-  target_sources(codec PRIVATE tt_tensor/host_ops/codec/simd/portable.cpp tt_tensor/host_ops/codec/simd/neon.cpp
-                               tt_tensor/host_ops/codec/simd/avx2.cpp)
+  target_sources(codec PRIVATE tt_tensor/codec/simd/portable.cpp tt_tensor/codec/simd/neon.cpp
+                               tt_tensor/codec/simd/avx2.cpp)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    set_source_files_properties(tt_tensor/host_ops/codec/simd/avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+    set_source_files_properties(tt_tensor/codec/simd/avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
   endif()
 endif()

@@ -18,7 +18,7 @@ def seconds(call: Callable[[], object]) -> float:
 
 def seconds_on_fresh_pages(call: Callable[[], object]) -> float:
     """Time one call of tt_tensor without the spare: a large result's pages come from the system, and go back."""
-    from tt_tensor.host_ops.codec import drop_spare  # ttnn's Python imports this file too
+    from tt_tensor.codec import drop_spare  # ttnn's Python imports this file too
 
     drop_spare()
     return seconds(call) + seconds(drop_spare)

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <random>
 
-#include "tt_tensor/host_ops/codec/codec.hpp"
-#include "tt_tensor/host_ops/codec/reference.hpp"
+#include "tt_tensor/codec/codec.hpp"
+#include "tt_tensor/codec/reference.hpp"
 
 namespace {
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from tt_tensor.host_ops.codec import Stored as Stored
+from tt_tensor.codec import Stored as Stored
 from tt_tensor.spec import MeshCoordinate, MeshShape
 
 ORIGIN = MeshCoordinate([0, 0])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tt_tensor import api
+from tt_tensor import api, codec
 from tt_tensor.api.files import read_file
 from tt_tensor.checkpoint.caches import Options, cache_files, expected_tasks
 from tt_tensor.checkpoint.job import make_job
@@ -19,7 +19,6 @@ from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
 from tt_tensor.checkpoint.tasks import Task
 from tt_tensor.errors import CacheError, collected_warnings, warn
-from tt_tensor.host_ops import codec
 from tt_tensor.serialization.paths import FilePath, as_path
 
 _BAND = 1 << 16  # values at a time, so that their float64 copies stay in the processor's cache

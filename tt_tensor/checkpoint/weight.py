@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tt_tensor import codec
 from tt_tensor.checkpoint.messages import brief
 from tt_tensor.checkpoint.readers.stored import Array, Stored
 from tt_tensor.errors import Error, SpecError
-from tt_tensor.host_ops import codec
 
 
 class Weight:

@@ -1,1 +1,1 @@
-"""The codec, and a folder for each op. An op checks its arguments against a spec and returns a `Step`."""
+"""A folder for each op. An op checks its arguments against a spec and returns a `Step`."""

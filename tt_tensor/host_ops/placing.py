@@ -5,8 +5,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tt_tensor.host_ops import boxes, codec, specs, windows
-from tt_tensor.host_ops.boxes import Box
+from tt_tensor import codec
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
+from tt_tensor.host_ops import specs, windows
 from tt_tensor.host_ops.step import Step, Stored
 from tt_tensor.spec import Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.host_ops import boxes, codec
-from tt_tensor.host_ops.boxes import Box
+from tt_tensor import codec
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
 from tt_tensor.host_ops.step import Stored
 from tt_tensor.spec import DataType, Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, item_size, numpy_dtype

@@ -7,7 +7,7 @@ import pytest
 import tt_tensor as tt
 from support.memory import tracing
 from support.numpy_model import BFLOAT16, stored_bytes, tiled_bytes
-from tt_tensor.host_ops.codec import elements
+from tt_tensor.codec import elements
 
 VALUES = np.random.default_rng(0).standard_normal((3, 70, 90)).astype(np.float32)
 

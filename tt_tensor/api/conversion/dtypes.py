@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tt_tensor.codec.elements import BFLOAT16, widened
+from tt_tensor.codec.losses import holds
 from tt_tensor.errors import ConversionError, warn_precision
-from tt_tensor.host_ops.codec.elements import BFLOAT16, widened
-from tt_tensor.host_ops.codec.losses import holds
 from tt_tensor.spec import DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
 from tt_tensor.spec.value import show

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tt_tensor import api
+from tt_tensor import api, codec
 from tt_tensor.api.conversion.arrays import as_torch
 from tt_tensor.api.mesh.arrays import compose_array
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.codec.elements import WRITABLE, writable
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.extras import require
-from tt_tensor.host_ops import codec
-from tt_tensor.host_ops.codec.elements import WRITABLE, writable
 from tt_tensor.spec.dtype import numpy_dtype
 from tt_tensor.spec.value import as_int, expect, show
 

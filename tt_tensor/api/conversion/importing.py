@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from tt_tensor import api
+from tt_tensor import api, codec
 from tt_tensor.api.conversion.arrays import as_array
 from tt_tensor.api.conversion.dtypes import as_pad_value, default_dtype, route, routed_pad_value
 from tt_tensor.api.mesh.arrays import encode_shards
 from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.codec.elements import BFLOAT16
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import codec
-from tt_tensor.host_ops.codec.elements import BFLOAT16
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.tensor_spec import make_spec

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tt_tensor import codec
 from tt_tensor.api.conversion.arrays import as_array
 from tt_tensor.api.creation.placing import new_spec, placed
 from tt_tensor.api.device import MeshDevice
@@ -13,7 +14,7 @@ from tt_tensor.api.ops.applying import in_the_name_of
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import arange as counting
-from tt_tensor.host_ops import arguments, codec
+from tt_tensor.host_ops import arguments
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.value import as_int

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any, overload
 
+from tt_tensor import codec
 from tt_tensor.api.device.storage import DeviceStorage
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
 from tt_tensor.device.memory import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
-from tt_tensor.host_ops import codec
 from tt_tensor.spec import (
     DataType,
     Layout,

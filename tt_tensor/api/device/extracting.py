@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from tt_tensor import codec
 from tt_tensor.api.device.transfers import on_device
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.errors import DeviceError
-from tt_tensor.host_ops import codec
 from tt_tensor.spec import CoreCoord
 from tt_tensor.spec.cores import as_core
 from tt_tensor.spec.tensor_spec import make_spec

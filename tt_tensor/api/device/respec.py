@@ -1,9 +1,9 @@
 """The same values on the host, under another spec."""
 
+from tt_tensor import codec
 from tt_tensor.api.storage import Stored
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import codec
 from tt_tensor.spec import Layout, MemoryConfig, TensorLayout, TensorSpec
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.value import expect

@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Iterable
 from typing import NoReturn
 
+from tt_tensor import codec
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.device.buffer import MeshBuffer
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.errors import DeviceError
-from tt_tensor.host_ops import codec
 from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.spec.value import Choice
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tt_tensor import codec
 from tt_tensor.api.mesh.joining import plan_join
 from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.codec.buffers import CACHE_LINE
+from tt_tensor.codec.losses import check_range
 from tt_tensor.distributed.composer import MeshToTensor
 from tt_tensor.distributed.grid import Cell
 from tt_tensor.distributed.mapper import Split, TensorToMesh, as_mapper
 from tt_tensor.errors import ConversionError
-from tt_tensor.host_ops import codec
-from tt_tensor.host_ops.codec.buffers import CACHE_LINE
-from tt_tensor.host_ops.codec.losses import check_range
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import numpy_dtype
 from tt_tensor.spec.value import round_up

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.api.storage import Stored
-from tt_tensor.host_ops import boxes, windows
-from tt_tensor.host_ops.boxes import Box
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
+from tt_tensor.host_ops import windows
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS
 from tt_tensor.spec.tile import FACE_SIZE as GROUP_SIZE

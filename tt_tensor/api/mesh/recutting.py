@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tt_tensor import codec
 from tt_tensor.api.mesh import groups
 from tt_tensor.api.storage import Stored
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
 from tt_tensor.distributed.grid import Cell
-from tt_tensor.host_ops import boxes, codec, windows
-from tt_tensor.host_ops.boxes import Box
+from tt_tensor.host_ops import windows
 from tt_tensor.spec import Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float
 

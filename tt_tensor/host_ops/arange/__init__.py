@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tt_tensor.codec.boxes import Box
 from tt_tensor.host_ops import windows
-from tt_tensor.host_ops.boxes import Box
 from tt_tensor.host_ops.step import Stored
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import is_float

@@ -1,6 +1,6 @@
 """A copy in a buffer of its own."""
 
-from tt_tensor.host_ops import codec
+from tt_tensor import codec
 from tt_tensor.host_ops.step import Step, Stored
 from tt_tensor.host_ops.to_dtype import to_dtype
 from tt_tensor.spec import DataType, TensorSpec

@@ -7,9 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tt_tensor import codec
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, boxes, codec, specs, windows
-from tt_tensor.host_ops.boxes import Box
+from tt_tensor.host_ops import arguments, specs, windows
 from tt_tensor.host_ops.step import Step, Stored, relabel
 from tt_tensor.spec import TensorSpec
 

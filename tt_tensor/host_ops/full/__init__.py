@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tt_tensor.host_ops import codec, specs, windows
+from tt_tensor import codec
+from tt_tensor.host_ops import specs, windows
 from tt_tensor.host_ops.step import Stored
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype

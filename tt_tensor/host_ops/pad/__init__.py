@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.codec import boxes
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, boxes, specs
+from tt_tensor.host_ops import arguments, specs
 from tt_tensor.host_ops.placing import place
 from tt_tensor.host_ops.step import Step, relabel
 from tt_tensor.spec import TILE_SIZE, Layout, TensorSpec

@@ -7,9 +7,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, boxes, specs, windows
-from tt_tensor.host_ops.boxes import Box
+from tt_tensor.host_ops import arguments, specs, windows
 from tt_tensor.host_ops.pad import pad_storage
 from tt_tensor.host_ops.step import Step, Stored, chain, relabel
 from tt_tensor.spec import Layout, MemoryConfig, ShardSpec, TensorMemoryLayout, TensorSpec

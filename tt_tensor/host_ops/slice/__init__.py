@@ -5,9 +5,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tt_tensor import codec
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, boxes, codec, specs, windows
-from tt_tensor.host_ops.boxes import Box
+from tt_tensor.host_ops import arguments, specs, windows
 from tt_tensor.host_ops.placing import place
 from tt_tensor.host_ops.reshape import reshape
 from tt_tensor.host_ops.step import Step, Stored, chain

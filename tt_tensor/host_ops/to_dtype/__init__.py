@@ -1,6 +1,7 @@
 """Another dtype. The padding is converted with the values."""
 
-from tt_tensor.host_ops import arguments, codec
+from tt_tensor import codec
+from tt_tensor.host_ops import arguments
 from tt_tensor.host_ops.step import Step, relabel
 from tt_tensor.host_ops.to_layout import to_layout
 from tt_tensor.spec import DataType, Layout, TensorSpec

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tt_tensor import codec
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import codec, specs, windows
+from tt_tensor.host_ops import specs, windows
 from tt_tensor.host_ops.step import Step, Stored
 from tt_tensor.spec import DataType, Layout, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype

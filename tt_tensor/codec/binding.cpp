@@ -1,0 +1,159 @@
+// Sizes and strides come only from the arrays themselves, which NumPy keeps within their memory.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#define FORCE_IMPORT_ARRAY
+#include <xtensor-python/pytensor.hpp>
+
+#include "tt_tensor/codec/codec.hpp"
+#include "tt_tensor/codec/pages.hpp"
+#include "tt_tensor/codec/reference.hpp"
+#include "tt_tensor/native/interruptible.hpp"
+
+namespace py = pybind11;
+
+namespace tt_tensor {
+
+// Before 3.13, Python's header declares these without C linkage.
+extern "C" int PyTraceMalloc_Track(unsigned domain, uintptr_t address, size_t bytes);
+extern "C" int PyTraceMalloc_Untrack(unsigned domain, uintptr_t address);
+
+namespace {
+
+// In the order of `Element`, by NumPy's names.
+constexpr const char* element_names[element_count] = {"bool",    "uint8",   "int8",     "float8_e4m3fn", "uint16",
+                                                      "int16",   "float16", "bfloat16", "uint32",        "int32",
+                                                      "float32", "uint64",  "int64",    "float64"};
+
+const Kernels* chosen_kernels = nullptr;  // guarded by the GIL
+
+Element element_numbered(size_t number) {
+  if (number >= element_count) throw std::invalid_argument("no element type has this number");
+  return Element(number);
+}
+
+TileFormat tile_format(const std::array<size_t, 4>& fields) {
+  return {fields[0], fields[1], element_numbered(fields[2]), fields[3]};
+}
+
+Array source(const py::array& array, size_t element) {
+  constexpr std::uint64_t holds_objects = 0x01;  // NPY_ITEM_REFCOUNT
+  const py::dtype dtype = array.dtype();
+  if (size_t(dtype.itemsize()) != size_of(element_numbered(element)) || dtype.flags() & holds_objects) {
+    throw std::invalid_argument("the array holds another type of element");
+  }
+  const auto rank = size_t(array.ndim());
+  Array view{static_cast<Byte*>(const_cast<void*>(array.data())),
+             {array.shape(), array.shape() + rank},
+             {array.strides(), array.strides() + rank},
+             Element(element),
+             dtype.byteorder() == '>'};
+  // A stride that is never taken may be any number, even one that overflows when multiplied.
+  for (size_t i = 0; i < rank; ++i) view.strides[i] *= view.shape[i] > 1 && array.size() > 0;
+  return view;
+}
+
+Array destination(const py::array& array, size_t element) {
+  if (!array.writeable()) throw std::invalid_argument("the destination is read-only");
+  return source(array, element);
+}
+
+template <class Job>
+Losses run(size_t threads, const Job& job) {
+  const Kernels& kernels = *chosen_kernels;
+  Losses losses = loss::none;
+  run_interruptibly(threads, [&](const Workers& workers) { losses = job(kernels, workers); });
+  return losses;
+}
+
+void bind_codec(py::module_& module) {
+  constexpr size_t bytes = size_t(Element::UInt8);
+  module.def("copy",
+             [](const py::array& from, size_t from_element, const py::array& to, size_t to_element, size_t threads) {
+               const Array in = source(from, from_element), out = destination(to, to_element);
+               return run(threads, [&](auto& kernels, auto& workers) { return copy(kernels, in, out, workers); });
+             });
+  module.def("encode", [](const py::array& values, size_t element, const py::array& tiles, std::array<size_t, 4> format,
+                          double pad, size_t threads) {
+    const Array in = source(values, element), out = destination(tiles, bytes);
+    return run(threads, [&](auto& kernels, auto& workers) {
+      return encode(kernels, in, out, tile_format(format), pad, workers);
+    });
+  });
+  module.def("decode", [](const py::array& tiles, std::array<size_t, 4> format, const py::array& values, size_t element,
+                          size_t threads, std::array<size_t, 2> origin) {
+    const Array in = source(tiles, bytes), out = destination(values, element);
+    return run(threads, [&](auto& kernels, auto& workers) {
+      return decode(kernels, in, out, tile_format(format), workers, origin);
+    });
+  });
+  module.def("repack", [](const py::array& from, std::array<size_t, 4> from_format, const py::array& to,
+                          std::array<size_t, 4> to_format, size_t threads) {
+    const Array in = source(from, bytes), out = destination(to, bytes);
+    return run(threads, [&](auto& kernels, auto& workers) {
+      return repack(kernels, in, tile_format(from_format), out, tile_format(to_format), workers);
+    });
+  });
+}
+
+// The GIL guards the spare.
+void bind_pages([[maybe_unused]] py::module_& module) {
+#if defined(__linux__)
+  constexpr unsigned traced_as = 389047;  // NumPy's domain, so that `tracemalloc` counts these like any other array
+  module.def("pages", [](size_t bytes) {
+    auto pages = std::make_unique<Pages>(bytes);
+    Byte* const data = static_cast<Byte*>(pages->data());
+    const py::capsule owner(pages.get(), [](void* held) {
+      const std::unique_ptr<Pages> dropped(static_cast<Pages*>(held));
+      PyTraceMalloc_Untrack(traced_as, uintptr_t(dropped->data()));
+    });
+    pages.release();
+    PyTraceMalloc_Track(traced_as, uintptr_t(data), bytes);
+    return py::array_t<Byte>(py::ssize_t(bytes), data, owner);
+  });
+  module.def("drop_spare_pages", &Pages::drop_spare);
+#endif
+}
+
+void bind_reference(py::module_& module) {
+  module.def("reference_encode", [](const xt::pytensor<float, 2>& values, std::array<size_t, 4> format, float pad) {
+    return xt::pytensor<Byte, 1>(reference::encode(values, tile_format(format), pad));
+  });
+  module.def("reference_decode",
+             [](const xt::pytensor<Byte, 1>& stored, std::array<size_t, 4> format, size_t tiles_across) {
+               return xt::pytensor<float, 2>(reference::decode(stored, tile_format(format), tiles_across));
+             });
+}
+
+void bind_instruction_sets(py::module_& module) {
+  chosen_kernels = available_kernels().front();
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const Kernels* kernels : available_kernels()) names.push_back(kernels->name);
+    return names;
+  });
+  module.def("use_instruction_set", [](const std::string& name) {
+    const auto available = available_kernels();
+    const auto found = std::ranges::find(available, name, &Kernels::name);
+    if (found == available.end()) throw std::invalid_argument("this processor lacks " + name);
+    chosen_kernels = *found;
+  });
+}
+
+}  // namespace
+}  // namespace tt_tensor
+
+PYBIND11_MODULE(_native, module) {
+  using namespace tt_tensor;
+  xt::import_numpy();
+  module.attr("ELEMENTS") = std::vector<std::string>(std::begin(element_names), std::end(element_names));
+  module.attr("OUT_OF_RANGE") = loss::out_of_range;
+  module.attr("OVERFLOW") = loss::overflow;
+  module.attr("NOT_FINITE") = loss::not_finite;
+  module.attr("PADDING") = loss::padding;
+  bind_codec(module);
+  bind_pages(module);
+  bind_reference(module);
+  bind_instruction_sets(module);
+}

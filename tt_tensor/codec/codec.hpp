@@ -1,0 +1,35 @@
+// The codec: whole arrays, cut into blocks and shared among threads.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "tt_tensor/codec/kernels.hpp"
+#include "tt_tensor/native/parallel.hpp"
+
+namespace tt_tensor {
+
+// Strides are in bytes. Every element that the shape and strides reach must exist.
+struct Array {
+  Byte* data;
+  std::vector<size_t> shape;
+  std::vector<ptrdiff_t> strides;
+  Element element;
+  bool swapped = false;
+};
+
+// These throw std::invalid_argument where the shapes do not agree. The two sides must not overlap.
+Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Workers& workers);
+
+// `values` is [..., rows, columns], and `tiles` is bytes: [..., tiles down, tiles across, bytes of a tile].
+// Where the tiles reach past the values, `encode` writes `pad`. `decode` starts at the row and column `origin`.
+Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
+              const Workers& workers);
+Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, TileFormat format,
+              const Workers& workers, std::array<size_t, 2> origin = {0, 0});
+
+// From one block float to another. Both are [tiles, 1, bytes of a tile], in tiles of one size.
+Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format, const Array& to, TileFormat to_format,
+              const Workers& workers);
+
+}  // namespace tt_tensor

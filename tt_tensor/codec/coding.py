@@ -1,0 +1,122 @@
+"""Encoding, decoding and copying."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tt_tensor.codec import _native, losses, views
+from tt_tensor.codec.buffers import Stored, allocate, empty, freeze
+from tt_tensor.codec.elements import BFLOAT16, readable, widened, writable
+from tt_tensor.spec import ROW_MAJOR_LAYOUT, TensorSpec
+from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
+from tt_tensor.threads import threads_for
+
+
+def copy(source: NDArray[Any], out: NDArray[Any]) -> None:
+    """Copy between arrays of one shape, and of any strides and dtypes, that do not overlap."""
+    lost = 0
+    for piece, element, part in readable(source, out):
+        lost |= _native.copy(piece, element, part, writable(out.dtype), threads_for(piece.nbytes + part.nbytes))
+    if lost:
+        losses.report(lost, lambda: source, out.dtype)
+
+
+def encode(
+    array: NDArray[Any],
+    spec: TensorSpec,
+    pad_value: float = 0,
+    *,
+    out: Stored | None = None,
+    via_bfloat16: bool = False,
+) -> Stored:
+    """Return the bytes of `spec` with `array` at their origin and `pad_value` wherever it does not reach.
+
+    They are fresh and read-only, unless `out` is there to take them. `via_bfloat16` rounds the values
+    to that before they become block floats.
+    """
+    if pad_value and not is_float(spec.dtype) and not losses.holds(numpy_dtype(spec.dtype), pad_value):
+        raise losses.out_of_range(np.array(pad_value), numpy_dtype(spec.dtype), "pad_value")
+    stored = allocate(spec.nbytes) if out is None else out
+    if not spec.nbytes:
+        widened(array.dtype)  # refuses what no tensor can hold
+    elif spec.layout is ROW_MAJOR_LAYOUT:
+        _encode_rows(array, views.rows(stored, spec), pad_value)
+    else:
+        _encode_tiles(array, stored, spec, pad_value, via_bfloat16)
+    return freeze(stored) if out is None else out
+
+
+def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) -> None:
+    if array.shape == padded.shape:
+        copy(array, padded)
+        return
+    array = array[(None,) * (padded.ndim - array.ndim)]
+    copy(array, views.corner(padded, array.shape))
+    pad = np.empty((), padded.dtype)
+    copy(np.array(pad_value, np.float64), pad)
+    for axis, size in enumerate(array.shape):
+        beyond = padded[(*map(slice, array.shape[:axis]), slice(size, None))]
+        copy(np.broadcast_to(pad, beyond.shape), beyond)
+
+
+def _encode_tiles(array: NDArray[Any], stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool) -> None:
+    parts = [views.facing(array, stored, spec)] if array.size else []
+    if not parts or (len(spec.padded_shape) > 2 and array.shape[:-2] != spec.padded_shape[:-2]):
+        # The kernel pads rows and columns only, so whole matrices of padding are written first.
+        parts.insert(0, views.facing(np.empty((*spec.padded_shape[:-2], 0, 0), array.dtype), stored, spec))
+    for matrices, held, stored_as in parts:
+        if is_block_float(spec.dtype) and (via_bfloat16 or (array.dtype == BFLOAT16 and not pad_value)):
+            stored_as = views.packed_from_bfloat16(stored_as)
+        lost = 0
+        for piece, element, tiles in readable(matrices, held, stored_as[:2]):
+            lost |= _native.encode(
+                piece, element, tiles, stored_as, pad_value, threads_for(piece.nbytes + tiles.nbytes)
+            )
+        if lost:
+            losses.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
+
+
+def decode(
+    stored: Stored,
+    spec: TensorSpec,
+    out: NDArray[Any] | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    padded: bool = False,
+) -> NDArray[Any]:
+    """Return the values in `stored`: in a fresh array, or in `out`, which may have any strides and dtype."""
+    if out is None:
+        kind = numpy_dtype(spec.dtype) if dtype is None else np.dtype(dtype)
+        out = empty(spec.padded_shape if padded else spec.shape, kind)
+    element = writable(out.dtype)
+    if not out.size:
+        return out
+    if spec.layout is ROW_MAJOR_LAYOUT:
+        copy(views.corner(views.rows(stored, spec), out.shape), out)
+        return out
+    matrices, held, tile_format = views.facing(out, stored, spec)
+    if lost := _native.decode(held, tile_format, matrices, element, threads_for(spec.nbytes + out.nbytes), (0, 0)):
+        losses.report(lost, lambda: decode(stored, spec, empty(out.shape, numpy_dtype(spec.dtype))), out.dtype)
+    return out
+
+
+def decode_window(tile_rows: Stored, spec: TensorSpec, origin: tuple[int, int], out: NDArray[Any]) -> None:
+    """Fill `out` from a view of some tiles, `[..., tiles down, bytes across]`, starting at `origin` in the first.
+
+    The dtype of `out` holds every value of `spec.dtype`.
+    """
+    ones = tuple(axis for axis, size in enumerate(out.shape[:-2]) if size == 1)
+    tile_rows, out = tile_rows.squeeze(ones), out.squeeze(ones)
+    held = tile_rows.reshape(*tile_rows.shape[:-1], -1, spec.page_size)
+    if spec.tile.transpose_of_faces:
+        held, out, origin = held.swapaxes(-2, -3), out.swapaxes(-1, -2), origin[::-1]
+    _native.decode(held, views.format_of(spec), out, writable(out.dtype), threads_for(held.nbytes + out.nbytes), origin)
+
+
+def values(stored: Stored, spec: TensorSpec, *, padded: bool = False) -> NDArray[Any]:
+    """Return the values for reading only: a view of row-major bytes, and block floats as bfloat16, which is exact."""
+    if spec.layout is ROW_MAJOR_LAYOUT and spec.nbytes:
+        whole = views.rows(stored, spec)
+        return whole if padded else views.corner(whole, tuple(spec.shape))
+    return decode(stored, spec, dtype=BFLOAT16 if is_block_float(spec.dtype) else None, padded=padded)

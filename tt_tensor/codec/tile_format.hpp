@@ -1,0 +1,34 @@
+// How one tile is stored. Faces of up to 16 rows by 16 columns follow each other row by row, and a face's rows
+// are its groups of 16 values. The groups of a 32x32 tile:
+//
+//                 columns 0-15   columns 16-31
+//   rows  0-15       0 to 15       16 to 31
+//   rows 16-31      32 to 47       48 to 63
+//
+// A block-float tile holds an exponent byte for each group, zeros up to a multiple of 16 bytes, then the codes.
+#pragma once
+
+#include "tt_tensor/codec/element.hpp"
+
+namespace tt_tensor {
+
+constexpr size_t group_size = 16;
+constexpr size_t face_height = 16;
+
+struct TileFormat {
+  size_t height, width;
+  Element element;   // what a plain tile stores, or what values are rounded to before they become block floats
+  size_t code_bits;  // 8 or 4 for block floats, otherwise 0
+
+  constexpr size_t face_rows() const { return height < face_height ? height : face_height; }
+  // The group that starts a row. The one to its right, if any, is `face_rows()` further on.
+  constexpr size_t first_group(size_t row) const { return row / face_height * width + row % face_height; }
+  constexpr size_t groups() const { return height * width / group_size; }
+  constexpr size_t exponent_bytes() const { return code_bits ? (groups() + 15) / 16 * 16 : 0; }
+  constexpr size_t group_bytes() const {
+    return code_bits ? group_size * code_bits / 8 : group_size * size_of(element);
+  }
+  constexpr size_t bytes() const { return exponent_bytes() + groups() * group_bytes(); }
+};
+
+}  // namespace tt_tensor

@@ -1,0 +1,83 @@
+// Encoding to tiles and decoding from them. Memory is crossed once: whatever must be transposed, converted or
+// padded on the way goes through one block that stays in the cache.
+#include "tt_tensor/codec/tiling.hpp"
+
+#include "tt_tensor/codec/padding.hpp"
+
+namespace tt_tensor {
+namespace {
+
+// Whether the tiles are too many to stay in the cache, and each starts a line of it.
+bool worth_streaming(const Array& tiles) {
+  constexpr size_t cache_line = 64, large = size_t{32} << 20;
+  size_t bytes = tiles.shape.back(), offsets = reinterpret_cast<std::uintptr_t>(tiles.data);
+  for (size_t i = 0; i + 1 < tiles.shape.size(); ++i) bytes *= tiles.shape[i], offsets |= size_t(tiles.strides[i]);
+  return bytes >= large && offsets % cache_line == 0;
+}
+
+}  // namespace
+
+Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
+              const Workers& workers) {
+  const Tiling tiling(values, tiles, format);
+  Byte pad_bytes[sizeof(float)];
+  const Losses pad_losses =
+      kernels.convert({reinterpret_cast<Byte*>(&pad), 0, Element::Float64}, {pad_bytes, 0, format.element}, 1, 1);
+  require(!(pad_losses & loss::out_of_range), "the pad value does not fit");
+  const bool tuned = !format.code_bits && is_tuned_float(values.element) && is_tuned_float(format.element);
+  const bool direct = tuned || values.element == format.element;
+  const bool streaming = worth_streaming(tiles);
+
+  return tiling.each_block(workers, [&](TiledBlock block) {
+    block.tiles.streaming = streaming;
+    if (direct && block.is_full() && block.values.has_rows()) return kernels.pack(block.values.rows(), block.tiles);
+    const Matrix staged = scratch(Scratch::Staged, block.whole.columns, format.element);
+    const Losses converting = move_block(kernels, block.values, staged, block.data.rows, block.data.columns);
+    if (block.is_full()) return converting | kernels.pack(staged.rows(), block.tiles);
+    fill_padding(staged, block.data, block.whole, pad_bytes);
+    const Losses packing = kernels.pack(staged.rows(), block.tiles);
+    return converting | pad_losses |
+           (format.code_bits ? padded_losses(staged, block.data, pad_bytes, packing) : packing);
+  });
+}
+
+Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, TileFormat format,
+              const Workers& workers, std::array<size_t, 2> origin) {
+  require(!values.swapped, "the destination is not in native byte order");
+  const Tiling tiling(values, tiles, format, {origin[0], origin[1]});
+  const bool direct =
+      values.element == format.element || (is_tuned_float(values.element) && is_tuned_float(format.element));
+
+  return tiling.each_block_with_values(workers, [&](const TiledBlock& block) {
+    if (direct && block.is_full() && block.values.has_rows()) {
+      kernels.unpack(block.tiles, block.values.rows());
+      return loss::none;
+    }
+    const Matrix staged = scratch(Scratch::Staged, block.whole.columns, direct ? values.element : format.element);
+    kernels.unpack(block.tiles, staged.rows());
+    return move_block(kernels, staged.at(block.inset.rows, block.inset.columns), block.values, block.data.rows,
+                      block.data.columns);
+  });
+}
+
+Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format, const Array& to, TileFormat to_format,
+              const Workers& workers) {
+  require(from_format.code_bits && to_format.code_bits, "both sides must be block floats");
+  require(from_format.height == to_format.height && from_format.width == to_format.width, "the tiles differ in size");
+  const Array nothing{nullptr, {0, 0}, {0, 0}, Element::Float32};
+  check(nothing, from, from_format), check(nothing, to, to_format);
+  require(from.shape[0] == to.shape[0] && from.shape[1] == 1 && to.shape[1] == 1, "the columns of tiles differ");
+
+  const Extent block{block_capacity / from_format.height / from_format.width, 1};
+  return walk({}, {from.shape[0], 1}, block, workers, [&](const Block& at) {
+    const auto part = [&](const Array& tiles, TileFormat format) {
+      return TileBlock{tiles.data, tiles.strides[0], 0, at.row * format.height, at.extent.rows * format.height, 1,
+                       format};
+    };
+    const Rows staged = scratch(Scratch::Staged, from_format.width, Element::Float32).rows();
+    kernels.unpack(part(from, from_format), staged);
+    return kernels.pack(staged, part(to, to_format));
+  });
+}
+
+}  // namespace tt_tensor

@@ -1,8 +1,0 @@
-// For processors with neither AVX2 nor NEON.
-#include "tt_tensor/host_ops/codec/simd/scalar.hpp"
-
-namespace tt_tensor {
-
-constinit const Kernels portable_kernels = make_kernels<Scalar>("portable");
-
-}  // namespace tt_tensor
