@@ -9,7 +9,7 @@ import tt_tensor as tt
 from support.caches import assert_holds, contents, file_of, flip_a_bit, stamps
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import Output, apply, convert, plan
-from tt_tensor.checkpoint.running import run_on_threads
+from tt_tensor.checkpoint.commands.running import run_on_threads
 
 KEY = "lm_head.weight"
 MATRIX = np.random.default_rng(0).standard_normal((40, 70), np.float32)

@@ -14,9 +14,9 @@ from safetensors.numpy import save
 import tt_tensor as tt
 from support.llama import write_checkpoint, write_llama
 from tt_tensor.checkpoint import Checkpoint, convert
-from tt_tensor.checkpoint.readers.files import parse_index
-from tt_tensor.checkpoint.readers.safetensors_file import MAX_HEADER_SIZE, parse_header
-from tt_tensor.checkpoint.readers.stored import File
+from tt_tensor.checkpoint.sources.files import parse_index
+from tt_tensor.checkpoint.sources.safetensors_file import MAX_HEADER_SIZE, parse_header
+from tt_tensor.checkpoint.sources.stored import File
 
 ONES = np.ones((2, 3), np.float32)
 JSON = st.recursive(

@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from tt_tensor.checkpoint.converting import Conversion, convert
+from tt_tensor.checkpoint.commands.converting import Conversion, convert
 from tt_tensor.checkpoint.output import Output
 from tt_tensor.checkpoint.recipes.llama import llama
 from tt_tensor.checkpoint.source import Checkpoint
@@ -35,10 +35,10 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
-    from tt_tensor.checkpoint.comparing import Comparison, compare
-    from tt_tensor.checkpoint.inspecting import FileInfo, ShardInfo, inspect
-    from tt_tensor.checkpoint.planning import ChipMemory, Plan, PlannedFile, plan
-    from tt_tensor.checkpoint.verifying import Finding, Verification, verify
+    from tt_tensor.checkpoint.commands.comparing import Comparison, compare
+    from tt_tensor.checkpoint.commands.inspecting import FileInfo, ShardInfo, inspect
+    from tt_tensor.checkpoint.commands.planning import ChipMemory, Plan, PlannedFile, plan
+    from tt_tensor.checkpoint.commands.verifying import Finding, Verification, verify
 else:
     # Start-up is a large share of a conversion, so what only the other commands need loads on first use.
     _LAZY = {
@@ -51,7 +51,7 @@ else:
     def __getattr__(name: str) -> object:
         for module, names in _LAZY.items():
             if name in names:
-                return getattr(_importlib.import_module(f"{__name__}.{module}"), name)
+                return getattr(_importlib.import_module(f"{__name__}.commands.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

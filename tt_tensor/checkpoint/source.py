@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tt_tensor.checkpoint import scales
 from tt_tensor.checkpoint.documents import read_json_object
 from tt_tensor.checkpoint.messages import brief, naming, suggest
-from tt_tensor.checkpoint.readers.files import locate, read_tensors
+from tt_tensor.checkpoint.quantized import fp8
+from tt_tensor.checkpoint.sources.files import locate, read_tensors
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import Error
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -34,7 +34,7 @@ class Checkpoint(Mapping[str, Weight]):
     def __init__(self, source: FilePath) -> None:
         self._path = locate(as_path(source, "Checkpoint"))
         self._tensors = read_tensors(self._path)
-        folded = (scales.scale_of(tensor, self._tensors) for tensor in self._tensors.values())
+        folded = (fp8.scale_of(tensor, self._tensors) for tensor in self._tensors.values())
         self._keys = sorted(self._tensors.keys() - {scale.key for scale in folded if scale}, key=_natural_order)
 
     @functools.cached_property
@@ -49,10 +49,10 @@ class Checkpoint(Mapping[str, Weight]):
         if stored_key is None:
             raise UnknownKeyError(f"the checkpoint has no key {brief(key)}{suggest(key, self)}")
         tensor = self._tensors[stored_key]
-        if not scales.is_fp8(tensor):
+        if not fp8.is_fp8(tensor):
             return Weight._of(tensor)
         with naming(key):
-            return scales.scaled(tensor, scales.scale_of(tensor, self._tensors), self.config)
+            return fp8.scaled(tensor, fp8.scale_of(tensor, self._tensors), self.config)
 
     def __contains__(self, key: object) -> bool:
         return self._resolve(key) is not None

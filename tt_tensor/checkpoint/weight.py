@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from tt_tensor import codec
 from tt_tensor.checkpoint.messages import brief
-from tt_tensor.checkpoint.readers.stored import Array, Stored
+from tt_tensor.checkpoint.sources.stored import Array, Stored
 from tt_tensor.errors import Error, SpecError
 
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tt_tensor.checkpoint.messages import brief, naming, suggest
-from tt_tensor.checkpoint.output import Output
+from tt_tensor.checkpoint.output import Output, even_split, shard_spec
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import Target
-from tt_tensor.checkpoint.tasks import even_split, shard_spec
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.distributed import ShardTensor2dMesh, ShardTensorToMesh, TensorToMesh
 from tt_tensor.errors import SpecError

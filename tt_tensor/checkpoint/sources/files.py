@@ -6,9 +6,9 @@ import re
 
 from tt_tensor.checkpoint.documents import MAX_JSON_SIZE, parse_json_object, read_bytes
 from tt_tensor.checkpoint.messages import brief, naming
-from tt_tensor.checkpoint.readers import hub
-from tt_tensor.checkpoint.readers.safetensors_file import read_safetensors
-from tt_tensor.checkpoint.readers.stored import File, Stored
+from tt_tensor.checkpoint.sources import hub
+from tt_tensor.checkpoint.sources.safetensors_file import read_safetensors
+from tt_tensor.checkpoint.sources.stored import File, Stored
 from tt_tensor.errors import FormatError
 from tt_tensor.serialization.paths import access_error
 
@@ -82,7 +82,7 @@ def _read_index(path: str) -> dict[str, Stored]:
 def _read_file(path: str) -> dict[str, Stored]:
     if not path.lower().endswith(_TORCH_SUFFIXES):
         return read_safetensors(File.at(path))
-    from tt_tensor.checkpoint.readers.torch_file import read_torch_file
+    from tt_tensor.checkpoint.sources.torch_file import read_torch_file
 
     return read_torch_file(File.at(path))
 

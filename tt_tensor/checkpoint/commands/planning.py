@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from tt_tensor.checkpoint.job import make_job
+from tt_tensor.checkpoint.cache.job import make_job
+from tt_tensor.checkpoint.cache.origin import Origin, Record
+from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.messages import naming
-from tt_tensor.checkpoint.origin import Origin, Record
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
-from tt_tensor.checkpoint.tasks import Task
 from tt_tensor.device.boards import Board
 from tt_tensor.device.paging import paging_of
 from tt_tensor.serialization import file_size

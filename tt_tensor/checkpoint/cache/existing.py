@@ -5,13 +5,13 @@ import os
 from typing import NamedTuple
 
 from tt_tensor.api.files.tensor_files import SUFFIX
-from tt_tensor.checkpoint.job import make_job
-from tt_tensor.checkpoint.origin import Origin, Record
-from tt_tensor.checkpoint.readers.stored import File
+from tt_tensor.checkpoint.cache.job import make_job
+from tt_tensor.checkpoint.cache.origin import Origin, Record
+from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, recorded_recipe
 from tt_tensor.checkpoint.source import Checkpoint
+from tt_tensor.checkpoint.sources.stored import File
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
-from tt_tensor.checkpoint.tasks import Task
 from tt_tensor.errors import CacheError, Error, FormatError
 from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.paths import access_error

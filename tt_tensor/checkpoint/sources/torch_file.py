@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from tt_tensor.checkpoint.messages import brief, naming
-from tt_tensor.checkpoint.readers.stored import File, Stored, check_shape
+from tt_tensor.checkpoint.sources.stored import File, Stored, check_shape
 from tt_tensor.errors import FormatError
 from tt_tensor.extras import require
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from tt_tensor import api, codec
 from tt_tensor.api.files import read_file
-from tt_tensor.checkpoint.caches import Options, cache_files, expected_tasks
-from tt_tensor.checkpoint.job import make_job
+from tt_tensor.checkpoint.cache.existing import Options, cache_files, expected_tasks
+from tt_tensor.checkpoint.cache.job import make_job
+from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.messages import naming, warn_about
-from tt_tensor.checkpoint.readers.stored import Array
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
+from tt_tensor.checkpoint.sources.stored import Array
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
-from tt_tensor.checkpoint.tasks import Task
 from tt_tensor.errors import CacheError, collected_warnings, warn
 from tt_tensor.serialization.paths import FilePath, as_path
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tt_tensor.checkpoint.documents import is_whole
 from tt_tensor.checkpoint.messages import brief
-from tt_tensor.checkpoint.readers.stored import Array, Stored
+from tt_tensor.checkpoint.sources.stored import Array, Stored
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import FormatError
 

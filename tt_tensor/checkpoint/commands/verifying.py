@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tt_tensor.checkpoint.caches import Expected, Options, cache_files, expected_tasks
+from tt_tensor.checkpoint.cache.existing import Expected, Options, cache_files, expected_tasks
+from tt_tensor.checkpoint.cache.origin import Record
+from tt_tensor.checkpoint.cache.tasks import Task
+from tt_tensor.checkpoint.cache.writing import current_record
 from tt_tensor.checkpoint.messages import naming
-from tt_tensor.checkpoint.origin import Record
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
-from tt_tensor.checkpoint.tasks import Task
-from tt_tensor.checkpoint.writing import current_record
 from tt_tensor.errors import FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, TensorFile, open_file
 from tt_tensor.serialization.paths import FilePath, as_path

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tt_tensor.checkpoint.caches import cache_files
-from tt_tensor.checkpoint.origin import Record
+from tt_tensor.checkpoint.cache.existing import cache_files
+from tt_tensor.checkpoint.cache.origin import Record
 from tt_tensor.serialization import TensorFile, open_file
 from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.spec import Layout, PlacementShard

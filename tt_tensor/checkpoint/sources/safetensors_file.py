@@ -11,7 +11,7 @@ import numpy as np
 
 from tt_tensor.checkpoint.documents import is_whole, parse_json_object
 from tt_tensor.checkpoint.messages import brief, naming
-from tt_tensor.checkpoint.readers.stored import File, Stored, check_shape
+from tt_tensor.checkpoint.sources.stored import File, Stored, check_shape
 from tt_tensor.errors import FormatError
 
 MAX_HEADER_SIZE = 16 << 20

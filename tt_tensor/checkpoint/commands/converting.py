@@ -9,14 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tt_tensor.checkpoint.job import make_job
+from tt_tensor.checkpoint.cache.job import make_job
+from tt_tensor.checkpoint.cache.tasks import Task
+from tt_tensor.checkpoint.cache.writing import Outcome, Writer
+from tt_tensor.checkpoint.commands.running import dask_executor, run_on, run_on_threads
 from tt_tensor.checkpoint.messages import brief, warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
-from tt_tensor.checkpoint.running import dask_executor, run_on, run_on_threads
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
-from tt_tensor.checkpoint.tasks import Task
-from tt_tensor.checkpoint.writing import Outcome, Writer
 from tt_tensor.errors import CacheError, FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, open_file, sweep_leftovers
 from tt_tensor.serialization.paths import FilePath, as_path, make_folder

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from tt_tensor.checkpoint.cache.origin import Origin
+from tt_tensor.checkpoint.cache.tasks import Task, make_task, name_key
 from tt_tensor.checkpoint.messages import naming
-from tt_tensor.checkpoint.origin import Origin
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, run_recipe
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import Target
-from tt_tensor.checkpoint.tasks import Task, make_task, name_key
 from tt_tensor.device.paging import paging_of
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization.paths import FilePath

@@ -1,27 +1,21 @@
 """One output, checked and worked out from headers alone."""
 
 import sys
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import xxhash
 
 from tt_tensor import api
-from tt_tensor.api.conversion.dtypes import default_dtype
 from tt_tensor.api.files import cache_file_name
 from tt_tensor.checkpoint.messages import brief, naming
-from tt_tensor.checkpoint.output import Output
+from tt_tensor.checkpoint.output import Output, even_split, shard_spec
 from tt_tensor.checkpoint.target import Target, mesh_text
 from tt_tensor.checkpoint.weight import Weight
-from tt_tensor.distributed.grid import resolve_dims
-from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, Split, TensorToMesh, as_mapper
+from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization.header import Header, encode_header
-from tt_tensor.spec import DataType, Layout, MemoryConfig, MeshShape, TensorSpec, default_spec
-from tt_tensor.spec.dtype import is_block_float
-from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec import MeshShape, TensorSpec
 from tt_tensor.spec.topology import SINGLE_DEVICE
-from tt_tensor.spec.value import expect, round_up
 
 _LONGEST_FILE_NAME = 255
 _ONE_DEVICE = MeshShape(1, 1)
@@ -82,39 +76,9 @@ def make_task(output: Output, target: Target) -> Task:
         return Task(_file_name(output.name, spec), output.weight, mapper, header, distinct)
 
 
-def even_split(mapper: TensorToMesh, shape: Sequence[int]) -> Split:
-    """Split as `mapper` does, but refuse to leave devices empty."""
-    dims = resolve_dims(mapper._config._dims, shape, "the mesh placement")
-    for dim, devices in zip(dims, mapper._region.sizes, strict=True):
-        if dim is not None and shape[dim] % devices:
-            raise SpecError(
-                f"dim {dim} of shape {list(shape)} has size {shape[dim]}, which {devices} devices do not divide; "
-                f"pad it to {round_up(shape[dim], devices)}"
-            )
-    return mapper._split(shape)
-
-
-def shard_spec(output: Output, shape: Sequence[int], target: Target) -> TensorSpec:
-    """The spec of one device's part of `output`, whose shape is `shape`."""
-    for name, kind in (("dtype", DataType), ("layout", Layout), ("memory_config", MemoryConfig)):
-        if getattr(output, name) is not None:
-            expect(getattr(output, name), kind, "Output", name)
-    dtype = output.dtype or _default_dtype(output, target)
-    if is_block_float(dtype) and output.layout is Layout.ROW_MAJOR:
-        raise SpecError(f"{dtype.name.lower()} exists in tiles only; choose the tile layout, or bfloat16")
-    return make_spec(shape, dtype, output.layout or default_spec(shape, dtype).layout, output.memory_config)
-
-
 def name_key(file_name: str) -> str:
     """Equal for two names of one file."""
     return file_name.casefold() if sys.platform == "darwin" else file_name
-
-
-def _default_dtype(output: Output, target: Target) -> DataType:
-    if output.weight.dtype.kind in "biu":
-        return default_dtype(output.weight.dtype)
-    may_be_blocks = output.weight.ndim >= 2 and output.layout is not Layout.ROW_MAJOR
-    return target.dtype if may_be_blocks or not is_block_float(target.dtype) else DataType.BFLOAT16
 
 
 def _file_name(name: str, spec: TensorSpec) -> str:

@@ -1,0 +1,1 @@
+"""What `tt-tensor` does, with a module for each command."""
