@@ -14,6 +14,10 @@ from tt_tensor.checkpoint.messages import brief
 from tt_tensor.checkpoint.sources.stored import Array, Stored
 from tt_tensor.errors import Error, SpecError
 
+Step = Callable[..., Array]
+
+_TAGS: dict[Step, str] = {}
+
 
 class Weight:
     """A tensor of a checkpoint, or a rearrangement of some, whose `shape` and `dtype` are known without its values.
@@ -85,12 +89,15 @@ class Weight:
     def _runs_user_code(self) -> bool:
         return any(weight._step is _apply for weight in self._walk())
 
-    def _steps(self) -> str:
-        """A text that is equal for two weights only if they do the same to the same keys, user code aside."""
+    def _steps(self, typed: bool = False) -> str:
+        """A text that is equal for two weights only if they do the same to the same keys, user code aside.
+
+        Trailers hold its hash, so it must never change. `typed` gives what the first release wrote under NumPy 2.
+        """
         if self._step is Stored.read:
             return ascii(self._arguments[0].key)
-        shown = (a._steps() if isinstance(a, Weight) else repr(a) for a in self._arguments if not callable(a))
-        return f"{self._step.__name__.strip('_')}({', '.join(shown)})"
+        shown = (_spelled(argument, typed) for argument in self._arguments if not callable(argument))
+        return f"{_tag(self._step)}({', '.join(shown)})"
 
     def _peak_bytes(self) -> int:
         """About the most memory that `read` takes."""
@@ -122,7 +129,7 @@ class Weight:
         try:
             shape = step(Weight(self.shape, self.dtype, self._blank), argument).shape
         except (ValueError, IndexError, TypeError) as error:
-            raise SpecError(f"{self!r}: cannot {step.__name__.strip('_')} with {brief(argument)}: {error}") from None
+            raise SpecError(f"{self!r}: cannot {_tag(step)} with {brief(argument)}: {error}") from None
         return Weight(shape, self.dtype, step, self, argument)
 
 
@@ -186,14 +193,44 @@ def _integers(given: Sequence[Any]) -> tuple[int, ...]:
     return tuple(map(int, values))
 
 
+def tagged(tag: str) -> Callable[[Step], Step]:
+    """Give a step the name by which trailers know it, for good."""
+
+    def register(step: Step) -> Step:
+        _TAGS[step] = tag
+        return step
+
+    return register
+
+
+def _tag(step: Step) -> str:
+    return _TAGS.get(step) or step.__name__.strip("_")  # a step that a caller gave to `Weight` has no tag
+
+
+def _spelled(value: object, typed: bool) -> str:
+    """An argument of a step, written the same under any NumPy."""
+    if isinstance(value, Weight):
+        return value._steps(typed)
+    if isinstance(value, tuple):
+        return f"({', '.join(_spelled(item, typed) for item in value)}{',' * (len(value) == 1)})"
+    if isinstance(value, slice):
+        return "slice" + _spelled((value.start, value.stop, value.step), typed)
+    if isinstance(value, np.integer):
+        return f"np.{value.dtype.name}({value})" if typed else str(value)
+    return repr(value)
+
+
+@tagged("transpose")
 def _transpose(weight: Weight, axes: tuple[int, ...] | None) -> Array:
     return weight.read().transpose(axes)
 
 
+@tagged("reshape")
 def _reshape(weight: Weight, shape: tuple[int, ...]) -> Array:
     return weight.read().reshape(shape)
 
 
+@tagged("index")
 def _index(weight: Weight, index: tuple[Any, ...]) -> Array:
     return np.asarray(weight.read()[index])
 
@@ -201,18 +238,21 @@ def _index(weight: Weight, index: tuple[Any, ...]) -> Array:
 _VIEWS = (_transpose, _reshape, _index)
 
 
+@tagged("astype")
 def _astype(weight: Weight, dtype: np.dtype[Any]) -> Array:
     result = codec.empty(weight.shape, dtype)
     codec.copy(weight.read(), result)
     return result
 
 
+@tagged("pad")
 def _pad(weight: Weight, shape: tuple[int, ...]) -> Array:
     result = np.zeros(shape, weight.dtype)
     codec.copy(weight.read(), result[tuple(map(slice, weight.shape))])
     return result
 
 
+@tagged("concatenate")
 def _concatenate(shape: tuple[int, ...], axis: int, *parts: Weight) -> Array:
     result = codec.empty(shape, parts[0].dtype)
     ends = np.cumsum([part.shape[axis] for part in parts[:-1]])
@@ -221,6 +261,7 @@ def _concatenate(shape: tuple[int, ...], axis: int, *parts: Weight) -> Array:
     return result
 
 
+@tagged("apply")
 def _apply(function: Callable[..., Array], shape: tuple[int, ...], dtype: np.dtype[Any], *inputs: Weight) -> Array:
     name = getattr(function, "__name__", "the function")
     arrays = [weight.read() for weight in inputs]

@@ -26,6 +26,7 @@ class Record(NamedTuple):
     origin: Origin
     sources: dict[str, str]  # a fingerprint for each key
     steps: str  # a fingerprint of what the recipe did to them
+    earlier_steps: str | None = None  # what the first release may have recorded in its place; never stored
 
     def provenance(self) -> Provenance:
         target = {**self.origin._asdict(), "steps": self.steps}
@@ -53,4 +54,4 @@ class Record(NamedTuple):
         for key in sorted(self.sources.keys() | wanted.sources.keys()):
             if self.sources.get(key) != wanted.sources.get(key):
                 return f"{key} has changed"
-        return "" if self.steps == wanted.steps else "the recipe now makes it differently"
+        return "" if self.steps in (wanted.steps, wanted.earlier_steps) else "the recipe now makes it differently"

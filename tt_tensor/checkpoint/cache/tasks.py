@@ -44,12 +44,17 @@ class Task(NamedTuple):
             mesh_mapper=self.mapper,
         )
 
-    def steps(self, tensor: api.Tensor | None = None) -> str:
-        """A fingerprint of the way from the sources to the file. Only the result, `tensor`, vouches for user code."""
-        digest = xxhash.xxh3_128(self.weight._steps().encode() + encode_header(self.header))
+    def steps(self, tensor: api.Tensor | None = None) -> list[str]:
+        """A fingerprint of the way from the sources to the file, and then the first release's, if that differs.
+
+        Only the result, `tensor`, vouches for user code.
+        """
+        spellings = dict.fromkeys(self.weight._steps(typed) for typed in (False, True))
+        digests = [xxhash.xxh3_128(text.encode() + encode_header(self.header)) for text in spellings]
         for stored in tensor._host().distinct() if tensor is not None else ():
-            digest.update(stored.data)
-        return digest.hexdigest()
+            for digest in digests:
+                digest.update(stored.data)
+        return [digest.hexdigest() for digest in digests]
 
 
 def make_task(output: Output, target: Target) -> Task:

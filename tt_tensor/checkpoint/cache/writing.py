@@ -50,7 +50,8 @@ class Writer(NamedTuple):
         try:
             file = open_file(path)
             self.refuse_another_mesh(task, file)
-            if file.provenance != record.provenance():
+            found = Record.read(file.provenance)
+            if found is None or found.difference(record):
                 return False
             file.verify()
         except FormatError as error:
@@ -65,4 +66,4 @@ def current_record(task: Task, origin: Origin) -> tuple[Record, api.Tensor | Non
     """Return the record that the task's file should hold, and its tensor if that had to be made to tell."""
     sources = {key: stored.fingerprint() for key, stored in task.weight._sources().items()}
     tensor = task.convert() if task.weight._runs_user_code() else None
-    return Record(origin, sources, task.steps(tensor)), tensor
+    return Record(origin, sources, *task.steps(tensor)), tensor

@@ -8,7 +8,7 @@ import numpy as np
 from tt_tensor.checkpoint.documents import is_whole
 from tt_tensor.checkpoint.messages import brief
 from tt_tensor.checkpoint.sources.stored import Array, Stored
-from tt_tensor.checkpoint.weight import Weight
+from tt_tensor.checkpoint.weight import Weight, tagged
 from tt_tensor.errors import FormatError
 
 # Despite the first one's name, both multiply.
@@ -60,12 +60,14 @@ def _block(shape: tuple[int, ...], counts: tuple[int, ...], stated: tuple[int, .
     )
 
 
+@tagged("scale")
 def _scale(weight: Weight, scale: Weight) -> Array:
     values = weight.read()
     values *= scale.read()
     return values
 
 
+@tagged("scale_blocks")
 def _scale_blocks(weight: Weight, scales: Weight, block: tuple[int, int]) -> Array:
     values, (height, width) = weight.read(), block
     *batch, rows, columns = values.shape
