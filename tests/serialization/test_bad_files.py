@@ -106,9 +106,9 @@ def test_an_unknown_dtype_points_to_a_newer_ttnn(load):
 def test_an_identifier_and_unknown_fields_are_ignored(load, monkeypatch):
     root, payload = split(two_shards())
     writer = flatbuffer._Writer()
-    revision = schema.Field("revision", "uint", 4, required=False, limit=None)
-    monkeypatch.setitem(schema.TABLES, "Root", [*schema.TABLES["Root"], revision])
-    writer.builder.Finish(writer.table("Root", root | {"revision": 1}), b"TTNB")
+    unknown = schema.Field("unknown", "uint", 5, required=False, limit=None)
+    monkeypatch.setitem(schema.TABLES, "Root", [*schema.TABLES["Root"], unknown])
+    writer.builder.Finish(writer.table("Root", root | {"revision": 1, "unknown": 7}), b"TTNB")
     monkeypatch.undo()
     buffer = bytes(writer.builder.Output())
     assert flatbuffers.util.BufferHasIdentifier(buffer, 0, b"TTNB")

@@ -15,7 +15,7 @@ from tt_tensor.serialization.schema import ENUMS, STRUCTS, TABLES, UNIONS, Field
 from tt_tensor.serialization.spec_tables import spec_table
 
 FBS = Path(schema.__file__).with_name("tensorbin.fbs")
-ONLY_READ = {("Shard2d", "logical"), ("Tile", "face_height"), ("Tile", "face_width")}
+ONLY_READ = {("Shard2d", "logical"), ("Tile", "face_height"), ("Tile", "face_width"), ("Root", "revision")}
 
 
 def declared(keyword):

@@ -14,6 +14,7 @@ import os
 import time
 from collections.abc import Sequence
 
+from tt_tensor.serialization.mapping import require_unchanged
 from tt_tensor.serialization.paths import FilePath, access_error
 
 _PREFIX, _SUFFIX = ".tt-tensor-", ".partial"
@@ -61,6 +62,7 @@ def _write_and_rename(path: str, parts: Sequence[Part], sync: bool, replace: boo
             os.fsync(descriptor)
         else:
             os.close(os.dup(descriptor))  # NFS reports a full disk only on a close, and this one keeps the lock
+        require_unchanged()  # the files that `parts` were made from
         (os.replace if replace else _rename_unless_taken)(sibling, path)
     except BaseException as error:
         with contextlib.suppress(OSError):

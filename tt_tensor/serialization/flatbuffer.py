@@ -3,6 +3,7 @@
 A table or struct is a dict, a vector a list, an enum its member's name, and a union `(member's name, value)`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import flatbuffers
@@ -35,6 +36,14 @@ def parse(buffer: bytes) -> Table:
     """Return the root table of `buffer`, which may be damaged in any way."""
     reader = _Reader(buffer)
     return reader.table("Root", reader.follow(0))
+
+
+def revision_of(buffer: bytes) -> int:
+    """Return the root's revision alone, since a later one may lay out the rest in any way."""
+    reader = _Reader(buffer)
+    (field,) = (field for field in TABLES["Root"] if field.name == "revision")
+    place = reader.slots_of(reader.follow(0))(field.slot)
+    return 0 if place is None else reader.scalar(field.type, place)
 
 
 class _Writer:
@@ -107,7 +116,8 @@ class _Reader:
     def follow(self, at: int) -> int:
         return at + self.scalar("uint", at)
 
-    def table(self, kind: str, at: int) -> Table:
+    def slots_of(self, at: int) -> Callable[[int], int | None]:
+        """Return what finds the place of each slot of the table at `at`, or None for an absent field."""
         vtable = at - self.scalar("int", at)
         slots = self.scalar("ushort", vtable) // 2 - 2
 
@@ -115,6 +125,10 @@ class _Reader:
             offset = self.scalar("ushort", vtable + 4 + 2 * slot) if slot < slots else 0
             return at + offset if offset else None
 
+        return find
+
+    def table(self, kind: str, at: int) -> Table:
+        find = self.slots_of(at)
         values: Table = {}
         for field in TABLES[kind]:
             place = find(field.slot)

@@ -17,6 +17,7 @@ from tt_tensor.spec.value import round_up
 
 MAX_SIZE = 16 << 20
 ALIGNMENT = 64
+REVISION = 1  # the latest that we read
 
 _LENGTH_SIZE = 8
 _OLD_ALIGNMENT = 8
@@ -24,6 +25,10 @@ _LARGEST_REMEMBERED = 8192
 _VOLUME_LIMIT = 2**60  # so that 8-byte values still have a signed 64-bit size
 _BIN_MAGIC = b"\xff" * 8
 _OLD_FORMAT = "it is in the .bin format of ttnn 0.62 and older, which ttnn has dropped too; convert the weight again"
+
+
+class UnsupportedError(FormatError):
+    """A file is of a kind or a revision that we do not read. It may well be sound, so nothing repairs it."""
 
 
 class Header(NamedTuple):
@@ -81,6 +86,11 @@ def read_header(file: memoryview) -> tuple[Header, int]:
 
 @functools.lru_cache(maxsize=256)
 def _decode(buffer: bytes) -> Header:
+    if (revision := flatbuffer.revision_of(buffer)) > REVISION:
+        raise UnsupportedError(
+            f"it has revision {revision} of the format, from a newer ttnn, and this tt_tensor reads up to {REVISION}; "
+            "upgrade it"
+        )
     root = flatbuffer.parse(buffer)
     try:
         spec, mesh_shape = spec_from(root["spec"]), MeshShape(root["mesh"]["values"])

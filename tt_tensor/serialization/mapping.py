@@ -1,52 +1,116 @@
-"""Read-only file mappings that hold no file descriptor.
+"""A file's bytes, mapped or read.
 
 Python's `mmap` keeps a descriptor for each mapping, and a model can have more weights than a process has descriptors.
+Ours hold none, and say which file it was when one is cut short under them: see watch.hpp.
 """
 
-import ctypes
+import contextlib
 import errno
-import mmap
 import os
 import stat
-import weakref
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tt_tensor.errors import FormatError
+from tt_tensor.serialization import _native
 from tt_tensor.serialization.paths import access_error
 
 Bytes = NDArray[np.uint8]
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-_libc.mmap.restype = ctypes.c_void_p
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-_MAP_FAILED = ctypes.c_void_p(-1).value
+_LOST = "was cut short, written again or lost by its server while it was being read"
 
 
-class _Mapping:
-    """Is the base of every array over the mapping, and unmaps it after the last."""
+class _Guarded(NamedTuple):
+    path: str
+    watch: _native.Watch
+    status: os.stat_result | None  # of a file that must not be written to
 
-    def __init__(self, descriptor: int, size: int) -> None:
-        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
-        if address == _MAP_FAILED:
-            code = ctypes.get_errno()
-            raise OSError(code, f"{os.strerror(code)} (mapping {size} bytes)")
-        # Not at exit, when other threads and exit handlers may still read it.
-        weakref.finalize(self, _libc.munmap, address, size).atexit = False
-        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, True)}
+    def has_changed(self) -> bool:
+        if self.watch.failed or self.status is None:
+            return self.watch.failed
+        try:
+            now = os.stat(self.path)
+        except OSError:  # a mapping outlasts its file's name
+            return False
+        return os.path.samestat(now, self.status) and _stamp(now) != _stamp(self.status)
 
 
-def map_file(path: str) -> Bytes:
-    """Return the file's bytes without reading them. They stay valid if it is replaced or deleted."""
+_guarded: ContextVar[list[_Guarded] | None] = ContextVar("guarded", default=None)
+
+
+def map_file(path: str, *, steady: bool = False) -> Bytes:
+    """Return the file's bytes without reading them. On a local disk they outlast its replacement or deletion.
+
+    `steady` makes `guarded` refuse any write to the file, and not only a page that cannot be read.
+    """
+    with _opened(path) as (descriptor, status):
+        if not status.st_size:
+            return np.frombuffer(b"", np.uint8)
+        watch = _native.Watch(f"tt_tensor: fatal: {path!a} {_LOST}\n")
+        if (files := _guarded.get()) is not None:
+            watch.guarded = True
+            files.append(_Guarded(path, watch, status if steady else None))
+        return _native.map(descriptor, status.st_size, watch)
+
+
+def read_whole_file(path: str) -> Bytes:
+    """Return a read-only copy of the file's bytes, which nothing that befalls the file can change."""
+    with _opened(path) as (descriptor, status), open(descriptor, "rb", closefd=False) as file:
+        try:
+            data = file.read(status.st_size)
+        except MemoryError:
+            raise OSError(errno.ENOMEM, f"Its {status.st_size} bytes do not fit in memory") from None
+        if len(data) != status.st_size or _stamp(os.fstat(descriptor)) != _stamp(status):
+            raise FormatError(f"{path} {_LOST}; start again")
+        return np.frombuffer(data, np.uint8)
+
+
+@contextlib.contextmanager
+def guarded() -> Iterator[None]:
+    """Raise a `FormatError`, and keep the process alive, if a file that the block maps changes under it.
+
+    Such a file reads as zeros until the block ends, so call `require_unchanged` before storing anything made from it.
+    """
+    files: list[_Guarded] = []
+    token = _guarded.set(files)
+    try:
+        yield
+    except Exception:  # which the zeros may have caused
+        require_unchanged()
+        raise
+    else:
+        require_unchanged()
+    finally:
+        _guarded.reset(token)
+        for file in files:
+            file.watch.guarded = False
+
+
+def require_unchanged() -> None:
+    """Raise now what the enclosing `guarded` would raise at its end."""
+    for file in _guarded.get() or ():
+        if file.has_changed():
+            raise FormatError(f"{file.path} {_LOST}; start again") from None
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[tuple[int, os.stat_result]]:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a pipe would wait for a writer
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 raise OSError(errno.EINVAL, "Not a regular file")
-            return np.asarray(_Mapping(descriptor, status.st_size)) if status.st_size else np.frombuffer(b"", np.uint8)
+            yield descriptor, status
         finally:
             os.close(descriptor)
     except OSError as error:
         raise access_error("read", path, error) from None
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

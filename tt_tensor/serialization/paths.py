@@ -10,6 +10,9 @@ FilePath = str | os.PathLike[str]
 class FileAccessError(Error, OSError):
     """The operating system refused to read or write a file; `errno` says why."""
 
+    def __reduce__(self) -> tuple[object, ...]:  # OSError pickles an errno only if it is the first argument
+        return type(self), self.args, {**vars(self), "errno": self.errno}
+
 
 def as_path(value: object, call: str) -> str:
     """Return `value` as a string if it can name a file, and otherwise refuse it in the name of `call`."""

@@ -4,12 +4,16 @@ import os
 from typing import NamedTuple
 
 from tt_tensor.errors import FormatError
-from tt_tensor.serialization.header import Header, read_header
-from tt_tensor.serialization.mapping import Bytes, map_file
+from tt_tensor.serialization.header import Header, UnsupportedError, read_header
+from tt_tensor.serialization.mapping import Bytes, map_file, read_whole_file
 from tt_tensor.serialization.paths import FilePath
 from tt_tensor.serialization.replicas import merge_replicas
-from tt_tensor.serialization.trailer import Provenance, Trailer, read_trailer
+from tt_tensor.serialization.trailer import Provenance, Trailer, find_trailer, read_trailer
 from tt_tensor.spec.mesh import MeshCoordinate
+
+OVERLAPPED_SUFFIX = ".overlappedtensorbin"
+
+_BAD_CHECKSUM = "it is damaged: its bytes do not match the checksum in its trailer"
 
 
 class TensorFile(NamedTuple):
@@ -41,16 +45,18 @@ class TensorFile(NamedTuple):
                 f"{self.path}: {self.stray_bytes} bytes follow the last shard and are no trailer; it may be damaged"
             )
         if self.trailer and not self.trailer.matches([self.data[: self.trailer.body_size].data]):
-            raise FormatError(f"{self.path}: it is damaged: its bytes do not match the checksum in its trailer")
+            raise FormatError(f"{self.path}: {_BAD_CHECKSUM}")
 
 
-def open_file(path: FilePath) -> TensorFile:
+def open_file(path: FilePath, *, mmap: bool = True) -> TensorFile:
     """Map a file and check its header, size and trailer. No page of the payload is read until `verify`."""
     path = os.fspath(path)
-    return parse_file(path, map_file(path))
+    return parse_file(path, map_file(path) if mmap else read_whole_file(path))
 
 
 def parse_file(path: str, data: Bytes) -> TensorFile:
+    if path.endswith(OVERLAPPED_SUFFIX):
+        raise UnsupportedError(f"{path}: it is a bundle of ttnn's overlapped tensors, which tt_tensor does not read")
     try:
         header, start = read_header(data.data)
         end = start + header.payload_size
@@ -58,4 +64,8 @@ def parse_file(path: str, data: Bytes) -> TensorFile:
             raise FormatError(f"it is cut short: the last shard ends at byte {end}, and the file at {data.size}")
         return TensorFile(path, data, header, start, read_trailer(data.data, end))
     except FormatError as error:
-        raise FormatError(f"{path}: {error}") from None
+        # A flipped bit can read as a later revision.
+        trailer = find_trailer(data.data) if isinstance(error, UnsupportedError) else None
+        if trailer and not trailer.matches([data[: trailer.body_size].data]):
+            raise FormatError(f"{path}: {_BAD_CHECKSUM}") from None
+        raise type(error)(f"{path}: {error}") from None

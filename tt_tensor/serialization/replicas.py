@@ -1,14 +1,14 @@
 """Which shards are replicas. A topology's word is never taken for it: the bytes must agree."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from tt_tensor.serialization.mapping import Bytes
-from tt_tensor.spec.mesh import MeshCoordinate
+from tt_tensor.spec.mesh import MeshCoordinate, MeshShape
 from tt_tensor.spec.tensor_spec import TensorSpec
-from tt_tensor.spec.topology import PlacementShard, TensorTopology
+from tt_tensor.spec.topology import PlacementReplicate, PlacementShard, TensorTopology
 
 Shards = Mapping[MeshCoordinate, Bytes]
 
@@ -42,6 +42,24 @@ def merge_replicas(topology: TensorTopology, shards: Shards) -> dict[MeshCoordin
     return merged | {at: chosen.get(id(shards[at]), shards[at]) for at in sorted(shards) if at not in merged}
 
 
+def loadable_topology(spec: TensorSpec, topology: TensorTopology, shards: Shards) -> TensorTopology:
+    """Return `topology`, unless it leaves out one of the merged `shards` or calls different ones replicas.
+
+    The ttnn after 0.81.1 refuses such a file as corrupt. The stand-in lists the shards, as copies if they are, and
+    otherwise as a split of a dimension that they lack: ttnn keeps every shard, and no reader joins them unasked.
+    """
+    coordinates = sorted(shards)
+    buffers: dict[tuple[int, ...], set[int]] = {}
+    for at, part in _positions(topology):
+        if at in shards:
+            buffers.setdefault(part, set()).add(id(shards[at]))
+    if shards.keys() <= set(topology.mesh_coords()) and all(len(group) == 1 for group in buffers.values()):
+        return topology
+    copies = len(set(map(id, shards.values()))) == 1
+    placement = PlacementReplicate() if copies else PlacementShard(len(spec.shape))
+    return TensorTopology(MeshShape([len(coordinates)]), [placement], coordinates)
+
+
 def believable_axes(spec: TensorSpec, topology: TensorTopology, shards: Shards) -> tuple[int | None, ...] | None:
     """Return the dimension that each axis of `topology` splits, or None if the merged `shards` belie it."""
     rank, parts = len(spec.shape), _parts(topology)
@@ -59,9 +77,13 @@ def believable_axes(spec: TensorSpec, topology: TensorTopology, shards: Shards) 
 
 
 def _parts(topology: TensorTopology) -> dict[MeshCoordinate, tuple[int, ...]]:
+    return dict(_positions(topology))
+
+
+def _positions(topology: TensorTopology) -> Iterator[tuple[MeshCoordinate, tuple[int, ...]]]:
     """For each coordinate, its position with 0 on every replicated axis: replicas have equal ones."""
     axes = (
         range(size) if isinstance(placement, PlacementShard) else [0] * size
         for placement, size in zip(topology.placements(), topology.distribution_shape(), strict=False)
     )
-    return dict(zip(topology.mesh_coords(), itertools.product(*axes), strict=False))
+    return zip(topology.mesh_coords(), itertools.product(*axes), strict=False)

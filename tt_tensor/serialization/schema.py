@@ -93,5 +93,6 @@ TABLES: dict[str, list[Field]] = {
         Field("shards", "Shard", 2, required=True, limit=4096),
         Field("mesh", "Ints", 1, required=True),
         Field("topology", "Topology", 3),
+        Field("revision", "uint", 4),
     ],
 }

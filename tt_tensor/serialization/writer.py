@@ -2,7 +2,7 @@
 
 from tt_tensor.serialization.atomic import Part
 from tt_tensor.serialization.header import ALIGNMENT, Header, encode_header
-from tt_tensor.serialization.replicas import Shards, merge_replicas
+from tt_tensor.serialization.replicas import Shards, loadable_topology, merge_replicas
 from tt_tensor.serialization.trailer import Provenance, Trailer
 from tt_tensor.spec.mesh import MeshShape
 from tt_tensor.spec.tensor_spec import TensorSpec
@@ -13,6 +13,7 @@ from tt_tensor.spec.value import round_up
 def file_parts(spec: TensorSpec, mesh_shape: MeshShape, topology: TensorTopology, shards: Shards) -> list[Part]:
     """Return the file that ttnn would write, in pieces that copy no shard."""
     shards = merge_replicas(topology, shards)
+    topology = loadable_topology(spec, topology, shards)
     distinct = {id(stored): stored for stored in shards.values()}
     stride = round_up(spec.nbytes, ALIGNMENT)
     starts = {key: index * stride for index, key in enumerate(distinct)}

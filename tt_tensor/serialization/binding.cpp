@@ -1,0 +1,44 @@
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <system_error>
+
+#include "tt_tensor/serialization/watch.hpp"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace tt_tensor {
+namespace {
+
+// The GIL is held throughout, here and in the capsule's destructor, as `WatchedMapping` requires.
+py::array_t<std::uint8_t> map(int descriptor, py::ssize_t size, std::shared_ptr<Watch> watch) {
+  if (size <= 0) throw py::value_error("a mapping cannot be empty");
+  try {
+    auto mapping = std::make_unique<WatchedMapping>(descriptor, std::size_t(size), std::move(watch));
+    const py::capsule owner(mapping.get(), [](void* owned) { delete static_cast<WatchedMapping*>(owned); });
+    py::array_t<std::uint8_t> bytes(size, static_cast<const std::uint8_t*>(mapping.release()->data()), owner);
+    bytes.attr("setflags")(false);
+    return bytes;
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw py::error_already_set();
+  }
+}
+
+}  // namespace
+}  // namespace tt_tensor
+
+PYBIND11_MODULE(_native, module) {
+  using namespace tt_tensor;
+  py::class_<Watch, std::shared_ptr<Watch>>(module, "Watch", py::module_local())
+      .def(py::init<std::string>(), "last_words"_a)
+      .def_property(
+          "guarded", [](const Watch& watch) { return watch.guarded.load(); },
+          [](Watch& watch, bool guarded) { watch.guarded = guarded; })
+      .def_property_readonly("failed", [](const Watch& watch) { return watch.failed.load(); });
+  module.def("map", &map, "descriptor"_a, "size"_a, "watch"_a.none(false));
+}
