@@ -33,6 +33,10 @@ def test_the_default_board_is_the_smallest_that_holds_the_mesh(shape, board):
         ("n300", "WORMHOLE_B0", 2, (8, 8), 12),
         ("galaxy", "WORMHOLE_B0", 32, (8, 9), 12),
         ("p100", "BLACKHOLE", 1, (11, 10), 7),
+        ("p300", "BLACKHOLE", 2, (11, 10), 8),
+        ("p150x4", "BLACKHOLE", 4, (11, 10), 8),
+        ("p150x8", "BLACKHOLE", 8, (12, 10), 8),
+        ("bh-galaxy", "BLACKHOLE", 32, (12, 10), 8),
     ],
 )
 def test_a_board_answers_what_model_code_asks(board, arch, chips, grid, banks):

@@ -72,6 +72,10 @@ BOARDS = {
         Board("galaxy", Arch.WORMHOLE_B0, (8, 4), (8, 9), 12, *_WORMHOLE),
         Board("p100", Arch.BLACKHOLE, (1, 1), (11, 10), 7, *_BLACKHOLE),
         Board("p150", Arch.BLACKHOLE, (1, 1), (11, 10), 8, *_BLACKHOLE),
+        Board("p300", Arch.BLACKHOLE, (2, 1), (11, 10), 8, *_BLACKHOLE),
+        Board("p150x4", Arch.BLACKHOLE, (2, 2), (11, 10), 8, *_BLACKHOLE),
+        Board("p150x8", Arch.BLACKHOLE, (2, 4), (12, 10), 8, *_BLACKHOLE),
+        Board("bh-galaxy", Arch.BLACKHOLE, (8, 4), (12, 10), 8, *_BLACKHOLE),
     )
 }
 

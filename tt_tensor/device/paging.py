@@ -85,7 +85,7 @@ def interleaved(board: Board, region: BufferType, page_size: int, num_pages: int
 def paging_of(board: Board, spec: TensorSpec) -> Paging:
     """Lay a tensor out on a board, or say why Metal would not."""
     if spec.dtype is DataType.FP8_E4M3 and board.arch is not Arch.BLACKHOLE:
-        raise DeviceError(f"{board.name} cannot hold FP8_E4M3; use p100 or p150, or another dtype")
+        raise DeviceError(f"{board.name} cannot hold FP8_E4M3; use a Blackhole board such as p150, or another dtype")
     config, page_size = spec.memory_config, spec.page_size
     region, shards = config.buffer_type, config.nd_shard_spec
     if not spec.nbytes and spec.layout is Layout.ROW_MAJOR:
