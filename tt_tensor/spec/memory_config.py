@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, overload
 
 from tt_tensor.errors import SpecError
+from tt_tensor.spec import hashing
 from tt_tensor.spec.cores import CoreRangeSet
 from tt_tensor.spec.shape import Shape, as_matrix, as_shape
 from tt_tensor.spec.value import Choice, JsonValue, as_pair, call_form, expect
@@ -71,6 +73,9 @@ class ShardSpec(JsonValue):
     def num_cores(self) -> int:
         return self.grid.num_cores()
 
+    def _folded(self) -> int:
+        return hashing.fold(hashing.of_grid(self.grid), hashing.fold(*self._shape), self.orientation.value)
+
 
 class NdShardSpec(JsonValue):
     """Shards cut along any dimensions; a core of `grid` may hold several."""
@@ -98,6 +103,10 @@ class NdShardSpec(JsonValue):
 
     def num_cores(self) -> int:
         return self.grid.num_cores()
+
+    def _folded(self) -> int:
+        order = self.orientation.value, self.shard_distribution_strategy.value
+        return hashing.fold(hashing.of_shape(self.shard_shape), hashing.of_grid(self.grid), *order)
 
     def _as_2d(self) -> ShardSpec:
         return ShardSpec(self.grid, as_matrix(self.shard_shape), self.orientation)
@@ -163,9 +172,33 @@ class MemoryConfig(JsonValue):
             and nd_shard_spec.shard_distribution_strategy is not ShardDistributionStrategy.GRID_2D
             and given_as_nd
         )
-        identity = memory_layout, buffer_type, shard_spec or nd_shard_spec, in_turn, per_core, range_lockstep
-        config.__dict__.update(_identity=identity, _hash=hash(identity))
+        config.__dict__["_identity"] = (
+            memory_layout,
+            buffer_type,
+            shard_spec or nd_shard_spec,
+            in_turn,
+            per_core,
+            range_lockstep,
+        )
         return config
+
+    def __hash__(self) -> int:
+        return self._hash_of_given_form
+
+    @functools.cached_property
+    def _hash_of_given_form(self) -> int:
+        """ttnn's hash, but of the 2D form alone where there are two, because equal values must hash alike."""
+        nd = None if self.shard_spec else self.nd_shard_spec
+        return self._folded(nd, nd is not None)
+
+    def _hash_as_ttnn(self) -> int:
+        """ttnn's hash of any config. It tells a tensor's config from the equal one that the tensor was given."""
+        return self._folded(self.nd_shard_spec, self._given_as_nd)
+
+    def _folded(self, nd: NdShardSpec | None, given_as_nd: bool) -> int:
+        shards = (form._folded() if form else 0 for form in (self.shard_spec, nd))
+        flags = given_as_nd, self._per_core, self._range_lockstep
+        return hashing.fold(self.memory_layout.value, self.buffer_type.value, *shards, *flags)
 
     def _with_shards(self, layout: TensorMemoryLayout, flat: ShardSpec | None, nd: NdShardSpec | None) -> MemoryConfig:
         return self._of(layout, self.buffer_type, flat, nd, self._given_as_nd, self._per_core, self._range_lockstep)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex, overload
 
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.value import as_int, as_ints, round_up
 
 MAX_RANK = 32
+_IMPLIED_RANK = 4
 
 
 class Ints(tuple[int, ...]):
@@ -38,15 +40,29 @@ def checked_dims(values: object, call: str, name: str, low: int = 0) -> tuple[in
 class Shape(Ints):
     """The dimensions of a tensor: a tuple of at most 32 integers, each below 2**32.
 
+    As in ttnn, the indices down to -4 are always valid: a dimension that the shape lacks has size 1.
+
     >>> shape = tt.Shape([3, 40])
-    >>> shape == [3, 40], shape[-1], shape.to_rank(4)
-    (True, 40, Shape([1, 1, 3, 40]))
+    >>> shape == [3, 40], shape[-1], shape[-3], shape.to_rank(4)
+    (True, 40, 1, Shape([1, 1, 3, 40]))
     """
 
     __slots__ = ()
 
     def __new__(cls, shape: Iterable[int]) -> Shape:
         return as_shape(shape, "Shape")
+
+    @overload
+    def __getitem__(self, index: SupportsIndex, /) -> int: ...
+    @overload
+    def __getitem__(self, index: slice, /) -> tuple[int, ...]: ...
+    def __getitem__(self, index: Any, /) -> int | tuple[int, ...]:
+        try:
+            return tuple.__getitem__(self, index)  # type: ignore[no-any-return]
+        except IndexError:
+            if -_IMPLIED_RANK <= index < 0:
+                return 1
+            raise
 
     @property
     def rank(self) -> int:
