@@ -6,7 +6,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/%,$(CPP))
 
-.PHONY: demo test lint benchmark sanitize test-huge test-neon clean
+.PHONY: demo test lint benchmark record sanitize test-huge test-neon clean
 
 demo: .venv/built
 	$(BIN)/tt-tensor convert $(MODEL) demo-cache
@@ -24,6 +24,11 @@ lint: .venv/built .venv/has-test .venv/has-lint
 # TTNN_PYTHON, if set, is a command that starts a Python which has ttnn.
 benchmark: .venv/built .venv/has-test
 	$(BIN)/python benchmarks/run.py
+
+# See docs/recording.md.
+record:
+	$(or $(TTNN),$(error set TTNN to the folder that has ttnn))/bin/python tests/conformance/record.py \
+		--clusters $(or $(CLUSTERS),$(error set CLUSTERS to the folder of cluster descriptions)) $(SUITES)
 
 test-huge: .venv/built .venv/has-test
 	$(BIN)/pytest -m huge tests/test_huge.py

@@ -1,17 +1,15 @@
 """Replays calls that were recorded from ttnn 0.81.1 on mock boards, and loads files that its releases wrote."""
 
-import gzip
-import importlib
 import json
 from pathlib import Path
 
 import pytest
 
 import tt_tensor as tt
+from conformance import record
 from conformance.suites.builders import torch_digest
 
 HERE = Path(__file__).parent
-SUITES = ["allocator", "constraints", "convert", "dump", "host_ops", "mesh", "pages", "spec"]
 MANIFEST = json.loads((HERE / "files" / "manifest.json").read_text())
 
 
@@ -19,18 +17,22 @@ def outcome(suite, case):
     try:
         return json.loads(json.dumps(suite.observe(tt, case)))
     except tt.Error:
-        return "refused"
+        return record.REFUSED
 
 
 @pytest.mark.filterwarnings("ignore::tt_tensor.PrecisionWarning")
-@pytest.mark.parametrize("name", SUITES)
+@pytest.mark.parametrize("name", record.recorded_suites())
 def test_every_recorded_call_has_ttnns_result(name):
-    suite = importlib.import_module(f"conformance.suites.{name}")
-    with gzip.open(HERE / "recordings" / f"{name}.jsonl.gz", "rt") as lines:
-        rows = [json.loads(line) for line in lines]
+    suite, rows = record.suite_named(name), record.rows_of(name)
     assert len(rows) >= 100
     for row in rows:
         assert outcome(suite, row["case"]) == row["expected"], row["case"]
+
+
+@pytest.mark.parametrize("name", record.recorded_suites())
+def test_a_suite_still_draws_the_cases_that_were_recorded(name):
+    drawn = {json.dumps(case) for case in record.cases_of(name)}
+    assert [row["case"] for row in record.rows_of(name) if json.dumps(row["case"]) not in drawn] == []
 
 
 @pytest.mark.parametrize("name", MANIFEST)

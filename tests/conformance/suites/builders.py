@@ -1,4 +1,4 @@
-"""Builders shared by the suites."""
+"""Builders shared by the suites. Each works on ttnn and on tt_tensor alike."""
 
 import hashlib
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 BOARD_MESH = {"n150": (1, 1), "n300": (1, 2), "t3k": (2, 4), "galaxy": (8, 4), "p100": (1, 1), "p150": (1, 1)}
+BOARD_MESH |= {"p300": (2, 1), "p150x4": (2, 2), "p150x8": (2, 4), "bh-galaxy": (8, 4)}
 
 
 def digest(data):
@@ -13,7 +14,10 @@ def digest(data):
 
 
 def open_board(tt, board, **options):
-    return tt.open_mesh_device(tt.MeshShape(*BOARD_MESH[board]), board=board, **options)
+    """ttnn takes the board from its environment, tt_tensor from an argument."""
+    if tt.__name__ != "ttnn":
+        options["board"] = board
+    return tt.open_mesh_device(tt.MeshShape(*BOARD_MESH[board]), **options)
 
 
 def grid(tt, ranges):

@@ -1,14 +1,29 @@
 """Which operands relu, add, softmax and matmul accept, and what they produce.
 
-ttnn ran the real op on a mock board; tt_tensor answers with constraints.check().
+ttnn runs the real op on a mock board; tt_tensor answers with constraints.check().
 """
 
-from conformance.suites.builders import memory_config
+import functools
+import re
 
+from conformance.suites import constraint_cases
+from conformance.suites.builders import memory_config, open_board
+
+KEEP_REFUSALS = False  # an op's refusal is {"ok": False}; building the inputs must never fail
+
+DEVICE_OPS = {
+    "relu": "UnaryDeviceOperation",
+    "add": "BinaryNgDeviceOperation",
+    "softmax": "SoftmaxDeviceOperation",
+    "matmul": "MatmulDeviceOperation",
+}
 PROGRAM_CONFIGS = {
     "2D": "MatmulMultiCoreReuseMultiCastProgramConfig",
     "1D": "MatmulMultiCoreReuseMultiCast1DProgramConfig",
 }
+UNCLEAR = "unclear"
+
+cases = constraint_cases.cases
 
 
 def tensor_spec(tt, tensor):
@@ -54,8 +69,63 @@ def from_spec(spec):
     return accepted(list(spec.shape), *names, *sharding)
 
 
+def from_graph_node(params):
+    """The same description, from the text that ttnn's graph capture keeps of a tensor."""
+
+    def numbers(text):
+        return [int(n) for n in re.findall(r"\d+", text)]
+
+    memory = params["memory_config"]
+    shard = re.search(r"shape=\[(.*?)\], orientation=ShardOrientation::(\w+)", memory)
+    sharding = (numbers(shard[1]), shard[2]) if shard else (None, None)
+    text = " ".join((params["dtype"], params["layout"], memory))
+    kinds = ("DataType", "Layout", "BufferType", "TensorMemoryLayout")
+    names = (re.search(rf"\b{kind}::(\w+)", text)[1] for kind in kinds)
+    return accepted(numbers(params["shape"]), *names, *sharding)
+
+
+@functools.cache
+def ttnn_device(ttnn):
+    device = open_board(ttnn, "n150")
+    device.disable_and_clear_program_cache()  # a cache hit would skip most of the validation
+    return device
+
+
+def run_captured(ttnn, op, tensors, options, mode):
+    """Run the op. Without a kernel compiler, reaching the kernel build shows that it passed validation."""
+    ttnn.graph.begin_graph_capture(mode)
+    try:
+        return from_spec(getattr(ttnn, op)(*tensors, **options).spec)
+    except RuntimeError as error:
+        message = str(error)
+    finally:
+        nodes = ttnn.graph.end_graph_capture()
+    calls = [node["params"]["name"] for node in nodes if node["node_type"] == "function_start"]
+    if any(name.endswith("Operation") and name != DEVICE_OPS[op] for name in calls):
+        return UNCLEAR  # it stopped in a conversion before or after the op itself
+    if "build failed" in message:
+        return from_graph_node([node for node in nodes if node["node_type"] == "tensor"][-1]["params"])
+    deliberate = message.startswith(("TT_FATAL", "TT_THROW")) and "Out of Memory" not in message
+    return {"ok": False, "has_reasons": True} if deliberate else UNCLEAR
+
+
+def observe_ttnn(ttnn, op, specs, output, program):
+    device = ttnn_device(ttnn)
+    tensors = [ttnn.allocate_tensor_on_device(spec, device) for spec in specs]
+    options = {"memory_config": output, **({"program_config": program} if program else {})}
+    modes = (ttnn.graph.RunMode.NO_DISPATCH, ttnn.graph.RunMode.NORMAL)
+    dry, real = (run_captured(ttnn, op, tensors, options, mode) for mode in modes)
+    return dry if dry == real else UNCLEAR
+
+
 def observe(tt, case):
     specs = [tensor_spec(tt, tensor) for tensor in case["inputs"]]
     output, program = output_config(tt, case["output"]), program_config(tt, case["program"])
+    if tt.__name__ == "ttnn":
+        return observe_ttnn(tt, case["op"], specs, output, program)
     result = tt.constraints.check(case["op"], specs, output, board="n150", program_config=program)
     return from_spec(result.output) if result.ok else {"ok": False, "has_reasons": bool(result.reasons)}
+
+
+def keep(case, result):
+    return result != UNCLEAR

@@ -3,8 +3,22 @@
 import tempfile
 from pathlib import Path
 
-from conformance.suites import mesh
+from conformance.suites import mesh, spec
 from conformance.suites.builders import digest, memory_config, values
+from conformance.suites.convert import TILES
+from conformance.suites.readings import FLOATS, INTEGERS, random_layout, random_shape
+
+KEEP_REFUSALS = False
+
+
+def cases(rng):
+    for _ in range(120):
+        dtype = rng.choice(FLOATS + INTEGERS)
+        case = {"shape": random_shape(rng), "dtype": dtype, "layout": random_layout(rng, dtype)}
+        tile = {"tile": rng.choice(TILES)} if case["layout"] == "TILE" and rng.random() < 0.3 else {}
+        yield {**case, **tile, "seed": rng.getrandbits(31)}
+    yield from [case for case in spec.cases(rng) if "builder" not in case][:120]
+    yield from [case for case in mesh.cases(rng) if "board" not in case][:80]
 
 
 def observe(tt, case):
