@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar
 from typing import TypeVar
 
+from tt_tensor.arguments import named
 from tt_tensor.errors import SpecError, collected_warnings, warn
 
 __all__ = ["get_num_threads", "set_num_threads"]
@@ -26,11 +27,12 @@ _chosen: int | None = None
 _sharers = ContextVar("sharers", default=1)
 
 
+@named
 def set_num_threads(count: int | None) -> None:
     """Use at most `count` threads for each call. `None` restores the default."""
     global _chosen
     if count is not None and not (isinstance(count, numbers.Integral) and 1 <= count <= _MAX_THREADS):
-        raise SpecError(f"set_num_threads: got {count!r}; pass a whole number from 1 to {_MAX_THREADS}, or None")
+        raise SpecError(f"got {count!r}; pass a whole number from 1 to {_MAX_THREADS}, or None")
     _chosen = None if count is None else int(count)
 
 

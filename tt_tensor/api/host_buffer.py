@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tt_tensor.api.storage import HostStorage, Stored
+from tt_tensor.arguments import named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
 
@@ -68,19 +69,21 @@ class DistributedHostBuffer:
         """Return the shape of the whole mesh: 1x1 for a plain tensor."""
         return self._storage.mesh_shape
 
+    @named
     def is_local(self, coord: MeshCoordinate) -> bool:
         """Return True for every coordinate of the mesh, since there is one host."""
-        self._inside(coord, "is_local")
+        self._inside(coord)
         return True
 
+    @named
     def get_shard(self, coord: MeshCoordinate) -> HostBuffer | None:
         """Return the bytes at `coord`, or None if that device holds no shard."""
-        stored = self._storage.shards.get(self._inside(coord, "get_shard"))
+        stored = self._storage.shards.get(self._inside(coord))
         return None if stored is None else HostBuffer(stored)
 
-    def _inside(self, coord: MeshCoordinate, call: str) -> MeshCoordinate:
+    def _inside(self, coord: MeshCoordinate) -> MeshCoordinate:
         coord = coord if isinstance(coord, MeshCoordinate) else MeshCoordinate(coord)
         at, sizes = list(coord), list(self.shape())
         if len(at) != len(sizes) or any(index >= size for index, size in zip(at, sizes, strict=True)):
-            raise SpecError(f"{call}: {at} is not on the mesh {sizes}; give one index below each of its sizes")
+            raise SpecError(f"{at} is not on the mesh {sizes}; give one index below each of its sizes")
         return coord

@@ -11,6 +11,7 @@ from tt_tensor.api.methods.arrays import ArrayMethods
 from tt_tensor.api.methods.device import DeviceMethods
 from tt_tensor.api.methods.ops import OpMethods
 from tt_tensor.api.storage import HostStorage
+from tt_tensor.arguments import named
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, Shape, TensorSpec, TensorTopology, Tile
 from tt_tensor.spec.topology import SINGLE_DEVICE
@@ -34,6 +35,7 @@ class Tensor(ArrayMethods, OpMethods, DeviceMethods):
     _topology: TensorTopology
     _axes: Axes
 
+    @named
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """Take ttnn's forms: `Tensor(array, data_type, ...)` or `Tensor(values, shape, data_type, layout, ...)`."""
         self._become(api.creation.construct(*args, **kwargs))
@@ -112,9 +114,9 @@ class Tensor(ArrayMethods, OpMethods, DeviceMethods):
         return DistributedHostBuffer(self._host())
 
 
-def as_tt_tensor(value: object, call: str) -> Tensor:
+def as_tt_tensor(value: object) -> Tensor:
     """Return `value` if it is a `Tensor`, and otherwise refuse it in the name of `call`."""
     if not isinstance(value, Tensor):
         kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
-        raise SpecError(f"{call}: expected a tt_tensor.Tensor, got {kind}; make one with from_numpy or from_torch")
+        raise SpecError(f"expected a tt_tensor.Tensor, got {kind}; make one with from_numpy or from_torch")
     return value

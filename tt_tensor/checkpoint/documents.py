@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from tt_tensor.checkpoint.messages import brief
+from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.serialization.mapping import map_file
 
@@ -35,7 +35,7 @@ def parse_json_object(data: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise syntax_error("JSON", text, error) from None
     if not isinstance(document, dict):
-        raise FormatError(f"it holds {brief(document)} in place of a JSON object")
+        raise FormatError(f"it holds {show(document)} in place of a JSON object")
     return document
 
 
@@ -49,7 +49,7 @@ def syntax_error(language: str, text: str, error: Exception) -> FormatError:
         return FormatError("it is empty")
     numbers = re.findall(r"line (\d+),? column \d+", str(error))
     lines = text.split("\n")[int(numbers[-1]) - 1 :] if numbers else []
-    return FormatError(f"it is not valid {language}: {str(error)[:200]}{f': {brief(lines[0])}' if lines else ''}")
+    return FormatError(f"it is not valid {language}: {str(error)[:200]}{f': {show(lines[0])}' if lines else ''}")
 
 
 def is_whole(value: object, least: int = 0) -> bool:
@@ -62,5 +62,5 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(merged) < len(pairs):
         for key, value in pairs:
             if merged[key] is not value and merged[key] != value:
-                raise FormatError(f"it gives {brief(key)} twice, with different values; keep one")
+                raise FormatError(f"it gives {show(key)} twice, with different values; keep one")
     return merged

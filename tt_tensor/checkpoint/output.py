@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from tt_tensor.api.conversion.dtypes import default_dtype
+from tt_tensor.arguments import expect
 from tt_tensor.checkpoint.target import Target
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.distributed.grid import resolve_dims
@@ -12,7 +13,7 @@ from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, default_spec
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.spec.value import expect, round_up
+from tt_tensor.spec.value import round_up
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Output:
 
 def even_split(mapper: TensorToMesh, shape: Sequence[int]) -> Split:
     """Split as `mapper` does, but refuse to leave devices empty."""
-    dims = resolve_dims(mapper._config._dims, shape, "the mesh placement")
+    dims = resolve_dims(mapper._config._dims, shape)
     for dim, devices in zip(dims, mapper._region.sizes, strict=True):
         if dim is not None and shape[dim] % devices:
             raise SpecError(
@@ -47,7 +48,7 @@ def shard_spec(output: Output, shape: Sequence[int], target: Target) -> TensorSp
     """The spec of one device's part of `output`, whose shape is `shape`."""
     for name, kind in (("dtype", DataType), ("layout", Layout), ("memory_config", MemoryConfig)):
         if getattr(output, name) is not None:
-            expect(getattr(output, name), kind, "Output", name)
+            expect(getattr(output, name), kind, name)
     dtype = output.dtype or _default_dtype(output, target)
     if is_block_float(dtype) and output.layout is Layout.ROW_MAJOR:
         raise SpecError(f"{dtype.name.lower()} exists in tiles only; choose the tile layout, or bfloat16")

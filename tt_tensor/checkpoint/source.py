@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tt_tensor.arguments import naming, show, suggest
 from tt_tensor.checkpoint.documents import read_json_object
-from tt_tensor.checkpoint.messages import brief, naming, suggest
 from tt_tensor.checkpoint.quantized import fp8
 from tt_tensor.checkpoint.sources.files import locate, read_tensors
 from tt_tensor.checkpoint.weight import Weight
@@ -32,7 +32,7 @@ class Checkpoint(Mapping[str, Weight]):
     """
 
     def __init__(self, source: FilePath) -> None:
-        self._path = locate(as_path(source, "Checkpoint"))
+        self._path = locate(as_path(source))
         self._tensors = read_tensors(self._path)
         folded = (fp8.scale_of(tensor, self._tensors) for tensor in self._tensors.values())
         self._keys = sorted(self._tensors.keys() - {scale.key for scale in folded if scale}, key=_natural_order)
@@ -47,7 +47,7 @@ class Checkpoint(Mapping[str, Weight]):
     def __getitem__(self, key: str) -> Weight:
         stored_key = self._resolve(key)
         if stored_key is None:
-            raise UnknownKeyError(f"the checkpoint has no key {brief(key)}{suggest(key, self)}")
+            raise UnknownKeyError(f"the checkpoint has no key {show(key)}{suggest(key, self)}")
         tensor = self._tensors[stored_key]
         if not fp8.is_fp8(tensor):
             return Weight._of(tensor)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tt_tensor.checkpoint.messages import brief, suggest
+from tt_tensor.arguments import as_int, named, show, suggest
 from tt_tensor.device.boards import BOARDS, Board, smallest_board_for
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import (
@@ -19,7 +19,7 @@ from tt_tensor.spec import (
 )
 from tt_tensor.spec.cores import rectangle
 from tt_tensor.spec.mesh import as_mesh_shape
-from tt_tensor.spec.value import as_int, ceil_div, round_up
+from tt_tensor.spec.value import ceil_div, round_up
 
 MeshArgument = MeshShape | Sequence[int] | str | None
 DTypeArgument = DataType | str | None
@@ -54,9 +54,10 @@ class Target:
     def num_devices(self) -> int:
         return math.prod(self.mesh)
 
+    @named
     def dram_width_sharded(self, height: int, width: int) -> MemoryConfig:
         """Return the config that spreads one device's `height` x `width` matrix over its DRAM banks, in whole tiles."""
-        height, width = (as_int(size, "dram_width_sharded", "each size", low=1) for size in (height, width))
+        height, width = (as_int(size, "each size", low=1) for size in (height, width))
         banks = self._require_board().dram_banks
         shard = ShardSpec(
             rectangle(banks, 1), (height, round_up(ceil_div(width, banks), 32)), ShardOrientation.ROW_MAJOR
@@ -79,7 +80,7 @@ def dtype_named(name: Any) -> DataType:
     if isinstance(name, str) and name.strip().lower() in names:
         return names[name.strip().lower()]
     spelled_out = re.sub(r"(?i)^bfp?(?=\d)", "bfloat", name) if isinstance(name, str) else name  # bfp8 is no fp8
-    raise SpecError(f"there is no dtype {brief(name)}{suggest(spelled_out, names)}")
+    raise SpecError(f"there is no dtype {show(name)}{suggest(spelled_out, names)}")
 
 
 def mesh_text(mesh: Sequence[int]) -> str:
@@ -89,7 +90,7 @@ def mesh_text(mesh: Sequence[int]) -> str:
 def _board_named(name: object) -> Board:
     if isinstance(name, str) and name.lower() in BOARDS:
         return BOARDS[name.lower()]
-    raise SpecError(f"there is no board {brief(name)}{suggest(name, BOARDS)}")
+    raise SpecError(f"there is no board {show(name)}{suggest(name, BOARDS)}")
 
 
 def _as_mesh(mesh: MeshArgument) -> MeshShape:
@@ -99,7 +100,7 @@ def _as_mesh(mesh: MeshArgument) -> MeshShape:
     else:
         shape = as_mesh_shape(mesh)
     if shape is None or len(shape) != 2:
-        raise SpecError(f"the mesh {brief(mesh)} is not rows by columns, such as 1x8")
+        raise SpecError(f"the mesh {show(mesh)} is not rows by columns, such as 1x8")
     return shape
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tt_tensor import codec
-from tt_tensor.checkpoint.messages import brief
+from tt_tensor.arguments import named, show
 from tt_tensor.checkpoint.sources.stored import Array, Stored
 from tt_tensor.errors import Error, SpecError
 
@@ -51,7 +51,7 @@ class Weight:
     def __getitem__(self, index: Any) -> Weight:
         parts = index if isinstance(index, tuple) else (index,)
         if not all(part is None or part is ... or isinstance(part, int | np.integer | slice) for part in parts):
-            raise SpecError(f"{self!r}: cannot index with {brief(index)}; use integers and slices, or `apply`")
+            raise SpecError(f"{self!r}: cannot index with {show(index)}; use integers and slices, or `apply`")
         return self._viewed(_index, parts)
 
     def pad_to(self, *shape: int | Sequence[int]) -> Weight:
@@ -129,13 +129,14 @@ class Weight:
         try:
             shape = step(Weight(self.shape, self.dtype, self._blank), argument).shape
         except (ValueError, IndexError, TypeError) as error:
-            raise SpecError(f"{self!r}: cannot {_tag(step)} with {brief(argument)}: {error}") from None
+            raise SpecError(f"{self!r}: cannot {_tag(step)} with {show(argument)}: {error}") from None
         return Weight(shape, self.dtype, step, self, argument)
 
 
+@named
 def concatenate(weights: Iterable[Weight], axis: int = 0) -> Weight:
     """Join weights of one dtype along `axis`."""
-    parts = _as_weights(weights, "concatenate")
+    parts = _as_weights(weights)
     if not parts or not isinstance(axis, int) or not -parts[0].ndim <= axis < parts[0].ndim:
         raise SpecError(
             f"concatenate: got {len(parts)} weights and axis={axis!r}; pass some, and an axis that they have"
@@ -149,11 +150,12 @@ def concatenate(weights: Iterable[Weight], axis: int = 0) -> Weight:
             before,
             after,
         ):
-            raise SpecError(f"concatenate: {first!r} and {part!r} may differ only in the size of axis {axis}")
+            raise SpecError(f"{first!r} and {part!r} may differ only in the size of axis {axis}")
     shape = (*before, sum(part.shape[axis] for part in parts), *after)
     return first if len(parts) == 1 else Weight(shape, first.dtype, _concatenate, shape, axis, *parts)
 
 
+@named
 def apply(
     function: Callable[..., Array], *weights: Weight, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None
 ) -> Weight:
@@ -161,21 +163,21 @@ def apply(
 
     `shape` and `dtype` are those of the result, and by default those of the first weight.
     """
-    inputs = _as_weights(weights, "apply")
+    inputs = _as_weights(weights)
     if not callable(function) or (not inputs and (shape is None or dtype is None)):
-        raise SpecError(f"apply: got {brief(function)}; pass a function, then weights or else a shape and a dtype")
+        raise SpecError(f"got {show(function)}; pass a function, then weights or else a shape and a dtype")
     sizes = inputs[0].shape if shape is None else _integers([shape])
     kind = inputs[0].dtype if dtype is None else _as_dtype(dtype)
     if min(sizes, default=0) < 0:
-        raise SpecError(f"apply: the shape {list(sizes)} has a negative size")
+        raise SpecError(f"the shape {list(sizes)} has a negative size")
     return Weight(sizes, kind, _apply, function, sizes, kind, *inputs)
 
 
-def _as_weights(values: Iterable[Weight], call: str) -> list[Weight]:
+def _as_weights(values: Iterable[Weight]) -> list[Weight]:
     weights = list(values) if isinstance(values, Iterable) else [values]
     for weight in weights:
         if not isinstance(weight, Weight):
-            raise SpecError(f"{call}: got {brief(weight)}; pass weights, such as source[key]")
+            raise SpecError(f"got {show(weight)}; pass weights, such as source[key]")
     return weights
 
 
@@ -183,13 +185,13 @@ def _as_dtype(dtype: Any) -> np.dtype[Any]:
     try:
         return np.dtype(dtype)  # type: ignore[no-any-return]
     except (TypeError, ValueError, SyntaxError):
-        raise SpecError(f"{brief(dtype)} is no NumPy dtype; a tt_tensor dtype belongs in the Output") from None
+        raise SpecError(f"{show(dtype)} is no NumPy dtype; a tt_tensor dtype belongs in the Output") from None
 
 
 def _integers(given: Sequence[Any]) -> tuple[int, ...]:
     values = given[0] if len(given) == 1 and isinstance(given[0], Iterable) else given
     if not all(isinstance(value, int | np.integer) for value in values):
-        raise SpecError(f"expected whole numbers, got {brief(values)}")
+        raise SpecError(f"expected whole numbers, got {show(values)}")
     return tuple(map(int, values))
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tt_tensor.api import StorageType, Tensor
+from tt_tensor.arguments import as_items, expect, named, show
 from tt_tensor.constraints.case import Case
 from tt_tensor.constraints.op import Op, op_named
 from tt_tensor.device.boards import board_named
 from tt_tensor.device.paging import paging_of
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import BufferType, MemoryConfig, TensorSpec
-from tt_tensor.spec.value import as_items, expect, show
 
 
 class Verdict(str, enum.Enum):
@@ -42,6 +42,7 @@ class Result:
         return self.ok
 
 
+@named
 def check(
     op: str,
     inputs: Sequence[TensorSpec | Tensor],
@@ -58,18 +59,18 @@ def check(
     >>> tt.constraints.check("softmax", [rows]).reasons
     ('input must be in TILE layout, not ROW_MAJOR',)
     """
-    rules, given = op_named(op, "check"), as_items(inputs, "check", "inputs")
-    check_count(rules, given, "check", "inputs")
+    rules, given = op_named(op), as_items(inputs, "inputs")
+    check_count(rules, given, "inputs")
     if output_memory_config is not None:
-        expect(output_memory_config, MemoryConfig, "check", "output_memory_config")
+        expect(output_memory_config, MemoryConfig, "output_memory_config")
     specs, storage = zip(*map(_spec_and_storage, given), strict=True)
     return judge(rules, Case(specs, output_memory_config, program_config, board_named(board)), storage)
 
 
-def check_count(op: Op, given: Sequence[object], call: str, name: str) -> None:
+def check_count(op: Op, given: Sequence[object], name: str) -> None:
     if len(given) != len(op.operands):
         raise SpecError(
-            f"{call}: {name} needs one entry for each operand of {op.name} ({', '.join(op.operands)}), got {len(given)}"
+            f"{name} needs one entry for each operand of {op.name} ({', '.join(op.operands)}), got {len(given)}"
         )
 
 
@@ -78,7 +79,7 @@ def _spec_and_storage(value: object) -> tuple[TensorSpec, StorageType]:
         return value.spec, value.storage_type()
     if isinstance(value, TensorSpec):
         return value, StorageType.DEVICE
-    raise SpecError(f"check: an input must be a TensorSpec or a Tensor, got {show(value)}")
+    raise SpecError(f"an input must be a TensorSpec or a Tensor, got {show(value)}")
 
 
 def judge(op: Op, case: Case, storage: Sequence[StorageType]) -> Result:
@@ -97,7 +98,7 @@ def judge(op: Op, case: Case, storage: Sequence[StorageType]) -> Result:
     if misplaced or case._broken:
         return Result(Verdict.REFUSED, (*misplaced, *case._broken))
     if not isinstance(output, TensorSpec):
-        raise SpecError(f"check: the rules of {op.name} found no fault, so they must return a TensorSpec; got {output}")
+        raise SpecError(f"the rules of {op.name} found no fault, so they must return a TensorSpec; got {output}")
     return Result(Verdict.ACCEPTED, (), output, l1_bytes)
 
 

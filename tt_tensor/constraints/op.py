@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from tt_tensor.api import StorageType
+from tt_tensor.arguments import named, show
 from tt_tensor.constraints.case import Case
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MemoryConfig, TensorSpec
-from tt_tensor.spec.value import show
 
 if TYPE_CHECKING:
     from tt_tensor.constraints.choices import Choices
@@ -46,16 +46,17 @@ class Op:
 _OPS: dict[str, Op] = {}
 
 
+@named
 def register_op(op: Op, *, replace: bool = False) -> None:
     """Make `op` known to `check` and `legal_specs` under its name."""
     if not isinstance(op, Op) or not isinstance(getattr(op, "name", None), str):
-        raise SpecError(f"register_op: expected an instance of an Op subclass that has a name, got {show(op)}")
+        raise SpecError(f"expected an instance of an Op subclass that has a name, got {show(op)}")
     if not isinstance(op.operands, tuple | list) or not op.operands:
-        raise SpecError(f"register_op: the operands of {op.name} must be a tuple of names, got {show(op.operands)}")
+        raise SpecError(f"the operands of {op.name} must be a tuple of names, got {show(op.operands)}")
     if not isinstance(op.storage, tuple | list) or not all(isinstance(kind, StorageType) for kind in op.storage):
-        raise SpecError(f"register_op: the storage of {op.name} must be a tuple of StorageType, got {show(op.storage)}")
+        raise SpecError(f"the storage of {op.name} must be a tuple of StorageType, got {show(op.storage)}")
     if op.name in _OPS and not replace:
-        raise SpecError(f"register_op: {op.name} has rules already; pass replace=True, or choose another name")
+        raise SpecError(f"{op.name} has rules already; pass replace=True, or choose another name")
     _OPS[op.name] = op
 
 
@@ -63,15 +64,16 @@ def registered_ops() -> list[str]:
     return sorted(_OPS)
 
 
+@named
 def get_op(name: str) -> Op:
     """Return the rules registered under `name`."""
-    return op_named(name, "get_op")
+    return op_named(name)
 
 
-def op_named(name: object, call: str) -> Op:
+def op_named(name: object) -> Op:
     if not isinstance(name, str) or name not in _OPS:
         raise SpecError(
-            f"{call}: there are no rules for {show(name)}; choose one of {', '.join(registered_ops())}, "
+            f"there are no rules for {show(name)}; choose one of {', '.join(registered_ops())}, "
             "or add rules with register_op"
         )
     return _OPS[name]

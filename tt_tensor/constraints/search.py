@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 from tt_tensor.api import StorageType
+from tt_tensor.arguments import as_items, expect, named
 from tt_tensor.constraints.case import Case
 from tt_tensor.constraints.checking import Verdict, check_count, judge
 from tt_tensor.constraints.choices import DEFAULTS, INTERLEAVED, Choices, Options
@@ -27,12 +28,10 @@ from tt_tensor.spec import (
 )
 from tt_tensor.spec.cores import as_grid
 from tt_tensor.spec.shape import as_shape
-from tt_tensor.spec.value import as_items, expect
 
 T = TypeVar("T")
 Fixed: TypeAlias = T | Set[T] | Sequence[T | Set[T] | None] | None
 
-_CALL = "legal_specs"
 _SHARDING = ("memory_layout", "orientation", "grid")
 
 
@@ -48,6 +47,7 @@ class Combination:
     l1_bytes_per_core: int
 
 
+@named
 def legal_specs(
     op: str,
     shapes: Sequence[Sequence[int]],
@@ -70,14 +70,14 @@ def legal_specs(
     >>> first.inputs[0].memory_config.shard_spec.shape
     [32, 32]
     """
-    rules, chip = op_named(op, _CALL), board_named(board)
-    checked = [as_shape(shape, _CALL, "each entry of shapes") for shape in as_items(shapes, _CALL, "shapes")]
-    check_count(rules, checked, _CALL, "shapes")
+    rules, chip = op_named(op), board_named(board)
+    checked = [as_shape(shape, "each entry of shapes") for shape in as_items(shapes, "shapes")]
+    check_count(rules, checked, "shapes")
     if output_memory_config is not None:
-        expect(output_memory_config, MemoryConfig, _CALL, "output_memory_config")
+        expect(output_memory_config, MemoryConfig, "output_memory_config")
     stores = rules.storage
     if storage is not None:
-        stores = tuple(expect(each, StorageType, _CALL, "storage") for each in _alternatives(storage, "storage"))
+        stores = tuple(expect(each, StorageType, "storage") for each in _alternatives(storage, "storage"))
     fixed = {
         "dtype": dtype,
         "layout": layout,
@@ -96,7 +96,7 @@ def _for_input(op: Op, index: int, fixed: dict[str, Any]) -> dict[str, Any]:
     own = {}
     for name, value in fixed.items():
         if isinstance(value, list | tuple):
-            check_count(op, value, _CALL, f"a list for {name} (alternatives go in a set)")
+            check_count(op, value, f"a list for {name} (alternatives go in a set)")
             own[name] = value[index]
         elif (
             op.operands[index] not in op._weights or name not in _SHARDING or INTERLEAVED in _alternatives(value, name)
@@ -109,7 +109,7 @@ def _alternatives(value: object, name: str) -> list[Any]:
     if not isinstance(value, Set):
         return [value]
     if not value:
-        raise SpecError(f"{_CALL}: the set for {name} is empty; pass None to leave it open")
+        raise SpecError(f"the set for {name} is empty; pass None to leave it open")
     return sorted(value, key=repr)
 
 
@@ -120,11 +120,11 @@ def _options(fixed: dict[str, Any]) -> Options:
             continue
         values = _alternatives(value, name)
         if name == "grid":
-            options[name] = tuple(as_grid(each, _CALL) for each in values)
+            options[name] = tuple(as_grid(each) for each in values)
         else:
-            options[name] = tuple(expect(each, type(DEFAULTS[name][0]), _CALL, name) for each in values)
+            options[name] = tuple(expect(each, type(DEFAULTS[name][0]), name) for each in values)
     if TensorMemoryLayout.ND_SHARDED in options["memory_layout"]:
-        raise SpecError(f"{_CALL}: ND_SHARDED specs are not searched; choose another memory_layout, or use check")
+        raise SpecError("ND_SHARDED specs are not searched; choose another memory_layout, or use check")
     if fixed.get("memory_layout") is None and any(fixed.get(name) is not None for name in _SHARDING):
         options["memory_layout"] = tuple(kind for kind in DEFAULTS["memory_layout"] if kind is not INTERLEAVED)
     return Options(**options)
@@ -156,7 +156,7 @@ def _search(op: Op, shapes: list[Shape], storage: StorageType, choices: Choices)
                     break
     doubts = call_doubts or format_doubts
     if doubts and None not in doubts:
-        warn(f"{_CALL}: no spec is known to suit {op.name}, as {next(iter(doubts))}", UserWarning)
+        warn(f"no spec is known to suit {op.name}, as {next(iter(doubts))}", UserWarning)
 
 
 def _fits(spec: TensorSpec, board: Board) -> bool:

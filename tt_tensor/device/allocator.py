@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tt_tensor.arguments import named
 from tt_tensor.device.boards import Board
 from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import DeviceError, OutOfMemoryError
@@ -35,13 +36,13 @@ class Allocator:
         self.region, self.banks, self.base, self.size = region, banks, base, size
         self.free_blocks: tuple[Block, ...] = ((base, base + size),) if size else ()
 
-    def allocate(self, size: int, call: str) -> int:
+    def allocate(self, size: int) -> int:
         """Reserve `size` bytes in every bank, and return their address."""
 
         def take(blocks: list[Block]) -> int:
             fitting = [index for index, (start, end) in enumerate(blocks) if end - start >= size]
             if not fitting:
-                raise OutOfMemoryError(f"{call}: {self._shortage(size)}")
+                raise OutOfMemoryError(f"{self._shortage(size)}")
             upwards = self.region == BufferType.DRAM
             index = fitting[0 if upwards else -1]
             start, end = blocks[index]
@@ -64,6 +65,7 @@ class Allocator:
 
         self._edit(give_back)
 
+    @named
     def view(self) -> MemoryView:
         sizes = [end - start for start, end in self.free_blocks]
         return MemoryView(self.banks, self.size, self.size - sum(sizes), sum(sizes), max(sizes, default=0))
@@ -101,7 +103,7 @@ class Regions:
     trace_region_size: int = 0
     worker_l1_size: int = 0
 
-    def allocators(self, call: str) -> dict[BufferType, Allocator]:
+    def allocators(self) -> dict[BufferType, Allocator]:
         """Return an empty allocator for each region."""
         board, dram, l1 = self.board, self.board.dram, self.board.l1
         worker = self.worker_l1_size // dram.alignment * dram.alignment if self.worker_l1_size else l1.size
@@ -113,7 +115,7 @@ class Regions:
             ("trace_region_size", self.trace_region_size, trace < dram.size, dram.size * board.dram_banks),
         ):
             if not fits:
-                raise DeviceError(f"{call}: {name} is {asked}, but {board.name} has {room} bytes for it; ask for less")
+                raise DeviceError(f"{name} is {asked}, but {board.name} has {room} bytes for it; ask for less")
         return {
             region: Allocator(region, banks, base, size)
             for region, banks, base, size in (

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tt_tensor.arguments import show
 from tt_tensor.errors import DeviceError
-from tt_tensor.spec.value import Choice, show
+from tt_tensor.spec.value import Choice
 
 
 class Arch(Choice):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tt_tensor.device.arguments import whole_number
+from tt_tensor.arguments import as_device_number, named
 from tt_tensor.device.images import Bytes, Images
 from tt_tensor.device.lock import LOCK
 from tt_tensor.device.paging import Bank, Paging
@@ -32,15 +32,15 @@ class BufferPage(NamedTuple):
 class MeshBuffer:
     """Pages of bytes on a device, with no dtype or shape. Made by `allocate_buffer`, and freed with its last user."""
 
-    def __init__(self, device: MeshDevice, paging: Paging, call: str) -> None:
+    def __init__(self, device: MeshDevice, paging: Paging) -> None:
         self._device, self._paging = device, paging
         self._images: Images | None = Images(paging)
         self._address = 0
         self._release: weakref.finalize[..., MeshBuffer] | None = None
         with LOCK:
-            allocator = device._allocator(paging.region, call)
+            allocator = device._allocator(paging.region)
             if paging.reservation:
-                self._address = allocator.allocate(paging.reservation, call)
+                self._address = allocator.allocate(paging.reservation)
                 self._release = weakref.finalize(self, allocator.release, self._address, paging.reservation)
                 self._release.atexit = False
             device._buffers.add(self)
@@ -51,9 +51,10 @@ class MeshBuffer:
     def buffer_type(self) -> BufferType:
         return self._paging.region
 
+    @named
     def address(self) -> int:
         """Return where the buffer starts in each of its banks."""
-        self._live("address")
+        self._live()
         return self._address
 
     def page_size(self) -> int:
@@ -72,9 +73,10 @@ class MeshBuffer:
     def is_allocated(self) -> bool:
         return self._images is not None
 
+    @named
     def pages(self) -> list[BufferPage]:
         """Return where each page is, in page order. The answer is the same on every chip."""
-        self._live("pages")
+        self._live()
         paging = self._paging
         if not paging.num_pages:
             return []
@@ -83,6 +85,7 @@ class MeshBuffer:
         found = enumerate(zip(banks.tolist(), (offsets + self._address).tolist(), strict=True))
         return [BufferPage._make((index, *places[bank], address)) for index, (bank, address) in found]
 
+    @named
     def write(
         self, data: Any, first_page: int = 0, *, coord: MeshCoordinate | None = None, queue_id: Queue = None
     ) -> None:
@@ -90,18 +93,18 @@ class MeshBuffer:
 
         `data` is bytes, or a NumPy array of any dtype whose bytes are taken in row-major order.
         """
-        call = "MeshBuffer.write"
-        pages = _as_bytes(data, call)
-        first = whole_number(first_page, "first_page", call, 0, self.num_pages())
+        pages = _as_bytes(data)
+        first = as_device_number(first_page, "first_page", 0, self.num_pages())
         if pages.size % self.page_size() or pages.size // self.page_size() > self.num_pages() - first:
             raise DeviceError(
-                f"{call}: got {pages.size} bytes for page {first} onwards; pass up to {self.num_pages() - first} "
+                f"got {pages.size} bytes for page {first} onwards; pass up to {self.num_pages() - first} "
                 f"whole pages of {self.page_size()} bytes"
             )
-        chips = self._device._chips.values() if coord is None else [self._device._chip_at(coord, call)]
-        self._device._check_queue(queue_id, call)
-        self._write(dict.fromkeys(chips, pages), call, first)
+        chips = self._device._chips.values() if coord is None else [self._device._chip_at(coord)]
+        self._device._check_queue(queue_id)
+        self._write(dict.fromkeys(chips, pages), first)
 
+    @named
     def read(
         self,
         first_page: int = 0,
@@ -111,13 +114,12 @@ class MeshBuffer:
         queue_id: Queue = None,
     ) -> Bytes:
         """Return a copy of some pages, by default all, as flat uint8. A mesh of several chips needs `coord`."""
-        call = "MeshBuffer.read"
-        first = whole_number(first_page, "first_page", call, 0, self.num_pages())
+        first = as_device_number(first_page, "first_page", 0, self.num_pages())
         rest = self.num_pages() - first
-        count = rest if num_pages is None else whole_number(num_pages, "num_pages", call, 0, rest)
-        chip = self._device._chip_at(coord, call)
-        self._device._check_queue(queue_id, call)
-        return self._read([chip], call, first, count)[chip]
+        count = rest if num_pages is None else as_device_number(num_pages, "num_pages", 0, rest)
+        chip = self._device._chip_at(coord)
+        self._device._check_queue(queue_id)
+        return self._read([chip], first, count)[chip]
 
     def deallocate(self) -> None:
         """Give the addresses back to the device, and the memory to the host. A second call does nothing."""
@@ -134,48 +136,48 @@ class MeshBuffer:
     def __reduce__(self) -> NoReturn:
         raise DeviceError("device memory cannot be pickled or copied; read it to the host first")
 
-    def _live(self, call: str) -> Images:
-        self._device._check_open(call)
+    def _live(self) -> Images:
+        self._device._check_open()
         images = self._images
         if images is None:
-            raise DeviceError(f"{call}: the buffer was deallocated; use it before that, or put the data there again")
+            raise DeviceError("the buffer was deallocated; use it before that, or put the data there again")
         return images
 
-    def _write(self, by_chip: Mapping[int, Bytes], call: str, first: int = 0, *, counted: bool = True) -> None:
+    def _write(self, by_chip: Mapping[int, Bytes], first: int = 0, *, counted: bool = True) -> None:
         """Write equally many pages to each chip. Work that stays on the device is not `counted` as a transfer."""
         groups: dict[int, tuple[Bytes, list[int]]] = {}
         for chip, pages in by_chip.items():
             groups.setdefault(id(pages), (pages, []))[1].append(chip)
         with LOCK:
-            images = self._live(call)
+            images = self._live()
             for pages, chips in groups.values():
-                self._refuse_collision(chips, first, pages.size // self.page_size(), call)
+                self._refuse_collision(chips, first, pages.size // self.page_size())
             try:
                 for pages, chips in groups.values():
                     images.write(chips, pages, first)
             except MemoryError:
-                raise OutOfMemoryError(f"{call}: the host has no memory to emulate {self!r}; free some") from None
+                raise OutOfMemoryError(f"the host has no memory to emulate {self!r}; free some") from None
             if counted:
                 self._device._bytes_written += sum(pages.size for pages in by_chip.values())
 
     def _read(
-        self, chips: Collection[int], call: str, first: int = 0, count: int | None = None, *, counted: bool = True
+        self, chips: Collection[int], first: int = 0, count: int | None = None, *, counted: bool = True
     ) -> dict[int, Bytes]:
         count = self.num_pages() if count is None else count
         with LOCK:
             try:
-                by_chip = self._live(call).read(chips, first, count)
+                by_chip = self._live().read(chips, first, count)
             except MemoryError:
-                raise OutOfMemoryError(f"{call}: the host has no memory for a copy of {self!r}; read less") from None
+                raise OutOfMemoryError(f"the host has no memory for a copy of {self!r}; read less") from None
             if counted:
                 self._device._bytes_read += count * self.page_size() * len(chips)
             return by_chip
 
-    def _read_slots(self, chip: int, bank_index: int, count: int, call: str) -> Bytes:
+    def _read_slots(self, chip: int, bank_index: int, count: int) -> Bytes:
         """Read the pages in the first `count` slots of one bank."""
         pages = np.zeros((count, self.page_size()), np.uint8)
         with LOCK:
-            held = self._live(call).bank(chip, bank_index)
+            held = self._live().bank(chip, bank_index)
             if held is not None:
                 pages[:] = held.reshape(-1, self.aligned_page_size())[:count, : self.page_size()]
             self._device._bytes_read += pages.size
@@ -187,7 +189,7 @@ class MeshBuffer:
             return None
         return images.bank(chip, self._paging.banks.index(bank))
 
-    def _refuse_collision(self, chips: Sequence[int], first: int, count: int, call: str) -> None:
+    def _refuse_collision(self, chips: Sequence[int], first: int, count: int) -> None:
         """Meshes that share a chip do not share an allocator, so their buffers can overlap."""
         for mesh in self._device._family():
             if mesh is self._device or not any(chip in chips for chip in mesh._chips.values()):
@@ -195,7 +197,7 @@ class MeshBuffer:
             for other in list(mesh._buffers):
                 if self._lands_on(other, first, count):
                     raise DeviceError(
-                        f"{call}: writing {self!r} of {self._device!r} would overwrite {other!r} of {mesh!r}. Meshes "
+                        f"writing {self!r} of {self._device!r} would overwrite {other!r} of {mesh!r}. Meshes "
                         "that share chips hand out the same addresses; deallocate that one first, or keep to one mesh"
                     )
 
@@ -210,9 +212,9 @@ class MeshBuffer:
         return bool((shared[banks] & (offsets < end) & (offsets + mine.page_size > start)).any())
 
 
-def _as_bytes(data: Any, call: str) -> Bytes:
+def _as_bytes(data: Any) -> Bytes:
     if isinstance(data, bytes | bytearray | memoryview):
         data = np.frombuffer(data if memoryview(data).c_contiguous else bytes(data), np.uint8)
     if not isinstance(data, np.ndarray) or data.dtype.hasobject:
-        raise DeviceError(f"{call}: cannot write a {type(data).__name__}; pass bytes or a NumPy array of numbers")
+        raise DeviceError(f"cannot write a {type(data).__name__}; pass bytes or a NumPy array of numbers")
     return np.ascontiguousarray(data).reshape(-1).view(np.uint8)

@@ -2,8 +2,8 @@
 
 from typing import overload
 
+from tt_tensor.arguments import as_device_number, named
 from tt_tensor.device.allocator import MemoryView
-from tt_tensor.device.arguments import whole_number
 from tt_tensor.device.buffer import MeshBuffer
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.paging import interleaved, paging_of
@@ -17,6 +17,7 @@ def allocate_buffer(device: MeshDevice, spec: TensorSpec) -> MeshBuffer: ...
 def allocate_buffer(
     device: MeshDevice, *, num_pages: int, page_size: int, buffer_type: BufferType = ...
 ) -> MeshBuffer: ...
+@named
 def allocate_buffer(
     device: MeshDevice,
     spec: TensorSpec | None = None,
@@ -32,32 +33,26 @@ def allocate_buffer(
     >>> buffer.read(first_page=1).tobytes()
     b'bbcc'
     """
-    call = "allocate_buffer"
-    board = as_device(device, call)._board
+    board = as_device(device)._board
     if spec is not None:
         if not isinstance(spec, TensorSpec) or any(given is not None for given in (num_pages, page_size, buffer_type)):
-            raise DeviceError(f"{call}: pass a TensorSpec alone, or else num_pages and page_size by keyword")
-        return buffer_for(device, spec, call)
-    size, count = whole_number(page_size, "page_size", call, 1), whole_number(num_pages, "num_pages", call)
-    try:
-        paging = interleaved(board, BufferType.DRAM if buffer_type is None else buffer_type, size, count)
-    except DeviceError as error:
-        raise DeviceError(f"{call}: {error}") from None
-    return MeshBuffer(device, paging, call)
+            raise DeviceError("pass a TensorSpec alone, or else num_pages and page_size by keyword")
+        return buffer_for(device, spec)
+    size, count = as_device_number(page_size, "page_size", 1), as_device_number(num_pages, "num_pages")
+    paging = interleaved(board, BufferType.DRAM if buffer_type is None else buffer_type, size, count)
+    return MeshBuffer(device, paging)
 
 
-def buffer_for(device: MeshDevice, spec: TensorSpec, call: str) -> MeshBuffer:
-    try:
-        paging = paging_of(device._board, spec)
-    except DeviceError as error:
-        raise DeviceError(f"{call}: {error}") from None
-    return MeshBuffer(device, paging, call)
+def buffer_for(device: MeshDevice, spec: TensorSpec) -> MeshBuffer:
+    paging = paging_of(device._board, spec)
+    return MeshBuffer(device, paging)
 
 
+@named
 def get_memory_view(device: MeshDevice, buffer_type: BufferType) -> MemoryView:
     """Return the use of one region. All the chips of a mesh, and all the banks of a region, have the same.
 
     >>> tt.get_memory_view(tt.open_device(0), tt.BufferType.L1).total_bytes_free_per_bank
     1393312
     """
-    return as_device(device, "get_memory_view")._allocator(buffer_type, "get_memory_view").view()
+    return as_device(device)._allocator(buffer_type).view()

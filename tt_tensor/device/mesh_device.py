@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
+from tt_tensor.arguments import as_device_number, named, show
 from tt_tensor.device.allocator import Allocator, Regions
-from tt_tensor.device.arguments import whole_number
 from tt_tensor.device.boards import Arch
 from tt_tensor.device.lock import LOCK
 from tt_tensor.device.queues import Queue, TransferStats, check_queue
@@ -19,7 +19,6 @@ from tt_tensor.errors import DeviceError
 from tt_tensor.spec import BufferType, CoreCoord, CoreGrid, MeshCoordinate, MeshCoordinateRange, MeshShape
 from tt_tensor.spec.cores import as_core
 from tt_tensor.spec.mesh import as_mesh_shape
-from tt_tensor.spec.value import show
 
 if TYPE_CHECKING:
     from tt_tensor.device.buffer import MeshBuffer
@@ -38,11 +37,10 @@ class MeshDevice:
         shape: MeshShape,
         chips: Sequence[int],
         queues: int,
-        call: str,
         parent: MeshDevice | None = None,
     ) -> None:
         self._regions, self._board, self._queues, self._parent = regions, regions.board, queues, parent
-        self._allocators = regions.allocators(call)
+        self._allocators = regions.allocators()
         self._arrange(shape, chips)
         self._id = next(_ids)
         self._open = True
@@ -84,61 +82,66 @@ class MeshDevice:
         """Return the chips' numbers on the board, row by row of this mesh."""
         return list(self._chips.values())
 
+    @named
     def get_device_id(self, coord: MeshCoordinate) -> int:
-        return self._chip_at(coord, "get_device_id")
+        return self._chip_at(coord)
 
     def transfer_stats(self) -> TransferStats:
         """Return the bytes moved between the host and this mesh so far. A submesh keeps its own count."""
         with LOCK:
             return TransferStats(self._bytes_written, self._bytes_read)
 
+    @named
     def create_submesh(self, submesh_shape: MeshShape, offset: MeshCoordinate | None = None) -> MeshDevice:
         """Return a mesh of some of these chips. As in Metal, its allocator starts empty and knows nothing of ours."""
-        call = "create_submesh"
         shape = as_mesh_shape(submesh_shape)
         with LOCK:
-            self._check_open(call)
-            chips = chips_within(self.get_device_ids(), list(self._shape), list(shape), offset, call)
-            self._submeshes.append(MeshDevice(self._regions, shape, chips, self._queues, call, self))
+            self._check_open()
+            chips = chips_within(self.get_device_ids(), list(self._shape), list(shape), offset)
+            self._submeshes.append(MeshDevice(self._regions, shape, chips, self._queues, self))
             return self._submeshes[-1]
 
+    @named
     def create_submeshes(self, submesh_shape: MeshShape) -> list[MeshDevice]:
         """Cut the mesh into equal submeshes, and return them row by row."""
         sizes, steps = list(self._shape), list(as_mesh_shape(submesh_shape))
         if len(sizes) != len(steps) or any(size % step for size, step in zip(sizes, steps, strict=True)):
-            raise DeviceError(f"create_submeshes: {steps} does not divide the mesh {sizes}; use a shape that does")
+            raise DeviceError(f"{steps} does not divide the mesh {sizes}; use a shape that does")
         corners = itertools.product(*(range(0, size, step) for size, step in zip(sizes, steps, strict=True)))
         return [self.create_submesh(submesh_shape, MeshCoordinate(list(corner))) for corner in corners]
 
     def get_submeshes(self) -> list[MeshDevice]:
         return list(self._submeshes)
 
+    @named
     def reshape(self, new_shape: MeshShape) -> None:
         """Arrange the same chips, in the same order, as `new_shape`. The mesh must hold no buffers."""
         shape = as_mesh_shape(new_shape)
         with LOCK:
-            self._check_open("reshape")
+            self._check_open()
             if math.prod(shape) != len(self._chips) or not self._board.holds(list(shape)):
                 raise DeviceError(
-                    f"reshape: the {len(self._chips)} chips of {self!r} cannot form {list(shape)}; keep their number, "
+                    f"the {len(self._chips)} chips of {self!r} cannot form {list(shape)}; keep their number, "
                     "in a line or a rectangle that fits the board"
                 )
             if self._buffers and shape != self._shape:
-                raise DeviceError(f"reshape: {self!r} holds buffers, which would lose their place; free them first")
+                raise DeviceError(f"{self!r} holds buffers, which would lose their place; free them first")
             self._arrange(shape, self.get_device_ids())
 
+    @named
     def read_bank(self, bank: int, address: int, size: int, *, coord: MeshCoordinate | None = None) -> Bytes:
         """Return a copy of raw bytes of a DRAM bank. A mesh of several chips needs `coord`."""
-        bank = whole_number(bank, "bank", "read_bank", 0, self._board.dram_banks - 1)
-        return self._peek(True, (bank, 0), address, size, coord, "read_bank")
+        bank = as_device_number(bank, "bank", 0, self._board.dram_banks - 1)
+        return self._peek(True, (bank, 0), address, size, coord)
 
+    @named
     def read_core(self, core: CoreCoord, address: int, size: int, *, coord: MeshCoordinate | None = None) -> Bytes:
         """Return a copy of raw bytes of a core's L1. A mesh of several chips needs `coord`."""
         width, height = self._board.compute_grid
-        core = as_core(core, "read_core", "core")
+        core = as_core(core, "core")
         if core.x >= width or core.y >= height:
-            raise DeviceError(f"read_core: got {core!r}; pass a CoreCoord from (0, 0) to ({width - 1}, {height - 1})")
-        return self._peek(False, (core.x, core.y), address, size, coord, "read_core")
+            raise DeviceError(f"got {core!r}; pass a CoreCoord from (0, 0) to ({width - 1}, {height - 1})")
+        return self._peek(False, (core.x, core.y), address, size, coord)
 
     def __repr__(self) -> str:
         return f"MeshDevice({'x'.join(map(str, self._shape))} grid, {len(self._chips)} devices)"
@@ -165,25 +168,25 @@ class MeshDevice:
                 self._parent._submeshes.remove(self)
             self._open = False
 
-    def _check_open(self, call: str) -> None:
+    def _check_open(self) -> None:
         if not self._open:
-            raise DeviceError(f"{call}: {self!r} is closed, and what it held is gone; open a device again")
+            raise DeviceError(f"{self!r} is closed, and what it held is gone; open a device again")
 
-    def _check_queue(self, queue: Queue, call: str) -> None:
-        check_queue(queue, self._queues, call)
+    def _check_queue(self, queue: Queue) -> None:
+        check_queue(queue, self._queues)
 
-    def _allocator(self, region: BufferType, call: str) -> Allocator:
-        self._check_open(call)
+    def _allocator(self, region: BufferType) -> Allocator:
+        self._check_open()
         if not isinstance(region, BufferType) or region not in self._allocators:
-            raise DeviceError(f"{call}: the device has no region {show(region)}; use BufferType.DRAM, L1 or L1_SMALL")
+            raise DeviceError(f"the device has no region {show(region)}; use BufferType.DRAM, L1 or L1_SMALL")
         return self._allocators[region]
 
-    def _chip_at(self, coord: MeshCoordinate | None, call: str) -> int:
+    def _chip_at(self, coord: MeshCoordinate | None) -> int:
         if coord is None and len(self._chips) == 1:
             return self.get_device_ids()[0]
         at = MeshCoordinate(list(coord)) if isinstance(coord, tuple | list) else coord
         if not isinstance(at, MeshCoordinate) or at not in self._chips:
-            raise DeviceError(f"{call}: coord is {show(coord)}; pass a MeshCoordinate within {list(self._shape)}")
+            raise DeviceError(f"coord is {show(coord)}; pass a MeshCoordinate within {list(self._shape)}")
         return self._chips[at]
 
     def _family(self) -> Iterator[MeshDevice]:
@@ -195,15 +198,13 @@ class MeshDevice:
         for submesh in self.get_submeshes():
             yield from submesh._descendants()
 
-    def _peek(
-        self, in_dram: bool, bank: Bank, address: int, size: int, coord: MeshCoordinate | None, call: str
-    ) -> Bytes:
+    def _peek(self, in_dram: bool, bank: Bank, address: int, size: int, coord: MeshCoordinate | None) -> Bytes:
         top = (self._board.dram if in_dram else self._board.l1).top
-        address = whole_number(address, "address", call, 0, top)
-        found = np.zeros(whole_number(size, "size", call, 0, top - address), np.uint8)
-        chip = self._chip_at(coord, call)
+        address = as_device_number(address, "address", 0, top)
+        found = np.zeros(as_device_number(size, "size", 0, top - address), np.uint8)
+        chip = self._chip_at(coord)
         with LOCK:
-            self._check_open(call)
+            self._check_open()
             for buffer in [buffer for mesh in self._family() for buffer in mesh._buffers]:
                 held = buffer._in_bank(chip, bank) if buffer._paging.in_dram == in_dram else None
                 if held is not None:
@@ -215,7 +216,7 @@ class MeshDevice:
 
 
 def chips_within(
-    chips: Sequence[int], outer: Sequence[int], inner: Sequence[int], offset: MeshCoordinate | None, call: str
+    chips: Sequence[int], outer: Sequence[int], inner: Sequence[int], offset: MeshCoordinate | None
 ) -> list[int]:
     """Of `chips` arranged as `outer`, those in the box of shape `inner` at `offset`."""
     corner = [0] * len(outer) if offset is None else list(MeshCoordinate(offset))
@@ -224,14 +225,14 @@ def chips_within(
     )
     if not fits:
         raise DeviceError(
-            f"{call}: a mesh of {list(inner)} at {corner} does not fit in {list(outer)}; use a smaller shape or offset"
+            f"a mesh of {list(inner)} at {corner} does not fit in {list(outer)}; use a smaller shape or offset"
         )
     box = tuple(slice(start, start + size) for start, size in zip(corner, inner, strict=True))
     return [int(chip) for chip in np.reshape(chips, outer)[box].flat]
 
 
-def as_device(value: object, call: str) -> MeshDevice:
+def as_device(value: object) -> MeshDevice:
     """Return `value` if it is a device, and otherwise refuse it in the name of `call`."""
     if not isinstance(value, MeshDevice):
-        raise DeviceError(f"{call}: expected a device, got {show(value)}; get one from open_device or open_mesh_device")
+        raise DeviceError(f"expected a device, got {show(value)}; get one from open_device or open_mesh_device")
     return value

@@ -5,19 +5,19 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tt_tensor.arguments import as_device_number, as_ints, named, show
 from tt_tensor.device.allocator import Regions
-from tt_tensor.device.arguments import whole_number
 from tt_tensor.device.boards import BOARDS, Board, board_named, smallest_board_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device, chips_within
 from tt_tensor.device.queues import MAX_QUEUES, Queue
 from tt_tensor.errors import DeviceError
 from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.spec.mesh import as_mesh_shape
-from tt_tensor.spec.value import as_ints, show
 
 _MOST_CHIPS = max(board.chips for board in BOARDS.values())
 
 
+@named
 def open_mesh_device(
     mesh_shape: MeshShape | None = None,
     l1_small_size: int = 0,
@@ -37,46 +37,43 @@ def open_mesh_device(
     >>> tt.open_mesh_device(tt.MeshShape(1, 4)).board
     't3k'
     """
-    call = "open_mesh_device"
     if dispatch_core_config is not None:
         raise DeviceError(
-            f"{call}: got the dispatch_core_config {show(dispatch_core_config)}, but only the default is emulated; "
-            "leave it out"
+            f"got the dispatch_core_config {show(dispatch_core_config)}, but only the default is emulated; leave it out"
         )
     named = None if board is None else board_named(board)
     shape = as_mesh_shape(mesh_shape if mesh_shape is not None else named.mesh if named else (1, 1))
-    ids = as_ints(physical_device_ids, call, "physical_device_ids", 0, _MOST_CHIPS)
+    ids = as_ints(physical_device_ids, "physical_device_ids", 0, _MOST_CHIPS)
     chosen = named or smallest_board_for(shape, offset=None if offset is None else MeshCoordinate(offset), ids=ids)
     regions = Regions(
         chosen,
-        whole_number(l1_small_size, "l1_small_size", call),
-        whole_number(trace_region_size, "trace_region_size", call),
-        whole_number(worker_l1_size, "worker_l1_size", call),
+        as_device_number(l1_small_size, "l1_small_size"),
+        as_device_number(trace_region_size, "trace_region_size"),
+        as_device_number(worker_l1_size, "worker_l1_size"),
     )
-    queues = whole_number(num_command_queues, "num_command_queues", call, 1, MAX_QUEUES)
-    return MeshDevice(regions, shape, _choose_chips(chosen, shape, offset, ids, call), queues, call)
+    queues = as_device_number(num_command_queues, "num_command_queues", 1, MAX_QUEUES)
+    return MeshDevice(regions, shape, _choose_chips(chosen, shape, offset, ids), queues)
 
 
-def _choose_chips(
-    board: Board, shape: MeshShape, offset: MeshCoordinate | None, ids: Sequence[int], call: str
-) -> Sequence[int]:
+def _choose_chips(board: Board, shape: MeshShape, offset: MeshCoordinate | None, ids: Sequence[int]) -> Sequence[int]:
     if not board.holds(shape):
         raise DeviceError(
-            f"{call}: the mesh {list(shape)} does not fit {board.name}, whose chips form {list(board.mesh)}; use a "
+            f"the mesh {list(shape)} does not fit {board.name}, whose chips form {list(board.mesh)}; use a "
             "larger board, or leave board out"
         )
     if ids:
         if not len(ids) == len(set(ids)) == math.prod(shape) or max(ids) >= board.chips:
             raise DeviceError(
-                f"{call}: cannot open the chips {list(ids)} of {board.name}; name {math.prod(shape)} different ones "
+                f"cannot open the chips {list(ids)} of {board.name}; name {math.prod(shape)} different ones "
                 f"from 0 to {board.chips - 1}"
             )
         return ids
     if offset is None and not board.covers(shape):
         return range(math.prod(shape))
-    return chips_within(range(board.chips), board.mesh, shape, offset, call)
+    return chips_within(range(board.chips), board.mesh, shape, offset)
 
 
+@named
 def open_device(
     device_id: int,
     *,
@@ -92,19 +89,21 @@ def open_device(
     >>> tt.open_device(device_id=0, board="p150").arch()
     Arch.BLACKHOLE
     """
-    chip = whole_number(device_id, "device_id", "open_device", 0, _MOST_CHIPS - 1)
+    chip = as_device_number(device_id, "device_id", 0, _MOST_CHIPS - 1)
     sizes = l1_small_size, trace_region_size, num_command_queues
     return open_mesh_device(MeshShape(1, 1), *sizes, dispatch_core_config, None, [chip], worker_l1_size, board=board)
 
 
+@named
 def close_mesh_device(mesh_device: MeshDevice) -> None:
     """Close a mesh and its submeshes, and free all that they hold. A second call does nothing."""
-    as_device(mesh_device, "close_mesh_device")._close()
+    as_device(mesh_device)._close()
 
 
+@named
 def close_device(device: MeshDevice) -> None:
     """Close a device and free all that it holds. A second call does nothing."""
-    as_device(device, "close_device")._close()
+    as_device(device)._close()
 
 
 @contextlib.contextmanager
@@ -127,7 +126,8 @@ def manage_device(device_id: int, **options: Any) -> Iterator[MeshDevice]:
         close_device(device)
 
 
+@named
 def synchronize_device(device: MeshDevice, cq_id: Queue = None) -> None:
     """Wait for a device's queues. Emulated transfers finish before they return, so this only checks its arguments."""
-    as_device(device, "synchronize_device")._check_open("synchronize_device")
-    device._check_queue(cq_id, "synchronize_device")
+    as_device(device)._check_open()
+    device._check_queue(cq_id)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from tt_tensor.arguments import show
 from tt_tensor.device._native import Dealer
 from tt_tensor.device.boards import Arch, Board
 from tt_tensor.errors import DeviceError
@@ -19,7 +20,7 @@ from tt_tensor.spec import (
     ShardOrientation,
     TensorSpec,
 )
-from tt_tensor.spec.value import ceil_div, round_up, show
+from tt_tensor.spec.value import ceil_div, round_up
 
 # An L1 bank is named by its core (x, y), and DRAM bank b by (b, 0), as in a shard grid.
 Bank = tuple[int, int]

@@ -3,9 +3,8 @@
 import numbers
 from dataclasses import dataclass
 
-from tt_tensor.device.arguments import whole_number
+from tt_tensor.arguments import as_device_number, named, show
 from tt_tensor.errors import DeviceError
-from tt_tensor.spec.value import show
 
 MAX_QUEUES = 2
 
@@ -16,8 +15,9 @@ class QueueId:
 
     _number: int
 
+    @named
     def __post_init__(self) -> None:
-        whole_number(self._number, "the queue", "QueueId", 0, 255)
+        as_device_number(self._number, "the queue", 0, 255)
 
     def __int__(self) -> int:
         return int(self._number)
@@ -29,11 +29,11 @@ class QueueId:
 Queue = QueueId | int | None
 
 
-def check_queue(queue: Queue, queues: int, call: str) -> None:
+def check_queue(queue: Queue, queues: int) -> None:
     if queue is None or (isinstance(queue, QueueId | numbers.Integral) and 0 <= int(queue) < queues):
         return
     advice = "0, or open the device with num_command_queues=2" if queues == 1 else "0 or 1"
-    raise DeviceError(f"{call}: the device has no command queue {show(queue)}; use {advice}")
+    raise DeviceError(f"the device has no command queue {show(queue)}; use {advice}")
 
 
 @dataclass(frozen=True)

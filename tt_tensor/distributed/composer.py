@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from tt_tensor.arguments import expect, named, naming, show
 from tt_tensor.distributed.config import MeshComposerConfig, as_dim, two_dims
 from tt_tensor.distributed.grid import Cell, Grid, resolve_dims
 from tt_tensor.distributed.region import ConfigOnMesh, MeshLike, as_line
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.spec.mesh import as_mesh_shape
-from tt_tensor.spec.value import expect, show
 
 
 @dataclass(frozen=True)
@@ -25,18 +25,22 @@ class Join:
 class MeshToTensor(ConfigOnMesh[MeshComposerConfig]):
     """A composer, as `create_mesh_composer` and its shorthands return it."""
 
-    def __init__(self, mesh: MeshLike, config: MeshComposerConfig, _call: str = "create_mesh_composer") -> None:
-        super().__init__(mesh, expect(config, MeshComposerConfig, _call, "config"), _call)
+    def __init__(self, mesh: MeshLike, config: MeshComposerConfig, _maker: str = "create_mesh_composer") -> None:
+        super().__init__(mesh, expect(config, MeshComposerConfig, "config"), _maker)
 
     def _join(self, shard_shape: Sequence[int], mesh_shape: MeshShape, held: Collection[MeshCoordinate]) -> Join:
         """Plan to join the shards that the coordinates `held` of a mesh have."""
+        with naming(self._maker):
+            return self._plan(shard_shape, mesh_shape, held)
+
+    def _plan(self, shard_shape: Sequence[int], mesh_shape: MeshShape, held: Collection[MeshCoordinate]) -> Join:
         region, limits = self._region, list(mesh_shape)
-        dims = resolve_dims(self._config._dims, shard_shape, self._call)
+        dims = resolve_dims(self._config._dims, shard_shape)
         # A region's last coordinate is not its farthest on every axis when it wraps around the mesh's rows.
         reach = [max(axis) for axis in zip(*region.coordinates, strict=True)]
         if len(reach) != len(limits) or any(index >= limit for index, limit in zip(reach, limits, strict=True)):
             raise SpecError(
-                f"{self._call}: the composer is for a mesh of shape {list(region.mesh_shape)}, but the tensor is on "
+                f"the composer is for a mesh of shape {list(region.mesh_shape)}, but the tensor is on "
                 f"one of shape {limits}; make the composer for that mesh"
             )
         found = [at for at in region.coordinates if at in held]
@@ -44,7 +48,7 @@ class MeshToTensor(ConfigOnMesh[MeshComposerConfig]):
         if not found or (len(found) < len(region.coordinates) and len(region.sizes) > 1):
             gap = next(at for at in region.coordinates if at not in held)
             raise SpecError(
-                f"{self._call}: the composer reads {len(region.coordinates)} devices, but the tensor has no shard at "
+                f"the composer reads {len(region.coordinates)} devices, but the tensor has no shard at "
                 f"{list(gap)}; give the composer the mesh shape and offset that the mapper had"
             )
         grid = Grid(len(shard_shape), dims, region.sizes if len(region.sizes) > 1 else (len(found),))
@@ -54,20 +58,22 @@ class MeshToTensor(ConfigOnMesh[MeshComposerConfig]):
 CppMeshToTensor = MeshToTensor
 
 
-def as_composer(composer: object, call: str) -> MeshToTensor:
+def as_composer(composer: object) -> MeshToTensor:
     if not isinstance(composer, MeshToTensor):
         raise SpecError(
-            f"{call}: got {show(composer)} as the composer; make one with ConcatMeshToTensor, ConcatMesh2dToTensor "
+            f"got {show(composer)} as the composer; make one with ConcatMeshToTensor, ConcatMesh2dToTensor "
             "or create_mesh_composer"
         )
     return composer
 
 
+@named
 def create_mesh_composer(mesh_device: MeshLike, config: MeshComposerConfig) -> MeshToTensor:
     """Return the composer that applies `config` to a mesh, given as a device or as a shape."""
     return MeshToTensor(mesh_device, config)
 
 
+@named
 def ConcatMeshToTensor(mesh_device: MeshLike, dim: int) -> MeshToTensor:
     """Return the composer that joins the shards of all devices, taken row by row, along `dim`. Replicas repeat.
 
@@ -79,16 +85,18 @@ def ConcatMeshToTensor(mesh_device: MeshLike, dim: int) -> MeshToTensor:
     return _concat_on_line(mesh_device, dim, "ConcatMeshToTensor")
 
 
+@named
 def concat_mesh_to_tensor_composer(mesh_device: MeshLike, dim: int) -> MeshToTensor:
     """The same as `ConcatMeshToTensor`."""
     return _concat_on_line(mesh_device, dim, "concat_mesh_to_tensor_composer")
 
 
+@named
 def ConcatMesh2dToTensor(mesh_device: MeshLike, mesh_shape: MeshLike, dims: Sequence[int]) -> MeshToTensor:
     """Return the composer that joins the rows of `mesh_shape` along `dims[0]` and its columns along `dims[1]`."""
-    call = "ConcatMesh2dToTensor"
-    return MeshToTensor(mesh_device, MeshComposerConfig(two_dims(dims, call), as_mesh_shape(mesh_shape)), call)
+    config = MeshComposerConfig(two_dims(dims), as_mesh_shape(mesh_shape))
+    return MeshToTensor(mesh_device, config, "ConcatMesh2dToTensor")
 
 
-def _concat_on_line(mesh: MeshLike, dim: int, call: str) -> MeshToTensor:
-    return MeshToTensor(mesh, MeshComposerConfig([as_dim(dim, call)], as_line(mesh)), call)
+def _concat_on_line(mesh: MeshLike, dim: int, maker: str) -> MeshToTensor:
+    return MeshToTensor(mesh, MeshComposerConfig([as_dim(dim)], as_line(mesh)), maker)

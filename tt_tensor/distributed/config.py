@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
+from tt_tensor.arguments import as_int, as_items, named, show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape, PlacementReplicate, PlacementShard
 from tt_tensor.spec.mesh import as_mesh_shape
 from tt_tensor.spec.topology import Placement
-from tt_tensor.spec.value import as_int, as_items, show
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class MeshMapperConfig:
         mesh_offset_override: MeshCoordinate | None = None,
     ) -> None: ...
 
+    @named
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        call = "MeshMapperConfig"
-        given, overrides = _bind(call, "placements", args, kwargs)
+        given, overrides = _bind("placements", args, kwargs)
         if "placements" in given:
-            dims = [_split_dim(placement) for placement in as_items(given["placements"], call, "placements")]
+            dims = [_split_dim(placement) for placement in as_items(given["placements"], "placements")]
         else:
             pair = given.get("row_dim"), given.get("col_dim")
-            dims = [None if dim is None else as_dim(dim, call) for dim in pair]
+            dims = [None if dim is None else as_dim(dim) for dim in pair]
         self.__dict__.update(_dims=tuple(dims), _overrides=overrides)
 
     @property
@@ -98,46 +98,44 @@ class MeshComposerConfig:
         mesh_offset_override: MeshCoordinate | None = None,
     ) -> None: ...
 
+    @named
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        call = "MeshComposerConfig"
-        given, overrides = _bind(call, "dims", args, kwargs)
-        dims = as_items(given.get("dims", [given.get("row_dim"), given.get("col_dim")]), call, "dims")
+        given, overrides = _bind("dims", args, kwargs)
+        dims = as_items(given.get("dims", [given.get("row_dim"), given.get("col_dim")]), "dims")
         if any(dim is None for dim in dims):
             raise SpecError(
-                f"{call}: got the dims {show(list(dims))}, but a composer needs one for each mesh axis; "
+                f"got the dims {show(list(dims))}, but a composer needs one for each mesh axis; "
                 "to take replicas once, leave the composer out, or give their axis a spare dim and a size of 1"
             )
-        self.__dict__.update(_dims=tuple(as_dim(dim, call) for dim in dims), _overrides=overrides)
+        self.__dict__.update(_dims=tuple(as_dim(dim) for dim in dims), _overrides=overrides)
 
     def __repr__(self) -> str:
         return f"MeshComposerConfig(dims: {list(self._dims)}{self._overrides})"
 
 
-def as_dim(dim: object, call: str) -> int:
-    return as_int(dim, call, "a dim", -(2**31), 2**31)
+def as_dim(dim: object) -> int:
+    return as_int(dim, "a dim", -(2**31), 2**31)
 
 
-def two_dims(dims: object, call: str) -> tuple[Any, ...]:
-    pair = as_items(dims, call, "dims")
+def two_dims(dims: object) -> tuple[Any, ...]:
+    pair = as_items(dims, "dims")
     if len(pair) != 2:
-        raise SpecError(f"{call}: got dims={show(dims)}; pass two, for the mesh's rows and for its columns")
+        raise SpecError(f"got dims={show(dims)}; pass two, for the mesh's rows and for its columns")
     return pair
 
 
 def _split_dim(placement: object) -> int | None:
     if not isinstance(placement, Placement):
-        raise SpecError(
-            f"MeshMapperConfig: got the placement {show(placement)}; pass PlacementShard(dim) or PlacementReplicate()"
-        )
+        raise SpecError(f"got the placement {show(placement)}; pass PlacementShard(dim) or PlacementReplicate()")
     return placement.dim if isinstance(placement, PlacementShard) else None
 
 
-def _bind(call: str, listed: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Overrides]:
+def _bind(listed: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Overrides]:
     """Name the arguments of either form of a config: a list called `listed`, or `row_dim` and `col_dim`."""
     is_listed = listed in kwargs or (args and not isinstance(args[0], numbers.Number | None))
     names = [*([listed] if is_listed else ["row_dim", "col_dim"]), "mesh_shape_override", "mesh_offset_override"]
     if len(args) > len(names) or not set(kwargs) <= set(names[len(args) :]):
-        raise SpecError(f"{call}: got {len(args)} arguments and the keywords {list(kwargs)}; pass {', '.join(names)}")
+        raise SpecError(f"got {len(args)} arguments and the keywords {list(kwargs)}; pass {', '.join(names)}")
     given = dict(zip(names, args, strict=False), **kwargs)
     shape, offset = given.get("mesh_shape_override"), given.get("mesh_offset_override")
     offset = () if offset is None else tuple(MeshCoordinate(offset))

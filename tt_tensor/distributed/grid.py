@@ -45,17 +45,17 @@ class Grid:
         return dict(zip(itertools.product(*map(range, parts)), _native.partition(whole, parts), strict=True))
 
 
-def resolve_dims(dims: Sequence[int | None], shape: Sequence[int], call: str) -> tuple[int | None, ...]:
+def resolve_dims(dims: Sequence[int | None], shape: Sequence[int]) -> tuple[int | None, ...]:
     """Count negative `dims` from the end of `shape`, and refuse one that is absent or comes twice."""
     rank = len(shape)
     resolved: list[int | None] = []
     for dim in dims:
         if dim is not None and not -rank <= dim < rank:
             way_out = f"pass a dim from {-rank} to {rank - 1}" if rank else "a scalar can only be replicated"
-            raise SpecError(f"{call}: a tensor of shape {list(shape)} has no dim {dim}; {way_out}")
+            raise SpecError(f"a tensor of shape {list(shape)} has no dim {dim}; {way_out}")
         if dim is not None and dim % rank in resolved:
             raise SpecError(
-                f"{call}: {list(dims)} names dim {dim % rank} of shape {list(shape)} twice; give each mesh axis a dim "
+                f"{list(dims)} names dim {dim % rank} of shape {list(shape)} twice; give each mesh axis a dim "
                 "of its own, or treat the mesh as one line with ShardTensorToMesh and ConcatMeshToTensor"
             )
         resolved.append(None if dim is None else dim % rank)

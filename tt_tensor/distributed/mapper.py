@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tt_tensor.arguments import expect, named, naming, show
 from tt_tensor.distributed.config import MeshMapperConfig, as_dim, two_dims
 from tt_tensor.distributed.grid import Cell, Grid, resolve_dims
 from tt_tensor.distributed.region import ConfigOnMesh, MeshLike, as_line
 from tt_tensor.errors import SpecError, warn
 from tt_tensor.spec import MeshCoordinate, MeshShape, PlacementReplicate, PlacementShard, TensorTopology
 from tt_tensor.spec.mesh import as_mesh_shape
-from tt_tensor.spec.value import ceil_div, expect, show
+from tt_tensor.spec.value import ceil_div
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,19 @@ class Split:
 class TensorToMesh(ConfigOnMesh[MeshMapperConfig]):
     """A mapper, as `create_mesh_mapper` and its shorthands return it."""
 
-    def __init__(self, mesh: MeshLike, config: MeshMapperConfig, _call: str = "create_mesh_mapper") -> None:
-        super().__init__(mesh, expect(config, MeshMapperConfig, _call, "config"), _call)
+    def __init__(self, mesh: MeshLike, config: MeshMapperConfig, _maker: str = "create_mesh_mapper") -> None:
+        super().__init__(mesh, expect(config, MeshMapperConfig, "config"), _maker)
 
     def config(self) -> MeshMapperConfig:
         return self._config
 
     def _split(self, shape: Sequence[int]) -> Split:
-        dims = resolve_dims(self._config._dims, shape, self._call)
-        sizes = tuple(
-            devices if dim is None else self._devices_filled(shape, dim, devices)
-            for dim, devices in zip(dims, self._region.sizes, strict=True)
-        )
+        with naming(self._maker):
+            dims = resolve_dims(self._config._dims, shape)
+            sizes = tuple(
+                devices if dim is None else self._devices_filled(shape, dim, devices)
+                for dim, devices in zip(dims, self._region.sizes, strict=True)
+            )
         grid = Grid(len(shape), dims, sizes)
         cells = dict(zip(self._region.coordinates, grid.cells(), strict=False))
         topology = TensorTopology(MeshShape(sizes), self._config.placements, list(cells))
@@ -49,13 +51,12 @@ class TensorToMesh(ConfigOnMesh[MeshMapperConfig]):
         if size % devices == 0:
             return devices
         share = ceil_div(size, devices)
-        uneven = (
-            f"{self._call}: dim {dim} of shape {list(shape)} has size {size}, which {devices} devices do not divide"
-        )
+        uneven = f"dim {dim} of shape {list(shape)} has size {size}, which {devices} devices do not divide"
         # On a line of devices, ttnn deals out equal shares until none is left.
         if size % share or len(self._region.sizes) > 1:
             raise SpecError(f"{uneven}; pad it to {share * devices}")
-        warn(f"{uneven}, so only {size // share} get a shard; pad it to {share * devices} to use them all", UserWarning)
+        way_out = f"pad it to {share * devices} to use them all"
+        warn(f"{self._maker}: {uneven}, so only {size // share} get a shard; {way_out}", UserWarning)
         return size // share
 
 
@@ -64,21 +65,22 @@ class ReplicateTensorToMeshWrapper(TensorToMesh):
 
     def unwrap(self) -> TensorToMesh:
         """Return the same mapper without its special meaning to `as_tensor`."""
-        return TensorToMesh(self._region.mesh_shape, self._config, self._call)
+        return TensorToMesh(self._region.mesh_shape, self._config, self._maker)
 
 
 CppTensorToMesh = TensorToMesh
 
 
-def as_mapper(mapper: object, call: str) -> TensorToMesh:
+def as_mapper(mapper: object) -> TensorToMesh:
     if not isinstance(mapper, TensorToMesh):
         raise SpecError(
-            f"{call}: got {show(mapper)} as the mapper; make one with ShardTensorToMesh, ShardTensor2dMesh, "
+            f"got {show(mapper)} as the mapper; make one with ShardTensorToMesh, ShardTensor2dMesh, "
             "ReplicateTensorToMesh or create_mesh_mapper"
         )
     return mapper
 
 
+@named
 def create_mesh_mapper(
     mesh_device: MeshLike | None = None, config: MeshMapperConfig | None = None, *, mesh_shape: MeshLike | None = None
 ) -> TensorToMesh:
@@ -91,12 +93,13 @@ def create_mesh_mapper(
     mesh = mesh_shape if mesh_device is None else mesh_device
     if mesh is None or config is None or (mesh_device is not None and mesh_shape is not None):
         raise SpecError(
-            f"create_mesh_mapper: got mesh_device={mesh_device!r}, mesh_shape={mesh_shape!r} and config={config!r}; "
+            f"got mesh_device={mesh_device!r}, mesh_shape={mesh_shape!r} and config={config!r}; "
             "pass one mesh and a MeshMapperConfig"
         )
     return TensorToMesh(mesh, config)
 
 
+@named
 def ShardTensorToMesh(mesh_device: MeshLike, dim: int) -> TensorToMesh:
     """Return the mapper that splits `dim` over all devices, taken row by row.
 
@@ -106,22 +109,26 @@ def ShardTensorToMesh(mesh_device: MeshLike, dim: int) -> TensorToMesh:
     return _shard_on_line(mesh_device, dim, "ShardTensorToMesh")
 
 
+@named
 def shard_tensor_to_mesh_mapper(mesh_device: MeshLike, dim: int) -> TensorToMesh:
     """The same as `ShardTensorToMesh`."""
     return _shard_on_line(mesh_device, dim, "shard_tensor_to_mesh_mapper")
 
 
+@named
 def ReplicateTensorToMesh(mesh_device: MeshLike) -> ReplicateTensorToMeshWrapper:
     """Return the mapper that gives every device the whole tensor. On the host, the replicas share one buffer."""
     config = MeshMapperConfig([PlacementReplicate()], as_line(mesh_device))
     return ReplicateTensorToMeshWrapper(mesh_device, config, "ReplicateTensorToMesh")
 
 
+@named
 def replicate_tensor_to_mesh_mapper(mesh_device: MeshLike) -> TensorToMesh:
     """As `ReplicateTensorToMesh`, except that `as_tensor` caches the result as a mesh tensor."""
     return ReplicateTensorToMesh(mesh_device).unwrap()
 
 
+@named
 def ShardTensor2dMesh(mesh_device: MeshLike, mesh_shape: MeshLike, dims: Sequence[int | None]) -> TensorToMesh:
     """Return the mapper that splits `dims[0]` over the rows of `mesh_shape` and `dims[1]` over its columns.
 
@@ -131,10 +138,9 @@ def ShardTensor2dMesh(mesh_device: MeshLike, mesh_shape: MeshLike, dims: Sequenc
     >>> tt.from_numpy(np.ones((8, 6)), mesh_mapper=mapper).shape
     Shape([2, 3])
     """
-    call = "ShardTensor2dMesh"
-    row_dim, col_dim = (None if dim is None else as_dim(dim, call) for dim in two_dims(dims, call))
-    return TensorToMesh(mesh_device, MeshMapperConfig(row_dim, col_dim, as_mesh_shape(mesh_shape)), call)
+    row_dim, col_dim = (None if dim is None else as_dim(dim) for dim in two_dims(dims))
+    return TensorToMesh(mesh_device, MeshMapperConfig(row_dim, col_dim, as_mesh_shape(mesh_shape)), "ShardTensor2dMesh")
 
 
-def _shard_on_line(mesh: MeshLike, dim: int, call: str) -> TensorToMesh:
-    return TensorToMesh(mesh, MeshMapperConfig([PlacementShard(as_dim(dim, call))], as_line(mesh)), call)
+def _shard_on_line(mesh: MeshLike, dim: int, maker: str) -> TensorToMesh:
+    return TensorToMesh(mesh, MeshMapperConfig([PlacementShard(as_dim(dim))], as_line(mesh)), maker)

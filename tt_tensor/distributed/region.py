@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from tt_tensor.arguments import named
 from tt_tensor.distributed.config import MeshComposerConfig, MeshMapperConfig, Overrides
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
@@ -31,11 +32,11 @@ class Region:
 
 
 class ConfigOnMesh(Generic[Config]):
-    """What mappers and composers share. `call` is the function that made it, to be named in errors."""
+    """What mappers and composers share. `maker` is the function that made it, the subject of its later errors."""
 
-    def __init__(self, mesh: MeshLike, config: Config, call: str) -> None:
-        self._config, self._call = config, call
-        self._region = find_region(mesh, config._overrides, len(config._dims), call)
+    def __init__(self, mesh: MeshLike, config: Config, maker: str) -> None:
+        self._config, self._maker = config, maker
+        self._region = find_region(mesh, config._overrides, len(config._dims))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and (self._config, self._region) == (other._config, other._region)
@@ -47,19 +48,19 @@ class ConfigOnMesh(Generic[Config]):
         return f"{type(self).__name__}({self._region.mesh_shape!r}, {self._config!r})"
 
 
-def find_region(mesh: MeshLike, overrides: Overrides, axis_count: int, call: str) -> Region:
+def find_region(mesh: MeshLike, overrides: Overrides, axis_count: int) -> Region:
     """A distribution that fits the mesh axis by axis is a submesh; any other takes the first devices, row by row."""
     mesh_shape = as_mesh_shape(mesh)
     limits = list(mesh_shape)
     sizes = limits if overrides.shape is None else list(overrides.shape)
     if math.prod(sizes) > math.prod(limits):
         raise SpecError(
-            f"{call}: the mesh shape {sizes} has {math.prod(sizes)} devices; "
+            f"the mesh shape {sizes} has {math.prod(sizes)} devices; "
             f"on a mesh of shape {limits}, pass one with at most {math.prod(limits)}"
         )
     if axis_count != len(sizes):
         raise SpecError(
-            f"{call}: the config describes {axis_count} axes, but the mesh shape {sizes} has {len(sizes)}; "
+            f"the config describes {axis_count} axes, but the mesh shape {sizes} has {len(sizes)}; "
             "give one entry for each axis, or a mesh_shape_override that has as many"
         )
 
@@ -70,7 +71,7 @@ def find_region(mesh: MeshLike, overrides: Overrides, axis_count: int, call: str
         ranges = [range(start, start + size) for start, size in zip(offset, sizes, strict=True)]
     elif any(offset):
         raise SpecError(
-            f"{call}: a submesh of shape {sizes} at offset {offset} does not fit in the mesh of shape {limits}; "
+            f"a submesh of shape {sizes} at offset {offset} does not fit in the mesh of shape {limits}; "
             "give all three the same number of axes, and keep offset plus size within the mesh on each"
         )
     else:
@@ -84,6 +85,7 @@ def as_line(mesh: MeshLike) -> MeshShape:
     return MeshShape([math.prod(as_mesh_shape(mesh))])
 
 
+@named
 def compute_distribution_to_mesh_mapping(distribution_shape: MeshShape, mesh_shape: MeshShape) -> list[MeshCoordinate]:
     """Return the mesh coordinate of each position of a distribution, row by row.
 
@@ -91,5 +93,5 @@ def compute_distribution_to_mesh_mapping(distribution_shape: MeshShape, mesh_sha
     [(0, 0), (0, 1), (1, 0)]
     """
     shape = as_mesh_shape(distribution_shape)
-    region = find_region(mesh_shape, Overrides(shape, ()), len(shape), "compute_distribution_to_mesh_mapping")
+    region = find_region(mesh_shape, Overrides(shape, ()), len(shape))
     return list(region.coordinates)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from tt_tensor.arguments import show
 from tt_tensor.errors import SpecError
 from tt_tensor.mlir import names
 from tt_tensor.mlir.scanner import Scanner
 from tt_tensor.spec import BufferType, DataType, ShardDistributionStrategy, ShardOrientation, TensorMemoryLayout
 from tt_tensor.spec.cores import MAX_RANGES
-from tt_tensor.spec.value import show
 
 T = TypeVar("T")
 Corners = tuple[tuple[int, int], tuple[int, int]]

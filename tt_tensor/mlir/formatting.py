@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
+from tt_tensor.arguments import as_flag, expect, named
 from tt_tensor.device.boards import Board, board_named
 from tt_tensor.errors import SpecError
 from tt_tensor.mlir import names
@@ -12,11 +13,10 @@ from tt_tensor.spec.cores import rectangle
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.shard_forms import BLOCK, room, shard_counts
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.spec.value import as_flag, ceil_div, expect
-
-_CALL = "format_type"
+from tt_tensor.spec.value import ceil_div
 
 
+@named
 def format_type(spec: TensorSpec, *, on_host: bool = False, board: str = "n150") -> str:
     """Return the tensor type of `spec`, in today's spelling and with no aliases.
 
@@ -26,8 +26,8 @@ def format_type(spec: TensorSpec, *, on_host: bool = False, board: str = "n150")
     tensor<7xsi32, #ttnn.ttnn_layout<(d0) -> (0, d0), <1x1>, memref<1x7xsi32, #ttnn.buffer_type<system_memory>>>>
     """
     chip = board_named(board)
-    _check_spelling(expect(spec, TensorSpec, _CALL, "spec"))
-    if as_flag(on_host, _CALL, "on_host"):
+    _check_spelling(expect(spec, TensorSpec, "spec"))
+    if as_flag(on_host, "on_host"):
         plain = make_spec(spec.shape, spec.dtype, spec.layout, None, spec.tile)
         encoding = _layout(plain, (1, 1), _in_cells(plain, plain.physical_shape), names.HOST)
     else:
@@ -37,7 +37,7 @@ def format_type(spec: TensorSpec, *, on_host: bool = False, board: str = "n150")
 
 
 def _refuse(what: str, way_out: str) -> NoReturn:
-    raise SpecError(f"{_CALL}: tt-mlir cannot spell {what}; {way_out}")
+    raise SpecError(f"tt-mlir cannot spell {what}; {way_out}")
 
 
 def _check_spelling(spec: TensorSpec) -> None:

@@ -4,13 +4,12 @@ import dataclasses
 import re
 from dataclasses import dataclass
 
+from tt_tensor.arguments import expect, named, show
 from tt_tensor.device.boards import Board, board_named
 from tt_tensor.errors import FormatError, SpecError
 from tt_tensor.mlir.parsing import TensorType, read_type
 from tt_tensor.mlir.scanner import STRING, Scanner
-from tt_tensor.spec.value import expect, show
 
-_CALL = "argument_types"
 _ENTRY_NAMES = ("main", "forward")
 _SYMBOL = re.compile(rf"@({STRING}|[\w$.-]+)")
 _VALUE = re.compile(r"%[\w$.-]+")
@@ -27,12 +26,13 @@ class _Function:
     arguments_at: int
 
 
+@named
 def argument_types(module_text: str, function: str | None = None, *, board: str = "n150") -> list[TensorType]:
     """Return the tensor arguments of `function`, in order, each with its `name` and its `index` among all arguments.
 
     By default the function is the module's only public one, or else the one called `main` or `forward`.
     """
-    scanner, chip = Scanner(module_text, _CALL, "module_text"), board_named(board)
+    scanner, chip = Scanner(module_text, "module_text"), board_named(board)
     scanner.at = _choose([_header(scanner, at) for at in scanner.functions], function).arguments_at
     scanner.need("(")
     arguments: list[TensorType | None] = []
@@ -61,16 +61,16 @@ def _unquoted(text: str) -> str:
 
 def _choose(functions: list[_Function], name: str | None) -> _Function:
     if not functions:
-        raise FormatError(f"{_CALL}: the text has no func.func; pass a module's text, in MLIR's usual printed form")
+        raise FormatError("the text has no func.func; pass a module's text, in MLIR's usual printed form")
     if name is None:
         chosen = [function for function in functions if function.public] or functions
         chosen = [function for function in chosen if function.name in _ENTRY_NAMES or len(chosen) == 1]
     else:
-        name = expect(name, str, _CALL, "function").removeprefix("@")
+        name = expect(name, str, "function").removeprefix("@")
         chosen = [function for function in functions if function.name == name]
     if len(chosen) != 1:
         problem = "no function stands out as the entry" if name is None else f"{len(chosen)} functions are {show(name)}"
-        raise SpecError(f"{_CALL}: {problem}; pass function= with one of {show([each.name for each in functions])}")
+        raise SpecError(f"{problem}; pass function= with one of {show([each.name for each in functions])}")
     return chosen[0]
 
 

@@ -4,6 +4,7 @@ import functools
 import re
 from dataclasses import dataclass, field
 
+from tt_tensor.arguments import named
 from tt_tensor.device.boards import Board, board_named
 from tt_tensor.errors import SpecError
 from tt_tensor.mlir import attributes
@@ -43,6 +44,7 @@ class TensorType:
     index: int | None = field(default=None, compare=False)
 
 
+@named
 def parse_type(text: str, *, aliases: str = "", board: str = "n150") -> TensorType:
     """Read one tensor type. The aliases that it uses are defined before it in `text`, or in the text `aliases`.
 
@@ -54,7 +56,7 @@ def parse_type(text: str, *, aliases: str = "", board: str = "n150") -> TensorTy
     >>> declared.spec.shape, declared.spec.layout, declared.on_host
     (Shape([10]), Layout.ROW_MAJOR, True)
     """
-    scanner = Scanner(text, "parse_type", "text", outer=Scanner(aliases, "parse_type", "aliases"))
+    scanner = Scanner(text, "text", outer=Scanner(aliases, "aliases"))
     _skip_definitions(scanner)
     declared = read_type(scanner, board_named(board))
     _skip_definitions(scanner)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
+from tt_tensor.arguments import expect, show
 from tt_tensor.errors import Error, FormatError
-from tt_tensor.spec.value import expect, show
 
 T = TypeVar("T")
 
@@ -26,8 +26,8 @@ _CLOSERS = {"<": ">", "(": ")", "[": "]", "{": "}"}
 class Scanner:
     """Reads `text` from `at` onwards. `outer` lends the aliases that `text` does not define."""
 
-    def __init__(self, text: str, call: str, name: str, outer: "Scanner | None" = None) -> None:
-        self.text, self.call, self.name, self.outer = expect(text, str, call, name), call, name, outer
+    def __init__(self, text: str, name: str, outer: "Scanner | None" = None) -> None:
+        self.text, self.name, self.outer = expect(text, str, name), name, outer
         self.at = 0
         self.functions: list[int] = []
         self._aliases: dict[str, list[int]] = {}
@@ -43,7 +43,7 @@ class Scanner:
         at = self.position() if at is None else at
         line, column = self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at)
         where = " of the aliases" if self.name == "aliases" else ""
-        raise kind(f"{self.call}: line {line}, column {column}{where}: {problem}") from None
+        raise kind(f"line {line}, column {column}{where}: {problem}") from None
 
     def expected(self, what: str) -> NoReturn:
         at = self.position()

@@ -14,7 +14,7 @@ class FileAccessError(Error, OSError):
         return type(self), self.args, {**vars(self), "errno": self.errno}
 
 
-def as_path(value: object, call: str) -> str:
+def as_path(value: object) -> str:
     """Return `value` as a string if it can name a file, and otherwise refuse it in the name of `call`."""
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     try:
@@ -22,7 +22,7 @@ def as_path(value: object, call: str) -> str:
             return path
     except UnicodeEncodeError:
         pass
-    raise SpecError(f"{call}: {value!r:.100} is no file name; pass a str or a pathlib.Path")
+    raise SpecError(f"{value!r:.100} is no file name; pass a str or a pathlib.Path")
 
 
 def access_error(action: str, path: str, cause: OSError) -> FileAccessError:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Sequence, Set
 
+from tt_tensor.arguments import as_flag, as_int, as_items, as_pair, expect, named, show
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.value import JsonValue, KeywordValue, Value, as_flag, as_int, as_items, as_pair, expect, show
+from tt_tensor.spec.value import JsonValue, KeywordValue, Value
 
 _LIMIT = 2**31  # A file stores a coordinate as an int32.
 MAX_RANGES = 512  # Several times the cores of any chip, and few enough to compare pair by pair.
@@ -18,8 +19,9 @@ class CoreCoord(JsonValue):
     x: int
     y: int
 
+    @named
     def __init__(self, x: int | Sequence[int], y: int | None = None) -> None:
-        x, y = as_pair(x if y is None else (x, y), "CoreCoord", "(x, y)", 0, _LIMIT)
+        x, y = as_pair(x if y is None else (x, y), "(x, y)", 0, _LIMIT)
         self._freeze(x=x, y=y)
 
     def __eq__(self, other: object) -> bool:
@@ -28,8 +30,8 @@ class CoreCoord(JsonValue):
     __hash__ = Value.__hash__
 
 
-def as_core(value: object, call: str, name: str) -> CoreCoord:
-    return CoreCoord(value) if isinstance(value, tuple | list) else expect(value, CoreCoord, call, name)
+def as_core(value: object, name: str) -> CoreCoord:
+    return CoreCoord(value) if isinstance(value, tuple | list) else expect(value, CoreCoord, name)
 
 
 class CoreGrid(KeywordValue):
@@ -38,8 +40,9 @@ class CoreGrid(KeywordValue):
     x: int
     y: int
 
+    @named
     def __init__(self, *, x: int, y: int) -> None:
-        self._freeze(x=as_int(x, "CoreGrid", "x", 0, _LIMIT), y=as_int(y, "CoreGrid", "y", 0, _LIMIT))
+        self._freeze(x=as_int(x, "x", 0, _LIMIT), y=as_int(y, "y", 0, _LIMIT))
 
     @property
     def num_cores(self) -> int:
@@ -52,17 +55,19 @@ class CoreRange(JsonValue):
     start: CoreCoord
     end: CoreCoord
 
+    @named
     def __init__(self, start: CoreCoord | tuple[int, int], end: CoreCoord | tuple[int, int]) -> None:
-        start, end = as_core(start, "CoreRange", "start"), as_core(end, "CoreRange", "end")
+        start, end = as_core(start, "start"), as_core(end, "end")
         if end.x < start.x or end.y < start.y:
-            raise SpecError(f"CoreRange: the end {end} lies before the start {start}; give the top left core first")
+            raise SpecError(f"the end {end} lies before the start {start}; give the top left core first")
         self._freeze(start=start, end=end)
 
     def grid_size(self) -> CoreCoord:
         return CoreCoord(self.end.x - self.start.x + 1, self.end.y - self.start.y + 1)
 
+    @named
     def contains(self, other: CoreCoord | CoreRange | CoreRangeSet) -> bool:
-        return all(self._shared(part) == part._count() for part in _rectangles(other, "CoreRange.contains"))
+        return all(self._shared(part) == part._count() for part in _rectangles(other))
 
     def _count(self) -> int:
         return self._shared(self)
@@ -102,16 +107,17 @@ class CoreRangeSet(JsonValue):
 
     _ranges: tuple[CoreRange, ...]
 
+    @named
     def __init__(self, core_ranges: Iterable[CoreRange]) -> None:
         unordered = isinstance(core_ranges, Set)
-        ranges = list(core_ranges if unordered else as_items(core_ranges, "CoreRangeSet", "core_ranges"))
+        ranges = list(core_ranges if unordered else as_items(core_ranges, "core_ranges"))
         if len(ranges) > MAX_RANGES:
-            raise SpecError(f"CoreRangeSet: got {len(ranges)} rectangles, and the limit is {MAX_RANGES}; join some")
+            raise SpecError(f"got {len(ranges)} rectangles, and the limit is {MAX_RANGES}; join some")
         for index, part in enumerate(ranges):
-            expect(part, CoreRange, "CoreRangeSet", "each entry of core_ranges")
+            expect(part, CoreRange, "each entry of core_ranges")
             for earlier in ranges[:index]:
                 if part._shared(earlier):
-                    raise SpecError(f"CoreRangeSet: {earlier} and {part} overlap; name each core once")
+                    raise SpecError(f"{earlier} and {part} overlap; name each core once")
         if unordered:
             ranges.sort(key=lambda part: part.start._key)
         self._freeze(_ranges=tuple(ranges))
@@ -129,27 +135,31 @@ class CoreRangeSet(JsonValue):
     def num_cores(self) -> int:
         return sum(part._count() for part in self._ranges)
 
+    @named
     def bounding_box(self) -> CoreRange:
         if self.empty():
-            raise SpecError("CoreRangeSet.bounding_box: the set has no cores; give it at least one CoreRange")
+            raise SpecError("the set has no cores; give it at least one CoreRange")
         starts, ends = [part.start for part in self._ranges], [part.end for part in self._ranges]
         return CoreRange(
             (min(core.x for core in starts), min(core.y for core in starts)),
             (max(core.x for core in ends), max(core.y for core in ends)),
         )
 
+    @named
     def contains(self, other: CoreCoord | CoreRange | CoreRangeSet) -> bool:
-        parts = _rectangles(other, "CoreRangeSet.contains")
+        parts = _rectangles(other)
         return all(sum(own._shared(part) for own in self._ranges) == part._count() for part in parts)
 
+    @named
     def merge(self, other: CoreRangeSet) -> CoreRangeSet:
         """Return the cores of both sets, in rectangles that are as wide as they can be."""
-        return _joined([*self._ranges, *_rectangles(other, "CoreRangeSet.merge")])
+        return _joined([*self._ranges, *_rectangles(other)])
 
+    @named
     def subtract(self, other: CoreRangeSet) -> CoreRangeSet:
         """Return the cores that are not in `other`."""
         left = _joined(self._ranges).ranges()
-        for hole in _joined(_rectangles(other, "CoreRangeSet.subtract"))._ranges:
+        for hole in _joined(_rectangles(other))._ranges:
             left = [piece for part in left for piece in part._without(hole)]
         return CoreRangeSet(left)
 
@@ -177,23 +187,23 @@ def _joined(parts: Sequence[CoreRange]) -> CoreRangeSet:
     return CoreRangeSet(done)
 
 
-def _rectangles(value: object, call: str) -> Sequence[CoreRange]:
+def _rectangles(value: object) -> Sequence[CoreRange]:
     if isinstance(value, CoreRangeSet):
         return value._ranges
     if isinstance(value, CoreRange):
         return [value]
     if isinstance(value, CoreCoord | tuple):
         return [CoreRange(value, value)]
-    raise SpecError(f"{call}: expected a CoreCoord, CoreRange or CoreRangeSet, got {show(value)}")
+    raise SpecError(f"expected a CoreCoord, CoreRange or CoreRangeSet, got {show(value)}")
 
 
-def as_grid(value: object, call: str) -> CoreRangeSet:
+def as_grid(value: object) -> CoreRangeSet:
     """Return the cores of a `CoreRangeSet`, a `CoreRange` or a `CoreGrid`; there must be some."""
     if isinstance(value, CoreGrid):
         value = rectangle(value.x, value.y) if value.num_cores else CoreRangeSet([])
-    grid = CoreRangeSet([value]) if isinstance(value, CoreRange) else expect(value, CoreRangeSet, call, "grid")
+    grid = CoreRangeSet([value]) if isinstance(value, CoreRange) else expect(value, CoreRangeSet, "grid")
     if grid.empty():
-        raise SpecError(f"{call}: the grid has no cores; give it at least one")
+        raise SpecError("the grid has no cores; give it at least one")
     return grid
 
 
@@ -201,19 +211,20 @@ def rectangle(width: int, height: int) -> CoreRangeSet:
     return CoreRangeSet([CoreRange((0, 0), (width - 1, height - 1))])
 
 
+@named
 def corerange_to_cores(
     core_range_set: CoreRangeSet, max_cores: int | None = None, row_wise: bool = False
 ) -> list[CoreCoord]:
     """List the cores of each rectangle in turn, column by column unless `row_wise`."""
-    call = "corerange_to_cores"
     ranges, row_wise = (
-        expect(core_range_set, CoreRangeSet, call, "the set")._ranges,
-        as_flag(row_wise, call, "row_wise"),
+        expect(core_range_set, CoreRangeSet, "the set")._ranges,
+        as_flag(row_wise, "row_wise"),
     )
     cores = (core for part in ranges for core in part._cores(row_wise))
-    return list(itertools.islice(cores, None if max_cores is None else as_int(max_cores, call, "max_cores")))
+    return list(itertools.islice(cores, None if max_cores is None else as_int(max_cores, "max_cores")))
 
 
+@named
 def num_cores_to_corerangeset(
     target_num_cores: int, grid_size: CoreCoord | tuple[int, int], row_wise: bool = False
 ) -> CoreRangeSet:
@@ -222,10 +233,9 @@ def num_cores_to_corerangeset(
     >>> tt.num_cores_to_corerangeset(10, (8, 8), row_wise=True)
     CoreRangeSet([CoreRange((0, 0), (7, 0)), CoreRange((0, 1), (1, 1))])
     """
-    call = "num_cores_to_corerangeset"
-    size = as_core(grid_size, call, "grid_size")
-    count = as_int(target_num_cores, call, "target_num_cores", 0, size.x * size.y + 1)
-    line = size.x if as_flag(row_wise, call, "row_wise") else size.y
+    size = as_core(grid_size, "grid_size")
+    count = as_int(target_num_cores, "target_num_cores", 0, size.x * size.y + 1)
+    line = size.x if as_flag(row_wise, "row_wise") else size.y
     full, rest = divmod(count, line or 1)
     corners = [(0, 0, line - 1, full - 1), (0, full, rest - 1, full)]
     return CoreRangeSet(_nonempty(corners if row_wise else [(y0, x0, y1, x1) for x0, y0, x1, y1 in corners]))

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.arguments import expect, named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.dtype import DataType, is_block_float, is_float
 from tt_tensor.spec.operands import must_be_row_major
 from tt_tensor.spec.shape import as_shape
 from tt_tensor.spec.tensor_spec import TensorSpec, make_spec
 from tt_tensor.spec.tile import Layout
-from tt_tensor.spec.value import expect
 
 
+@named
 def default_spec(
     shape: Sequence[int], dtype: DataType, *, op: str | None = None, operand: str | None = None
 ) -> TensorSpec:
@@ -23,12 +24,11 @@ def default_spec(
     >>> tt.default_spec([50, 64], tt.bfloat16, op="embedding", operand="weight").layout
     Layout.ROW_MAJOR
     """
-    tiled = is_float(expect(dtype, DataType, "default_spec", "dtype")) and dtype is not DataType.FP8_E4M3
+    tiled = is_float(expect(dtype, DataType, "dtype")) and dtype is not DataType.FP8_E4M3
     if (op is not None or operand is not None) and must_be_row_major(op, operand):
         if is_block_float(dtype):
             raise SpecError(
-                f"default_spec: the {operand} of {op} must be row-major, and {dtype.name} exists only in tiles; "
-                "use bfloat16"
+                f"the {operand} of {op} must be row-major, and {dtype.name} exists only in tiles; use bfloat16"
             )
         tiled = False
-    return make_spec(as_shape(shape, "default_spec", "shape"), dtype, Layout.TILE if tiled else Layout.ROW_MAJOR)
+    return make_spec(as_shape(shape, "shape"), dtype, Layout.TILE if tiled else Layout.ROW_MAJOR)

@@ -5,8 +5,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tt_tensor.arguments import expect, named
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.value import Choice, expect
+from tt_tensor.spec.value import Choice
 
 
 class DataType(Choice):
@@ -71,12 +72,13 @@ def item_size(dtype: DataType) -> int:
     return _NUMPY_DTYPES[dtype].itemsize
 
 
+@named
 def element_size(dtype: DataType) -> int:
     """Return the bytes of one value. Block floats have no such size.
 
     >>> tt.element_size(tt.bfloat16)
     2
     """
-    if is_block_float(expect(dtype, DataType, "element_size", "dtype")):
-        raise SpecError(f"element_size: the values of {dtype} share their exponents; ask tile_size instead")
+    if is_block_float(expect(dtype, DataType, "dtype")):
+        raise SpecError(f"the values of {dtype} share their exponents; ask tile_size instead")
     return item_size(dtype)

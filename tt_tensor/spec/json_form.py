@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from tt_tensor.arguments import as_flag, as_items, expect, show
 from tt_tensor.errors import FormatError, SpecError
 from tt_tensor.spec.cores import CoreCoord, CoreRange, CoreRangeSet
 from tt_tensor.spec.memory_config import (
@@ -22,7 +23,6 @@ from tt_tensor.spec.program_config import (
     MatmulMultiCoreReuseMultiCastProgramConfig,
     MatmulProgramConfig,
 )
-from tt_tensor.spec.value import as_flag, as_items, expect, show
 
 # Fields of ttnn's program configs that ours lack, with the values that turn them off.
 _UNSUPPORTED: dict[type, dict[str, object]] = {
@@ -42,8 +42,7 @@ def to_text(value: object) -> str:
 
 
 def from_text(kind: type, text: str) -> Any:
-    call = f"{kind.__name__}.from_json"
-    expect(text, str, call, "the text")
+    expect(text, str, "the text")
     try:
         return _READERS[kind](json.loads(text))
     except KeyError as error:
@@ -52,7 +51,7 @@ def from_text(kind: type, text: str) -> Any:
         problem = "a field is missing, unknown or of the wrong type"
     except (ValueError, RecursionError) as error:
         problem = str(error)
-    raise FormatError(f"{call}: {problem}; pass a text that {kind.__name__}.to_json wrote")
+    raise FormatError(f"{problem}; pass a text that {kind.__name__}.to_json wrote")
 
 
 def _plain(value: Any) -> object:
@@ -97,7 +96,7 @@ def _range(plain: Any) -> CoreRange:
 
 
 def _grid(plain: Any) -> CoreRangeSet:
-    return CoreRangeSet([_range(part) for part in as_items(plain, "CoreRangeSet", "a grid")])
+    return CoreRangeSet([_range(part) for part in as_items(plain, "a grid")])
 
 
 def _shards(plain: Any) -> ShardSpec:
@@ -113,7 +112,7 @@ def _nd_shards(plain: Any) -> NdShardSpec:
 
 def _memory(plain: Any) -> MemoryConfig:
     given_as_nd, per_core, range_lockstep = (
-        as_flag(plain.get(name, False), "MemoryConfig", name)
+        as_flag(plain.get(name, False), name)
         for name in ("created_with_nd_shard_spec", "per_core_allocation", "range_lockstep_allocation")
     )
     layout, flat, nd = TensorMemoryLayout(plain["memory_layout"]), None, None

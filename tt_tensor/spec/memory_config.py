@@ -6,11 +6,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any, overload
 
+from tt_tensor.arguments import as_pair, call_form, expect, named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import hashing
 from tt_tensor.spec.cores import CoreRangeSet
 from tt_tensor.spec.shape import Shape, as_matrix, as_shape
-from tt_tensor.spec.value import Choice, JsonValue, as_pair, call_form, expect
+from tt_tensor.spec.value import Choice, JsonValue
 
 
 class BufferType(Choice):
@@ -54,6 +55,7 @@ class ShardSpec(JsonValue):
     _shape: tuple[int, int]
     orientation: ShardOrientation
 
+    @named
     def __init__(
         self,
         grid: CoreRangeSet,
@@ -61,9 +63,9 @@ class ShardSpec(JsonValue):
         shard_orientation: ShardOrientation = ShardOrientation.ROW_MAJOR,
     ) -> None:
         self._freeze(
-            grid=expect(grid, CoreRangeSet, "ShardSpec", "grid"),
-            _shape=as_pair(shard_shape, "ShardSpec", "shard_shape"),
-            orientation=expect(shard_orientation, ShardOrientation, "ShardSpec", "shard_orientation"),
+            grid=expect(grid, CoreRangeSet, "grid"),
+            _shape=as_pair(shard_shape, "shard_shape"),
+            orientation=expect(shard_orientation, ShardOrientation, "shard_orientation"),
         )
 
     @property
@@ -85,6 +87,7 @@ class NdShardSpec(JsonValue):
     orientation: ShardOrientation
     shard_distribution_strategy: ShardDistributionStrategy
 
+    @named
     def __init__(
         self,
         shard_shape: Sequence[int],
@@ -93,11 +96,11 @@ class NdShardSpec(JsonValue):
         shard_distribution_strategy: ShardDistributionStrategy = ShardDistributionStrategy.ROUND_ROBIN_1D,
     ) -> None:
         self._freeze(
-            shard_shape=as_shape(shard_shape, "NdShardSpec", "shard_shape"),
-            grid=expect(grid, CoreRangeSet, "NdShardSpec", "grid"),
-            orientation=expect(orientation, ShardOrientation, "NdShardSpec", "orientation"),
+            shard_shape=as_shape(shard_shape, "shard_shape"),
+            grid=expect(grid, CoreRangeSet, "grid"),
+            orientation=expect(orientation, ShardOrientation, "orientation"),
             shard_distribution_strategy=expect(
-                shard_distribution_strategy, ShardDistributionStrategy, "NdShardSpec", "shard_distribution_strategy"
+                shard_distribution_strategy, ShardDistributionStrategy, "shard_distribution_strategy"
             ),
         )
 
@@ -136,10 +139,11 @@ class MemoryConfig(JsonValue):
     ) -> None: ...
     @overload
     def __init__(self, buffer_type: BufferType, nd_shard_spec: NdShardSpec) -> None: ...
+    @named
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         nd = "nd_shard_spec" in kwargs or (args and isinstance(args[0], BufferType))
         usage = "(memory_layout, buffer_type, shard_spec) or (buffer_type, nd_shard_spec)"
-        config = call_form(_nd_config if nd else _flat_config, args, kwargs, "MemoryConfig", usage)
+        config = call_form(_nd_config if nd else _flat_config, args, kwargs, usage)
         self.__dict__.update(config.__dict__)
 
     @staticmethod
@@ -154,11 +158,11 @@ class MemoryConfig(JsonValue):
     ) -> MemoryConfig:
         """Hold exactly these fields, as a file or a JSON text stores them."""
         if given_as_nd and nd_shard_spec is None:
-            raise SpecError("MemoryConfig: it is marked as made from an NdShardSpec, but has none")
+            raise SpecError("it is marked as made from an NdShardSpec, but has none")
         config = object.__new__(MemoryConfig)
         config._freeze(
-            memory_layout=expect(memory_layout, TensorMemoryLayout, "MemoryConfig", "memory_layout"),
-            buffer_type=expect(buffer_type, BufferType, "MemoryConfig", "buffer_type"),
+            memory_layout=expect(memory_layout, TensorMemoryLayout, "memory_layout"),
+            buffer_type=expect(buffer_type, BufferType, "buffer_type"),
             shard_spec=shard_spec,
             nd_shard_spec=nd_shard_spec,
             _given_as_nd=given_as_nd,
@@ -226,12 +230,12 @@ def _flat_config(
     shard_spec: ShardSpec | None = None,
 ) -> MemoryConfig:
     if shard_spec is not None:
-        expect(shard_spec, ShardSpec, "MemoryConfig", "shard_spec")
+        expect(shard_spec, ShardSpec, "shard_spec")
     return MemoryConfig._of(memory_layout, buffer_type, shard_spec)
 
 
 def _nd_config(buffer_type: BufferType, nd_shard_spec: NdShardSpec) -> MemoryConfig:
-    expect(nd_shard_spec, NdShardSpec, "MemoryConfig", "nd_shard_spec")
+    expect(nd_shard_spec, NdShardSpec, "nd_shard_spec")
     return MemoryConfig._of(TensorMemoryLayout.ND_SHARDED, buffer_type, None, nd_shard_spec, given_as_nd=True)
 
 

@@ -7,18 +7,19 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tt_tensor.arguments import expect, named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.shape import Ints, checked_dims
-from tt_tensor.spec.value import Value, expect
+from tt_tensor.spec.value import Value
 
 MAX_DEVICES = 4096
 
 
-def _spread(call: str, args: tuple[Any, ...], keyword: Any, low: int) -> tuple[int, ...]:
+def _spread(args: tuple[Any, ...], keyword: Any, low: int) -> tuple[int, ...]:
     """Take `f(2, 4)` and `f([2, 4])` alike."""
     args += () if keyword is None else (keyword,)
     values = args[0] if len(args) == 1 and isinstance(args[0], Iterable) else args
-    return checked_dims(values, call, "the argument", low)
+    return checked_dims(values, "the argument", low)
 
 
 class MeshShape(Ints):
@@ -26,12 +27,13 @@ class MeshShape(Ints):
 
     __slots__ = ()
 
+    @named
     def __new__(cls, *sizes: int | Iterable[int], shape: Iterable[int] | None = None) -> MeshShape:
-        dims = _spread("MeshShape", sizes, shape, low=1)
+        dims = _spread(sizes, shape, low=1)
         if not dims:
-            raise SpecError("MeshShape: a mesh needs at least one axis; one device is MeshShape(1, 1)")
+            raise SpecError("a mesh needs at least one axis; one device is MeshShape(1, 1)")
         if math.prod(dims) > MAX_DEVICES:
-            raise SpecError(f"MeshShape: {list(dims)} has {math.prod(dims)} devices, and the limit is {MAX_DEVICES}")
+            raise SpecError(f"{list(dims)} has {math.prod(dims)} devices, and the limit is {MAX_DEVICES}")
         return super().__new__(cls, dims)
 
     def dims(self) -> int:
@@ -47,7 +49,7 @@ class MeshCoordinate(Ints):
     __slots__ = ()
 
     def __new__(cls, *indices: int | Iterable[int], coords: Iterable[int] | None = None) -> MeshCoordinate:
-        return super().__new__(cls, _spread("MeshCoordinate", indices, coords, low=0))
+        return super().__new__(cls, _spread(indices, coords, low=0))
 
     def dims(self) -> int:
         return len(self)
@@ -59,6 +61,7 @@ class MeshCoordinateRange(Value):
     _start: MeshCoordinate
     _end: MeshCoordinate
 
+    @named
     def __init__(
         self,
         start: MeshCoordinate | MeshShape | None = None,
@@ -67,12 +70,12 @@ class MeshCoordinateRange(Value):
         shape: MeshShape | None = None,
     ) -> None:
         if end is None:
-            shape = expect(start if shape is None else shape, MeshShape, "MeshCoordinateRange", "a lone argument")
+            shape = expect(start if shape is None else shape, MeshShape, "a lone argument")
             start, end = MeshCoordinate([0] * len(shape)), MeshCoordinate([size - 1 for size in shape])
-        start = expect(start, MeshCoordinate, "MeshCoordinateRange", "start")
-        expect(end, MeshCoordinate, "MeshCoordinateRange", "end")
+        start = expect(start, MeshCoordinate, "start")
+        expect(end, MeshCoordinate, "end")
         if len(start) != len(end) or any(first > last for first, last in zip(start, end, strict=True)):
-            raise SpecError(f"MeshCoordinateRange: {end} must have the axes of {start}, and not lie before it on any")
+            raise SpecError(f"{end} must have the axes of {start}, and not lie before it on any")
         self._freeze(_start=start, _end=end)
 
     def __iter__(self) -> Iterator[MeshCoordinate]:
@@ -85,4 +88,4 @@ def as_mesh_shape(value: Any) -> MeshShape:
     shape = getattr(value, "shape", value)
     if isinstance(shape, MeshShape):
         return shape
-    return MeshShape(checked_dims(value, "MeshShape", "a mesh that is no device or MeshShape", low=1))
+    return MeshShape(checked_dims(value, "a mesh that is no device or MeshShape", low=1))

@@ -1,7 +1,7 @@
 """Which operands of which ops tt-mlir makes row-major, as read from its commits 19c86fca and 009d7e5f."""
 
+from tt_tensor.arguments import show
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.value import show
 
 _CONVOLUTION = "input", "weight bias result"
 _ROUTED = "input expert_indices expert_scores expert_mapping"
@@ -52,10 +52,8 @@ _OPERANDS = {
 def must_be_row_major(op: object, operand: object) -> bool:
     """Look an operand up. A name that the table lacks is refused, lest a misspelling pass for "tiled"."""
     if not isinstance(op, str) or op not in _OPERANDS:
-        raise SpecError(f"default_spec: nothing is known of the op {show(op)}; choose one of {', '.join(_OPERANDS)}")
+        raise SpecError(f"nothing is known of the op {show(op)}; choose one of {', '.join(_OPERANDS)}")
     row_major, others = (names.split() for names in _OPERANDS[op])
     if not isinstance(operand, str) or operand not in row_major + others:
-        raise SpecError(
-            f"default_spec: {op} has no operand {show(operand)}; choose one of {', '.join(row_major + others)}"
-        )
+        raise SpecError(f"{op} has no operand {show(operand)}; choose one of {', '.join(row_major + others)}")
     return operand in row_major

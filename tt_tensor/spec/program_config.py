@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from tt_tensor.arguments import as_flag, as_int, named, show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.cores import CoreCoord, CoreGrid, as_core
-from tt_tensor.spec.value import JsonValue, KeywordValue, as_flag, as_int, show
+from tt_tensor.spec.value import JsonValue, KeywordValue
 
 
 class MatmulProgramConfig(KeywordValue, JsonValue):
@@ -24,18 +25,18 @@ class MatmulProgramConfig(KeywordValue, JsonValue):
     fused_activation: None
 
     def _adopt(self, arguments: dict[str, Any], *flags: str) -> None:
-        call, grid = type(self).__name__, arguments["compute_with_storage_grid_size"]
+        grid = arguments["compute_with_storage_grid_size"]
         if (activation := arguments["fused_activation"]) is not None:
-            raise SpecError(f"{call}: tt_tensor has no activations, got {show(activation)}; pass fused_activation=None")
+            raise SpecError(f"tt_tensor has no activations, got {show(activation)}; pass fused_activation=None")
         if isinstance(grid, CoreGrid):
             grid = grid.x, grid.y
         for block, default in (("out_block_h", "per_core_M"), ("out_block_w", "per_core_N")):
             if arguments[block] is None:
                 arguments[block] = arguments[default]
         self._freeze(
-            compute_with_storage_grid_size=as_core(grid, call, "compute_with_storage_grid_size"),
-            **{name: as_int(arguments[name], call, name) for name in SIZES},
-            **{name: as_flag(arguments[name], call, name) for name in flags},
+            compute_with_storage_grid_size=as_core(grid, "compute_with_storage_grid_size"),
+            **{name: as_int(arguments[name], name) for name in SIZES},
+            **{name: as_flag(arguments[name], name) for name in flags},
             fused_activation=None,
         )
 
@@ -48,6 +49,7 @@ class MatmulMultiCoreReuseMultiCastProgramConfig(MatmulProgramConfig):
 
     transpose_mcast: bool
 
+    @named
     def __init__(
         self,
         *,
@@ -72,6 +74,7 @@ class MatmulMultiCoreReuseMultiCast1DProgramConfig(MatmulProgramConfig):
     mcast_in0: bool
     gather_in0: bool
 
+    @named
     def __init__(
         self,
         *,

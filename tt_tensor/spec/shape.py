@@ -7,8 +7,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, overload
 
+from tt_tensor.arguments import as_int, as_ints, named
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.value import as_int, as_ints, round_up
+from tt_tensor.spec.value import round_up
 
 MAX_RANK = 32
 _IMPLIED_RANK = 4
@@ -30,10 +31,10 @@ class Ints(tuple[int, ...]):
         return f"{type(self).__name__}({list(self)})"
 
 
-def checked_dims(values: object, call: str, name: str, low: int = 0) -> tuple[int, ...]:
-    dims = as_ints(values, call, name, low)
+def checked_dims(values: object, name: str, low: int = 0) -> tuple[int, ...]:
+    dims = as_ints(values, name, low)
     if len(dims) > MAX_RANK:
-        raise SpecError(f"{call}: {name} has rank {len(dims)}, and the limit is {MAX_RANK}; merge some dimensions")
+        raise SpecError(f"{name} has rank {len(dims)}, and the limit is {MAX_RANK}; merge some dimensions")
     return dims
 
 
@@ -49,8 +50,9 @@ class Shape(Ints):
 
     __slots__ = ()
 
+    @named
     def __new__(cls, shape: Iterable[int]) -> Shape:
-        return as_shape(shape, "Shape")
+        return as_shape(shape)
 
     @overload
     def __getitem__(self, index: SupportsIndex, /) -> int: ...
@@ -68,18 +70,19 @@ class Shape(Ints):
     def rank(self) -> int:
         return len(self)
 
+    @named
     def to_rank(self, rank: int, /) -> Shape:
         """Add or drop leading ones."""
-        extra = len(self) - as_int(rank, "Shape.to_rank", "rank", 0, MAX_RANK + 1)
+        extra = len(self) - as_int(rank, "rank", 0, MAX_RANK + 1)
         if extra <= 0:
             return Shape((1,) * -extra + self)
         if any(size != 1 for size in self[:extra]):
-            raise SpecError(f"Shape.to_rank: {list(self)} has no form of rank {rank}; only leading ones can be dropped")
+            raise SpecError(f"{list(self)} has no form of rank {rank}; only leading ones can be dropped")
         return Shape(self[extra:])
 
 
-def as_shape(value: object, call: str, name: str = "shape") -> Shape:
-    return value if isinstance(value, Shape) else tuple.__new__(Shape, checked_dims(value, call, name))
+def as_shape(value: object, name: str = "shape") -> Shape:
+    return value if isinstance(value, Shape) else tuple.__new__(Shape, checked_dims(value, name))
 
 
 def as_matrix(shape: Sequence[int]) -> tuple[int, int]:
@@ -102,8 +105,9 @@ class Alignment(Ints):
 
     __slots__ = ()
 
+    @named
     def __new__(cls, alignment: Iterable[int] = ()) -> Alignment:
-        return super().__new__(cls, checked_dims(alignment, "Alignment", "alignment", low=1))
+        return super().__new__(cls, checked_dims(alignment, "alignment", low=1))
 
     def _pad(self, shape: Shape) -> Shape:
         padded = [1] * (len(self) - len(shape)) + list(shape)
@@ -112,4 +116,4 @@ class Alignment(Ints):
             padded[-back] = round_up(padded[-back], step // math.gcd(step, rows))
             if back > 1:
                 rows *= padded[-back]
-        return as_shape(padded, "TensorSpec", "the padded shape")
+        return as_shape(padded, "the padded shape")

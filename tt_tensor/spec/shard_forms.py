@@ -43,8 +43,7 @@ def with_both_forms(config: MemoryConfig, padded: Shape) -> MemoryConfig:
     flat, nd = config.shard_spec, config.nd_shard_spec
     if flat and config.is_sharded() and (fault := _misfit(config.memory_layout, flat, as_matrix(padded))):
         raise SpecError(
-            f"TensorSpec: {config.memory_layout.name} shards of {flat.shape} do not suit the padded "
-            f"shape {list(padded)}: {fault}"
+            f"{config.memory_layout.name} shards of {flat.shape} do not suit the padded shape {list(padded)}: {fault}"
         )
     if nd and config._given_as_nd:
         flattened = _flatten(nd, padded)
@@ -75,7 +74,7 @@ def _unflatten(layout: TensorMemoryLayout, shards: ShardSpec, padded: Shape) -> 
     shape = shards.shape
     if len(padded) == 1:
         if shape[0] != 1:
-            raise SpecError(f"TensorSpec: a row-major tensor of rank 1 needs shards of height 1, got {shape}")
+            raise SpecError(f"a row-major tensor of rank 1 needs shards of height 1, got {shape}")
         shape = shape[1:]
     strategy = ShardDistributionStrategy.GRID_2D if layout is BLOCK else ShardDistributionStrategy.ROUND_ROBIN_1D
     return NdShardSpec(shape, shards.grid, shards.orientation, strategy)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.arguments import as_flag, expect, named, show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.cores import CoreGrid, CoreRange, CoreRangeSet, as_grid
 from tt_tensor.spec.memory_config import BufferType, MemoryConfig, ShardOrientation, ShardSpec, TensorMemoryLayout
 from tt_tensor.spec.shape import as_matrix, as_shape
 from tt_tensor.spec.shard_forms import room
-from tt_tensor.spec.value import Choice, as_flag, expect, round_up, show
-
-_CALL = "create_sharded_memory_config"
+from tt_tensor.spec.value import Choice, round_up
 
 
 class ShardStrategy(Choice):
@@ -20,6 +19,7 @@ class ShardStrategy(Choice):
     BLOCK = 3
 
 
+@named
 def create_sharded_memory_config(
     shape: Sequence[int],
     core_grid: CoreGrid | CoreRangeSet | Sequence[CoreGrid],
@@ -35,19 +35,19 @@ def create_sharded_memory_config(
     >>> tt.create_sharded_memory_config((256, 64), tt.CoreGrid(x=2, y=2), tt.ShardStrategy.HEIGHT).shard_spec.shape
     [64, 64]
     """
-    shape, grid = as_shape(shape, _CALL), _cores(core_grid)
-    layout = TensorMemoryLayout[f"{expect(strategy, ShardStrategy, _CALL, 'strategy').name}_SHARDED"]
+    shape, grid = as_shape(shape), _cores(core_grid)
+    layout = TensorMemoryLayout[f"{expect(strategy, ShardStrategy, 'strategy').name}_SHARDED"]
     orientation = ShardOrientation.ROW_MAJOR if orientation is None else orientation
-    expect(orientation, ShardOrientation, _CALL, "orientation")
+    expect(orientation, ShardOrientation, "orientation")
     if len(shape) < 2:
-        raise SpecError(f"{_CALL}: the shape {list(shape)} has no height and width; use {list(shape.to_rank(2))}")
-    if as_flag(use_height_and_width_as_shard_shape, _CALL, "use_height_and_width_as_shard_shape"):
+        raise SpecError(f"the shape {list(shape)} has no height and width; use {list(shape.to_rank(2))}")
+    if as_flag(use_height_and_width_as_shard_shape, "use_height_and_width_as_shard_shape"):
         shard = shape[-2:] if orientation is ShardOrientation.ROW_MAJOR else shape[-2:][::-1]
     elif isinstance(core_grid, CoreGrid):
         shard = tuple(map(_share, ("rows", "columns"), as_matrix(shape), room(layout, grid, orientation)))
     else:
         raise SpecError(
-            f"{_CALL}: only a CoreGrid can divide a shape, got {show(core_grid)}; "
+            f"only a CoreGrid can divide a shape, got {show(core_grid)}; "
             "pass one shard's shape and use_height_and_width_as_shard_shape=True"
         )
     return MemoryConfig(layout, BufferType.L1, ShardSpec(grid, shard, orientation))
@@ -55,12 +55,12 @@ def create_sharded_memory_config(
 
 def _share(what: str, size: int, cores: int) -> int:
     if size % cores:
-        raise SpecError(f"{_CALL}: {cores} cores do not divide {size} {what}; pad them to {round_up(size, cores)}")
+        raise SpecError(f"{cores} cores do not divide {size} {what}; pad them to {round_up(size, cores)}")
     return size // cores
 
 
 def _cores(core_grid: object) -> CoreRangeSet:
     if isinstance(core_grid, tuple | list) and [type(part) for part in core_grid] == [CoreGrid, CoreGrid]:
         body, last_row = core_grid
-        return CoreRangeSet([*as_grid(body, _CALL).ranges(), CoreRange((0, body.y), (last_row.x - 1, body.y))])
-    return as_grid(core_grid, _CALL)
+        return CoreRangeSet([*as_grid(body).ranges(), CoreRange((0, body.y), (last_row.x - 1, body.y))])
+    return as_grid(core_grid)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.arguments import expect, named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.dtype import DataType, is_block_float
 from tt_tensor.spec.memory_config import DRAM_MEMORY_CONFIG, MemoryConfig
 from tt_tensor.spec.shape import Alignment, Shape, rounded_up
 from tt_tensor.spec.tile import Layout, PageConfig, Tile
-from tt_tensor.spec.value import Value, expect
+from tt_tensor.spec.value import Value
 
 
 class TensorLayout(Value):
@@ -21,6 +22,7 @@ class TensorLayout(Value):
     memory_config: MemoryConfig
     alignment: Alignment
 
+    @named
     def __init__(
         self,
         dtype: DataType,
@@ -30,15 +32,15 @@ class TensorLayout(Value):
     ) -> None:
         if isinstance(page_config, Layout):
             page_config = PageConfig(page_config)
-        expect(dtype, DataType, "TensorLayout", "dtype")
-        expect(page_config, PageConfig, "TensorLayout", "page_config")
-        expect(memory_config, MemoryConfig, "TensorLayout", "memory_config")
+        expect(dtype, DataType, "dtype")
+        expect(page_config, PageConfig, "page_config")
+        expect(memory_config, MemoryConfig, "memory_config")
         _check_dtype(dtype, page_config.layout)
         _check_shards(page_config, memory_config)
         least = _least_alignment(page_config, memory_config)
         alignment = Alignment(alignment) or least
         if alignment != rounded_up(alignment, least):
-            raise SpecError(f"TensorLayout: the alignment {list(alignment)} must be a multiple of {list(least)}")
+            raise SpecError(f"the alignment {list(alignment)} must be a multiple of {list(least)}")
         self._freeze(dtype=dtype, page_config=page_config, memory_config=memory_config, alignment=alignment)
 
     @property
@@ -60,7 +62,7 @@ class TensorLayout(Value):
         alignment = rounded_up([max(step, 1) for step in steps], self.alignment)
         if Alignment(alignment)._pad(shape) != padded:
             raise SpecError(
-                f"TensorSpec: {list(shape)} cannot be padded to {list(padded)}; the padded shape must be no smaller, "
+                f"{list(shape)} cannot be padded to {list(padded)}; the padded shape must be no smaller, "
                 f"and a multiple of {list(self.alignment)}"
             )
         return TensorLayout(self.dtype, self.page_config, self.memory_config, alignment)
@@ -68,9 +70,9 @@ class TensorLayout(Value):
 
 def _check_dtype(dtype: DataType, layout: Layout) -> None:
     if layout is Layout.ROW_MAJOR and is_block_float(dtype):
-        raise SpecError(f"TensorLayout: {dtype} exists only in tiles; use TILE_LAYOUT")
+        raise SpecError(f"{dtype} exists only in tiles; use TILE_LAYOUT")
     if layout is Layout.TILE and dtype is DataType.FP8_E4M3:
-        raise SpecError(f"TensorLayout: {dtype} exists only in rows; use ROW_MAJOR_LAYOUT")
+        raise SpecError(f"{dtype} exists only in rows; use ROW_MAJOR_LAYOUT")
 
 
 def _shard_shapes(memory: MemoryConfig) -> list[list[int]]:
@@ -81,14 +83,14 @@ def _shard_shapes(memory: MemoryConfig) -> list[list[int]]:
 def _check_shards(pages: PageConfig, memory: MemoryConfig) -> None:
     shapes = _shard_shapes(memory)
     if memory.is_sharded() and not shapes:
-        raise SpecError(f"TensorLayout: {memory} does not say what its shards are; give it a ShardSpec")
+        raise SpecError(f"{memory} does not say what its shards are; give it a ShardSpec")
     for shape in shapes:
         if not shape or 0 in shape:
-            raise SpecError(f"TensorLayout: the shard shape {shape} is empty; give sizes of at least 1")
+            raise SpecError(f"the shard shape {shape} is empty; give sizes of at least 1")
     if pages.layout is Layout.TILE and memory.is_sharded():
         whole = rounded_up(shapes[0], pages.tile.tile_shape)
         if whole != shapes[0]:
-            raise SpecError(f"TensorLayout: a shard of {shapes[0]} is not a whole number of {pages.tile}; use {whole}")
+            raise SpecError(f"a shard of {shapes[0]} is not a whole number of {pages.tile}; use {whole}")
 
 
 def _least_alignment(pages: PageConfig, memory: MemoryConfig) -> Alignment:

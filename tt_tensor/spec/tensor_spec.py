@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+from tt_tensor.arguments import as_ints, call_form, expect, named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.cores import CoreRange, CoreRangeSet, as_grid
 from tt_tensor.spec.dtype import DataType, item_size
@@ -23,7 +24,7 @@ from tt_tensor.spec.shape import Shape, as_matrix, as_shape, rounded_up
 from tt_tensor.spec.shard_forms import block_room, with_both_forms
 from tt_tensor.spec.tensor_layout import TensorLayout
 from tt_tensor.spec.tile import Layout, PageConfig, Tile
-from tt_tensor.spec.value import Choice, Value, as_ints, call_form, ceil_div, expect
+from tt_tensor.spec.value import Choice, Value, ceil_div
 
 _BYTE_LIMIT = 2**64
 _RECOMMENDED_ROW_BYTES = 64
@@ -90,8 +91,9 @@ class TensorSpec(Value):
         buffer_type: BufferType = ...,
         tile: Tile | None = ...,
     ) -> None: ...
+    @named
     def __init__(self, shape: Sequence[int], *args: Any, **kwargs: Any) -> None:
-        shape, given = as_shape(shape, "TensorSpec"), _layout_from(args, kwargs)
+        shape, given = as_shape(shape), _layout_from(args, kwargs)
         padded = given.alignment._pad(shape)
         memory = with_both_forms(given.memory_config, padded)
         if memory is not given.memory_config:
@@ -100,7 +102,7 @@ class TensorSpec(Value):
         page_shape, page_size = _page(given, columns)
         nbytes = rows * columns // (page_shape[0] * page_shape[1]) * page_size if columns else 0
         if nbytes >= _BYTE_LIMIT:
-            raise SpecError(f"TensorSpec: the shape {list(shape)} takes 2**64 bytes or more; split the tensor")
+            raise SpecError(f"the shape {list(shape)} takes 2**64 bytes or more; split the tensor")
         self._freeze(shape=shape, tensor_layout=given)
         self.__dict__.update(
             dtype=given.dtype,
@@ -114,39 +116,44 @@ class TensorSpec(Value):
             nbytes=nbytes,
         )
 
+    @named
     def height_sharded(self, grid: CoreRangeSet, orientation: ShardOrientation = _BY_ROWS) -> TensorSpec:
         """Split the rows evenly over the cores."""
-        grid, (rows, columns) = as_grid(grid, "height_sharded"), self.physical_shape
+        grid, (rows, columns) = as_grid(grid), self.physical_shape
         shards = NdShardSpec([ceil_div(rows, grid.num_cores()), columns], grid, orientation)
         return self.sharded(shards, ShardShapeAlignment.REQUIRED)
 
+    @named
     def width_sharded(self, grid: CoreRangeSet, orientation: ShardOrientation = _BY_ROWS) -> TensorSpec:
         """Split the columns evenly over the cores."""
-        grid, (rows, columns) = as_grid(grid, "width_sharded"), self.physical_shape
+        grid, (rows, columns) = as_grid(grid), self.physical_shape
         shards = NdShardSpec([rows, ceil_div(columns, grid.num_cores())], grid, orientation)
         return self.sharded(shards, ShardShapeAlignment.REQUIRED)
 
+    @named
     def block_sharded(self, grid: CoreRange | CoreRangeSet, orientation: ShardOrientation = _BY_ROWS) -> TensorSpec:
         """Split rows and columns evenly over a rectangle of cores."""
-        grid = as_grid(grid, "block_sharded")
+        grid = as_grid(grid)
         if grid.size() != 1:
-            raise SpecError(f"block_sharded: the grid must be one rectangle, got {grid}")
+            raise SpecError(f"the grid must be one rectangle, got {grid}")
         shape = list(map(ceil_div, self.physical_shape, block_room(grid, orientation)))
         return self.sharded(NdShardSpec(shape, grid, orientation, ShardDistributionStrategy.GRID_2D))
 
+    @named
     def sharded_across_dims(
         self, dims: Sequence[int], grid: CoreRangeSet, orientation: ShardOrientation = _BY_ROWS
     ) -> TensorSpec:
         """Cut `dims` as finely as the layout allows, and keep the other dimensions whole."""
-        cut = self._dims(dims, "sharded_across_dims")
+        cut = self._dims(dims)
         shape = [1 if dim in cut else size for dim, size in enumerate(self.padded_shape)]
-        return self.sharded(NdShardSpec(shape, as_grid(grid, "sharded_across_dims"), orientation))
+        return self.sharded(NdShardSpec(shape, as_grid(grid), orientation))
 
+    @named
     def sharded_across_dims_except(
         self, dims: Sequence[int], grid: CoreRangeSet, orientation: ShardOrientation = _BY_ROWS
     ) -> TensorSpec:
         """Keep `dims` whole, and cut the other dimensions as finely as the layout allows."""
-        whole = self._dims(dims, "sharded_across_dims_except")
+        whole = self._dims(dims)
         return self.sharded_across_dims([d for d in range(len(self.padded_shape)) if d not in whole], grid, orientation)
 
     @overload
@@ -160,11 +167,12 @@ class TensorSpec(Value):
         orientation: ShardOrientation = ...,
         shard_distribution_strategy: ShardDistributionStrategy = ...,
     ) -> TensorSpec: ...
+    @named
     def sharded(self, *args: Any, **kwargs: Any) -> TensorSpec:
         """Return this spec with the given shards, their shape rounded up as `shard_alignment` says."""
         whole = "nd_shard_spec" in kwargs or (args and isinstance(args[0], NdShardSpec))
         usage = "(nd_shard_spec, shard_alignment) or (shard_shape, grid, shard_alignment, orientation, ...)"
-        return call_form(self._sharded if whole else self._sharded_by_shape, args, kwargs, "sharded", usage)
+        return call_form(self._sharded if whole else self._sharded_by_shape, args, kwargs, usage)
 
     def _sharded_by_shape(
         self,
@@ -179,8 +187,8 @@ class TensorSpec(Value):
     def _sharded(
         self, nd_shard_spec: NdShardSpec, shard_alignment: ShardShapeAlignment = ShardShapeAlignment.RECOMMENDED
     ) -> TensorSpec:
-        shape, *rest = expect(nd_shard_spec, NdShardSpec, "sharded", "nd_shard_spec")._key
-        if expect(shard_alignment, ShardShapeAlignment, "sharded", "shard_alignment") is not ShardShapeAlignment.NONE:
+        shape, *rest = expect(nd_shard_spec, NdShardSpec, "nd_shard_spec")._key
+        if expect(shard_alignment, ShardShapeAlignment, "shard_alignment") is not ShardShapeAlignment.NONE:
             if self.layout is Layout.TILE:
                 shape = rounded_up(shape, self.tile.tile_shape)
             elif shard_alignment is ShardShapeAlignment.RECOMMENDED:
@@ -188,9 +196,9 @@ class TensorSpec(Value):
         memory = MemoryConfig(self.memory_config.buffer_type, NdShardSpec(shape, *rest))
         return make_spec(self.shape, self.dtype, self.layout, memory, self.tile)
 
-    def _dims(self, dims: Sequence[int], call: str) -> set[int]:
+    def _dims(self, dims: Sequence[int]) -> set[int]:
         rank = len(self.padded_shape)
-        return {dim % rank for dim in as_ints(dims, call, "dims", -rank, rank)}
+        return {dim % rank for dim in as_ints(dims, "dims", -rank, rank)}
 
     def __repr__(self) -> str:
         return (
@@ -217,7 +225,7 @@ def _layout_from(args: tuple[Any, ...], kwargs: dict[str, Any]) -> TensorLayout:
         "the shape, dtype and layout, and then (buffer_type, tile), (memory_layout, shard_spec, buffer_type, tile) "
         "or (nd_shard_spec, buffer_type, tile)"
     )
-    return call_form(form, args, kwargs, "TensorSpec", usage)
+    return call_form(form, args, kwargs, usage)
 
 
 def _whole(tensor_layout: TensorLayout) -> TensorLayout:
@@ -282,5 +290,5 @@ def _cached_spec(
     memory = DRAM_MEMORY_CONFIG if memory_config is None else memory_config
     tensor_layout = TensorLayout(dtype, PageConfig(layout, tile), memory)
     if padded_shape is not None:
-        tensor_layout = tensor_layout._padding(as_shape(shape, "TensorSpec"), as_shape(padded_shape, "TensorSpec"))
+        tensor_layout = tensor_layout._padding(as_shape(shape), as_shape(padded_shape))
     return TensorSpec(shape, tensor_layout)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.arguments import as_flag, as_pair, expect, named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, DataType, item_size
-from tt_tensor.spec.value import Choice, Value, as_flag, as_pair, expect, round_up
+from tt_tensor.spec.value import Choice, Value, round_up
 
 TILE_SIZE = 32
 FACE_SIZE = 16
@@ -36,13 +37,14 @@ class Tile(Value):
     _width: int
     _transposed: bool
 
+    @named
     def __init__(self, tile_shape: Sequence[int] = (TILE_SIZE, TILE_SIZE), transpose_tile: bool = False) -> None:
-        height, width = as_pair(tile_shape, "Tile", "tile_shape")
-        transposed = as_flag(transpose_tile, "Tile", "transpose_tile")
+        height, width = as_pair(tile_shape, "tile_shape")
+        transposed = as_flag(transpose_tile, "transpose_tile")
         if height not in TILE_HEIGHTS or width not in TILE_WIDTHS:
-            raise SpecError(f"Tile: no tile is {height}x{width}; heights are {TILE_HEIGHTS} and widths {TILE_WIDTHS}")
+            raise SpecError(f"no tile is {height}x{width}; heights are {TILE_HEIGHTS} and widths {TILE_WIDTHS}")
         if transposed and height < FACE_SIZE:
-            raise SpecError(f"Tile: a tile of height {height} cannot be transposed; use a height of 16 or 32")
+            raise SpecError(f"a tile of height {height} cannot be transposed; use a height of 16 or 32")
         self._freeze(_height=height, _width=width, _transposed=transposed)
 
     @property
@@ -73,10 +75,11 @@ class Tile(Value):
     def transpose_of_faces(self) -> bool:
         return self._transposed
 
+    @named
     def get_tile_size(self, dtype: DataType) -> int:
         """Return the bytes of one tile, shared exponents included."""
         count = self._height * self._width
-        bits = BLOCK_FLOAT_BITS.get(expect(dtype, DataType, "Tile.get_tile_size", "dtype"))
+        bits = BLOCK_FLOAT_BITS.get(expect(dtype, DataType, "dtype"))
         if bits is None:
             return count * item_size(dtype)
         return round_up(count // FACE_SIZE, _EXPONENT_ALIGNMENT) + count * bits // 8
@@ -106,10 +109,11 @@ class PageConfig(Value):
     layout: Layout
     tile: Tile
 
+    @named
     def __init__(self, layout: Layout, tile: Tile | None = None) -> None:
-        tile = DEFAULT_TILE if tile is None else expect(tile, Tile, "PageConfig", "tile")
-        if expect(layout, Layout, "PageConfig", "layout") is Layout.ROW_MAJOR:
+        tile = DEFAULT_TILE if tile is None else expect(tile, Tile, "tile")
+        if expect(layout, Layout, "layout") is Layout.ROW_MAJOR:
             if tile.tile_shape != DEFAULT_TILE.tile_shape:
-                raise SpecError(f"PageConfig: a row-major tensor has no {tile}; use TILE_LAYOUT, or give no tile")
+                raise SpecError(f"a row-major tensor has no {tile}; use TILE_LAYOUT, or give no tile")
             tile = DEFAULT_TILE
         self._freeze(layout=layout, tile=tile)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.arguments import as_int, as_items, expect, named, show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.mesh import MeshCoordinate, MeshShape
-from tt_tensor.spec.value import Value, as_int, as_items, expect, show
+from tt_tensor.spec.value import Value
 
 
 class PlacementShard(Value):
@@ -12,8 +13,9 @@ class PlacementShard(Value):
 
     dim: int
 
+    @named
     def __init__(self, dim: int) -> None:
-        self._freeze(dim=as_int(dim, "PlacementShard", "dim", -(2**31), 2**31))
+        self._freeze(dim=as_int(dim, "dim", -(2**31), 2**31))
 
 
 class PlacementReplicate(Value):
@@ -33,18 +35,18 @@ class TensorTopology(Value):
     _placements: tuple[Placement, ...]
     _coords: tuple[MeshCoordinate, ...]
 
+    @named
     def __init__(
         self, distribution_shape: MeshShape, placements: Sequence[Placement], mesh_coords: Sequence[MeshCoordinate]
     ) -> None:
-        call = "TensorTopology"
-        placements, coords = as_items(placements, call, "placements"), as_items(mesh_coords, call, "mesh_coords")
+        placements, coords = as_items(placements, "placements"), as_items(mesh_coords, "mesh_coords")
         for placement in placements:
             if not isinstance(placement, Placement):
-                raise SpecError(f"{call}: a placement is a PlacementShard or PlacementReplicate, got {show(placement)}")
+                raise SpecError(f"a placement is a PlacementShard or PlacementReplicate, got {show(placement)}")
         self._freeze(
-            _shape=expect(distribution_shape, MeshShape, call, "distribution_shape"),
+            _shape=expect(distribution_shape, MeshShape, "distribution_shape"),
             _placements=placements,
-            _coords=tuple(expect(at, MeshCoordinate, call, "each entry of mesh_coords") for at in coords),
+            _coords=tuple(expect(at, MeshCoordinate, "each entry of mesh_coords") for at in coords),
         )
 
     def distribution_shape(self) -> MeshShape:

@@ -2,18 +2,12 @@
 
 import enum
 import functools
-import operator
-import reprlib
-from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any, NoReturn, TypeVar, cast
 
-import numpy as np
-
+from tt_tensor.arguments import named_as
 from tt_tensor.errors import SpecError
 
 T = TypeVar("T")
-
-UINT32_LIMIT = 2**32
 
 
 class Choice(enum.Enum):
@@ -82,78 +76,11 @@ class JsonValue(Value):
     def from_json(cls: type[T], text: str) -> T:
         from tt_tensor.spec.json_form import from_text
 
-        return cast(T, from_text(cls, text))
+        return cast(T, named_as(f"{cls.__name__}.from_json")(from_text)(cls, text))
 
 
 class FrozenError(SpecError, AttributeError):
     """An attribute of a spec was assigned to."""
-
-
-def show(value: object) -> str:
-    """Return a short text for any value, to quote in an error."""
-    if isinstance(value, Value | enum.Enum):
-        return repr(value)
-    try:
-        return reprlib.repr(value)
-    except ValueError:  # Python refuses to print an integer of thousands of digits.
-        return "a huge number"
-
-
-def expect(value: object, kind: type[T], call: str, name: str) -> T:
-    if isinstance(value, kind):
-        return value
-    hint = f", such as {next(iter(kind))}" if issubclass(kind, enum.Enum) else ""
-    raise SpecError(f"{call}: {name} must be of type {kind.__name__}{hint}, got {show(value)}")
-
-
-def call_form(form: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], call: str, usage: str) -> T:
-    """Call the form of an overloaded function that the arguments seem to mean."""
-    try:
-        return form(*args, **kwargs)
-    except TypeError:
-        given = [*map(show, args), *(f"{name}={show(value)}" for name, value in kwargs.items())]
-        raise SpecError(f"{call}: no form of it takes the arguments ({', '.join(given)}); pass {usage}") from None
-
-
-def as_flag(value: object, call: str, name: str) -> bool:
-    if isinstance(value, int | np.bool_) and value in (0, 1):
-        return bool(value)
-    raise SpecError(f"{call}: {name} must be True or False, got {show(value)}")
-
-
-def as_int(value: Any, call: str, name: str, low: int = 0, limit: int = UINT32_LIMIT) -> int:
-    """Return `value` as an int in `range(low, limit)`."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise SpecError(f"{call}: {name} must be an integer, got {show(value)}") from None
-    if not low <= number < limit:
-        raise SpecError(f"{call}: {name} must be from {low} to {limit - 1}, got {show(number)}")
-    return number
-
-
-def as_items(values: Any, call: str, name: str) -> tuple[Any, ...]:
-    """Return the items of anything that has an order."""
-    if isinstance(values, tuple | list):
-        return tuple(values)
-    if isinstance(values, Iterable) and not isinstance(values, str | bytes | Set | Mapping):
-        try:
-            return tuple(values)
-        except TypeError:  # an array of rank 0
-            pass
-    raise SpecError(f"{call}: {name} must be a list or tuple, got {show(values)}")
-
-
-def as_ints(values: Any, call: str, name: str, low: int = 0, limit: int = UINT32_LIMIT) -> tuple[int, ...]:
-    entry = f"each entry of {name}"
-    return tuple([as_int(value, call, entry, low, limit) for value in as_items(values, call, name)])
-
-
-def as_pair(values: Any, call: str, name: str, low: int = 0, limit: int = UINT32_LIMIT) -> tuple[int, int]:
-    numbers = as_ints(values, call, name, low, limit)
-    if len(numbers) != 2:
-        raise SpecError(f"{call}: {name} must have two entries, got {show(list(numbers))}")
-    return numbers[0], numbers[1]
 
 
 def ceil_div(size: int, step: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -10,9 +11,9 @@ from numpy.typing import NDArray
 
 from tt_tensor.api import Tensor, to_numpy
 from tt_tensor.api.conversion.arrays import as_array
+from tt_tensor.arguments import expect, in_call, named, show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType
-from tt_tensor.spec.value import expect, show
 from tt_tensor.testing.tolerance import Floats, tolerance
 
 # The dtype that each kind of array is judged as. Any other is compared exactly.
@@ -25,6 +26,7 @@ _JUDGED_AS: dict[np.dtype[Any], DataType] = {
 }
 
 
+@named
 def assert_close(actual: Any, expected: Any, *, dtype: DataType | None = None, steps: float = 1) -> None:
     """Raise `AssertionError` unless each value of `actual` is within `steps` roundings of its value in `expected`.
 
@@ -35,9 +37,9 @@ def assert_close(actual: Any, expected: Any, *, dtype: DataType | None = None, s
     >>> tt.testing.assert_close(tt.from_numpy(weights, tt.bfloat8_b), weights)
     """
     if not (isinstance(steps, numbers.Real) and 0 <= float(steps) < math.inf):
-        raise SpecError(f"assert_close: got steps={show(steps)}; pass a finite number, 0 or more")
-    got, wanted = _values("assert_close", actual, expected, AssertionError)
-    allowed = _allowed("assert_close", dtype, wanted, (actual, got), (expected, wanted)) * steps
+        raise SpecError(f"got steps={show(steps)}; pass a finite number, 0 or more")
+    got, wanted = _values(actual, expected, _assertion)
+    allowed = _allowed(dtype, wanted, (actual, got), (expected, wanted)) * steps
     with np.errstate(invalid="ignore", over="ignore"):
         error = np.abs(_floats(got) - _floats(wanted))
     wrong = ~(_same(got, wanted) | ((error <= allowed) & (allowed > 0)))
@@ -49,6 +51,7 @@ def assert_close(actual: Any, expected: Any, *, dtype: DataType | None = None, s
         )
 
 
+@named
 def pcc(actual: Any, expected: Any) -> float:
     """Return the Pearson correlation of two tensors or arrays of one shape. It ignores a common scale and offset.
 
@@ -57,9 +60,10 @@ def pcc(actual: Any, expected: Any) -> float:
     >>> round(tt.testing.pcc([1.0, 2.0, 3.0], [1.0, 2.0, 4.0]), 3)
     0.982
     """
-    return _correlation(*_values("pcc", actual, expected, SpecError))
+    return _correlation(*_values(actual, expected, SpecError))
 
 
+@named
 def assert_pcc(actual: Any, expected: Any, minimum: float | None = None, *, dtype: DataType | None = None) -> None:
     """Raise `AssertionError` if `pcc(actual, expected)` is below `minimum`.
 
@@ -69,25 +73,29 @@ def assert_pcc(actual: Any, expected: Any, minimum: float | None = None, *, dtyp
     >>> weights = np.linspace(-1, 1, 64, dtype=np.float32)
     >>> tt.testing.assert_pcc(tt.from_numpy(weights, tt.bfloat4_b), weights)
     """
-    got, wanted = _values("assert_pcc", actual, expected, AssertionError)
+    got, wanted = _values(actual, expected, _assertion)
     if minimum is None:
-        minimum = _least_correlation(wanted, _allowed("assert_pcc", dtype, wanted, (actual, got), (expected, wanted)))
+        minimum = _least_correlation(wanted, _allowed(dtype, wanted, (actual, got), (expected, wanted)))
         if minimum is None:
             assert_close(actual, expected, dtype=dtype)
             return
     elif not (isinstance(minimum, numbers.Real) and -1 <= float(minimum) <= 1):
-        raise SpecError(f"assert_pcc: got minimum={show(minimum)}; pass a number from -1 to 1, or None")
+        raise SpecError(f"got minimum={show(minimum)}; pass a number from -1 to 1, or None")
     found = _correlation(got, wanted)
     if found < minimum:
         raise AssertionError(f"assert_pcc: the correlation is {found:.9g}, and should be at least {minimum:.9g}")
 
 
-def _values(call: str, actual: Any, expected: Any, failure: type[Exception]) -> tuple[NDArray[Any], NDArray[Any]]:
-    got, wanted = (to_numpy(side) if isinstance(side, Tensor) else as_array(side, call) for side in (actual, expected))
+def _assertion(message: str) -> AssertionError:
+    return AssertionError(in_call(message))
+
+
+def _values(actual: Any, expected: Any, failure: Callable[[str], Exception]) -> tuple[NDArray[Any], NDArray[Any]]:
+    got, wanted = (to_numpy(side) if isinstance(side, Tensor) else as_array(side) for side in (actual, expected))
     if "c" in (got.dtype.kind, wanted.dtype.kind):
-        raise SpecError(f"{call}: got {got.dtype} and {wanted.dtype}; compare real and imaginary parts one by one")
+        raise SpecError(f"got {got.dtype} and {wanted.dtype}; compare real and imaginary parts one by one")
     if got.shape != wanted.shape:
-        raise failure(f"{call}: the shape is {list(got.shape)}, and should be {list(wanted.shape)}")
+        raise failure(f"the shape is {list(got.shape)}, and should be {list(wanted.shape)}")
     return got, wanted
 
 
@@ -103,10 +111,10 @@ def _same(got: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray((got == wanted) | (np.isnan(got) & np.isnan(wanted)))
 
 
-def _allowed(call: str, dtype: DataType | None, wanted: NDArray[Any], *sides: tuple[Any, NDArray[Any]]) -> Floats:
+def _allowed(dtype: DataType | None, wanted: NDArray[Any], *sides: tuple[Any, NDArray[Any]]) -> Floats:
     """The tolerance of each value. A side that is a tensor also knows how its block floats are grouped."""
     if dtype is not None:
-        expect(dtype, DataType, call, "dtype")
+        expect(dtype, DataType, "dtype")
     expected = _floats(wanted)
     allowed = np.zeros_like(expected)
     if dtype is None and sides[0][1].dtype.kind in "biu":

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tt_tensor import distributed, extras
 from tt_tensor.api import Tensor, from_numpy
+from tt_tensor.arguments import as_int, expect, named
 from tt_tensor.distributed import MeshMapperConfig, TensorToMesh
 from tt_tensor.spec import (
     BufferType,
@@ -37,7 +38,7 @@ from tt_tensor.spec.shape import as_matrix
 from tt_tensor.spec.shard_forms import block_room
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import FACE_SIZE, TILE_HEIGHTS, TILE_WIDTHS
-from tt_tensor.spec.value import as_int, ceil_div, expect, round_up
+from tt_tensor.spec.value import ceil_div, round_up
 
 if TYPE_CHECKING:
     from hypothesis import strategies as st
@@ -63,11 +64,12 @@ def tiles() -> st.SearchStrategy[Tile]:
     return st.sampled_from([*map(Tile, shapes), *(Tile(shape, True) for shape in shapes if shape[0] >= FACE_SIZE)])
 
 
+@named
 def shapes(*, min_rank: int = 0, max_rank: int = 4, min_size: int = 1, max_size: int = 96) -> st.SearchStrategy[Shape]:
     """Draw a shape. Dimensions before the last two stay small, so that its tensors are quick to make."""
-    min_rank, min_size = as_int(min_rank, "shapes", "min_rank", 0, 33), as_int(min_size, "shapes", "min_size")
-    ranks = st.integers(min_rank, as_int(max_rank, "shapes", "max_rank", min_rank, 33))
-    inner = st.integers(min_size, as_int(max_size, "shapes", "max_size", min_size))
+    min_rank, min_size = as_int(min_rank, "min_rank", 0, 33), as_int(min_size, "min_size")
+    ranks = st.integers(min_rank, as_int(max_rank, "max_rank", min_rank, 33))
+    inner = st.integers(min_size, as_int(max_size, "max_size", min_size))
     inner |= st.sampled_from([min_size, *(size for size in _EDGE_SIZES if min_size < size <= max_size)])
     outer = st.integers(min_size, max(min_size, min(max_size, _MAX_OUTER_SIZE)))
     return ranks.flatmap(lambda rank: st.tuples(*[outer] * (rank - 2), *[inner] * min(rank, 2))).map(Shape)
@@ -101,6 +103,7 @@ def memory_configs(
 
 
 @st.composite
+@named
 def specs(
     draw: st.DrawFn,
     *,
@@ -112,24 +115,25 @@ def specs(
 ) -> TensorSpec:
     """Draw a spec. An argument fixes that part of it, and the parts left out are drawn to suit."""
     if layout is not None:
-        expect(layout, Layout, "specs", "layout")
+        expect(layout, Layout, "layout")
     elif tile is not None:
         layout = Layout.TILE
     fitting = [kind for kind in DataType if layout is None or layout in _layouts_of(kind)]
     dims, kind = _given(draw, shape, shapes()), _given(draw, dtype, st.sampled_from(fitting))
-    layout = _given(draw, layout, st.sampled_from(_layouts_of(expect(kind, DataType, "specs", "dtype"))))
+    layout = _given(draw, layout, st.sampled_from(_layouts_of(expect(kind, DataType, "dtype"))))
     page = _given(draw, tile, tiles()) if layout is Layout.TILE or tile is not None else None
     return make_spec(dims, kind, layout, _given(draw, memory_config, memory_configs(dims, layout, page)), page)
 
 
 @st.composite
+@named
 def arrays(draw: st.DrawFn, shape: Sequence[int], dtype: DataType) -> NDArray[Any]:
     """Draw a NumPy array that `from_numpy` converts to `dtype` with no error and no warning.
 
     Integers cover their dtype's range. Floats are finite float32 of mixed magnitudes, which `dtype` will round.
     """
     shape, random = Shape(shape), np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
-    if not is_float(expect(dtype, DataType, "arrays", "dtype")):
+    if not is_float(expect(dtype, DataType, "dtype")):
         limits = np.iinfo(numpy_dtype(dtype))
         return np.asarray(random.integers(limits.min, limits.max, shape, numpy_dtype(dtype), endpoint=True))
     spread = draw(st.integers(0, 12))
@@ -139,9 +143,10 @@ def arrays(draw: st.DrawFn, shape: Sequence[int], dtype: DataType) -> NDArray[An
 
 
 @st.composite
+@named
 def tensors(draw: st.DrawFn, spec: TensorSpec | st.SearchStrategy[TensorSpec] | None = None) -> Tensor:
     """Draw a plain host tensor with the given spec, or with any."""
-    chosen = expect(_given(draw, spec, specs()), TensorSpec, "tensors", "spec")
+    chosen = expect(_given(draw, spec, specs()), TensorSpec, "spec")
     return from_numpy(draw(arrays(chosen.shape, chosen.dtype)), spec=chosen)
 
 
@@ -157,9 +162,10 @@ def mappers(draw: st.DrawFn, shape: Sequence[int]) -> TensorToMesh:
 
 
 @st.composite
+@named
 def mesh_tensors(draw: st.DrawFn, spec: TensorSpec | st.SearchStrategy[TensorSpec] | None = None) -> Tensor:
     """Draw a host tensor on a mesh, each of whose shards has the shape, dtype, layout, tile and memory of `spec`."""
-    shard = expect(_given(draw, spec, specs(shape=shapes(max_size=40))), TensorSpec, "mesh_tensors", "spec")
+    shard = expect(_given(draw, spec, specs(shape=shapes(max_size=40))), TensorSpec, "spec")
     dims = draw(_split_dims(len(shard.shape)))
     sizes, whole = [draw(st.integers(1, _MAX_MESH_SIDE)) for _ in dims], list(shard.shape)
     for dim, size in zip(dims, sizes, strict=True):

@@ -52,18 +52,18 @@ class _DeviceModule:
         pass
 
 
-def install(call: str) -> None:
+def install() -> None:
     global _installed
     with LOCK:
         if _installed:
             return
         set_up = getattr(backend_registration, "_setup_privateuseone_for_python_backend", None)
         if set_up is None or tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST_TORCH:
-            raise DeviceError(f"{call}: needs torch 2.10 or newer, and this is {torch.__version__}; upgrade torch")
+            raise DeviceError(f"needs torch 2.10 or newer, and this is {torch.__version__}; upgrade torch")
         owner = torch._C._get_privateuse1_backend_name()
         if owner != _FREE_SLOT:
             raise DeviceError(
-                f"{call}: torch has one slot for a custom device, and {owner!r} took it; use a process without it"
+                f"torch has one slot for a custom device, and {owner!r} took it; use a process without it"
             )
         set_up(devices.NAME, _DeviceModule())
         aten = registry.library("aten")
@@ -88,7 +88,7 @@ def _empty_strided(
     size: Sequence[int], stride: Sequence[int], *, device: torch.device, dtype: torch.dtype | None = None, **_: Any
 ) -> torch.Tensor:
     like = torch.empty_strided(size, stride, dtype=dtype, device="meta")  # which checks them
-    backing = Backing.allocate(devices.mesh_at(device), physical_shape(size, stride), like.dtype, str(device))
+    backing = Backing.allocate(devices.mesh_at(device), physical_shape(size, stride), like.dtype)
     return wrap(backing, size, stride)
 
 

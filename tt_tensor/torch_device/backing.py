@@ -26,10 +26,10 @@ DTYPES = {
 }
 
 
-def stored_dtype(dtype: torch.dtype, call: str) -> DataType:
+def stored_dtype(dtype: torch.dtype) -> DataType:
     if dtype not in DTYPES:
         names = ", ".join(str(known).removeprefix("torch.") for known in DTYPES)
-        raise ConversionError(f"{call}: the tt device cannot hold {dtype}; convert on the CPU to one of {names}")
+        raise ConversionError(f"the tt device cannot hold {dtype}; convert on the CPU to one of {names}")
     return DTYPES[dtype]
 
 
@@ -42,24 +42,24 @@ class Backing:
     mesh: MeshDevice
 
     @staticmethod
-    def allocate(mesh: MeshDevice, shape: Sequence[int], dtype: torch.dtype, call: str) -> Backing:
-        return Backing(allocate(default_spec(shape, stored_dtype(dtype, call)), mesh, call), dtype, mesh)
+    def allocate(mesh: MeshDevice, shape: Sequence[int], dtype: torch.dtype) -> Backing:
+        return Backing(allocate(default_spec(shape, stored_dtype(dtype)), mesh), dtype, mesh)
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.tensor.shape) * self.dtype.itemsize
 
-    def check_alive(self, call: str) -> None:
-        on_device(self.tensor, call)
+    def check_alive(self) -> None:
+        on_device(self.tensor)
 
-    def read(self, call: str, *, counted: bool) -> torch.Tensor:
+    def read(self, *, counted: bool) -> torch.Tensor:
         """Return a CPU copy. All chips of a mesh hold the same, so one is read."""
-        storage = on_device(self.tensor, call)
+        storage = on_device(self.tensor)
         one_chip = Tensor._of(self.tensor.spec, storage.share(storage.coords[:1]))
-        return api.to_torch(download(one_chip, call, counted=counted), self.dtype)
+        return api.to_torch(download(one_chip, counted=counted), self.dtype)
 
-    def write(self, values: torch.Tensor, call: str, *, counted: bool) -> None:
-        overwrite(self.tensor, api.from_torch(values, spec=self.tensor.spec), call, counted=counted)
+    def write(self, values: torch.Tensor, *, counted: bool) -> None:
+        overwrite(self.tensor, api.from_torch(values, spec=self.tensor.spec), counted=counted)
 
 
 def seen_as(view: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

@@ -4,10 +4,10 @@ import torch
 
 from tt_tensor.api.device.transfers import alias, on_device
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import named, show
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.spec import DataType
-from tt_tensor.spec.value import show
 from tt_tensor.torch_device.backend import install
 from tt_tensor.torch_device.backing import DTYPES, Backing
 from tt_tensor.torch_device.devices import torch_device_of
@@ -21,47 +21,47 @@ _SHOWN_AS = {stored: (dtype,) for dtype, stored in DTYPES.items()} | {
 }
 
 
+@named
 def as_torch_device(device: MeshDevice) -> torch.device:
     """Return the `torch.device` that stands for `device`. On a mesh, each tensor is replicated on every chip.
 
     The first call registers the device type "tt" with torch, for the rest of the process.
     """
-    call = "as_torch_device"
-    as_device(device, call)._check_open(call)
-    install(call)
+    as_device(device)._check_open()
+    install()
     return torch_device_of(device)
 
 
+@named
 def get_tt_tensor(tensor: torch.Tensor) -> Tensor:
     """Return the device tensor behind a torch tensor. The two share a buffer.
 
     A view of another shape or order, such as a slice or a transpose, gives a copy of its values in a new buffer.
     """
-    call = "get_tt_tensor"
     if not isinstance(tensor, DeviceTensor):
         what = f"a tensor on {tensor.device}" if isinstance(tensor, torch.Tensor) else type(tensor).__name__
-        raise DeviceError(f"{call}: got {what}; pass a torch tensor that was moved with .to(as_torch_device(device))")
-    whole = tensor if is_whole(tensor) else store(read(tensor, call, counted=False), backing_of(tensor), call)
-    return alias(backing_of(whole).tensor, call)
+        raise DeviceError(f"got {what}; pass a torch tensor that was moved with .to(as_torch_device(device))")
+    whole = tensor if is_whole(tensor) else store(read(tensor, counted=False), backing_of(tensor))
+    return alias(backing_of(whole).tensor)
 
 
+@named
 def as_torch_tensor(tensor: Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
     """Return a torch tensor on the buffer of a device tensor, which keeps its dtype, layout and memory config.
 
     torch sees block floats as float32, or as bfloat16 if `dtype` says so. Both are exact.
     """
-    call = "as_torch_tensor"
-    storage = on_device(tensor, call)
+    storage = on_device(tensor)
     if len(storage.coords) > 1 and not tensor._is_whole():
         raise DeviceError(
-            f"{call}: the chips of {storage.device!r} hold different shards, and torch sees one tensor; replicate it, "
+            f"the chips of {storage.device!r} hold different shards, and torch sees one tensor; replicate it, "
             "or take one shard with get_device_tensors"
         )
     choices = _SHOWN_AS.get(tensor.dtype)
     if choices is None:
-        raise ConversionError(f"{call}: the tt device has no torch dtype for {tensor.dtype.name}; typecast it first")
+        raise ConversionError(f"the tt device has no torch dtype for {tensor.dtype.name}; typecast it first")
     if dtype is not None and dtype not in choices:
         names = " or ".join(map(str, choices))
-        raise ConversionError(f"{call}: {tensor.dtype.name} cannot be seen as {show(dtype)}; use {names}")
-    install(call)
-    return wrap(Backing(alias(tensor, call), dtype or choices[0], storage.device), list(tensor.shape))
+        raise ConversionError(f"{tensor.dtype.name} cannot be seen as {show(dtype)}; use {names}")
+    install()
+    return wrap(Backing(alias(tensor), dtype or choices[0], storage.device), list(tensor.shape))

@@ -27,7 +27,7 @@ def torch_device_of(mesh: MeshDevice) -> torch.device:
             elif closed := [old for old in _meshes if not old._open]:
                 _meshes[_meshes.index(min(closed, key=MeshDevice.id))] = mesh
             else:
-                raise DeviceError(f"as_torch_device: torch can name {_MAX_DEVICES} open devices; close one first")
+                raise DeviceError(f"torch can name {_MAX_DEVICES} open devices; close one first")
         return torch.device(NAME, _meshes.index(mesh))
 
 
@@ -35,5 +35,5 @@ def mesh_at(device: torch.device) -> MeshDevice:
     index = device.index or 0
     if not 0 <= index < len(_meshes):
         raise DeviceError(f"there is no device {device}; use one that as_torch_device returned")
-    _meshes[index]._check_open(str(device))
+    _meshes[index]._check_open()
     return _meshes[index]

@@ -10,6 +10,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tt_tensor import api
+from tt_tensor.arguments import named_as
 from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.torch_device.backing import Backing, seen_as
@@ -21,7 +22,7 @@ aten = torch.ops.aten
 
 def dispatch(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if op in HOST_OPS:
-        return _on_host(op, HOST_OPS[op], args, kwargs)
+        return named_as(str(op))(_on_host)(op, HOST_OPS[op], args, kwargs)
     if op in PLUMBING:
         return PLUMBING[op](*args, **kwargs)
     # In inference mode, ops that torch defines through others arrive whole.
@@ -47,15 +48,15 @@ def _unregistered(op: OpOverload) -> DeviceError:
 
 def _on_host(op: OpOverload, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Read, compute, write."""
-    call, mutated = str(op), _mutated(op, args, kwargs)
-    home = _common_device(call, tree_leaves((args, kwargs)), mutated)
+    mutated = _mutated(op, args, kwargs)
+    home = _common_device(tree_leaves((args, kwargs)), mutated)
     copies: dict[Backing, torch.Tensor] = {}
     stand_ins: dict[int, torch.Tensor] = {}
 
     def stand_in(tensor: torch.Tensor) -> torch.Tensor:
         backing = backing_of(tensor)
         if backing not in copies:
-            values = backing.read(call, counted=False)
+            values = backing.read(counted=False)
             # An op can resize a clone, so that the error is ours, below.
             copies[backing] = values.clone() if mutated else values
         return stand_ins.setdefault(id(tensor), seen_as(tensor, copies[backing]))
@@ -67,24 +68,24 @@ def _on_host(op: OpOverload, function: Callable[..., Any], args: Sequence[Any], 
             result = function(*host_args, **host_kwargs)
         except NotImplementedError as error:  # how torch says that a CPU kernel lacks a dtype
             raise ConversionError(
-                f"{call}: its registered function cannot take these tensors ({error}); convert them to another dtype, "
+                f"its registered function cannot take these tensors ({error}); convert them to another dtype, "
                 "or replace the function with register_op"
             ) from error
         for tensor in mutated:
             if stand_ins[id(tensor)].shape != tensor.shape:
                 raise DeviceError(
-                    f"{call}: the tt device cannot resize a tensor from {list(tensor.shape)} to "
+                    f"the tt device cannot resize a tensor from {list(tensor.shape)} to "
                     f"{list(stand_ins[id(tensor)].shape)}; pass an output of that shape, or none"
                 )
         for backing in dict.fromkeys(map(backing_of, mutated)):
-            backing.write(copies[backing], call, counted=False)
+            backing.write(copies[backing], counted=False)
 
     returned = op._schema.returns
     if mutated and returned and all(value.alias_info is not None for value in returned):
         return mutated[0] if len(returned) == 1 else tuple(mutated)
     if len(returned) == 1 and isinstance(returned[0].type, torch.TensorType) and not torch.is_tensor(result):
-        raise DeviceError(f"{call}: its registered function returned {type(result).__name__}; return a CPU tensor")
-    return tree_map_only(torch.Tensor, lambda values: store(values, home, call), result) if returned else None
+        raise DeviceError(f"its registered function returned {type(result).__name__}; return a CPU tensor")
+    return tree_map_only(torch.Tensor, lambda values: store(values, home), result) if returned else None
 
 
 def _mutated(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
@@ -96,12 +97,12 @@ def _mutated(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
     return [value for value in tree_leaves(written) if isinstance(value, torch.Tensor)]
 
 
-def _common_device(call: str, values: Sequence[object], mutated: Sequence[torch.Tensor]) -> Backing:
+def _common_device(values: Sequence[object], mutated: Sequence[torch.Tensor]) -> Backing:
     """torch does not check this. As on other devices, a CPU tensor of rank 0 counts as a number."""
     tensors = [value for value in values if isinstance(value, torch.Tensor) and (value.dim() or not value.is_cpu)]
     devices = dict.fromkeys(str(tensor.device) for tensor in [*tensors, *mutated])
     if len(devices) > 1:
-        raise DeviceError(f"{call}: the tensors are on {' and '.join(devices)}; move them to one device with .to()")
+        raise DeviceError(f"the tensors are on {' and '.join(devices)}; move them to one device with .to()")
     return backing_of(tensors[0])
 
 
@@ -109,7 +110,7 @@ def _view(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
     """Let torch work out the new shape, strides and offset on a tensor with no data."""
     base, *others = args
     backing = backing_of(base)
-    backing.check_alive(str(op))
+    backing.check_alive()
 
     def over_backing(view: torch.Tensor) -> torch.Tensor:
         if view.is_neg() or view.layout != torch.strided:
@@ -123,10 +124,10 @@ def _view(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any
         return tree_map_only(torch.Tensor, over_backing, views)
 
 
+@named_as("copy_")
 def copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
-    call = "copy_"
     crosses = source.device != target.device
-    values = read(source, call, counted=crosses) if isinstance(source, DeviceTensor) else source
+    values = read(source, counted=crosses) if isinstance(source, DeviceTensor) else source
     if not isinstance(target, DeviceTensor):
         return target.copy_(values)
     backing = backing_of(target)
@@ -134,9 +135,9 @@ def copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False)
         if is_whole(target) and values.shape == target.shape and values.dtype == target.dtype and values.is_cpu:
             whole = values
         else:
-            whole = backing.read(call, counted=False)
+            whole = backing.read(counted=False)
             seen_as(target, whole).copy_(values)
-        backing.write(whole, call, counted=crosses)
+        backing.write(whole, counted=crosses)
     return target
 
 
@@ -168,6 +169,6 @@ PLUMBING: dict[OpOverload, Callable[..., Any]] = {
     aten.copy_.default: copy,
     aten.clone.default: _clone,
     aten._to_copy.default: _to_copy,
-    aten._local_scalar_dense.default: lambda tensor: read(tensor, "item", counted=True).item(),
+    aten._local_scalar_dense.default: lambda tensor: read(tensor, counted=True).item(),
     **{op: _through_factories(op) for op in (getattr(aten, name).default for name in _LIKE_ANOTHER.split())},
 }

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 
+from tt_tensor.arguments import named, show
 from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.value import show
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -19,6 +19,7 @@ _libraries: dict[str, torch.library.Library] = {}
 _without_autograd: set[OpOverload] = set()
 
 
+@named
 def register_op(*ops: Any) -> Callable[[_Function], _Function]:
     """Return a decorator that makes a function the device's implementation of `ops`, such as `torch.ops.aten.gelu`.
 
@@ -26,12 +27,12 @@ def register_op(*ops: Any) -> Callable[[_Function], _Function]:
     go to the device, and so do its changes to the arguments that the op mutates. A later registration wins.
     """
     if not ops:
-        raise SpecError("register_op: got no op; write @register_op(torch.ops.aten.NAME)")
+        raise SpecError("got no op; write @register_op(torch.ops.aten.NAME)")
     overloads = [_overload(op) for op in ops]
 
     def register(function: _Function) -> _Function:
         if not callable(function):
-            raise SpecError(f"register_op: got {show(function)} as the implementation; decorate a function")
+            raise SpecError(f"got {show(function)} as the implementation; decorate a function")
         with LOCK:
             HOST_OPS.update(dict.fromkeys(overloads, function))
             if _libraries:
@@ -64,12 +65,12 @@ def _overload(op: object) -> OpOverload:
         names = op.overloads()  # type: ignore[no-untyped-call]
         overload = op.default if "default" in names else None
         if overload is None or not _has_kernel(overload):
-            raise SpecError(f"register_op: {op} has several forms; name one, such as {op}.{names[0]}")
+            raise SpecError(f"{op} has several forms; name one, such as {op}.{names[0]}")
         op = overload
     if not isinstance(op, OpOverload) or not _has_kernel(op):
-        raise SpecError(f"register_op: {show(op)} is no tensor op; pass one such as torch.ops.aten.gelu.default")
+        raise SpecError(f"{show(op)} is no tensor op; pass one such as torch.ops.aten.gelu.default")
     if op.is_view or torch.Tag.inplace_view in op.tags:
-        raise SpecError(f"register_op: {op} changes a view and computes nothing, so a copy cannot stand in for it")
+        raise SpecError(f"{op} changes a view and computes nothing, so a copy cannot stand in for it")
     return op
 
 

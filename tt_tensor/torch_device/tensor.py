@@ -8,6 +8,7 @@ from typing import Any, NoReturn, SupportsIndex
 import torch
 
 from tt_tensor import torch_device
+from tt_tensor.arguments import named
 from tt_tensor.errors import DeviceError
 from tt_tensor.torch_device.backing import Backing, seen_as, stored_dtype
 from tt_tensor.torch_device.devices import torch_device_of
@@ -24,7 +25,7 @@ class DeviceTensor(torch.Tensor):
 
     def __repr__(self) -> str:  # type: ignore[override]
         try:
-            text = repr(read(self, "repr", counted=False))
+            text = repr(read(self, counted=False))
         except DeviceError:
             text = f"tensor(<freed>, size={tuple(self.shape)}, dtype={self.dtype})"
         return f"{text[:-1]}, device='{self.device}')"
@@ -33,11 +34,11 @@ class DeviceTensor(torch.Tensor):
         return format(self.item(), format_spec) if self.dim() == 0 else object.__format__(self, format_spec)
 
     def tolist(self) -> Any:
-        return read(self, "tolist", counted=True).tolist()
+        return read(self, counted=True).tolist()
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """Save a CPU copy, which `torch.load` reads by default, and with no device."""
-        values = read(self, "torch.save", counted=True).clone()
+        values = read(self, counted=True).clone()
         if isinstance(self, torch.nn.Parameter):
             values = torch.nn.Parameter(values, self.requires_grad)
         return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
@@ -45,8 +46,9 @@ class DeviceTensor(torch.Tensor):
     def __copy__(self) -> torch.Tensor:
         return self.detach()
 
+    @named
     def backward(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise DeviceError("backward: the tt device is for inference only; compute gradients on the CPU")
+        raise DeviceError("the tt device is for inference only; compute gradients on the CPU")
 
     def data_ptr(self) -> int:
         # torch would add a view's offset, and `deepcopy` would then take the storage for real memory.
@@ -66,7 +68,7 @@ def wrap(
 ) -> torch.Tensor:
     """Return a torch tensor over `backing`, by default contiguous and of its dtype."""
     dtype = backing.dtype if dtype is None else dtype
-    stored_dtype(dtype, "view")
+    stored_dtype(dtype)
     tensor: torch.Tensor = torch.Tensor._make_wrapper_subclass(
         DeviceTensor, size, stride, offset, dtype=dtype, device=torch_device_of(backing.mesh)
     )
@@ -87,13 +89,13 @@ def is_whole(tensor: torch.Tensor) -> bool:
     return same and tensor.is_contiguous() and tensor.storage_offset() == 0
 
 
-def read(tensor: torch.Tensor, call: str, *, counted: bool) -> torch.Tensor:
+def read(tensor: torch.Tensor, *, counted: bool) -> torch.Tensor:
     """Return a CPU copy. Reading that stands in for a kernel's is not `counted` as a transfer."""
-    return seen_as(tensor, backing_of(tensor).read(call, counted=counted))
+    return seen_as(tensor, backing_of(tensor).read(counted=counted))
 
 
-def store(values: torch.Tensor, like: Backing, call: str) -> torch.Tensor:
+def store(values: torch.Tensor, like: Backing) -> torch.Tensor:
     """Put a kernel's result on the device of `like`."""
-    backing = Backing.allocate(like.mesh, values.shape, values.dtype, call)
-    backing.write(values, call, counted=False)
+    backing = Backing.allocate(like.mesh, values.shape, values.dtype)
+    backing.write(values, counted=False)
     return wrap(backing, values.shape)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tt_tensor.arguments import show
 from tt_tensor.errors import ConversionError
-from tt_tensor.spec.value import show
 
 if TYPE_CHECKING:
     import torch
@@ -20,7 +20,7 @@ _CARRIERS = {1: "int8", 2: "int16"}
 _ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 
 
-def as_array(value: Any, call: str) -> NDArray[Any]:
+def as_array(value: Any) -> NDArray[Any]:
     """Return a torch tensor, a DLPack object, an array or nested lists as an array, sharing memory where it can."""
     if type(value) is np.ndarray:
         return value
@@ -34,12 +34,12 @@ def as_array(value: Any, call: str) -> NDArray[Any]:
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         reason = str(error).partition("\n")[0]
         raise ConversionError(
-            f"{call}: cannot read this {type(value).__name__} ({reason}); pass a dense array of real numbers"
+            f"cannot read this {type(value).__name__} ({reason}); pass a dense array of real numbers"
         ) from error
     if array.dtype.kind in "OSU":
-        raise ConversionError(f"{call}: {show(value)} is no array of numbers; pass a NumPy array or a torch tensor")
+        raise ConversionError(f"{show(value)} is no array of numbers; pass a NumPy array or a torch tensor")
     if np.any(getattr(value, "_mask", False) if isinstance(value, np.ndarray) else False):
-        raise ConversionError(f"{call}: a tensor cannot keep the mask of a masked array; pass array.filled(value)")
+        raise ConversionError("a tensor cannot keep the mask of a masked array; pass array.filled(value)")
     return array
 
 

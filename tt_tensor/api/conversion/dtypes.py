@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tt_tensor.arguments import in_call, show
 from tt_tensor.codec.elements import BFLOAT16, widened
 from tt_tensor.codec.losses import holds
 from tt_tensor.errors import ConversionError, warn_precision
 from tt_tensor.spec import DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
-from tt_tensor.spec.value import show
 
 _OWN = {numpy_dtype(dtype): dtype for dtype in DataType if not is_block_float(dtype)}
 _DEFAULTS = _OWN | {
@@ -42,23 +42,23 @@ def route(source: np.dtype[Any], spec: TensorSpec, col_tilize: bool) -> np.dtype
     return target
 
 
-def as_pad_value(pad_value: Any, call: str) -> float:
+def as_pad_value(pad_value: Any) -> float:
     try:
         if isinstance(pad_value, str | bytes | np.complexfloating):
             raise TypeError
         as_float = float(pad_value)
     except (TypeError, ValueError, OverflowError, RuntimeError):
-        raise ConversionError(f"{call}: pad_value must be a real number, got {show(pad_value)}") from None
+        raise ConversionError(f"pad_value must be a real number, got {show(pad_value)}") from None
     return int(pad_value) if isinstance(pad_value, numbers.Integral) else as_float
 
 
-def routed_pad_value(value: float, via: np.dtype[Any], dtype: DataType, call: str) -> float:
+def routed_pad_value(value: float, via: np.dtype[Any], dtype: DataType) -> float:
     """Return what is left of a pad value after its way through `via`."""
     if not is_float(dtype):
         return value
     if via == BFLOAT16 and abs(value) < _BFLOAT16_MAX:
         return float(np.float32(value).astype(BFLOAT16))
     if via.kind in "iu" and holds(via, value) and int(value) != value:
-        warn_precision(f"{call}: pad_value {value} became {int(value)}, as the source is of integers; pass floats")
+        warn_precision(in_call(f"pad_value {value} became {int(value)}, as the source is of integers; pass floats"))
         return int(value)
     return value

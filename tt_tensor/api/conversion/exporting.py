@@ -12,11 +12,11 @@ from tt_tensor.api.conversion.arrays import as_torch
 from tt_tensor.api.mesh.arrays import compose_array
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import as_int, expect, named, show
 from tt_tensor.codec.elements import WRITABLE, writable
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.spec.dtype import numpy_dtype
-from tt_tensor.spec.value import as_int, expect, show
 
 if TYPE_CHECKING:
     import torch
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _BY_NAME = {dtype.name: dtype for dtype in WRITABLE if dtype.name != "float8_e4m3fn"}
 
 
+@named
 def to_numpy(
     tensor: Tensor,
     dtype: DTypeLike | None = None,
@@ -48,10 +49,11 @@ def to_numpy(
     try:
         kind = None if dtype is None else np.dtype(dtype)
     except (TypeError, ValueError):
-        raise ConversionError(f"to_numpy: dtype must be NumPy's, such as np.float32, got {show(dtype)}") from None
-    return _read("to_numpy", tensor, kind, torch_rank, mesh_composer, cq_id)
+        raise ConversionError(f"dtype must be NumPy's, such as np.float32, got {show(dtype)}") from None
+    return _read(tensor, kind, torch_rank, mesh_composer, cq_id)
 
 
+@named
 def to_torch(
     tensor: Tensor,
     dtype: torch.dtype | None = None,
@@ -65,16 +67,17 @@ def to_torch(
     loaded_torch = require("torch", extra="torch")
     kind = None
     if dtype is not None:
-        kind = _BY_NAME.get(str(expect(dtype, loaded_torch.dtype, "to_torch", "dtype")).removeprefix("torch."))
-    result = as_torch(_read("to_torch", tensor, kind, torch_rank, mesh_composer, cq_id))
+        kind = _BY_NAME.get(str(expect(dtype, loaded_torch.dtype, "dtype")).removeprefix("torch."))
+    result = as_torch(_read(tensor, kind, torch_rank, mesh_composer, cq_id))
     return result if dtype is None else result.to(dtype)
 
 
+@named
 def to_torch_with_padded_shape(tensor: Tensor) -> torch.Tensor:
     require("torch", extra="torch")
     stored, *others = _on_host(tensor, None)._host().distinct()
     if others:
-        raise SpecError("to_torch_with_padded_shape: each shard has its own padding; use get_device_tensors first")
+        raise SpecError("each shard has its own padding; use get_device_tensors first")
     return as_torch(codec.decode(stored, tensor.spec, padded=True))
 
 
@@ -83,14 +86,13 @@ def _on_host(tensor: Tensor, cq_id: int | None) -> Tensor:
 
 
 def _read(
-    call: str,
     tensor: Tensor,
     dtype: np.dtype[Any] | None,
     rank: int | None,
     composer: MeshToTensor | None,
     cq_id: int | None,
 ) -> NDArray[Any]:
-    tensor = _on_host(as_tt_tensor(tensor, call), cq_id)
+    tensor = _on_host(as_tt_tensor(tensor), cq_id)
     dtype = numpy_dtype(tensor.dtype) if dtype is None else dtype
     writable(dtype)
     shards = tensor._host().shards
@@ -100,7 +102,7 @@ def _read(
         array = compose_array(tensor, composer, dtype)
     if rank is None:
         return array
-    extra = max(array.ndim - as_int(rank, call, "torch_rank"), 0)
+    extra = max(array.ndim - as_int(rank, "torch_rank"), 0)
     if any(size != 1 for size in array.shape[:extra]):
-        raise SpecError(f"{call}: shape {list(array.shape)} has too few leading ones for torch_rank={rank}; raise it")
+        raise SpecError(f"shape {list(array.shape)} has too few leading ones for torch_rank={rank}; raise it")
     return array.reshape(array.shape[extra:])

@@ -13,19 +13,20 @@ from tt_tensor.api.conversion.dtypes import as_pad_value, default_dtype, route, 
 from tt_tensor.api.mesh.arrays import encode_shards
 from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import as_flag, expect, named
 from tt_tensor.codec.elements import BFLOAT16
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import DEFAULT_TILE
-from tt_tensor.spec.value import as_flag, expect
 
 if TYPE_CHECKING:
     from tt_tensor.device.mesh_device import MeshDevice
     from tt_tensor.distributed import TensorToMesh
 
 
+@named
 def from_numpy(
     tensor: Any,
     dtype: DataType | None = None,
@@ -54,7 +55,6 @@ def from_numpy(
     (Shape([3, 40]), Shape([32, 64]))
     """
     return _convert(
-        "from_numpy",
         tensor,
         dtype,
         spec,
@@ -69,6 +69,7 @@ def from_numpy(
     )
 
 
+@named
 def from_torch(
     tensor: Any,
     dtype: DataType | None = None,
@@ -87,7 +88,6 @@ def from_torch(
 ) -> Tensor:
     """Convert a torch tensor, as `from_numpy` converts an array."""
     return _convert(
-        "from_torch",
         tensor,
         dtype,
         spec,
@@ -103,7 +103,6 @@ def from_torch(
 
 
 def _convert(
-    call: str,
     source: Any,
     dtype: DataType | None,
     spec: TensorSpec | None,
@@ -118,23 +117,23 @@ def _convert(
 ) -> Tensor:
     if source is None:
         return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
-    array = as_array(source, call)
+    array = as_array(source)
     if col_tilize is not False and col_tilize is not None:
-        col_tilize = as_flag(col_tilize, call, "col_tilize")
+        col_tilize = as_flag(col_tilize, "col_tilize")
     if spec is None:
-        dtype = default_dtype(array.dtype) if dtype is None else expect(dtype, DataType, call, "dtype")
-        spec_for = _from_options(call, dtype, layout, memory_config, tile)
+        dtype = default_dtype(array.dtype) if dtype is None else expect(dtype, DataType, "dtype")
+        spec_for = _from_options(dtype, layout, memory_config, tile)
         if col_tilize:
-            array = _by_columns(call, array, dtype)
+            array = _by_columns(array, dtype)
     else:
         others = {"dtype": dtype, "layout": layout, "memory_config": memory_config, "tile": tile}
-        spec_for = _from_spec(call, spec, array.shape, {**others, "col_tilize": col_tilize or None})
+        spec_for = _from_spec(spec, array.shape, {**others, "col_tilize": col_tilize or None})
 
     def encode(view: NDArray[Any], view_spec: TensorSpec, out: Stored | None = None) -> Stored:
         if pad_value is None and not is_block_float(view_spec.dtype):  # every route gives the same bytes
             return codec.encode(view, view_spec, out=out)
         via = route(view.dtype, view_spec, col_tilize)
-        pad = 0 if pad_value is None else routed_pad_value(as_pad_value(pad_value, call), via, view_spec.dtype, call)
+        pad = 0 if pad_value is None else routed_pad_value(as_pad_value(pad_value), via, view_spec.dtype)
         return codec.encode(view, view_spec, pad, out=out, via_bfloat16=via == BFLOAT16)
 
     if mesh_mapper is None:
@@ -149,29 +148,29 @@ _SpecForShape = Callable[[tuple[int, ...]], TensorSpec]
 
 
 def _from_options(
-    call: str, dtype: DataType, layout: Layout | None, memory_config: MemoryConfig | None, tile: Tile | None
+    dtype: DataType, layout: Layout | None, memory_config: MemoryConfig | None, tile: Tile | None
 ) -> _SpecForShape:
     if layout is None:
         layout = TILE_LAYOUT if is_block_float(dtype) else ROW_MAJOR_LAYOUT
-    if layout is ROW_MAJOR_LAYOUT and tile is not None and expect(tile, Tile, call, "tile") != DEFAULT_TILE:
-        raise SpecError(f"{call}: a row-major tensor has no use for {tile}; pass layout=TILE_LAYOUT, or no tile")
+    if layout is ROW_MAJOR_LAYOUT and tile is not None and expect(tile, Tile, "tile") != DEFAULT_TILE:
+        raise SpecError(f"a row-major tensor has no use for {tile}; pass layout=TILE_LAYOUT, or no tile")
     return lambda shape: make_spec(shape, dtype, layout, memory_config, tile)
 
 
-def _from_spec(call: str, spec: TensorSpec, shape: tuple[int, ...], others: dict[str, object]) -> _SpecForShape:
-    expect(spec, TensorSpec, call, "spec")
+def _from_spec(spec: TensorSpec, shape: tuple[int, ...], others: dict[str, object]) -> _SpecForShape:
+    expect(spec, TensorSpec, "spec")
     if given := [name for name, value in others.items() if value is not None]:
-        raise SpecError(f"{call}: spec leaves nothing for {' and '.join(given)} to decide; pass one or the other")
+        raise SpecError(f"spec leaves nothing for {' and '.join(given)} to decide; pass one or the other")
     if tuple(spec.shape) != shape:
-        raise SpecError(f"{call}: the spec has the shape {list(spec.shape)}, the source {list(shape)}; make them equal")
+        raise SpecError(f"the spec has the shape {list(spec.shape)}, the source {list(shape)}; make them equal")
     return lambda part: (
         spec if part == shape else make_spec(part, spec.dtype, spec.layout, spec.memory_config, spec.tile)
     )
 
 
-def _by_columns(call: str, array: NDArray[Any], dtype: DataType) -> NDArray[Any]:
+def _by_columns(array: NDArray[Any], dtype: DataType) -> NDArray[Any]:
     if not is_block_float(dtype):
-        raise SpecError(f"{call}: col_tilize is for bfloat8_b and bfloat4_b, not {dtype.name}; transpose the source")
+        raise SpecError(f"col_tilize is for bfloat8_b and bfloat4_b, not {dtype.name}; transpose the source")
     if array.ndim < 2:
-        raise SpecError(f"{call}: col_tilize swaps two dimensions, and the shape is {list(array.shape)}; add one")
+        raise SpecError(f"col_tilize swaps two dimensions, and the shape is {list(array.shape)}; add one")
     return array.swapaxes(-1, -2)

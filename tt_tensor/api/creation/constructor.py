@@ -11,11 +11,10 @@ from tt_tensor.api.creation.from_values import from_numbers
 from tt_tensor.api.creation.placing import new_spec
 from tt_tensor.api.device import MeshDevice
 from tt_tensor.api.device.transfers import alias
-from tt_tensor.api.ops.applying import in_the_name_of
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, Tile
-from tt_tensor.spec.value import show
 
 _NAMES: dict[type, str] = {MemoryConfig: "memory_config", Tile: "tile"}
 _FORMS = "Tensor(tensor), Tensor(array, data_type, ...) or Tensor(data, shape, data_type, layout, ...)"
@@ -24,16 +23,15 @@ _FORMS = "Tensor(tensor), Tensor(array, data_type, ...) or Tensor(data, shape, d
 def construct(*args: Any, **kwargs: Any) -> Tensor:
     """Return the tensor that `Tensor(*args, **kwargs)` stands for."""
     if len(args) == 1 and not kwargs and isinstance(args[0], Tensor):
-        return args[0] if args[0].device() is None else alias(args[0], "Tensor")
+        return args[0] if args[0].device() is None else alias(args[0])
     form: Callable[..., Tensor] = _from_array
     if "shape" in kwargs or (len(args) > 1 and not isinstance(args[1], DataType | None)):
         form, args, kwargs = _from_data, args[:4], _named_by_type(args[4:], kwargs)
     try:
         inspect.signature(form).bind(*args, **kwargs)
     except TypeError as error:
-        raise SpecError(f"Tensor: {error}; call {_FORMS}") from None
-    with in_the_name_of("Tensor"):
-        return form(*args, **kwargs)
+        raise SpecError(f"{error}; call {_FORMS}") from None
+    return form(*args, **kwargs)
 
 
 def _named_by_type(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -44,7 +42,7 @@ def _named_by_type(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any
             continue
         name = "pad_value" if isinstance(value, numbers.Real) else _NAMES.get(type(value), "device")
         if name in named:
-            raise SpecError(f"Tensor: got {name} twice, once as {show(value)}; pass the options by name")
+            raise SpecError(f"got {name} twice, once as {show(value)}; pass the options by name")
         named[name] = value
     return named
 
@@ -60,7 +58,7 @@ def _from_data(
     tile: Tile | None = None,
     pad_value: float = 0,
 ) -> Tensor:
-    return from_numbers("Tensor", data, new_spec(shape, data_type, layout, memory_config, tile), device, pad_value)
+    return from_numbers(data, new_spec(shape, data_type, layout, memory_config, tile), device, pad_value)
 
 
 def _from_array(
@@ -78,7 +76,7 @@ def _from_array(
     enable_bfloat_opt: bool = False,
 ) -> Tensor:
     return from_numpy(
-        as_array(tensor, "Tensor"),
+        as_array(tensor),
         data_type,
         device=device,
         layout=layout,

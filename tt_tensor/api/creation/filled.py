@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 from tt_tensor.api.creation.placing import new_spec, placed
 from tt_tensor.api.device import MeshDevice, allocate_tensor_on_device, copy_host_to_device_tensor
-from tt_tensor.api.ops.applying import in_the_name_of
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import as_indices, as_number, named
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments
 from tt_tensor.host_ops import full as filling
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 
 _OF_ONE_LAYOUT = (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.FP8_E4M3)
 
 
+@named
 def zeros(
     shape: Sequence[int],
     dtype: DataType | None = None,
@@ -27,9 +27,10 @@ def zeros(
     >>> tt.zeros([2], tt.int32).to_list()
     [0, 0]
     """
-    return _filled("zeros", shape, 0, dtype, layout, device, memory_config)
+    return _filled(shape, 0, dtype, layout, device, memory_config)
 
 
+@named
 def ones(
     shape: Sequence[int],
     dtype: DataType | None = None,
@@ -42,9 +43,10 @@ def ones(
     >>> tt.ones([2]).to_list()
     [1.0, 1.0]
     """
-    return _filled("ones", shape, 1, dtype, layout, device, memory_config)
+    return _filled(shape, 1, dtype, layout, device, memory_config)
 
 
+@named
 def full(
     shape: Sequence[int],
     fill_value: float,
@@ -61,9 +63,10 @@ def full(
     >>> tt.full([2], 1.009).to_list()
     [1.0078125, 1.0078125]
     """
-    return _filled("full", shape, fill_value, dtype, layout, device, memory_config, optional_tensor)
+    return _filled(shape, fill_value, dtype, layout, device, memory_config, optional_tensor)
 
 
+@named
 def empty(
     shape: Sequence[int],
     dtype: DataType | None = None,
@@ -76,10 +79,10 @@ def empty(
     >>> tt.empty([2, 3]).shape
     Shape([2, 3])
     """
-    with in_the_name_of("empty"):
-        return _unwritten(new_spec(shape, dtype, layout, memory_config), device)
+    return _unwritten(new_spec(shape, dtype, layout, memory_config), device)
 
 
+@named
 def zeros_like(
     tensor: Tensor,
     dtype: DataType | None = None,
@@ -93,9 +96,10 @@ def zeros_like(
     >>> tt.zeros_like(tt.arange(2)).to_list()
     [0.0, 0.0]
     """
-    return _filled_like("zeros_like", tensor, 0, dtype, layout, device, memory_config, optional_tensor)
+    return _filled_like(tensor, 0, dtype, layout, device, memory_config, optional_tensor)
 
 
+@named
 def ones_like(
     tensor: Tensor,
     dtype: DataType | None = None,
@@ -109,9 +113,10 @@ def ones_like(
     >>> tt.ones_like(tt.arange(2)).to_list()
     [1.0, 1.0]
     """
-    return _filled_like("ones_like", tensor, 1, dtype, layout, device, memory_config, optional_tensor)
+    return _filled_like(tensor, 1, dtype, layout, device, memory_config, optional_tensor)
 
 
+@named
 def full_like(
     tensor: Tensor,
     fill_value: float,
@@ -126,9 +131,10 @@ def full_like(
     >>> tt.full_like(tt.arange(2), 7, tt.uint8).to_list()
     [7, 7]
     """
-    return _filled_like("full_like", tensor, fill_value, dtype, layout, device, memory_config, optional_tensor)
+    return _filled_like(tensor, fill_value, dtype, layout, device, memory_config, optional_tensor)
 
 
+@named
 def empty_like(
     tensor: Tensor,
     *,
@@ -142,11 +148,8 @@ def empty_like(
     >>> tt.empty_like(tt.arange(2)).shape
     Shape([2])
     """
-    dtype, layout, device, memory_config = _defaults_from(
-        as_tt_tensor(tensor, "empty_like"), dtype, layout, device, memory_config
-    )
-    with in_the_name_of("empty_like"):
-        made = _unwritten(new_spec(tensor.shape, dtype, layout, memory_config), device)
+    dtype, layout, device, memory_config = _defaults_from(as_tt_tensor(tensor), dtype, layout, device, memory_config)
+    made = _unwritten(new_spec(tensor.shape, dtype, layout, memory_config), device)
     if device is not None and device is tensor.device():
         made._topology, made._axes = tensor._topology, tensor._axes
     return made
@@ -173,7 +176,6 @@ def _defaults_from(
 
 
 def _filled_like(
-    call: str,
     tensor: Tensor,
     value: float,
     dtype: DataType | None,
@@ -182,14 +184,13 @@ def _filled_like(
     memory_config: MemoryConfig | None,
     output: Tensor | None,
 ) -> Tensor:
-    shape = as_tt_tensor(tensor, call).shape
+    shape = as_tt_tensor(tensor).shape
     if output is None:
         dtype, layout, device, memory_config = _defaults_from(tensor, dtype, layout, device, memory_config)
-    return _filled(call, shape, value, dtype, layout, device, memory_config, output)
+    return _filled(shape, value, dtype, layout, device, memory_config, output)
 
 
 def _filled(
-    call: str,
     shape: Sequence[int],
     value: float,
     dtype: DataType | None,
@@ -198,18 +199,17 @@ def _filled(
     memory_config: MemoryConfig | None,
     output: Tensor | None = None,
 ) -> Tensor:
-    with in_the_name_of(call):
-        value = arguments.number(value, "fill_value")
-        if output is None:
-            spec = new_spec(shape, dtype, layout, memory_config)
-            return placed(spec, filling.full(spec, value), device)
-        spec = as_tt_tensor(output, call).spec
-        asked = (arguments.integers(shape, "shape"), dtype, layout, device, memory_config)
-        present = (spec.shape, spec.dtype, spec.layout, output.device(), spec.memory_config)
-        for wanted, found in zip(asked, present, strict=True):
-            if wanted is not None and wanted != found:
-                raise SpecError(f"{wanted} was asked for, and optional_tensor has {found}; make them agree")
-        stored = filling.full(spec, value)
+    value = as_number(value, "fill_value")
+    if output is None:
+        spec = new_spec(shape, dtype, layout, memory_config)
+        return placed(spec, filling.full(spec, value), device)
+    spec = as_tt_tensor(output).spec
+    asked = (as_indices(shape, "shape"), dtype, layout, device, memory_config)
+    present = (spec.shape, spec.dtype, spec.layout, output.device(), spec.memory_config)
+    for wanted, found in zip(asked, present, strict=True):
+        if wanted is not None and wanted != found:
+            raise SpecError(f"{wanted} was asked for, and optional_tensor has {found}; make them agree")
+    stored = filling.full(spec, value)
     if isinstance(output._storage, HostStorage):
         output._storage = output._storage.map(lambda _: stored)
     else:

@@ -10,18 +10,17 @@ from tt_tensor import codec
 from tt_tensor.api.conversion.arrays import as_array
 from tt_tensor.api.creation.placing import new_spec, placed
 from tt_tensor.api.device import MeshDevice
-from tt_tensor.api.ops.applying import in_the_name_of
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import as_int, as_number, named
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import arange as counting
-from tt_tensor.host_ops import arguments
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 from tt_tensor.spec.dtype import is_block_float
-from tt_tensor.spec.value import as_int
 
 _ARANGE_LIMIT = 2**62  # so that no difference of two bounds overflows 64 bits
 
 
+@named
 def arange(
     start: int | None = None,
     end: int | None = None,
@@ -41,16 +40,16 @@ def arange(
     """
     bounds = {"start": 0, "end": start} if end is None else {"start": 0 if start is None else start, "end": end}
     start, end, step = (
-        as_int(value, "arange", name, -_ARANGE_LIMIT, _ARANGE_LIMIT) for name, value in {**bounds, "step": step}.items()
+        as_int(value, name, -_ARANGE_LIMIT, _ARANGE_LIMIT) for name, value in {**bounds, "step": step}.items()
     )
     if step == 0 or (end - start) * step < 0:
-        raise SpecError(f"arange: a step of {step} does not lead from {start} to {end}; give one that does")
-    with in_the_name_of("arange"):
-        numbers = range(start, end, step)
-        spec = new_spec([len(numbers)], dtype, layout, memory_config)
-        return placed(spec, counting.arange(spec, numbers), device)
+        raise SpecError(f"a step of {step} does not lead from {start} to {end}; give one that does")
+    numbers = range(start, end, step)
+    spec = new_spec([len(numbers)], dtype, layout, memory_config)
+    return placed(spec, counting.arange(spec, numbers), device)
 
 
+@named
 def from_buffer(
     buffer: Any,
     shape: Sequence[int],
@@ -64,18 +63,15 @@ def from_buffer(
     >>> tt.from_buffer([1, 2, 3, 4], [2, 2], tt.uint8).to_list()
     [[1, 2], [3, 4]]
     """
-    with in_the_name_of("from_buffer"):
-        return from_numbers("from_buffer", buffer, new_spec(shape, dtype, layout, memory_config), device)
+    return from_numbers(buffer, new_spec(shape, dtype, layout, memory_config), device)
 
 
-def from_numbers(call: str, numbers: Any, spec: TensorSpec, device: MeshDevice | None, pad_value: float = 0) -> Tensor:
-    array = as_array(memoryview(numbers) if isinstance(numbers, bytes | bytearray) else numbers, call)
+def from_numbers(numbers: Any, spec: TensorSpec, device: MeshDevice | None, pad_value: float = 0) -> Tensor:
+    array = as_array(memoryview(numbers) if isinstance(numbers, bytes | bytearray) else numbers)
     if array.size != math.prod(spec.shape):
         raise SpecError(f"{array.size} values do not make the shape {list(spec.shape)}; give {math.prod(spec.shape)}")
     if is_block_float(spec.dtype) and array.dtype.itemsize > 4:
         # ttnn reads Python's numbers as float32, where a float64 array on its way to a block float becomes bfloat16.
         array, wide = codec.empty(array.shape, np.dtype(np.float32)), array
         codec.copy(wide, array)
-    return placed(
-        spec, codec.encode(array.reshape(tuple(spec.shape)), spec, arguments.number(pad_value, "pad_value")), device
-    )
+    return placed(spec, codec.encode(array.reshape(tuple(spec.shape)), spec, as_number(pad_value, "pad_value")), device)

@@ -8,6 +8,7 @@ from tt_tensor import codec
 from tt_tensor.api.device.storage import DeviceStorage
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import as_flag, call_form, named
 from tt_tensor.device.memory import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.spec import (
@@ -23,7 +24,6 @@ from tt_tensor.spec import (
 from tt_tensor.spec.mesh import as_mesh_shape
 from tt_tensor.spec.shape import as_shape
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.spec.value import as_flag, call_form
 
 
 @overload
@@ -36,19 +36,19 @@ def allocate_tensor_on_device(
     mesh_device: MeshDevice,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor: ...
+@named
 def allocate_tensor_on_device(*args: Any, **kwargs: Any) -> Tensor:
     """Reserve a tensor on every chip of a mesh. Its values are undefined, and it takes no host memory until written.
 
     >>> tt.allocate_tensor_on_device([64, 96], tt.bfloat16, tt.TILE_LAYOUT, tt.open_device(0)).buffer_num_pages()
     6
     """
-    call = "allocate_tensor_on_device"
-    spec, mesh = _spec_and_mesh(call, args, kwargs)
-    return allocate(spec, as_device(mesh, call), call)
+    spec, mesh = _spec_and_mesh(args, kwargs)
+    return allocate(spec, as_device(mesh))
 
 
-def allocate(spec: TensorSpec, device: MeshDevice, call: str) -> Tensor:
-    storage = DeviceStorage(buffer_for(device, spec, call), MeshCoordinateRange(device.shape))
+def allocate(spec: TensorSpec, device: MeshDevice) -> Tensor:
+    storage = DeviceStorage(buffer_for(device, spec), MeshCoordinateRange(device.shape))
     return Tensor._of(spec, storage, replicated(device.shape, device.shape), (None,) * len(device.shape))
 
 
@@ -62,9 +62,10 @@ def allocate_tensor_on_host(
     mesh_device: MeshDevice | MeshShape,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor: ...
+@named
 def allocate_tensor_on_host(*args: Any, **kwargs: Any) -> Tensor:
     """Return a host tensor with a shard for each chip of a mesh, for `copy_device_to_host_tensor` to fill."""
-    spec, mesh = _spec_and_mesh("allocate_tensor_on_host", args, kwargs)
+    spec, mesh = _spec_and_mesh(args, kwargs)
     shape = as_mesh_shape(mesh)
     zeros = codec.allocate(spec.nbytes)
     zeros.fill(0)
@@ -72,14 +73,15 @@ def allocate_tensor_on_host(*args: Any, **kwargs: Any) -> Tensor:
     return Tensor._of(spec, HostStorage(shape, shards))
 
 
+@named
 def deallocate(tensor: Tensor, force: bool = True) -> None:
     """Free a device tensor's buffer for all tensors that share it; without `force`, only if no other does.
 
     A host tensor is left as it is.
     """
-    storage = as_tt_tensor(tensor, "deallocate")._storage
+    storage = as_tt_tensor(tensor)._storage
     if isinstance(storage, DeviceStorage):
-        storage.deallocate(as_flag(force, "deallocate", "force"))
+        storage.deallocate(as_flag(force, "force"))
 
 
 @functools.lru_cache(maxsize=64)
@@ -89,15 +91,15 @@ def replicated(distribution: MeshShape, mesh_shape: MeshShape) -> TensorTopology
     return TensorTopology(distribution, placements, list(MeshCoordinateRange(mesh_shape)))
 
 
-def _spec_and_mesh(call: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TensorSpec, object]:
+def _spec_and_mesh(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TensorSpec, object]:
     def by_spec(tensor_spec: TensorSpec, mesh_device: object) -> tuple[TensorSpec, object]:
         return tensor_spec, mesh_device
 
     def by_shape(
         shape: object, dtype: DataType, layout: Layout, mesh_device: object, memory_config: MemoryConfig | None = None
     ) -> tuple[TensorSpec, object]:
-        return make_spec(as_shape(shape, call), dtype, layout, memory_config), mesh_device
+        return make_spec(as_shape(shape), dtype, layout, memory_config), mesh_device
 
     has_spec = isinstance(args[0] if args else kwargs.get("tensor_spec"), TensorSpec)
     usage = "(tensor_spec, mesh_device) or (shape, dtype, layout, mesh_device, memory_config=None)"
-    return call_form(by_spec if has_spec else by_shape, args, kwargs, call, usage)
+    return call_form(by_spec if has_spec else by_shape, args, kwargs, usage)

@@ -8,28 +8,26 @@ from tt_tensor import codec
 from tt_tensor.api.device.transfers import on_device
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import named, show
 from tt_tensor.errors import DeviceError
 from tt_tensor.spec import CoreCoord
 from tt_tensor.spec.cores import as_core
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.spec.value import show
 
 
+@named
 def extract_shard(tensor: Tensor, core: CoreCoord | int | None) -> Tensor:
-    call = "extract_shard"
-    storage, config = on_device(tensor, call), tensor.memory_config()
+    storage, config = on_device(tensor), tensor.memory_config()
     if config.nd_shard_spec is None:
-        raise DeviceError(f"{call}: the tensor is interleaved, so it has no shards; use buffer_pages to find its pages")
+        raise DeviceError("the tensor is interleaved, so it has no shards; use buffer_pages to find its pages")
     paging = storage.buffer._paging
     if isinstance(core, int | np.integer):
         index = int(core)
     else:
-        at = as_core(core, call, "core")
+        at = as_core(core, "core")
         index = paging.banks.index((at.x, at.y)) if (at.x, at.y) in paging.banks else -1
     if not 0 <= index < len(paging.banks):
-        raise DeviceError(
-            f"{call}: core {show(core)} holds no shard; name one of {list(paging.banks)}, or its index there"
-        )
+        raise DeviceError(f"core {show(core)} holds no shard; name one of {list(paging.banks)}, or its index there")
 
     count, shard = len(paging.shards_in(index)), config.nd_shard_spec.shard_shape
     if not config._given_as_nd:
@@ -37,7 +35,7 @@ def extract_shard(tensor: Tensor, core: CoreCoord | int | None) -> Tensor:
     else:
         shape = [count, *shard] if paging.shards_per_bank > 1 else list(shard)
     pages = count * math.prod(paging.shard)
-    slots = {at: storage.buffer._read_slots(storage.device._chips[at], index, pages, call) for at in storage.coords}
+    slots = {at: storage.buffer._read_slots(storage.device._chips[at], index, pages) for at in storage.coords}
     shards = HostStorage(storage.mesh_shape, {at: codec.freeze(stored) for at, stored in slots.items()})
     axes = tensor._axes if tensor._is_whole() else None
     return Tensor._of(make_spec(shape, tensor.dtype, tensor.layout, None, tensor.tile), shards, tensor._topology, axes)

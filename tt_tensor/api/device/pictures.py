@@ -11,6 +11,7 @@ import numpy as np
 from tt_tensor.api.device.transfers import on_device
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import named
 from tt_tensor.device.allocator import Allocator
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.paging import Paging
@@ -28,14 +29,15 @@ _SHARDS_SHOWN = 2
 _MAP_WIDTH = 64
 
 
+@named
 def visualize_tensor(tensor: Tensor) -> None:
     """Show which slice of the whole tensor each chip holds and, on a device, which part of that each core or bank."""
-    storage = as_tt_tensor(tensor, "visualize_tensor")._storage
+    storage = as_tt_tensor(tensor)._storage
     title = f"{tensor.dtype.name} {tensor.layout.name}, {list(tensor.shape)} on each chip"
     if isinstance(storage, HostStorage):
         _show(title, _mesh_table(storage.mesh_shape, _chip_slices(tensor, sorted(storage.shards))))
         return
-    buffer = on_device(tensor, "visualize_tensor").buffer
+    buffer = on_device(tensor).buffer
     paging, config = buffer._paging, tensor.memory_config()
     memory = (
         f"{config.buffer_type.name} {config.memory_layout.name} at {buffer.address()}: "
@@ -46,13 +48,15 @@ def visualize_tensor(tensor: Tensor) -> None:
     _show(title, chips, memory, _bank_table(paging, contents))
 
 
+@named
 def visualize_mesh_device(mesh_device: MeshDevice) -> None:
     """Show which chip of the board is at each coordinate of a mesh."""
-    mesh = as_device(mesh_device, "visualize_mesh_device")
+    mesh = as_device(mesh_device)
     chips = {at: f"id {chip}" for at, chip in mesh._chips.items()}
     _show(f"{mesh!r} on {mesh.board}", _mesh_table(mesh.shape, chips))
 
 
+@named
 def visualize_memory(device: MeshDevice) -> None:
     """Show each region's use and fragmentation, in bytes per bank, and a map of its addresses.
 
@@ -61,7 +65,7 @@ def visualize_memory(device: MeshDevice) -> None:
     from rich import box
     from rich.table import Column, Table
 
-    as_device(device, "visualize_memory")._check_open("visualize_memory")
+    as_device(device)._check_open()
     regions = [allocator for allocator in device._allocators.values() if allocator.size]
     figures = ("banks", "used", "free", "largest free", "fragmented")
     table = Table("region", *(Column(name, justify="right") for name in figures), box=box.SQUARE)

@@ -2,22 +2,27 @@
 
 from tt_tensor.api.device.storage import StorageType
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import named
 from tt_tensor.spec import MemoryConfig
 
 
+@named
 def is_tensor_storage_on_device(tensor: Tensor) -> bool:
-    return as_tt_tensor(tensor, "is_tensor_storage_on_device").device() is not None
+    return as_tt_tensor(tensor).device() is not None
 
 
+@named
 def has_storage_type_of(tensor: Tensor, storage_type: StorageType) -> bool:
-    return as_tt_tensor(tensor, "has_storage_type_of").storage_type() is storage_type
+    return as_tt_tensor(tensor).storage_type() is storage_type
 
 
+@named
 def is_sharded(tensor: Tensor) -> bool:
-    return as_tt_tensor(tensor, "is_sharded").is_sharded()
+    return as_tt_tensor(tensor).is_sharded()
 
 
+@named
 def get_memory_config(tensor: Tensor) -> MemoryConfig | None:
     """Return the memory config of an allocated device tensor, and None for any other."""
-    held = as_tt_tensor(tensor, "get_memory_config").device() is not None and tensor.is_allocated()
+    held = as_tt_tensor(tensor).device() is not None and tensor.is_allocated()
     return tensor.memory_config() if held else None

@@ -3,10 +3,10 @@
 from tt_tensor import codec
 from tt_tensor.api.storage import Stored
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import expect
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import Layout, MemoryConfig, TensorLayout, TensorSpec
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.spec.value import expect
 
 
 def with_spec(host: Tensor, spec: TensorSpec) -> Tensor:
@@ -23,20 +23,20 @@ def with_spec(host: Tensor, spec: TensorSpec) -> Tensor:
     return Tensor._of(spec, storage.map(convert), host._topology, host._axes)
 
 
-def in_memory(spec: TensorSpec, memory_config: MemoryConfig, call: str, *, trim: bool = True) -> TensorSpec:
+def in_memory(spec: TensorSpec, memory_config: MemoryConfig, *, trim: bool = True) -> TensorSpec:
     """Return `spec` with another memory config. With `trim`, padding that only the old shards needed is dropped."""
-    if expect(memory_config, MemoryConfig, call, "memory_config") == spec.memory_config:
+    if expect(memory_config, MemoryConfig, "memory_config") == spec.memory_config:
         return spec
     least = TensorLayout(spec.dtype, spec.tensor_layout.page_config, spec.memory_config).alignment._pad(spec.shape)
     padded = None if trim and least == spec.padded_shape else spec.padded_shape
     return make_spec(spec.shape, spec.dtype, spec.layout, memory_config, spec.tile, padded)
 
 
-def check_same_kind(source: Tensor, target: Tensor, call: str, name: str) -> None:
+def check_same_kind(source: Tensor, target: Tensor, name: str) -> None:
     """Refuse to fill `target` from a tensor of another shape, dtype, layout or tile."""
     given, wanted = _kind(target.spec), _kind(source.spec)
     if given != wanted:
-        raise SpecError(f"{call}: {name} is {given}, but the data is {wanted}; allocate it to match")
+        raise SpecError(f"{name} is {given}, but the data is {wanted}; allocate it to match")
 
 
 def _arrangement(spec: TensorSpec) -> tuple[object, ...]:

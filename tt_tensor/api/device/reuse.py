@@ -6,14 +6,15 @@ from tt_tensor.api.device.respec import in_memory, with_spec
 from tt_tensor.api.device.transfers import alias, download, from_device, on_device, upload
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import as_flag, expect, named
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.queues import Queue
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.spec.value import as_flag, expect
 
 
+@named
 def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) -> Tensor:
     """Return `tensor` with the dtype, layout and memory config of `spec`: on `device`, or else where it is.
 
@@ -24,31 +25,30 @@ def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) 
     >>> tt.to_spec(weight, spec, device) is weight
     True
     """
-    call = "to_spec"
-    home = as_tt_tensor(tensor, call).device()
-    if expect(spec, TensorSpec, call, "spec").shape != tensor.shape:
+    home = as_tt_tensor(tensor).device()
+    if expect(spec, TensorSpec, "spec").shape != tensor.shape:
         raise SpecError(
-            f"{call}: the spec has shape {list(spec.shape)} and the tensor {list(tensor.shape)}; reshape it first. "
+            f"the spec has shape {list(spec.shape)} and the tensor {list(tensor.shape)}; reshape it first. "
             "On a mesh, both describe one shard"
         )
     if home is not None:
-        on_device(tensor, call)
-    if device is None or as_device(device, call) is home:
-        return tensor if tensor.spec == spec else run_op(call, lambda host: with_spec(host, spec), [tensor])
-    host = tensor if home is None else _without_replicas(download(tensor, call))
-    return upload(with_spec(host, spec), device, call)
+        on_device(tensor)
+    if device is None or as_device(device) is home:
+        return tensor if tensor.spec == spec else run_op(lambda host: with_spec(host, spec), [tensor])
+    host = tensor if home is None else _without_replicas(download(tensor))
+    return upload(with_spec(host, spec), device)
 
 
+@named
 def to_host(tensor: Tensor, untilize: bool = False) -> Tensor:
     """Return `tensor` on the host, and with `untilize` in row-major layout. If it is that already, it is returned."""
-    host = from_device(as_tt_tensor(tensor, "to_host"))
+    host = from_device(as_tt_tensor(tensor))
     return (
-        api.to_layout(host, Layout.ROW_MAJOR)
-        if as_flag(untilize, "to_host", "untilize") and host.layout is Layout.TILE
-        else host
+        api.to_layout(host, Layout.ROW_MAJOR) if as_flag(untilize, "untilize") and host.layout is Layout.TILE else host
     )
 
 
+@named
 def to_memory_config(
     tensor: Tensor,
     memory_config: MemoryConfig,
@@ -58,16 +58,14 @@ def to_memory_config(
     queue_id: Queue = None,
 ) -> Tensor:
     """Return `tensor` in other memory, or with other shards. If nothing would change, the two share a buffer."""
-    call = "to_memory_config"
-    spec = in_memory(as_tt_tensor(tensor, call).spec, memory_config, call)
+    spec = in_memory(as_tt_tensor(tensor).spec, memory_config)
     if dtype is not None and dtype is not spec.dtype:
         spec = make_spec(spec.shape, dtype, spec.layout, memory_config, spec.tile, spec.padded_shape)
     device = tensor.device()
     if spec == tensor.spec and output_tensor is None and device is not None:
-        device._check_queue(queue_id, call)
-        return alias(tensor, call)
+        device._check_queue(queue_id)
+        return alias(tensor)
     return run_op(
-        call,
         lambda host: with_spec(host, spec),
         [tensor],
         memory_config=memory_config,

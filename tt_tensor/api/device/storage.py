@@ -55,17 +55,17 @@ class DeviceStorage:
             self.buffer.deallocate()
             codec.drop_spare()  # the host's copy on the way in may have left it
 
-    def read(self, call: str, *, counted: bool = True) -> HostStorage:
-        self.buffer._live(call)
+    def read(self, *, counted: bool = True) -> HostStorage:
+        self.buffer._live()
         chips = {at: self.device._chips[at] for at in self.coords}
-        by_chip = self.buffer._read(chips.values(), call, counted=counted)
+        by_chip = self.buffer._read(chips.values(), counted=counted)
         return HostStorage(self.mesh_shape, {at: codec.freeze(by_chip[chip]) for at, chip in chips.items()})
 
-    def write(self, host: HostStorage, call: str, *, counted: bool = True) -> None:
+    def write(self, host: HostStorage, *, counted: bool = True) -> None:
         """Write each shard to the chip at its coordinate. Those chips are then the ones that hold data."""
-        self.buffer._live(call)
+        self.buffer._live()
         chips = self.device._chips
-        self.buffer._write({chips[at]: stored for at, stored in host.shards.items()}, call, counted=counted)
+        self.buffer._write({chips[at]: stored for at, stored in host.shards.items()}, counted=counted)
         self.coords = tuple(sorted(host.shards))
 
     def __reduce__(self) -> NoReturn:

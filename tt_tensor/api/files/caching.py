@@ -14,6 +14,7 @@ from tt_tensor.api.files.dump_and_load import DumpTensorMode
 from tt_tensor.api.files.repair import once_held
 from tt_tensor.api.files.tensor_files import read_file, sweep_once, tensor_in, write_cache
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import expect, named, show
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import CacheError, FormatError, SpecError, warn
 from tt_tensor.serialization import FileAccessError, Provenance, sweep_leftovers
@@ -22,7 +23,6 @@ from tt_tensor.serialization.paths import FilePath, as_path, make_folder
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.trailer import find_trailer
 from tt_tensor.spec import DataType, Layout, MemoryConfig
-from tt_tensor.spec.value import expect, show
 
 if TYPE_CHECKING:
     from tt_tensor.api.device import MeshDevice
@@ -33,6 +33,7 @@ _MODE_VARIABLE = "TT_TENSOR_CACHE_MODE"
 _REFRESH = 'run with the real weights and cache_mode="refresh"'
 
 
+@named
 def as_tensor(
     tensor: Any,
     dtype: DataType | None = None,
@@ -61,19 +62,19 @@ def as_tensor(
     Shape([2, 3])
     """
     mode = _mode(cache_mode)
-    expect(cache_dump_mode, DumpTensorMode, "as_tensor", "cache_dump_mode")
+    expect(cache_dump_mode, DumpTensorMode, "cache_dump_mode")
     for name, value, kind in (
         ("dtype", dtype, DataType),
         ("layout", layout, Layout),
         ("memory_config", memory_config, MemoryConfig),
     ):
         if value is not None:
-            expect(value, kind, "as_tensor", name)
+            expect(value, kind, name)
     if preprocess is not None and not callable(preprocess):
-        raise SpecError(f"as_tensor: preprocess must be a function or None, got {show(preprocess)}")
+        raise SpecError(f"preprocess must be a function or None, got {show(preprocess)}")
     if device is not None and memory_config is None:
-        raise SpecError("as_tensor: a device needs a memory_config; pass one, such as DRAM_MEMORY_CONFIG")
-    mapper = None if mesh_mapper is None else as_mapper(mesh_mapper, "as_tensor")
+        raise SpecError("a device needs a memory_config; pass one, such as DRAM_MEMORY_CONFIG")
+    mapper = None if mesh_mapper is None else as_mapper(mesh_mapper)
 
     def convert(device: MeshDevice | None = None) -> Tensor:
         source = tensor if preprocess is None else preprocess(tensor)
@@ -85,15 +86,13 @@ def as_tensor(
 
     if cache_file_name is None:
         return convert(device)
-    path = tensor_files.cache_file_name(as_path(cache_file_name, "as_tensor"), dtype, layout)
+    path = tensor_files.cache_file_name(as_path(cache_file_name), dtype, layout)
     if isinstance(mapper, ReplicateTensorToMeshWrapper):
         mapper = None  # as in ttnn: one plain copy serves every mesh
     if mode == "load":
         result = _load(path)
         if difference := difference_from_arguments(result, dtype, layout, memory_config, mapper):
-            raise CacheError(
-                f"as_tensor: {path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}"
-            )
+            raise CacheError(f"{path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}")
     else:
         result = convert()
         _reconcile(path, result, refresh=mode == "refresh")
@@ -105,7 +104,7 @@ def _mode(given: object) -> str:
     if given is None:
         name, mode = _MODE_VARIABLE, os.environ.get(_MODE_VARIABLE) or "check"
     if not isinstance(mode, str) or mode not in get_args(CacheMode):
-        raise SpecError(f"as_tensor: {name} is {show(mode)}; it must be one of {', '.join(get_args(CacheMode))}")
+        raise SpecError(f"{name} is {show(mode)}; it must be one of {', '.join(get_args(CacheMode))}")
     return mode
 
 
@@ -142,7 +141,7 @@ def _reconcile(path: str, fresh: Tensor, *, refresh: bool) -> None:
         _write(path, fresh)
     elif difference:
         raise CacheError(
-            f"as_tensor: {path} does not hold this tensor: {difference}. The file was left alone. If it is stale, "
+            f"{path} does not hold this tensor: {difference}. The file was left alone. If it is stale, "
             'pass cache_mode="refresh"; if the tensor is only a placeholder, pass cache_mode="load"'
         )
 
@@ -151,7 +150,7 @@ def _rebuild(path: str, data: Bytes, fresh: Tensor, damage: FormatError, *, refr
     same = once_held(data, fresh)
     if not (same or refresh):
         raise CacheError(
-            f"as_tensor: {damage}. It was left alone, as it was not made from this tensor; to replace it, {_REFRESH}"
+            f"{damage}. It was left alone, as it was not made from this tensor; to replace it, {_REFRESH}"
         ) from None
     trailer = find_trailer(data.data) if same else None
     _write(path, fresh, trailer.provenance if trailer else None)

@@ -9,11 +9,12 @@ from tt_tensor import api
 from tt_tensor.api.files.tensor_files import SUFFIX, parts_of, read_file, sweep_once
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import expect, named
 from tt_tensor.errors import FormatError, warn
 from tt_tensor.serialization import write_atomically
 from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.serialization.replicas import believable_axes, merge_replicas
-from tt_tensor.spec.value import Choice, expect
+from tt_tensor.spec.value import Choice
 
 if TYPE_CHECKING:
     from tt_tensor.api.device import MeshDevice
@@ -26,6 +27,7 @@ class DumpTensorMode(Choice):
     LOCAL = 1
 
 
+@named
 def dump_tensor(
     file_name: FilePath, tensor: Tensor, *, mode: DumpTensorMode = DumpTensorMode.DISTRIBUTED_GATHER
 ) -> None:
@@ -33,9 +35,9 @@ def dump_tensor(
 
     The file has no checksum; those of `as_tensor` do.
     """
-    path = _tensorbin_path(file_name, "dump_tensor")
-    expect(mode, DumpTensorMode, "dump_tensor", "mode")
-    if not isinstance(as_tt_tensor(tensor, "dump_tensor")._storage, HostStorage):
+    path = _tensorbin_path(file_name)
+    expect(mode, DumpTensorMode, "mode")
+    if not isinstance(as_tt_tensor(tensor)._storage, HostStorage):
         tensor = api.from_device(tensor)
     parts = parts_of(tensor)
     if _file_would_mislead(tensor):
@@ -49,6 +51,7 @@ def dump_tensor(
     write_atomically(path, parts)
 
 
+@named
 def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Tensor:
     """Map a `.tensorbin` file of ttnn 0.63.0 or later, and move the tensor to `device` if one is given.
 
@@ -62,7 +65,7 @@ def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Ten
     ...     tt.to_numpy(tt.load_tensor(path)).tolist()
     [0, 1, 2]
     """
-    tensor, file = read_file(_tensorbin_path(file_name, "load_tensor"))
+    tensor, file = read_file(_tensorbin_path(file_name))
     try:
         file.verify()
     except FormatError as error:
@@ -72,11 +75,11 @@ def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Ten
     return tensor if device is None else api.to_device(tensor, device, tensor.memory_config())
 
 
-def _tensorbin_path(file_name: object, call: str) -> str:
-    path = as_path(file_name, call)
+def _tensorbin_path(file_name: object) -> str:
+    path = as_path(file_name)
     if not path.endswith(SUFFIX):
         old = "; .bin is the format of ttnn 0.62 and older, which is neither read nor written" * path.endswith(".bin")
-        raise FormatError(f"{call}: the name {path!r} must end in {SUFFIX}{old}")
+        raise FormatError(f"the name {path!r} must end in {SUFFIX}{old}")
     return path
 
 

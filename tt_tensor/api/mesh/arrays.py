@@ -29,7 +29,7 @@ def encode_shards(
     encode: Callable[[NDArray[Any], TensorSpec, Stored], object],
 ) -> Tensor:
     """Make a mesh tensor by calling `encode(view, spec, out)` once for each distinct slice of `array`."""
-    split = as_mapper(mapper, "mesh_mapper")._split(array.shape)
+    split = as_mapper(mapper)._split(array.shape)
     spec, views = spec_for(split.grid.shard_shape(array.shape)), split.grid.views(array)
     # One block for all: small buffers get no huge pages, and their page faults can cost more than the conversion.
     step = round_up(spec.nbytes, CACHE_LINE)
@@ -50,7 +50,7 @@ def mesh_tensor(spec: TensorSpec, split: Split, shards: dict[Cell, Stored]) -> T
 
 def compose_array(tensor: Tensor, composer: MeshToTensor | None, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Decode each shard of a host tensor straight into its window of a new array."""
-    grid, shards = plan_join(tensor, composer, "to_numpy or to_torch")
+    grid, shards = plan_join(tensor, composer)
     whole = codec.empty(grid.whole_shape(tensor.shape), dtype)
     for cell, window in grid.views(whole).items():
         codec.decode(shards[cell], tensor.spec, window)

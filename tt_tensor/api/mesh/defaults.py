@@ -5,12 +5,13 @@ import functools
 import sys
 from collections.abc import Iterator
 
+from tt_tensor.arguments import named, show
 from tt_tensor.distributed import MeshToTensor, TensorToMesh
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.value import show
 
 
 @contextlib.contextmanager
+@named
 def distribute(default: TensorToMesh | MeshToTensor) -> Iterator[None]:
     """Within the block, make a mapper the default of `from_torch` and `from_numpy`, or a composer of their inverses.
 
@@ -25,7 +26,7 @@ def distribute(default: TensorToMesh | MeshToTensor) -> Iterator[None]:
     elif isinstance(default, MeshToTensor):
         keyword, names = "mesh_composer", ("to_numpy", "to_torch")
     else:
-        raise SpecError(f"distribute: got {show(default)}; pass a mapper or a composer")
+        raise SpecError(f"got {show(default)}; pass a mapper or a composer")
     package = vars(sys.modules["tt_tensor"])
     originals = {name: package[name] for name in names}
     package.update({name: functools.partial(original, **{keyword: default}) for name, original in originals.items()})

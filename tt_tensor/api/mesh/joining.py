@@ -10,22 +10,22 @@ from tt_tensor.errors import SpecError
 from tt_tensor.serialization.replicas import same_bytes
 
 
-def plan_join(tensor: Tensor, composer: MeshToTensor | None, call: str) -> tuple[Grid, dict[Cell, Stored]]:
+def plan_join(tensor: Tensor, composer: MeshToTensor | None) -> tuple[Grid, dict[Cell, Stored]]:
     """Return how the whole tensor is cut, and the stored bytes of each cell."""
     storage, rank = tensor._host(), len(tensor.shape)
     if composer is not None:
-        join = as_composer(composer, call)._join(tensor.shape, storage.mesh_shape, storage.shards)
+        join = as_composer(composer)._join(tensor.shape, storage.mesh_shape, storage.shards)
         return join.grid, {cell: storage.shards[at] for cell, at in join.sources.items()}
     if len(storage.shards) == 1:
         return Grid(rank, (), ()), {(0,) * rank: storage.distinct()[0]}
 
     grid = _true_grid(tensor)
     if grid is None:
-        raise _in_doubt(tensor, call, "nothing says for certain how they fit together")
+        raise _in_doubt(tensor, "nothing says for certain how they fit together")
     shards: dict[Cell, Stored] = {}
     for cell, at in zip(grid.cells(), tensor.tensor_topology().mesh_coords(), strict=True):
         if not same_bytes(shards.setdefault(cell, storage.shards[at]), storage.shards[at]):
-            raise _in_doubt(tensor, call, f"the one at {list(at)} is called a replica but differs from the others")
+            raise _in_doubt(tensor, f"the one at {list(at)} is called a replica but differs from the others")
     return grid, shards
 
 
@@ -42,10 +42,10 @@ def _true_grid(tensor: Tensor) -> Grid | None:
     return Grid(rank, dims, sizes) if len(set(split) & set(range(rank))) == len(split) else None
 
 
-def _in_doubt(tensor: Tensor, call: str, reason: str) -> SpecError:
+def _in_doubt(tensor: Tensor, reason: str) -> SpecError:
     storage = tensor._host()
     return SpecError(
-        f"{call}: the tensor has {len(storage.shards)} shards of shape {list(tensor.shape)} on a mesh of shape "
+        f"the tensor has {len(storage.shards)} shards of shape {list(tensor.shape)} on a mesh of shape "
         f"{list(storage.mesh_shape)}, and {reason}; pass a composer, such as "
         "mesh_composer=ConcatMeshToTensor(mesh, dim), or take them one by one with get_device_tensors"
     )

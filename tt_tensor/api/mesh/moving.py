@@ -9,6 +9,7 @@ from tt_tensor.api.mesh.joining import plan_join
 from tt_tensor.api.mesh.recutting import Recutter
 from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import in_call, named
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.distributed.composer import MeshToTensor, as_composer
 from tt_tensor.distributed.grid import Cell
@@ -19,6 +20,7 @@ from tt_tensor.spec import MemoryConfig, TensorLayout, TensorSpec
 _INTERLEAVE_FIRST = "give it an interleaved one first, with clone(tensor, memory_config=DRAM_MEMORY_CONFIG)"
 
 
+@named
 def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDevice | None = None) -> Tensor:
     """Return `tensor` split as `mapper` says: on the host, or on `mesh_device` if one is given.
 
@@ -27,18 +29,18 @@ def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDev
     >>> tt.distribute_tensor(tt.from_numpy(np.ones((2, 8))), tt.ShardTensorToMesh(tt.MeshShape(1, 4), dim=1)).shape
     Shape([2, 2])
     """
-    call = "distribute_tensor"
-    _, shards = plan_join(from_device(as_tt_tensor(tensor, call)), None, call)
+    _, shards = plan_join(from_device(as_tt_tensor(tensor)), None)
     if len(shards) > 1:
         raise SpecError(
-            f"{call}: the tensor is split into {len(shards)} shards already; use redistribute to split it another way"
+            f"the tensor is split into {len(shards)} shards already; use redistribute to split it another way"
         )
-    split = as_mapper(mapper, call)._split(tensor.shape)
-    spec = _spec_for(split.grid.shard_shape(tensor.shape), tensor.spec.tensor_layout, call, _INTERLEAVE_FIRST)
-    result = mesh_tensor(spec, split, _recut(tensor.spec, shards, spec, split.cells.values(), call))
+    split = as_mapper(mapper)._split(tensor.shape)
+    spec = _spec_for(split.grid.shard_shape(tensor.shape), tensor.spec.tensor_layout, _INTERLEAVE_FIRST)
+    result = mesh_tensor(spec, split, _recut(tensor.spec, shards, spec, split.cells.values()))
     return result if mesh_device is None else to_device(result, mesh_device, spec.memory_config)
 
 
+@named
 def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
     """Return the shards of `tensor` joined into one host tensor, of the same dtype, layout and memory config.
 
@@ -49,13 +51,13 @@ def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
     >>> tt.aggregate_tensor(shards, tt.ConcatMeshToTensor(mesh, dim=0)).shape
     Shape([8, 2])
     """
-    call = "aggregate_tensor"
-    grid, shards = plan_join(from_device(as_tt_tensor(tensor, call)), as_composer(composer, call), call)
-    spec = _spec_for(grid.whole_shape(tensor.shape), tensor.spec.tensor_layout, call, _INTERLEAVE_FIRST)
-    (stored,) = _recut(tensor.spec, shards, spec, [(0,) * grid.rank], call).values()
+    grid, shards = plan_join(from_device(as_tt_tensor(tensor)), as_composer(composer))
+    spec = _spec_for(grid.whole_shape(tensor.shape), tensor.spec.tensor_layout, _INTERLEAVE_FIRST)
+    (stored,) = _recut(tensor.spec, shards, spec, [(0,) * grid.rank]).values()
     return Tensor._of(spec, HostStorage.single(stored))
 
 
+@named
 def redistribute(
     tensor: Tensor,
     mapper: TensorToMesh,
@@ -73,39 +75,39 @@ def redistribute(
     >>> tt.redistribute(on_eight, tt.ShardTensorToMesh(tt.MeshShape(1, 2), dim=1)).shape
     Shape([2, 32])
     """
-    call = "redistribute"
-    old, mapper = as_tt_tensor(tensor, call).spec, as_mapper(mapper, call)
-    grid, shards = plan_join(from_device(tensor), mesh_composer, call)
+    old, mapper = as_tt_tensor(tensor).spec, as_mapper(mapper)
+    grid, shards = plan_join(from_device(tensor), mesh_composer)
     whole = grid.whole_shape(old.shape)
     split = mapper._split(whole)
     # Padding beyond the tile belonged to the old shards, so their alignment is not carried over.
     memory = old.memory_config if memory_config is None else memory_config
     layout = TensorLayout(old.dtype, old.tensor_layout.page_config, memory)
-    spec = _spec_for(split.grid.shard_shape(whole), layout, call, "pass a memory_config that suits them")
-    result = mesh_tensor(spec, split, _recut(old, shards, spec, split.cells.values(), call))
+    spec = _spec_for(split.grid.shard_shape(whole), layout, "pass a memory_config that suits them")
+    result = mesh_tensor(spec, split, _recut(old, shards, spec, split.cells.values()))
     return result if mesh_device is None else to_device(result, mesh_device, spec.memory_config)
 
 
-def _spec_for(shape: Sequence[int], layout: TensorLayout, call: str, way_out: str) -> TensorSpec:
+def _spec_for(shape: Sequence[int], layout: TensorLayout, way_out: str) -> TensorSpec:
     try:
         return TensorSpec(shape, layout)
     except SpecError as error:
         if not layout.memory_config.is_sharded():
             raise
         raise SpecError(
-            f"{call}: the tensor's memory config cannot hold shards of shape {list(shape)} ({error}); {way_out}"
+            f"the tensor's memory config cannot hold shards of shape {list(shape)} ({error}); {way_out}"
         ) from error
 
 
 def _recut(
-    old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cells: Iterable[Cell], call: str
+    old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cells: Iterable[Cell]
 ) -> dict[Cell, Stored]:
     recutter = Recutter(old, shards, new)
     result = {cell: recutter.shard(cell) for cell in dict.fromkeys(cells)}
     if recutter.changed:
-        warn_precision(
-            f"{call}: going from shards of shape {list(old.shape)} to {list(new.shape)} regroups the values that "
+        message = (
+            f"going from shards of shape {list(old.shape)} to {list(new.shape)} regroups the values that "
             f"share an exponent in {old.dtype.name}, and rounded {recutter.changed} of "
             f"{len(result) * math.prod(new.shape)} again; cut at multiples of 16, or start from the source weights"
         )
+        warn_precision(in_call(message))
     return result

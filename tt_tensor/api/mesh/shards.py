@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from tt_tensor.api.device.transfers import on_device
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import as_items, named
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import MeshCoordinate, MeshCoordinateRange, MeshShape, PlacementShard, TensorTopology
 from tt_tensor.spec.mesh import as_mesh_shape
-from tt_tensor.spec.value import as_items
 
 
+@named
 def get_device_tensors(tensor: Tensor) -> list[Tensor]:
     """Return a tensor for each device that holds a shard, row by row. They share the buffers of `tensor`.
 
@@ -18,34 +19,34 @@ def get_device_tensors(tensor: Tensor) -> list[Tensor]:
     >>> [tt.to_numpy(shard).tolist() for shard in tt.get_device_tensors(tensor)]
     [[1, 2], [3, 4]]
     """
-    call = "get_device_tensors"
-    storage = as_tt_tensor(tensor, call)._storage
+    storage = as_tt_tensor(tensor)._storage
     if isinstance(storage, HostStorage):
         return [Tensor._of(tensor.spec, HostStorage.single(storage.shards[at])) for at in sorted(storage.shards)]
-    storage = on_device(tensor, call)
+    storage = on_device(tensor)
     return [Tensor._of(tensor.spec, storage.share([at]), tensor.tensor_topology(), None) for at in storage.coords]
 
 
+@named
 def combine_device_tensors(tensors: Sequence[Tensor]) -> Tensor:
     """Return one tensor from some of those that `get_device_tensors` gave for a device tensor."""
-    call = "combine_device_tensors"
-    shards = _tensors(tensors, call)
+    shards = _tensors(tensors)
     coordinates: set[MeshCoordinate] = set()
     for index, shard in enumerate(shards):
         if isinstance(shard._storage, HostStorage):
-            raise DeviceError(f"{call}: tensor {index} is on the host; use from_host_shards for host tensors")
-        if on_device(shard, call).buffer is not on_device(shards[0], call).buffer or shard.spec != shards[0].spec:
+            raise DeviceError(f"tensor {index} is on the host; use from_host_shards for host tensors")
+        if on_device(shard).buffer is not on_device(shards[0]).buffer or shard.spec != shards[0].spec:
             raise DeviceError(
-                f"{call}: tensor {index} is not a shard of the same buffer and spec as tensor 0; "
+                f"tensor {index} is not a shard of the same buffer and spec as tensor 0; "
                 "take them all from one get_device_tensors"
             )
         if repeated := coordinates.intersection(shard._storage.coords):
-            raise SpecError(f"{call}: got the shard at {list(min(repeated))} twice; pass each once")
+            raise SpecError(f"got the shard at {list(min(repeated))} twice; pass each once")
         coordinates.update(shard._storage.coords)
-    storage = on_device(shards[0], call).share(coordinates)
+    storage = on_device(shards[0]).share(coordinates)
     return Tensor._of(shards[0].spec, storage, _listed(list(storage.coords)), None)
 
 
+@named
 def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor:
     """Return the mesh tensor whose devices hold `tensors`, row by row. Joining it takes a composer.
 
@@ -54,25 +55,22 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor
     >>> tt.to_numpy(tt.from_host_shards(halves, mesh), mesh_composer=tt.ConcatMeshToTensor(mesh, dim=0)).tolist()
     [1, 2, 3, 4]
     """
-    call = "from_host_shards"
-    shards, mesh_shape = _tensors(tensors, call), as_mesh_shape(mesh_shape)
+    shards, mesh_shape = _tensors(tensors), as_mesh_shape(mesh_shape)
     if len(shards) != mesh_shape.mesh_size():
         raise SpecError(
-            f"{call}: got {len(shards)} tensors for a mesh of shape {list(mesh_shape)}; "
+            f"got {len(shards)} tensors for a mesh of shape {list(mesh_shape)}; "
             f"pass one for each of its {mesh_shape.mesh_size()} devices"
         )
     stored = []
     for index, shard in enumerate(shards):
         if not isinstance(shard._storage, HostStorage):
-            raise DeviceError(f"{call}: tensor {index} is on a device; call from_device first")
+            raise DeviceError(f"tensor {index} is on a device; call from_device first")
         if len(shard._storage.shards) != 1:
             raise SpecError(
-                f"{call}: tensor {index} has {len(shard._storage.shards)} shards; take it apart with get_device_tensors"
+                f"tensor {index} has {len(shard._storage.shards)} shards; take it apart with get_device_tensors"
             )
         if shard.spec != shards[0].spec:
-            raise SpecError(
-                f"{call}: tensor {index} has {shard.spec} and tensor 0 {shards[0].spec}; make them the same"
-            )
+            raise SpecError(f"tensor {index} has {shard.spec} and tensor 0 {shards[0].spec}; make them the same")
         stored += shard._storage.distinct()
     storage = HostStorage(mesh_shape, dict(zip(MeshCoordinateRange(mesh_shape), stored, strict=True)))
     # ttnn's topology names the devices of a one-axis mesh as if it were one row.
@@ -80,13 +78,11 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor
     return Tensor._of(shards[0].spec, storage, _listed(list(MeshCoordinateRange(named))), None)
 
 
-def _tensors(tensors: Sequence[Tensor], call: str) -> list[Tensor]:
+def _tensors(tensors: Sequence[Tensor]) -> list[Tensor]:
     # A tensor iterates too, over its rows.
-    if isinstance(tensors, Tensor) or not (items := as_items(tensors, call, "tensors")):
-        raise SpecError(
-            f"{call}: got {'one tensor' if isinstance(tensors, Tensor) else 'none'}; pass a list of tensors"
-        )
-    return [as_tt_tensor(item, call) for item in items]
+    if isinstance(tensors, Tensor) or not (items := as_items(tensors, "tensors")):
+        raise SpecError(f"got {'one tensor' if isinstance(tensors, Tensor) else 'none'}; pass a list of tensors")
+    return [as_tt_tensor(item) for item in items]
 
 
 def _listed(coordinates: list[MeshCoordinate]) -> TensorTopology:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from tt_tensor import api
 from tt_tensor.api.storage import HostStorage
+from tt_tensor.arguments import named_as
 from tt_tensor.spec import CoreCoord, Layout, MemoryConfig, MeshCoordinate
 
 if TYPE_CHECKING:
@@ -44,9 +45,10 @@ class DeviceMethods:
     def devices(self) -> list[MeshDevice | None]:
         return [self.device()]
 
+    @named_as("Tensor.device_coords")
     def device_coords(self) -> list[MeshCoordinate]:
         """Return the coordinates of the chips that hold the tensor's data, row by row."""
-        return list(api.device.transfers.on_device(cast("Tensor", self), "device_coords").coords)
+        return list(api.device.transfers.on_device(cast("Tensor", self)).coords)
 
     def storage_type(self) -> StorageType:
         return api.StorageType.HOST if self.device() is None else api.StorageType.DEVICE
@@ -62,25 +64,30 @@ class DeviceMethods:
         """Free the device buffer, unless another tensor shares it. With `force`, free it for all of them."""
         api.deallocate(cast("Tensor", self), force)
 
+    @named_as("Tensor.buffer_address")
     def buffer_address(self) -> int:
-        return self._buffer("buffer_address").address()
+        return self._buffer().address()
 
+    @named_as("Tensor.buffer_page_size")
     def buffer_page_size(self) -> int:
-        return self._buffer("buffer_page_size").page_size()
+        return self._buffer().page_size()
 
+    @named_as("Tensor.buffer_aligned_page_size")
     def buffer_aligned_page_size(self) -> int:
-        return self._buffer("buffer_aligned_page_size").aligned_page_size()
+        return self._buffer().aligned_page_size()
 
+    @named_as("Tensor.buffer_num_pages")
     def buffer_num_pages(self) -> int:
-        return self._buffer("buffer_num_pages").num_pages()
+        return self._buffer().num_pages()
 
+    @named_as("Tensor.buffer_pages")
     def buffer_pages(self) -> list[BufferPage]:
         """Return each page's bank or core and its address, in page order.
 
         >>> tt.to_device(tt.from_numpy(np.ones((2, 8))), tt.open_device(0)).buffer_pages()[1]
         BufferPage(index=1, bank=1, core=None, address=1048640)
         """
-        return self._buffer("buffer_pages").pages()
+        return self._buffer().pages()
 
     def extract_shard(self, core: CoreCoord | int | None = None, *, core_id: int | None = None) -> Tensor:
         """Return what one core holds of a sharded tensor, as a host tensor. An int counts the cores in shard order.
@@ -90,5 +97,5 @@ class DeviceMethods:
         """
         return api.device.extract_shard(cast("Tensor", self), core_id if core is None else core)
 
-    def _buffer(self, call: str) -> MeshBuffer:
-        return api.device.transfers.on_device(cast("Tensor", self), call).buffer
+    def _buffer(self) -> MeshBuffer:
+        return api.device.transfers.on_device(cast("Tensor", self)).buffer

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from tt_tensor import api
+from tt_tensor.arguments import named_as
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import pad as growing
 from tt_tensor.host_ops import slice as slicing
@@ -32,6 +33,7 @@ class OpMethods:
         sizes: Any = shape[0] if len(shape) == 1 and hasattr(shape[0], "__len__") else shape
         return api.ops.reshape(self._tensor, sizes, **options)
 
+    @named_as("Tensor.pad")
     def pad(
         self,
         output_tensor_shape: Sequence[int],
@@ -52,13 +54,13 @@ class OpMethods:
         (Shape([3, 5]), Shape([4, 8]))
         """
         return self._resize(
-            "Tensor.pad",
             lambda spec: growing.pad_storage(spec, output_tensor_shape, input_tensor_start, pad_value),
             memory_config,
             queue_id,
             output_tensor,
         )
 
+    @named_as("Tensor.pad_to_tile")
     def pad_to_tile(
         self,
         pad_value: float,
@@ -73,13 +75,13 @@ class OpMethods:
         Shape([32, 64])
         """
         return self._resize(
-            "Tensor.pad_to_tile",
             lambda spec: growing.pad_to_tile(spec, pad_value),
             memory_config,
             queue_id,
             output_tensor,
         )
 
+    @named_as("Tensor.unpad")
     def unpad(
         self,
         output_tensor_start: Sequence[int],
@@ -95,13 +97,13 @@ class OpMethods:
         [0, 7, 7]
         """
         return self._resize(
-            "Tensor.unpad",
             lambda spec: shrinking.unpad(spec, output_tensor_start, output_tensor_end),
             memory_config,
             queue_id,
             output_tensor,
         )
 
+    @named_as("Tensor.unpad_from_tile")
     def unpad_from_tile(
         self,
         output_tensor_shape: Sequence[int],
@@ -116,27 +118,28 @@ class OpMethods:
         Shape([3, 40])
         """
         return self._resize(
-            "Tensor.unpad_from_tile",
             lambda spec: shrinking.unpad_from_tile(spec, output_tensor_shape),
             memory_config,
             queue_id,
             output_tensor,
         )
 
+    @named_as("Tensor[...]")
     def __getitem__(self, key: Any) -> Tensor:
         """Index with integers, slices, `...` and `None`, as in NumPy.
 
         >>> tt.arange(6, dtype=tt.int32).reshape(2, 3)[-1, ::2].to_list()
         [3, 5]
         """
-        return self._resize("Tensor[...]", lambda spec: slicing.index(spec, key))
+        return self._resize(lambda spec: slicing.index(spec, key))
 
+    @named_as("iter")
     def __iter__(self) -> Iterator[Tensor]:
         if not self._tensor.shape:
-            raise ScalarIterationError("iter: a tensor of rank 0 has no rows; call item")
+            raise ScalarIterationError("a tensor of rank 0 has no rows; call item")
         return map(self.__getitem__, range(self._tensor.shape[0]))
 
-    def _resize(self, call: str, plan: Callable[[TensorSpec], Step], *options: Any) -> Tensor:
+    def _resize(self, plan: Callable[[TensorSpec], Step], *options: Any) -> Tensor:
         applying = api.ops.applying
 
         def plan_as_ttnn(spec: TensorSpec) -> Step:
@@ -144,7 +147,7 @@ class OpMethods:
             # ttnn's methods return tiles as they are, but reset the memory config of rows even if they add nothing.
             return relabel(spec) if step.relabels and spec.layout is Layout.TILE else step
 
-        return applying.apply(call, self._tensor, plan_as_ttnn, *options)
+        return applying.apply(self._tensor, plan_as_ttnn, *options)
 
     def element_size(self) -> int:
         """Return the bytes of one value. Block floats have no such size."""
@@ -158,6 +161,7 @@ class OpMethods:
         """
         return api.to_numpy(self._tensor).tolist()
 
+    @named_as("Tensor.item")
     def item(self) -> Any:
         """Return the only value, as a Python number.
 
@@ -170,9 +174,7 @@ class OpMethods:
             if values.size == 1:
                 return values.item()
             shape = values.shape
-        raise SpecError(
-            f"Tensor.item: the shape {list(shape)} has {math.prod(shape)} values; index one, or call to_list"
-        )
+        raise SpecError(f"the shape {list(shape)} has {math.prod(shape)} values; index one, or call to_list")
 
     def __repr__(self) -> str:
         return api.ops.printing.describe(self._tensor)

@@ -1,19 +1,16 @@
 """Running a host op's step on each shard of a tensor, wherever the tensor is."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from tt_tensor.api.device.reference import run_op
 from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Axes, Tensor, as_tt_tensor
-from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.host_ops import specs
 from tt_tensor.host_ops.step import Step
 from tt_tensor.spec import MemoryConfig, TensorSpec
 
 
 def apply(
-    call: str,
     tensor: Tensor,
     plan: Callable[[TensorSpec], Step],
     memory_config: MemoryConfig | None = None,
@@ -21,33 +18,20 @@ def apply(
     output_tensor: Tensor | None = None,
 ) -> Tensor:
     """Check the arguments by planning, and only then touch the data."""
-    spec = as_tt_tensor(tensor, call).spec
-    with in_the_name_of(call):
-        step = plan(spec)
+    spec = as_tt_tensor(tensor).spec
+    step = plan(spec)
 
     def compute(host: Tensor) -> Tensor:
-        with in_the_name_of(call):
-            # An empty result needs no work, and NumPy cannot view every empty shape.
-            storage = host._host().map(step.run if step.spec.nbytes else lambda stored: stored[:0])
+        # An empty result needs no work, and NumPy cannot view every empty shape.
+        storage = host._host().map(step.run if step.spec.nbytes else lambda stored: stored[:0])
         return Tensor._of(step.spec, storage, host._topology, _axes_after(host, step.dims))
 
-    return run_op(call, compute, [tensor], memory_config=memory_config, queue_id=queue_id, output_tensor=output_tensor)
+    return run_op(compute, [tensor], memory_config=memory_config, queue_id=queue_id, output_tensor=output_tensor)
 
 
 def forgetting_memory(tensor: Tensor) -> TensorSpec:
     """Return the spec to plan from where ttnn's host op resets the memory config. On a device it stays."""
     return specs.in_dram(tensor.spec) if isinstance(tensor._storage, HostStorage) else tensor.spec
-
-
-@contextlib.contextmanager
-def in_the_name_of(call: str) -> Iterator[None]:
-    """Start errors with the public call, which the layers below do not know."""
-    try:
-        yield
-    except (SpecError, ConversionError) as error:
-        if not str(error).startswith(f"{call}:"):
-            error.args = (f"{call}: {error}",)
-        raise
 
 
 def _axes_after(tensor: Tensor, dims: Sequence[int | None] | None) -> Axes:

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 
 from tt_tensor.api.device.reference import run_op
-from tt_tensor.api.ops.applying import in_the_name_of
 from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import as_index, named, show
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments
 from tt_tensor.host_ops import concat as joining
 from tt_tensor.host_ops.step import Step
 from tt_tensor.spec import CoreRangeSet, MemoryConfig, PlacementShard
-from tt_tensor.spec.value import show
 
 
+@named
 def concat(
     tensors: Sequence[Tensor],
     dim: int = 0,
@@ -29,13 +28,12 @@ def concat(
     >>> tt.concat([tt.zeros([1, 2], tt.int32), tt.ones([1, 1], tt.int32)], dim=-1).to_list()
     [[0, 0, 1]]
     """
-    with in_the_name_of("concat"):
-        if not isinstance(tensors, list | tuple) or not tensors:
-            got = "one tensor" if isinstance(tensors, Tensor) else show(tensors)
-            raise SpecError(f"tensors must be a list of at least one tensor, got {got}")
-        if arguments.integer(groups, "groups") != 1:
-            raise SpecError(f"groups={show(groups)} is not supported; slice the groups and join the slices")
-        step = joining.concat([as_tt_tensor(tensor, "concat").spec for tensor in tensors], dim)
+    if not isinstance(tensors, list | tuple) or not tensors:
+        got = "one tensor" if isinstance(tensors, Tensor) else show(tensors)
+        raise SpecError(f"tensors must be a list of at least one tensor, got {got}")
+    if as_index(groups, "groups") != 1:
+        raise SpecError(f"groups={show(groups)} is not supported; slice the groups and join the slices")
+    step = joining.concat([as_tt_tensor(tensor).spec for tensor in tensors], dim)
 
     def compute(*hosts: Tensor) -> Tensor:
         # Replicas joined with shards are shards, so the topology is that of the input that splits the most.
@@ -45,13 +43,10 @@ def concat(
             for host in hosts
         )
         axes = leader._axes if alike or all(map(Tensor._is_whole, hosts)) else None
-        with in_the_name_of("concat"):
-            storage = _joined([host._host() for host in hosts], step)
+        storage = _joined([host._host() for host in hosts], step)
         return Tensor._of(step.spec, storage, leader._topology, axes)
 
-    return run_op(
-        "concat", compute, tensors, memory_config=memory_config, queue_id=queue_id, output_tensor=output_tensor
-    )
+    return run_op(compute, tensors, memory_config=memory_config, queue_id=queue_id, output_tensor=output_tensor)
 
 
 def _joined(storages: list[HostStorage], step: Step) -> HostStorage:

@@ -1,9 +1,9 @@
 """Changing the layout, the dtype or the buffer, and never the shape."""
 
-from tt_tensor.api.ops.applying import apply, forgetting_memory, in_the_name_of
+from tt_tensor.api.ops.applying import apply, forgetting_memory
 from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.arguments import as_dimension, as_number, expect, named
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments
 from tt_tensor.host_ops import clone as cloning
 from tt_tensor.host_ops import to_dtype as dtypes
 from tt_tensor.host_ops import to_layout as layouts
@@ -11,6 +11,7 @@ from tt_tensor.host_ops.step import Step
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, MemoryConfig, TensorSpec, Tile
 
 
+@named
 def to_layout(
     tensor: Tensor,
     layout: Layout,
@@ -30,7 +31,6 @@ def to_layout(
     Shape([32, 64])
     """
     return apply(
-        "to_layout",
         tensor,
         lambda _: _plan(tensor, layout, dtype, None, pad_value),
         memory_config,
@@ -39,6 +39,7 @@ def to_layout(
     )
 
 
+@named
 def tilize(
     input_tensor: Tensor,
     *,
@@ -57,7 +58,6 @@ def tilize(
     Shape([4, 48])
     """
     return apply(
-        "tilize",
         input_tensor,
         lambda _: _plan(input_tensor, Layout.TILE, dtype, tile),
         memory_config,
@@ -66,6 +66,7 @@ def tilize(
     )
 
 
+@named
 def untilize(
     input_tensor: Tensor,
     *,
@@ -81,7 +82,6 @@ def untilize(
     DataType.BFLOAT16
     """
     return apply(
-        "untilize",
         input_tensor,
         lambda _: _plan(input_tensor, Layout.ROW_MAJOR),
         memory_config,
@@ -90,6 +90,7 @@ def untilize(
     )
 
 
+@named
 def to_dtype(
     tensor: Tensor,
     dtype: DataType,
@@ -105,9 +106,10 @@ def to_dtype(
     >>> tt.to_dtype(tt.full([2], -2.75), tt.int32).to_list()
     [-2, -2]
     """
-    return apply("to_dtype", tensor, lambda spec: dtypes.to_dtype(spec, dtype), memory_config, queue_id, output_tensor)
+    return apply(tensor, lambda spec: dtypes.to_dtype(spec, dtype), memory_config, queue_id, output_tensor)
 
 
+@named
 def typecast(
     input_tensor: Tensor,
     dtype: DataType | None = None,
@@ -133,9 +135,10 @@ def typecast(
             raise SpecError(f"input_dtype is {named[0]!r} and the tensor is {spec.dtype}; give the new dtype alone")
         return dtypes.to_dtype(spec, named[-1])
 
-    return apply("typecast", input_tensor, plan, memory_config, queue_id, output_tensor)
+    return apply(input_tensor, plan, memory_config, queue_id, output_tensor)
 
 
+@named
 def clone(
     input: Tensor,
     *,
@@ -150,28 +153,28 @@ def clone(
     >>> tt.clone(tt.arange(3), dtype=tt.float32).to_list()
     [0.0, 1.0, 2.0]
     """
-    return apply("clone", input, lambda spec: cloning.clone(spec, dtype), memory_config, queue_id, output_tensor)
+    return apply(input, lambda spec: cloning.clone(spec, dtype), memory_config, queue_id, output_tensor)
 
 
+@named
 def has_tile_padding(tensor: Tensor, *, dim: int | None = None) -> bool:
     """Return whether `dim`, or else either of the last two dimensions, is padded.
 
     >>> tt.has_tile_padding(tt.zeros([3, 32], layout=tt.TILE_LAYOUT), dim=-1)
     False
     """
-    shape, padded = as_tt_tensor(tensor, "has_tile_padding").shape, tensor.padded_shape
-    with in_the_name_of("has_tile_padding"):
-        last_two = range(len(shape))[-2:] if len(shape) > 1 else []
-        dims = last_two if dim is None else [arguments.dimension(dim, len(shape))]
+    shape, padded = as_tt_tensor(tensor).shape, tensor.padded_shape
+    last_two = range(len(shape))[-2:] if len(shape) > 1 else []
+    dims = last_two if dim is None else [as_dimension(dim, len(shape))]
     return any(shape[each] != padded[each - len(shape)] for each in dims)
 
 
 def _plan(
     tensor: Tensor, layout: Layout, dtype: DataType | None = None, tile: Tile | None = None, pad_value: float = 0
 ) -> Step:
-    spec, pad_value = tensor.spec, arguments.number(pad_value, "pad_value")
-    same_tile = tile is None or arguments.instance(tile, Tile, "tile") == spec.tile
-    if arguments.instance(layout, Layout, "layout") is spec.layout and same_tile:
+    spec, pad_value = tensor.spec, as_number(pad_value, "pad_value")
+    same_tile = tile is None or expect(tile, Tile, "tile") == spec.tile
+    if expect(layout, Layout, "layout") is spec.layout and same_tile:
         step = dtypes.to_dtype(spec, spec.dtype if dtype is None else dtype)
         if step.spec.layout is not layout:
             raise SpecError(f"{dtype} does not exist in {layout}; ask for {step.spec.layout} or another dtype")

@@ -23,7 +23,7 @@ def describe(tensor: Tensor) -> str:
     if not isinstance(tensor._storage, HostStorage):
         facts += f", device={spec.memory_config.buffer_type.name}"
         try:
-            tensor = download(tensor, "repr", counted=False)
+            tensor = download(tensor, counted=False)
         except DeviceError:
             return f"{_PREFIX}<freed>, {facts})"
     storage = tensor._host()

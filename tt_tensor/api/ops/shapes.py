@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tt_tensor.api.ops.applying import apply
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import named
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import permute as permuting
 from tt_tensor.host_ops import reshape as reshaping
@@ -12,6 +13,7 @@ from tt_tensor.host_ops.step import Step
 from tt_tensor.spec import CoreRangeSet, MemoryConfig, TensorSpec
 
 
+@named
 def reshape(
     input_tensor: Tensor,
     shape: Sequence[int] | None = None,
@@ -43,9 +45,10 @@ def reshape(
             return reshaping.reshape(spec, named[0], 0 if pad_value is None else pad_value)
         return reshaping.reshape_padded(spec, named[0], padded_shape, 0 if pad_value is None else pad_value)
 
-    return apply("reshape", input_tensor, plan, memory_config, queue_id, output_tensor)
+    return apply(input_tensor, plan, memory_config, queue_id, output_tensor)
 
 
+@named
 def squeeze(
     input_tensor: Tensor,
     dim: int | Sequence[int] | None = None,
@@ -59,11 +62,10 @@ def squeeze(
     >>> tt.squeeze(tt.zeros([1, 3, 1]), [0, 1]).shape
     Shape([3, 1])
     """
-    return apply(
-        "squeeze", input_tensor, lambda spec: squeezing.squeeze(spec, dim), memory_config, queue_id, output_tensor
-    )
+    return apply(input_tensor, lambda spec: squeezing.squeeze(spec, dim), memory_config, queue_id, output_tensor)
 
 
+@named
 def unsqueeze(
     input_tensor: Tensor,
     dim: int,
@@ -77,11 +79,10 @@ def unsqueeze(
     >>> tt.unsqueeze(tt.zeros([3, 5]), -1).shape
     Shape([3, 5, 1])
     """
-    return apply(
-        "unsqueeze", input_tensor, lambda spec: squeezing.unsqueeze(spec, dim), memory_config, queue_id, output_tensor
-    )
+    return apply(input_tensor, lambda spec: squeezing.unsqueeze(spec, dim), memory_config, queue_id, output_tensor)
 
 
+@named
 def unsqueeze_to_4D(
     tensor: Tensor,
     *,
@@ -94,9 +95,10 @@ def unsqueeze_to_4D(
     >>> tt.unsqueeze_to_4D(tt.zeros([3, 5])).shape
     Shape([1, 1, 3, 5])
     """
-    return apply("unsqueeze_to_4D", tensor, squeezing.unsqueeze_to_4d, memory_config, queue_id, output_tensor)
+    return apply(tensor, squeezing.unsqueeze_to_4d, memory_config, queue_id, output_tensor)
 
 
+@named
 def permute(
     input_tensor: Tensor,
     dims: Sequence[int],
@@ -112,7 +114,6 @@ def permute(
     Shape([5, 2, 3])
     """
     return apply(
-        "permute",
         input_tensor,
         lambda spec: permuting.permute(spec, dims, pad_value),
         memory_config,
@@ -121,6 +122,7 @@ def permute(
     )
 
 
+@named
 def transpose(
     input_tensor: Tensor,
     dim1: int,
@@ -137,7 +139,6 @@ def transpose(
     [[1, 3], [2, 4]]
     """
     return apply(
-        "transpose",
         input_tensor,
         lambda spec: permuting.transpose(spec, dim1, dim2, pad_value),
         memory_config,

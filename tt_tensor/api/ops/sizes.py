@@ -5,6 +5,7 @@ from typing import Any
 
 from tt_tensor.api.ops.applying import apply, forgetting_memory
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import named
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops import pad as growing
 from tt_tensor.host_ops import slice as slicing
@@ -12,6 +13,7 @@ from tt_tensor.host_ops.step import Step, relabel
 from tt_tensor.spec import CoreRangeSet, MemoryConfig, TensorSpec
 
 
+@named
 def pad(
     input_tensor: Tensor,
     padding: Sequence[Any] | None = None,
@@ -43,9 +45,10 @@ def pad(
         # With nothing to add, ttnn returns its input, memory config and all.
         return relabel(spec) if step.relabels else step
 
-    return apply("pad", input_tensor, plan, memory_config, queue_id, output_tensor)
+    return apply(input_tensor, plan, memory_config, queue_id, output_tensor)
 
 
+@named
 def slice(
     input_tensor: Tensor,
     slice_start: Sequence[int] | None = None,
@@ -77,4 +80,4 @@ def slice(
         start, end, step = bounds
         return slicing.between(forgetting_memory(input_tensor), start, end, step, 0 if pad_value is None else pad_value)
 
-    return apply("slice", input_tensor, plan, memory_config, queue_id, output_tensor)
+    return apply(input_tensor, plan, memory_config, queue_id, output_tensor)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.origin import Origin
 from tt_tensor.checkpoint.cache.tasks import Task, make_task, name_key
-from tt_tensor.checkpoint.messages import naming
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, run_recipe
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import Target

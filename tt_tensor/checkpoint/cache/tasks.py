@@ -7,7 +7,7 @@ import xxhash
 
 from tt_tensor import api
 from tt_tensor.api.files import cache_file_name
-from tt_tensor.checkpoint.messages import brief, naming
+from tt_tensor.arguments import naming, show
 from tt_tensor.checkpoint.output import Output, even_split, shard_spec
 from tt_tensor.checkpoint.target import Target, mesh_text
 from tt_tensor.checkpoint.weight import Weight
@@ -60,14 +60,14 @@ class Task(NamedTuple):
 def make_task(output: Output, target: Target) -> Task:
     if not isinstance(output.name, str) or not isinstance(output.weight, Weight):
         raise SpecError(
-            f"Output: got {brief(output.name)} and {brief(output.weight)}; pass a name, then a weight of the source"
+            f"Output: got {show(output.name)} and {show(output.weight)}; pass a name, then a weight of the source"
         )
     with naming(output.name):
         shape, mapper = output.weight.shape, output.mesh_mapper
         if mapper is None or isinstance(mapper, ReplicateTensorToMeshWrapper):  # cached as one plain copy, as in ttnn
             mapper, mesh_shape, topology, distinct = None, _ONE_DEVICE, SINGLE_DEVICE, 1
         else:
-            split = even_split(as_mapper(mapper, "Output"), shape)
+            split = even_split(as_mapper(mapper), shape)
             shape, mesh_shape, topology = split.grid.shard_shape(shape), split.mesh_shape, split.topology
             distinct = len(set(split.cells.values()))
             if mesh_shape != target.mesh:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from tt_tensor import api
 from tt_tensor.api.files import write_cache
+from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.origin import Origin, Record
 from tt_tensor.checkpoint.cache.tasks import Task
-from tt_tensor.checkpoint.messages import naming
 from tt_tensor.checkpoint.target import mesh_text
 from tt_tensor.errors import CacheError, FormatError, collected_warnings, warn
 from tt_tensor.serialization import FileAccessError, TensorFile, open_file

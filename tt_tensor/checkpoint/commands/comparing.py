@@ -10,10 +10,11 @@ import numpy as np
 
 from tt_tensor import api, codec
 from tt_tensor.api.files import read_file
+from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.existing import Options, cache_files, expected_tasks
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.tasks import Task
-from tt_tensor.checkpoint.messages import naming, warn_about
+from tt_tensor.checkpoint.messages import warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.sources.stored import Array
@@ -57,7 +58,7 @@ def compare(
     if cache is None:
         work = [(task, None) for task in make_job(source, recipe, Target(board, mesh, dtype)).tasks]
     else:
-        work = list(_match(as_path(cache, "compare"), as_checkpoint(source), Options(recipe, dtype, board, mesh)))
+        work = list(_match(as_path(cache), as_checkpoint(source), Options(recipe, dtype, board, mesh)))
     errors = []
     for task, path in work:
         with naming(task.weight._name), collected_warnings() as warnings:

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tt_tensor.arguments import show
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.cache.writing import Outcome, Writer
 from tt_tensor.checkpoint.commands.running import dask_executor, run_on, run_on_threads
-from tt_tensor.checkpoint.messages import brief, warn_about
+from tt_tensor.checkpoint.messages import warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
@@ -58,7 +59,7 @@ def convert(
     `progress` is called with the bytes done and the bytes in all. `force` overwrites another mesh's files.
     """
     _check_arguments(executor, dask, progress)
-    folder = as_path(out, "convert")
+    folder = as_path(out)
     job = make_job(source, recipe, Target(board, mesh, dtype))
     writer = Writer(os.path.abspath(folder), job.origin, bool(sync), bool(force))
     _refuse_another_mesh(writer, job.tasks)
@@ -108,11 +109,11 @@ def _check_arguments(executor: object, dask: object, progress: object) -> None:
         from concurrent.futures import Executor
 
         if not isinstance(executor, Executor):
-            raise SpecError(f"convert: got executor={brief(executor)}; pass a concurrent.futures.Executor")
+            raise SpecError(f"convert: got executor={show(executor)}; pass a concurrent.futures.Executor")
     if dask is not None and (executor is not None or not isinstance(dask, str)):
-        raise SpecError(f"convert: got dask={brief(dask)}; pass a scheduler's address, and no executor beside it")
+        raise SpecError(f"convert: got dask={show(dask)}; pass a scheduler's address, and no executor beside it")
     if progress is not None and not callable(progress):
-        raise SpecError(f"convert: got progress={brief(progress)}; pass a function of the bytes done and in all")
+        raise SpecError(f"convert: got progress={show(progress)}; pass a function of the bytes done and in all")
 
 
 def _refuse_another_mesh(writer: Writer, tasks: list[Task]) -> None:

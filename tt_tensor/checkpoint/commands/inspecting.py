@@ -42,7 +42,7 @@ class FileInfo:
 
 def inspect(path: FilePath) -> list[FileInfo]:
     """Describe a `.tensorbin` file, or each one in and below a folder. No checksum is tested: `verify` does that."""
-    return [_describe(open_file(file)) for file in cache_files(as_path(path, "inspect"))]
+    return [_describe(open_file(file)) for file in cache_files(as_path(path))]
 
 
 def _describe(file: TensorFile) -> FileInfo:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.origin import Origin, Record
 from tt_tensor.checkpoint.cache.tasks import Task
-from tt_tensor.checkpoint.messages import naming
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target

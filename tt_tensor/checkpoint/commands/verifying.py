@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.existing import Expected, Options, cache_files, expected_tasks
 from tt_tensor.checkpoint.cache.origin import Record
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.cache.writing import current_record
-from tt_tensor.checkpoint.messages import naming
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
@@ -51,7 +51,7 @@ def verify(
 
     The recipe and target default to those that the files record. A Python recipe runs only if it is named.
     """
-    cache, options = as_path(cache, "verify"), Options(recipe, dtype, board, mesh)
+    cache, options = as_path(cache), Options(recipe, dtype, board, mesh)
     if source is None and options.given:
         raise SpecError("verify: a recipe, dtype, board or mesh can only be checked against a source; name it too")
     paths = cache_files(cache)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tt_tensor.arguments import show
 from tt_tensor.checkpoint.documents import is_whole
-from tt_tensor.checkpoint.messages import brief
 from tt_tensor.checkpoint.sources.stored import Array, Stored
 from tt_tensor.checkpoint.weight import Weight, tagged
 from tt_tensor.errors import FormatError
@@ -31,7 +31,7 @@ def scaled(tensor: Stored, scale: Stored | None, config: Mapping[str, Any]) -> W
     stated = _stated_block(config)
     if scale is None:
         if stated and len(tensor.shape) >= 2:
-            raise FormatError(f"it is fp8, but its scales, {brief(tensor.key + _SUFFIXES[0])}, are missing")
+            raise FormatError(f"it is fp8, but its scales, {show(tensor.key + _SUFFIXES[0])}, are missing")
         return values
     scales = Weight._of(scale).astype(np.float32)
     if all(size == 1 for size in scale.shape):
@@ -43,7 +43,7 @@ def _stated_block(config: Mapping[str, Any]) -> tuple[int, ...] | None:
     quantization = config.get("quantization_config")
     block = quantization.get("weight_block_size") if isinstance(quantization, dict) else None
     if block is not None and not (isinstance(block, list) and len(block) == 2 and all(is_whole(n, 1) for n in block)):
-        raise FormatError(f"config.json has the weight_block_size {brief(block)}; it must be two positive integers")
+        raise FormatError(f"config.json has the weight_block_size {show(block)}; it must be two positive integers")
     return None if block is None else tuple(block)
 
 

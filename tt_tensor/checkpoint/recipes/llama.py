@@ -5,6 +5,7 @@ docs/recipes.md names the commit, and says what was read there.
 
 from collections.abc import Iterator
 
+from tt_tensor.arguments import as_int
 from tt_tensor.checkpoint.output import Output
 from tt_tensor.checkpoint.recipes.llama_model import Model
 from tt_tensor.checkpoint.source import Checkpoint
@@ -14,7 +15,7 @@ from tt_tensor.device.boards import Arch
 from tt_tensor.distributed import ShardTensor2dMesh, ShardTensorToMesh, TensorToMesh
 from tt_tensor.errors import SpecError, warn
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, DataType, bfloat4_b, bfloat16
-from tt_tensor.spec.value import as_int, round_up
+from tt_tensor.spec.value import round_up
 
 _TILE = 32
 _GALAXY = 32
@@ -84,7 +85,7 @@ def _padded_hidden_size(model: Model, target: Target, cores: int | None) -> int:
         return round_up(model.hidden, cores * _TILE * target.num_devices or 1)
 
     if cores is not None:
-        return padded(as_int(cores, "llama", "pad_mlp_cores", low=0))
+        return padded(as_int(cores, "pad_mlp_cores", low=0))
     name, cores = _PADDED_MODELS.get((model.dim, model.hidden), ("", 0))
     if padded(cores) != model.hidden:
         warn(

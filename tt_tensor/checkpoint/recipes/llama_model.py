@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tt_tensor.arguments import show
 from tt_tensor.checkpoint.documents import is_whole
-from tt_tensor.checkpoint.messages import brief
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import FormatError
@@ -20,7 +20,7 @@ class Model:
         nested = source.config.get("text_config")
         self._source, self._config = source, nested if isinstance(nested, dict) else source.config
         if (model_type := self._config.get("model_type", "llama")) not in _MODEL_TYPES:
-            raise FormatError(f"config.json has the model_type {brief(model_type)}, not {', '.join(_MODEL_TYPES)}")
+            raise FormatError(f"config.json has the model_type {show(model_type)}, not {', '.join(_MODEL_TYPES)}")
         self.dim, self.hidden = self._size("hidden_size"), self._size("intermediate_size")
         self.layers, self.vocab = self._size("num_hidden_layers"), self._size("vocab_size")
         self.heads = self._size("num_attention_heads")
@@ -79,5 +79,5 @@ class Model:
         value = default if value is None else value
         value = int(value) if isinstance(value, float) and value.is_integer() else value
         if not is_whole(value, 1):
-            raise FormatError(f"config.json has {name} = {brief(value)}; it must be a positive whole number, unquoted")
+            raise FormatError(f"config.json has {name} = {show(value)}; it must be a positive whole number, unquoted")
         return int(value)

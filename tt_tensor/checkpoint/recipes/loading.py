@@ -6,8 +6,8 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from tt_tensor.arguments import naming, show, suggest
 from tt_tensor.checkpoint.documents import decode_text, read_bytes
-from tt_tensor.checkpoint.messages import brief, naming, suggest
 from tt_tensor.checkpoint.output import Output
 from tt_tensor.checkpoint.recipes.llama import llama, llama_performance
 from tt_tensor.checkpoint.source import Checkpoint
@@ -47,7 +47,7 @@ def load_recipe(recipe: RecipeArgument) -> Recipe:
     if callable(recipe):
         return _from_function(recipe)
 
-    path = as_path(recipe, "recipe")
+    path = as_path(recipe)
     file, colon, function_name = path.rpartition(":")
     if colon and file.endswith(".py"):
         return _from_python_file(file, function_name)
@@ -55,7 +55,7 @@ def load_recipe(recipe: RecipeArgument) -> Recipe:
         return _from_python_file(path, "recipe")
     if path.lower().endswith(".toml") or os.path.isfile(path):
         return toml_recipe(_read(path), path)
-    raise SpecError(f"the recipe {brief(path)} is no .toml or .py file, and is not built in{suggest(path, _BUILT_IN)}")
+    raise SpecError(f"the recipe {show(path)} is no .toml or .py file, and is not built in{suggest(path, _BUILT_IN)}")
 
 
 def recorded_recipe(kind: str, text: str) -> Recipe | None:
@@ -84,7 +84,7 @@ def run_recipe(recipe: Recipe, source: Checkpoint, target: Target) -> list[Outpu
             raise _failure(error) from error
         for output in outputs:
             if not isinstance(output, Output):
-                raise SpecError(f"it gave {brief(output)}; a recipe yields tt_tensor.checkpoint.Output objects")
+                raise SpecError(f"it gave {show(output)}; a recipe yields tt_tensor.checkpoint.Output objects")
         if not outputs:
             raise SpecError("it gives no output for this checkpoint")
     return outputs
@@ -111,7 +111,7 @@ def _from_python_file(path: str, name: str) -> Recipe:
             sys.modules.pop(module.__name__, None)
         function = getattr(module, name, None)
         if not callable(function):
-            raise FormatError(f"it has no function {brief(name)}; define one, or name another as {path}:NAME")
+            raise FormatError(f"it has no function {show(name)}; define one, or name another as {path}:NAME")
     return Recipe("python", text, function, path)
 
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from tt_tensor.arguments import naming, show, suggest
 from tt_tensor.checkpoint.documents import is_whole, syntax_error
-from tt_tensor.checkpoint.messages import brief, naming, suggest
 from tt_tensor.checkpoint.recipes.rules import DRAM_WIDTH_SHARDED, Rule
 from tt_tensor.checkpoint.target import dtype_named
 from tt_tensor.errors import FormatError
@@ -30,7 +30,7 @@ _STRATEGIES = {name: TensorMemoryLayout[f"{name.upper()}_SHARDED"] for name in (
 def parse_rules(text: str) -> list[Rule]:
     document = _parse_toml(text)
     for name in document.keys() - {"rule"}:
-        raise FormatError(f"{brief(name)} stands outside any rule; start each rule with a line [[rule]]")
+        raise FormatError(f"{show(name)} stands outside any rule; start each rule with a line [[rule]]")
     tables = document.get("rule")
     if not isinstance(tables, list) or not tables or not all(isinstance(table, dict) for table in tables):
         raise FormatError("it has no rules; start each with a line [[rule]], in double brackets")
@@ -49,13 +49,13 @@ def _parse_toml(text: str) -> dict[str, Any]:
 
 
 def _parse_rule(number: int, table: dict[str, Any]) -> Rule:
-    with naming(f"rule {number}" + (f" ({brief(table['match'])})" if "match" in table else "")):
+    with naming(f"rule {number}" + (f" ({show(table['match'])})" if "match" in table else "")):
         fields = _fields(table, _RULE_FIELDS, required=["match"])
         rule = Rule(number, **fields)
         if rule.skip and (others := fields.keys() - {"match", "optional", "skip"}):
             raise FormatError(f"it skips its keys, so {', '.join(sorted(others))} would do nothing; remove one of them")
         if rule.rename and rule.rename.count("*") > rule.match.count("*"):
-            raise FormatError(f"rename = {brief(rule.rename)} has more * than match, which fills them in order")
+            raise FormatError(f"rename = {show(rule.rename)} has more * than match, which fills them in order")
         if rule.layout and (rule.op or rule.operand):
             raise FormatError("op and operand choose the layout; give either them or layout")
         if rule.head_size and rule.shard is None:
@@ -67,7 +67,7 @@ def _fields(table: dict[str, Any], readers: Mapping[str, Callable[[Any], Any]], 
     fields = {}
     for name, value in table.items():
         if name not in readers:
-            raise FormatError(f"there is no setting {brief(name)}{suggest(name, readers)}")
+            raise FormatError(f"there is no setting {show(name)}{suggest(name, readers)}")
         with naming(name):
             fields[name] = readers[name](value)
     for name in required:
@@ -77,7 +77,7 @@ def _fields(table: dict[str, Any], readers: Mapping[str, Callable[[Any], Any]], 
 
 
 def _wrong(value: object, wanted: str) -> FormatError:
-    return FormatError(f"got {brief(value)}; write {wanted}")
+    return FormatError(f"got {show(value)}; write {wanted}")
 
 
 def _text(value: object) -> str:
@@ -120,7 +120,7 @@ def _choice(choices: Mapping[str, T]) -> Callable[[object], T]:
     def choose(value: object) -> T:
         if isinstance(value, str) and value.strip().lower() in choices:
             return choices[value.strip().lower()]
-        raise FormatError(f"{brief(value)} is not known{suggest(value, choices)}")
+        raise FormatError(f"{show(value)} is not known{suggest(value, choices)}")
 
     return choose
 

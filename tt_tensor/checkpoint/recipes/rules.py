@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tt_tensor.checkpoint.messages import brief, naming, suggest
+from tt_tensor.arguments import naming, show, suggest
 from tt_tensor.checkpoint.output import Output, even_split, shard_spec
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import Target
@@ -35,7 +35,7 @@ class Rule:
     memory_config: MemoryConfig | str | None = None
 
     def __str__(self) -> str:
-        return f"rule {self.number} ({brief(self.match)})"
+        return f"rule {self.number} ({show(self.match)})"
 
 
 def follow(rules: Sequence[Rule], source: Checkpoint, target: Target) -> Iterator[Output]:
@@ -76,7 +76,7 @@ def captures(pattern: str, key: str) -> list[str] | None:
 def _idle(rule: Rule, owners: dict[str, Rule | None]) -> SpecError:
     for key, owner in owners.items():
         if captures(rule.match, key) is not None:
-            return SpecError(f"{rule} never applies: {owner} comes first and takes {brief(key)}; move it up")
+            return SpecError(f"{rule} never applies: {owner} comes first and takes {show(key)}; move it up")
     return SpecError(f"{rule} matches no key, and is not `optional = true`{suggest(rule.match, owners)}")
 
 
@@ -117,7 +117,7 @@ def _transposed(weight: Weight, order: bool | tuple[int, ...]) -> Weight:
 
 def _padded(weight: Weight, multiples: tuple[int, ...]) -> Weight:
     if len(multiples) > weight.ndim:
-        raise SpecError(f"pad = {brief(list(multiples))} has more entries than its shape {list(weight.shape)}")
+        raise SpecError(f"pad = {show(list(multiples))} has more entries than its shape {list(weight.shape)}")
     return weight.pad_to(list(map(round_up, weight.shape, (1,) * (weight.ndim - len(multiples)) + multiples)))
 
 

@@ -4,8 +4,8 @@ import fnmatch
 import os
 import re
 
+from tt_tensor.arguments import naming, show
 from tt_tensor.checkpoint.documents import MAX_JSON_SIZE, parse_json_object, read_bytes
-from tt_tensor.checkpoint.messages import brief, naming
 from tt_tensor.checkpoint.sources import hub
 from tt_tensor.checkpoint.sources.safetensors_file import read_safetensors
 from tt_tensor.checkpoint.sources.stored import File, Stored
@@ -42,7 +42,7 @@ def read_tensors(path: str) -> dict[str, Stored]:
             found = _read_index(file) if file.lower().endswith(".json") else _read_file(file)
         for key in sorted(found.keys() & tensors.keys()):
             raise FormatError(
-                f"{brief(key)} is in both {tensors[key].file.path} and {file}; name one file as the source"
+                f"{show(key)} is in both {tensors[key].file.path} and {file}; name one file as the source"
             )
         tensors |= found
     if not tensors:
@@ -57,7 +57,7 @@ def parse_index(data: bytes) -> dict[str, str]:
         raise FormatError('it has no "weight_map" object, so it is no checkpoint index')
     for key, name in weight_map.items():
         if not isinstance(name, str) or not name.isprintable() or os.path.isabs(name) or ".." in name.split("/"):
-            raise FormatError(f"it puts {brief(key)} in {brief(name)}, which is no file within the checkpoint's folder")
+            raise FormatError(f"it puts {show(key)} in {show(name)}, which is no file within the checkpoint's folder")
     return weight_map
 
 
@@ -66,14 +66,14 @@ def _read_index(path: str) -> dict[str, Stored]:
     paths = {name: os.path.join(os.path.dirname(path), name) for name in sorted(set(weight_map.values()))}
     for key, name in weight_map.items():
         if not os.path.isfile(paths[name]):
-            raise FormatError(f"the shard {brief(name)}, which holds {brief(key)}, is missing; download it")
+            raise FormatError(f"the shard {show(name)}, which holds {show(key)}, is missing; download it")
     shards = {}
     for name, shard in paths.items():
         with naming(name):
             shards[name] = _read_file(shard)
     for key, name in weight_map.items():
         if key not in shards[name]:
-            raise FormatError(f"it puts {brief(key)} in {name}, which lacks it; download both again")
+            raise FormatError(f"it puts {show(key)} in {name}, which lacks it; download both again")
     # A tensor that the index forgot is still a weight of the model.
     unlisted = {key: tensor for shard in shards.values() for key, tensor in shard.items()}
     return unlisted | {key: shards[name][key] for key, name in weight_map.items()}

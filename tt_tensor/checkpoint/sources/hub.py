@@ -3,7 +3,7 @@
 import os
 import re
 
-from tt_tensor.checkpoint.messages import naming
+from tt_tensor.arguments import naming
 from tt_tensor.errors import Error
 from tt_tensor.extras import require
 

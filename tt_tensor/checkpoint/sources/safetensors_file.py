@@ -9,8 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tt_tensor.arguments import naming, show
 from tt_tensor.checkpoint.documents import is_whole, parse_json_object
-from tt_tensor.checkpoint.messages import brief, naming
 from tt_tensor.checkpoint.sources.stored import File, Stored, check_shape
 from tt_tensor.errors import FormatError
 
@@ -48,13 +48,13 @@ def parse_header(data: bytes | memoryview, file: File) -> dict[str, Stored]:
 
     tensors = {}
     for key, entry in header.items():
-        with naming(brief(key)):
+        with naming(show(key)):
             tensors[key] = _parse_entry(key, entry, file, start)
 
     end = start
     for offset, size, key in sorted((t.offset, _size(t), t.key) for t in tensors.values()):
         if offset != end:
-            raise FormatError(f"{brief(key)} starts at byte {offset}, but the tensor before it ends at {end}")
+            raise FormatError(f"{show(key)} starts at byte {offset}, but the tensor before it ends at {end}")
         end += size
     if end != len(data):
         cause = "it is cut short; download it again" if end > len(data) else "it has bytes after its last tensor"
@@ -64,14 +64,14 @@ def parse_header(data: bytes | memoryview, file: File) -> dict[str, Stored]:
 
 def _parse_entry(key: str, entry: object, file: File, start: int) -> Stored:
     if not isinstance(entry, dict):
-        raise FormatError(f"its entry {brief(entry)} is not an object")
+        raise FormatError(f"its entry {show(entry)} is not an object")
     dtype, shape, offsets = entry.get("dtype"), entry.get("shape"), entry.get("data_offsets")
     if not isinstance(dtype, str) or dtype not in _DTYPES:
-        raise FormatError(f"its dtype {brief(dtype)} is not one of {', '.join(_DTYPES)}")
+        raise FormatError(f"its dtype {show(dtype)} is not one of {', '.join(_DTYPES)}")
     if not isinstance(shape, list) or not all(map(is_whole, shape)):
-        raise FormatError(f"its shape {brief(shape)} is not a list of sizes")
+        raise FormatError(f"its shape {show(shape)} is not a list of sizes")
     if not isinstance(offsets, list) or len(offsets) != 2 or not all(map(is_whole, offsets)):
-        raise FormatError(f"its data_offsets {brief(offsets)} are not a start and an end")
+        raise FormatError(f"its data_offsets {show(offsets)} are not a start and an end")
     check_shape(shape)
     tensor = Stored(key, tuple(shape), np.dtype(_DTYPES[dtype]), file, start + offsets[0])
     if offsets[1] - offsets[0] != _size(tensor):

@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tt_tensor.checkpoint.messages import brief, naming
+from tt_tensor.arguments import naming, show
 from tt_tensor.checkpoint.sources.stored import File, Stored, check_shape
 from tt_tensor.errors import FormatError
 from tt_tensor.extras import require
@@ -51,7 +51,7 @@ def _load(torch: Any, path: str, device: str) -> dict[str, Any]:
             "it is damaged, or holds objects that only running its code could load; save the state_dict alone"
         ) from None
     except Exception as error:  # the unpickler raises all kinds on a damaged file
-        raise FormatError(f"torch cannot load it: {brief(error)}") from None
+        raise FormatError(f"torch cannot load it: {show(error)}") from None
     if not found:
         raise FormatError("it holds no dictionary of tensors; save the model's state_dict")
     if len(dict(found)) < len(found):
@@ -75,7 +75,7 @@ def _offset(tensor: Any) -> Any:
 
 
 def _describe(torch: Any, key: str, tensor: Any, file: File) -> Stored:
-    with naming(brief(key)):
+    with naming(show(key)):
         name = str(tensor.dtype).removeprefix("torch.")
         if (
             tensor.layout != torch.strided

@@ -8,10 +8,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tt_tensor import codec
+from tt_tensor.arguments import as_dimension
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, specs, windows
+from tt_tensor.host_ops import specs, windows
 from tt_tensor.host_ops.step import Step, Stored, relabel
 from tt_tensor.spec import TensorSpec
 
@@ -19,7 +20,7 @@ from tt_tensor.spec import TensorSpec
 def concat(parts: Sequence[TensorSpec], dim: int) -> Step:
     """The result has the first part's layout and tile. Tiles that stay whole keep their padding."""
     first = parts[0]
-    dim = arguments.dimension(dim, len(first.shape))
+    dim = as_dimension(dim, len(first.shape))
     _check(parts, dim)
     if len(parts) == 1:
         return relabel(first)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.arguments import as_indices, as_number
 from tt_tensor.codec import boxes
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, specs
+from tt_tensor.host_ops import specs
 from tt_tensor.host_ops.placing import place
 from tt_tensor.host_ops.step import Step, relabel
 from tt_tensor.spec import TILE_SIZE, Layout, TensorSpec
@@ -12,9 +13,9 @@ from tt_tensor.spec import TILE_SIZE, Layout, TensorSpec
 
 def pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -> Step:
     """Grow the last dimensions by a `(before, after)` pair each."""
-    rank, value = len(spec.shape), arguments.number(value, "value")
+    rank, value = len(spec.shape), as_number(value, "value")
     try:
-        pairs = [arguments.integers(pair, "padding") for pair in padding]
+        pairs = [as_indices(pair, "padding") for pair in padding]
     except (TypeError, SpecError):
         raise SpecError(f"padding must be a sequence of (before, after) pairs of integers, got {padding!r}") from None
     if len(pairs) > rank or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
@@ -29,10 +30,10 @@ def pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -> Ste
 
 def pad_storage(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[int], value: float) -> Step:
     """Put what is stored at `start` in a new padded shape. The logical shape stays."""
-    padded_shape = arguments.integers(padded_shape, "the padded shape")
+    padded_shape = as_indices(padded_shape, "the padded shape")
     if len(padded_shape) != len(spec.shape):
-        arguments.integers(padded_shape, "the padded shape", len(spec.padded_shape))
-    start = arguments.integers(start, "start", len(padded_shape))
+        as_indices(padded_shape, "the padded shape", len(spec.padded_shape))
+    start = as_indices(start, "start", len(padded_shape))
     shape = spec.shape.to_rank(len(padded_shape))
     if any(at < 0 or at + size > room for at, size, room in zip(start, shape, padded_shape, strict=True)):
         raise SpecError(
@@ -51,7 +52,7 @@ def pad_to_tile(spec: TensorSpec, value: float) -> Step:
 
 
 def _repad(spec: TensorSpec, padded_shape: tuple[int, ...], start: Sequence[int], value: float) -> Step:
-    new, value = specs.resized(spec, spec.shape, padded_shape), arguments.number(value, "value")
+    new, value = specs.resized(spec, spec.shape, padded_shape), as_number(value, "value")
     if new.padded_shape == spec.padded_shape and not any(start):
         return relabel(new)
     rank = max(len(spec.padded_shape), len(new.padded_shape))

@@ -5,17 +5,18 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tt_tensor.arguments import as_dimension, as_indices, as_number
 from tt_tensor.codec.boxes import Box
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, specs, windows
+from tt_tensor.host_ops import specs, windows
 from tt_tensor.host_ops.step import Step, Stored, relabel
 from tt_tensor.spec import Layout, TensorSpec
 
 
 def permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
     """Make `dims[i]` the result's dimension `i`. Tiles that stay whole keep their padding."""
-    rank, pad_value = len(spec.shape), arguments.number(pad_value, "pad_value")
-    order = [arguments.dimension(dim, rank) for dim in arguments.integers(dims, "dims", rank)]
+    rank, pad_value = len(spec.shape), as_number(pad_value, "pad_value")
+    order = [as_dimension(dim, rank) for dim in as_indices(dims, "dims", rank)]
     if sorted(order) != list(range(rank)):
         raise SpecError(f"dims {order} repeats a dimension; name each of 0 to {rank - 1} once")
     if order == sorted(order):
@@ -43,6 +44,6 @@ def permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
 
 def transpose(spec: TensorSpec, dim1: int, dim2: int, pad_value: float) -> Step:
     order = list(range(len(spec.shape)))
-    first, second = arguments.dimension(dim1, len(order), "dim1"), arguments.dimension(dim2, len(order), "dim2")
+    first, second = as_dimension(dim1, len(order), "dim1"), as_dimension(dim2, len(order), "dim2")
     order[first], order[second] = second, first
     return permute(spec, order, pad_value)

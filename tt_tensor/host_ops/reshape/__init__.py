@@ -7,10 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tt_tensor.arguments import as_indices, as_number
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, specs, windows
+from tt_tensor.host_ops import specs, windows
 from tt_tensor.host_ops.pad import pad_storage
 from tt_tensor.host_ops.step import Step, Stored, chain, relabel
 from tt_tensor.spec import Layout, MemoryConfig, ShardSpec, TensorMemoryLayout, TensorSpec
@@ -19,7 +20,7 @@ from tt_tensor.spec.tensor_spec import make_spec
 
 def reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -> Step:
     """Share the bytes if every value can stay where it is. `pad_value` pads a result that cannot."""
-    shape, pad_value = _resolved(spec.shape, shape), arguments.number(pad_value, "pad_value")
+    shape, pad_value = _resolved(spec.shape, shape), as_number(pad_value, "pad_value")
     dims = _dims(spec.shape, shape)
     padded_shape = _padded_in_place(spec, shape)
     if padded_shape is not None:
@@ -32,7 +33,7 @@ def reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -> Ste
 
 def reshape_padded(spec: TensorSpec, shape: Sequence[int], padded_shape: Sequence[int], pad_value: float = 0) -> Step:
     """Give both shapes. Another logical volume moves the border between values and padding."""
-    shape, padded_shape = arguments.integers(shape, "shape"), arguments.integers(padded_shape, "padded_shape")
+    shape, padded_shape = as_indices(shape, "shape"), as_indices(padded_shape, "padded_shape")
     if -1 in shape or math.prod(shape) == math.prod(spec.shape):
         step = reshape(spec, shape, pad_value)
         if step.spec.padded_shape == padded_shape:
@@ -48,7 +49,7 @@ def reshape_padded(spec: TensorSpec, shape: Sequence[int], padded_shape: Sequenc
 
 
 def _resolved(old: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
-    shape, volume = arguments.integers(shape, "shape"), math.prod(old)
+    shape, volume = as_indices(shape, "shape"), math.prod(old)
     known = math.prod(size for size in shape if size != -1)
     sizes = tuple(volume // known if size == -1 and known else size for size in shape)
     if shape.count(-1) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != volume:

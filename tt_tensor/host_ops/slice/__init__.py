@@ -6,10 +6,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tt_tensor import codec
+from tt_tensor.arguments import as_index, as_indices, as_number
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments, specs, windows
+from tt_tensor.host_ops import specs, windows
 from tt_tensor.host_ops.placing import place
 from tt_tensor.host_ops.reshape import reshape
 from tt_tensor.host_ops.step import Step, Stored, chain
@@ -21,8 +22,8 @@ def between(
 ) -> Step:
     """Slice each dimension. Negative bounds count from the end, and none may lie outside the shape."""
     rank = len(spec.shape)
-    starts, ends = arguments.integers(starts, "slice_start", rank), arguments.integers(ends, "slice_end", rank)
-    steps = (1,) * rank if steps is None else arguments.integers(steps, "slice_step", rank)
+    starts, ends = as_indices(starts, "slice_start", rank), as_indices(ends, "slice_end", rank)
+    steps = (1,) * rank if steps is None else as_indices(steps, "slice_step", rank)
     box = []
     for dim, (size, start, end, step) in enumerate(zip(spec.shape, starts, ends, steps, strict=True)):
         first, last = (bound + size if bound < 0 else bound for bound in (start, end))
@@ -32,7 +33,7 @@ def between(
                 f"keep start <= end <= {size} and step >= 1"
             )
         box.append(_tidy(range(first, last, step)))
-    return _cut(spec, tuple(box), arguments.number(pad_value, "pad_value"))
+    return _cut(spec, tuple(box), as_number(pad_value, "pad_value"))
 
 
 def index(spec: TensorSpec, key: Any) -> Step:
@@ -103,7 +104,7 @@ def _span(part: slice, size: int) -> range:
 def _position(part: Any, spec: TensorSpec, dim: int) -> range:
     if isinstance(part, bool) or getattr(part, "ndim", 0) > 0 or not hasattr(part, "__index__"):
         raise SpecError(f"an index is an integer, a slice, None or '...', got {part!r}; index to_numpy(tensor) instead")
-    at, size = arguments.integer(part, "an index"), spec.shape[dim]
+    at, size = as_index(part, "an index"), spec.shape[dim]
     if not -size <= at < size:
         raise SpecError(f"index {at} is outside dim {dim} of the shape {list(spec.shape)}; keep it below {size}")
     return range(at % size, at % size + 1)

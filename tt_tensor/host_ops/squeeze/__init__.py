@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from tt_tensor.arguments import as_dimension, as_indices
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arguments
 from tt_tensor.host_ops.reshape import reshape
 from tt_tensor.host_ops.step import Step
 from tt_tensor.spec import TensorSpec
@@ -12,15 +12,15 @@ from tt_tensor.spec import TensorSpec
 def squeeze(spec: TensorSpec, dim: int | Sequence[int] | None) -> Step:
     """Drop those of the named dimensions, or of all, that have size 1."""
     every = range(len(spec.shape))
-    listed = every if dim is None else arguments.integers(dim, "dim") if isinstance(dim, Iterable) else [dim]
-    named = {arguments.dimension(each, max(1, len(every))) for each in listed}
+    listed = every if dim is None else as_indices(dim, "dim") if isinstance(dim, Iterable) else [dim]
+    named = {as_dimension(each, max(1, len(every))) for each in listed}
     kept = [at for at in every if at not in named or spec.shape[at] != 1]
     step = reshape(spec, [spec.shape[at] for at in kept])
     return step._replace(dims=[kept.index(at) if at in kept else None for at in every])
 
 
 def unsqueeze(spec: TensorSpec, dim: int) -> Step:
-    return _insert_ones(spec, arguments.dimension(dim, len(spec.shape) + 1), 1)
+    return _insert_ones(spec, as_dimension(dim, len(spec.shape) + 1), 1)
 
 
 def unsqueeze_to_4d(spec: TensorSpec) -> Step:

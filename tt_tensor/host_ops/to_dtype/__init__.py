@@ -1,7 +1,7 @@
 """Another dtype. The padding is converted with the values."""
 
 from tt_tensor import codec
-from tt_tensor.host_ops import arguments
+from tt_tensor.arguments import expect
 from tt_tensor.host_ops.step import Step, relabel
 from tt_tensor.host_ops.to_layout import to_layout
 from tt_tensor.spec import DataType, Layout, TensorSpec
@@ -11,7 +11,7 @@ from tt_tensor.spec.tensor_layout import TensorLayout
 
 def to_dtype(spec: TensorSpec, dtype: DataType) -> Step:
     """Keep the layout, unless `dtype` exists only in the other one."""
-    if arguments.instance(dtype, DataType, "dtype") is spec.dtype:
+    if expect(dtype, DataType, "dtype") is spec.dtype:
         return relabel(spec)
     if is_block_float(dtype) and spec.layout is Layout.ROW_MAJOR:
         return to_layout(spec, Layout.TILE, dtype)

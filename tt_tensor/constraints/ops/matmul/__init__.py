@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tt_tensor.api import StorageType
+from tt_tensor.arguments import show
 from tt_tensor.constraints.case import Case
 from tt_tensor.constraints.choices import Choices
 from tt_tensor.constraints.op import Call, Op
@@ -19,7 +20,6 @@ from tt_tensor.constraints.ops.matmul import planning
 from tt_tensor.constraints.ops.matmul.multicast import check_program
 from tt_tensor.spec import DRAM_MEMORY_CONFIG, BufferType, Layout, TensorSpec
 from tt_tensor.spec.program_config import MatmulProgramConfig
-from tt_tensor.spec.value import show
 
 
 class Matmul(Op):
