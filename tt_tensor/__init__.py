@@ -1,7 +1,8 @@
 """Tenstorrent's tensor layer without TT-NN: the same bytes, through the same names, on any machine."""
 
-import importlib as _importlib
 import typing as _typing
+
+import lazy_loader as _lazy_loader
 
 from tt_tensor.errors import *
 from tt_tensor.spec import *
@@ -196,9 +197,5 @@ if _typing.TYPE_CHECKING:
     from tt_tensor import testing as testing
     from tt_tensor import torch_device as torch_device
 else:
-
-    def __getattr__(name: str) -> object:
-        """Import the packages that not every program needs on first use."""
-        if name in ("checkpoint", "constraints", "mlir", "testing", "torch_device"):
-            return _importlib.import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # What not every program needs is imported on first use.
+    __getattr__, _, _ = _lazy_loader.attach(__name__, ["checkpoint", "constraints", "mlir", "testing", "torch_device"])

@@ -1,7 +1,8 @@
 """Whole checkpoints into weight caches: what `tt-tensor` does, from Python."""
 
-import importlib as _importlib
 import typing as _typing
+
+import lazy_loader as _lazy_loader
 
 from tt_tensor.checkpoint.commands.converting import Conversion, convert
 from tt_tensor.checkpoint.output import Output
@@ -41,18 +42,15 @@ if _typing.TYPE_CHECKING:
     from tt_tensor.checkpoint.commands.verifying import Finding, Verification, verify
 else:
     # Start-up is a large share of a conversion, so what only the other commands need loads on first use.
-    _LAZY = {
-        "comparing": ("Comparison", "compare"),
-        "inspecting": ("FileInfo", "ShardInfo", "inspect"),
-        "planning": ("ChipMemory", "Plan", "PlannedFile", "plan"),
-        "verifying": ("Finding", "Verification", "verify"),
-    }
-
-    def __getattr__(name: str) -> object:
-        for module, names in _LAZY.items():
-            if name in names:
-                return getattr(_importlib.import_module(f"{__name__}.commands.{module}"), name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__, _, _ = _lazy_loader.attach(
+        __name__,
+        submod_attrs={
+            "commands.comparing": ["Comparison", "compare"],
+            "commands.inspecting": ["FileInfo", "ShardInfo", "inspect"],
+            "commands.planning": ["ChipMemory", "Plan", "PlannedFile", "plan"],
+            "commands.verifying": ["Finding", "Verification", "verify"],
+        },
+    )
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

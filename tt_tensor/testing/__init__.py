@@ -3,8 +3,9 @@
 The strategies need the `testing` extra; the comparisons do not.
 """
 
-import importlib as _importlib
 import typing as _typing
+
+import lazy_loader as _lazy_loader
 
 from tt_tensor.testing.comparisons import assert_close, assert_pcc, pcc
 
@@ -36,12 +37,4 @@ __all__ = [
     "tiles",
 ]
 
-
-def __getattr__(name: str) -> object:
-    if name in __all__:
-        return getattr(_importlib.import_module(f"{__name__}.strategies"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, _ = _lazy_loader.attach(__name__, submod_attrs={"strategies": __all__})

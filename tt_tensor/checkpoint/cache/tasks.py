@@ -67,7 +67,9 @@ def make_task(output: Output, target: Target) -> Task:
         if mapper is None or isinstance(mapper, ReplicateTensorToMeshWrapper):  # cached as one plain copy, as in ttnn
             mapper, mesh_shape, topology, distinct = None, _ONE_DEVICE, SINGLE_DEVICE, 1
         else:
-            split = even_split(as_mapper(mapper), shape)
+            with naming("Output"):
+                mapper = as_mapper(mapper)
+            split = even_split(mapper, shape)
             shape, mesh_shape, topology = split.grid.shard_shape(shape), split.mesh_shape, split.topology
             distinct = len(set(split.cells.values()))
             if mesh_shape != target.mesh:
