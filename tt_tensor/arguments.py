@@ -28,15 +28,15 @@ _QUOTER.maxstring = _QUOTER.maxother = _LONGEST_QUOTE
 _call = ContextVar("call", default="")
 
 
-def named_as(name: str) -> Callable[[F], F]:
-    """Start a function's errors with `name`. The outermost name wins, since that is the call that the user made."""
+def named_as(name: str, *, nested: bool = False) -> Callable[[F], F]:
+    """Start a function's errors with `name`. Only the outermost call is named, as that is the user's."""
 
     def decorate(function: F) -> F:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if _call.get():
+            if (outer := _call.get()) and not nested:
                 return function(*args, **kwargs)
-            token = _call.set(name)
+            token = _call.set(outer or name)
             try:
                 return function(*args, **kwargs)
             except Error as error:
@@ -51,8 +51,10 @@ def named_as(name: str) -> Callable[[F], F]:
 
 
 def named(function: F) -> F:
-    """Start the errors of a public function, method or constructor with its own name."""
-    return named_as(function.__qualname__.removesuffix(".__init__").removesuffix(".__new__"))(function)
+    """Start the errors of a public function or method with its name, and those of a constructor with its class."""
+    owner, _, name = function.__qualname__.rpartition(".")
+    # A value that cannot be built is named inside other calls too.
+    return named_as(owner if name.startswith("__") else function.__qualname__, nested=name.startswith("__"))(function)
 
 
 def in_call(message: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from tt_tensor.api.conversion.dtypes import default_dtype
-from tt_tensor.arguments import expect
+from tt_tensor.arguments import expect, naming
 from tt_tensor.checkpoint.target import Target
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.distributed.grid import resolve_dims
@@ -48,7 +48,8 @@ def shard_spec(output: Output, shape: Sequence[int], target: Target) -> TensorSp
     """The spec of one device's part of `output`, whose shape is `shape`."""
     for name, kind in (("dtype", DataType), ("layout", Layout), ("memory_config", MemoryConfig)):
         if getattr(output, name) is not None:
-            expect(getattr(output, name), kind, name)
+            with naming("Output"):
+                expect(getattr(output, name), kind, name)
     dtype = output.dtype or _default_dtype(output, target)
     if is_block_float(dtype) and output.layout is Layout.ROW_MAJOR:
         raise SpecError(f"{dtype.name.lower()} exists in tiles only; choose the tile layout, or bfloat16")
