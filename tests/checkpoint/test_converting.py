@@ -9,7 +9,8 @@ import tt_tensor as tt
 from support.caches import assert_holds, contents, file_of, flip_a_bit, stamps
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import Output, apply, convert, plan
-from tt_tensor.checkpoint.commands.running import run_on_threads
+from tt_tensor.checkpoint.messages import task_failures
+from tt_tensor.threads import run_on_threads
 
 KEY = "lm_head.weight"
 MATRIX = np.random.default_rng(0).standard_normal((40, 70), np.float32)
@@ -164,7 +165,7 @@ def test_threads_overlap_small_tasks_and_never_a_large_one():
         running.remove(cost)
 
     costs = [1 << 30, 1 << 30, 1, 1, 1 << 30]
-    run_on_threads([lambda cost=cost: call(cost) for cost in costs], costs, 4, lambda _: None)
+    run_on_threads(call, costs, 4, cost=int, budget=1 << 30)
     assert (len(seen), max(seen)) == (5, 1 << 30)
 
 
@@ -172,7 +173,8 @@ def test_threads_overlap_small_tasks_and_never_a_large_one():
 def test_threads_start_nothing_after_a_failure_and_are_gone(failing):
     started, before = [], threading.active_count()
 
-    def call():
+    @task_failures()
+    def call(_):
         started.append(1)
         if failing == "call":
             raise ZeroDivisionError
@@ -182,7 +184,7 @@ def test_threads_start_nothing_after_a_failure_and_are_gone(failing):
         raise KeyboardInterrupt
 
     with pytest.raises(tt.Error if failing == "call" else KeyboardInterrupt):
-        run_on_threads([call] * 200, [1 << 30] * 200, 3, collect)
+        run_on_threads(call, [1 << 30] * 200, 3, collect, cost=int, budget=1 << 30)
     assert len(started) < (2 if failing == "call" else 200)
     assert threading.active_count() <= before
 

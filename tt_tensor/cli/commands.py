@@ -9,7 +9,8 @@ import click
 import tt_tensor
 from tt_tensor import checkpoint
 from tt_tensor.cli import reports
-from tt_tensor.cli.printing import progress_bar, say_json
+from tt_tensor.cli.printing import say_json
+from tt_tensor.cli.progress import showing_progress
 from tt_tensor.device.boards import BOARDS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -42,7 +43,7 @@ def commands(context: click.Context) -> None:
 @click.argument("out")
 @_recipe_options
 @click.option("--no-sync", is_flag=True, help="Do not wait for each file to reach the disk.")
-@click.option("--force", is_flag=True, help="Overwrite files that were made for another mesh.")
+@click.option("--force", is_flag=True, help="Overwrite files of another mesh or board, and try a disk that seems full.")
 @click.option("--dask", metavar="ADDRESS", help="Convert on the workers of this Dask scheduler.")
 def convert(source: str, out: str, no_sync: bool, **options: Any) -> None:
     """Write a checkpoint's weights as .tensorbin files.
@@ -51,7 +52,7 @@ def convert(source: str, out: str, no_sync: bool, **options: Any) -> None:
     are left alone.
     """
     start = time.perf_counter()
-    with progress_bar() as progress:
+    with showing_progress() as progress:
         result = checkpoint.convert(source, out, sync=not no_sync, progress=progress, **options)
     reports.show_conversion(result, out, time.perf_counter() - start)
 

@@ -7,10 +7,10 @@ from tt_tensor import api
 from tt_tensor.api.files import write_cache
 from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.origin import Origin, Record
+from tt_tensor.checkpoint.cache.overwriting import open_to_replace
 from tt_tensor.checkpoint.cache.tasks import Task
-from tt_tensor.checkpoint.target import mesh_text
-from tt_tensor.errors import CacheError, FormatError, collected_warnings, warn
-from tt_tensor.serialization import FileAccessError, TensorFile, open_file
+from tt_tensor.errors import FormatError, collected_warnings, warn
+from tt_tensor.serialization import FileAccessError, open_file
 
 
 class Outcome(NamedTuple):
@@ -36,20 +36,9 @@ class Writer(NamedTuple):
             size = write_cache(path, task.convert() if tensor is None else tensor, record.provenance(), sync=self.sync)
             return Outcome(index, size, warnings)
 
-    def refuse_another_mesh(self, task: Task, file: TensorFile) -> None:
-        record = Record.read(file.provenance)
-        found = record.origin.mesh if record else mesh_text(file.header.mesh_shape)
-        wanted = self.origin.mesh if record else mesh_text(task.header.mesh_shape)
-        if found != wanted and not self.force:
-            raise CacheError(
-                f"{file.path} is for a {found} mesh, not {wanted}; choose another folder, or overwrite it with "
-                "--force (force=True)"
-            )
-
     def _is_up_to_date(self, task: Task, path: str, record: Record) -> bool:
         try:
-            file = open_file(path)
-            self.refuse_another_mesh(task, file)
+            file = open_file(path) if self.force else open_to_replace(path, task, self.origin)
             found = Record.read(file.provenance)
             if found is None or found.difference(record):
                 return False

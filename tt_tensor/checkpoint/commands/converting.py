@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,20 +12,22 @@ from tt_tensor.arguments import show
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.cache.writing import Outcome, Writer
-from tt_tensor.checkpoint.commands.running import dask_executor, run_on, run_on_threads
-from tt_tensor.checkpoint.messages import warn_about
+from tt_tensor.checkpoint.commands.preflight import look_before_writing
+from tt_tensor.checkpoint.messages import task_failures, warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
-from tt_tensor.errors import CacheError, FormatError, SpecError
-from tt_tensor.serialization import FileAccessError, open_file, sweep_leftovers
+from tt_tensor.errors import SpecError
+from tt_tensor.serialization import sweep_leftovers
+from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path, make_folder
-from tt_tensor.threads import get_num_threads
+from tt_tensor.threads import get_num_threads, run_on_threads
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _MOST_THREADS = 8  # more only queue for the GIL and the disk; large tensors still use every core
+_SMALLEST_BUDGET = 96 << 20  # with the interpreter's own, under the 150 MB that any conversion may take
 
 
 @dataclass(frozen=True)
@@ -56,28 +57,36 @@ def convert(
     """Write a cache file into `out` for each output of `recipe`, unless a sound one from the same inputs is there.
 
     Each file is one task, for `executor`, for the Dask scheduler at the address `dask`, or else for threads.
-    `progress` is called with the bytes done and the bytes in all. `force` overwrites another mesh's files.
+    `progress` is called with the bytes done and the bytes in all. `force` overwrites the files of another mesh or
+    board, and starts even if the disk seems too full.
     """
     _check_arguments(executor, dask, progress)
     folder = as_path(out)
-    job = make_job(source, recipe, Target(board, mesh, dtype))
+    with guarded():
+        job = make_job(source, recipe, Target(board, mesh, dtype))
     writer = Writer(os.path.abspath(folder), job.origin, bool(sync), bool(force))
-    _refuse_another_mesh(writer, job.tasks)
+    sweep_leftovers(folder)
+    look_before_writing(writer, job.tasks)
 
     tally = _Tally(job.tasks, progress)
     costs = [task.weight._peak_bytes() + task.stored_bytes for task in job.tasks]
     order = sorted(range(len(costs)), key=costs.__getitem__, reverse=True)  # so that no large task is left to the end
-    calls = [functools.partial(writer.update, job.tasks[index], index) for index in order]
-    with contextlib.nullcontext(executor) if dask is None else dask_executor(dask) as workers:
+
+    def update(index: int) -> Outcome:
+        with task_failures(), guarded():
+            return writer.update(job.tasks[index], index)
+
+    if executor is None and dask is None:
         make_folder(folder)
-        sweep_leftovers(folder)
-        if workers is None:
-            threads = min(get_num_threads() * (2 if sync else 1), _MOST_THREADS)  # a thread that syncs is idle
-            run_on_threads(calls, [costs[index] for index in order], threads, tally.add)
-        else:
-            run_on(workers, calls, tally.add)
-            sweep_leftovers(folder)  # of workers that died meanwhile
-            _require_files(writer.folder, job.tasks)
+        threads = min(get_num_threads() * (2 if sync else 1), _MOST_THREADS)  # a thread that syncs is idle
+        run_on_threads(update, order, threads, tally.add, costs.__getitem__, max(_SMALLEST_BUDGET, *costs))
+    else:
+        from tt_tensor.checkpoint.commands import cluster, remote, running  # they import logging, which is slow
+
+        with contextlib.nullcontext(running.Workers(executor)) if executor else cluster.dask_workers(str(dask)) as pool:
+            make_folder(folder)
+            remote.update_remotely(pool, writer, {index: job.tasks[index] for index in order}, tally.add)
+        sweep_leftovers(folder)  # of workers that died meanwhile
     if sync:
         _sync_names(folder)
     return tally.result(job.unused_keys)
@@ -114,19 +123,6 @@ def _check_arguments(executor: object, dask: object, progress: object) -> None:
         raise SpecError(f"convert: got dask={show(dask)}; pass a scheduler's address, and no executor beside it")
     if progress is not None and not callable(progress):
         raise SpecError(f"convert: got progress={show(progress)}; pass a function of the bytes done and in all")
-
-
-def _refuse_another_mesh(writer: Writer, tasks: list[Task]) -> None:
-    for task in tasks if os.path.isdir(writer.folder) and not writer.force else ():
-        with contextlib.suppress(FormatError, FileAccessError):  # damaged or absent, and so nobody's cache
-            writer.refuse_another_mesh(task, open_file(os.path.join(writer.folder, task.file_name)))
-
-
-def _require_files(folder: str, tasks: list[Task]) -> None:
-    present = set(os.listdir(folder))  # a listing, unlike a look-up, makes NFS ask its server
-    for task in tasks:
-        if task.file_name not in present:
-            raise CacheError(f"a worker wrote {task.file_name}, but {folder} lacks it here; use shared storage")
 
 
 def _sync_names(folder: str) -> None:

@@ -31,7 +31,7 @@ class File(NamedTuple):
         return File(path, status.st_size, status.st_mtime_ns)
 
     def map(self) -> NDArray[np.uint8]:
-        data = map_file(self.path)
+        data = map_file(self.path, steady=True)
         if len(data) != self.size or File.at(self.path) != self:
             raise FormatError(f"{self.path} changed after its header was read; start again")
         return data

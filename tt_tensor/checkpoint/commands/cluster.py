@@ -1,0 +1,77 @@
+"""The workers of a Dask scheduler. It gives the tasks of a worker that dies to another."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from tt_tensor.checkpoint.commands.running import Workers
+from tt_tensor.errors import Error
+from tt_tensor.extras import require
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 15.0  # for the scheduler to answer, and for a worker to turn up
+
+
+@contextlib.contextmanager
+def dask_workers(address: str) -> Iterator[Workers]:
+    distributed = require("distributed", extra="dask")
+    with _without_logs():
+        try:
+            client = distributed.Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
+        except Exception as error:  # an address can be wrong in many ways
+            raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        try:
+            yield _Cluster(client, address)
+        finally:
+            with contextlib.suppress(OSError, distributed.TimeoutError):
+                client.close()
+
+
+class _Cluster(Workers):
+    def __init__(self, client: Any, address: str) -> None:
+        super().__init__(client.get_executor(pure=False))
+        self._client, self._address = client, address
+        self._unmanned_since: float | None = None
+
+    def run(self, calls: Iterable[Callable[[], T]], collect: Callable[[T], None]) -> None:
+        try:
+            super().run(calls, collect)
+        except Error:
+            if self._client.status != "running":  # and so it cancelled the task
+                raise self._lost() from None
+            raise
+
+    def require_alive(self) -> None:
+        try:
+            workers = self._client.nthreads(callback_timeout=PATIENCE_SECONDS)
+        except Exception:
+            raise self._lost() from None
+        # Tasks are waiting meanwhile, which is what makes an adaptive cluster start workers.
+        self._unmanned_since = None if workers else self._unmanned_since or time.monotonic()
+        if self._unmanned_since and time.monotonic() - self._unmanned_since > PATIENCE_SECONDS:
+            raise Error(
+                f"the Dask scheduler at {self._address} has had no workers for {PATIENCE_SECONDS:g} s; "
+                f"start some with `dask worker {self._address}`, and convert again"
+            )
+
+    def abandon(self, pending: set[Future[T]]) -> None:
+        """Closing the client cancels its tasks at once, and needs no scheduler."""
+
+    def _lost(self) -> Error:
+        return Error(f"lost the Dask scheduler at {self._address}; finished files are kept, so convert again")
+
+
+@contextlib.contextmanager
+def _without_logs() -> Iterator[None]:
+    """The client logs a traceback for what we report in a line."""
+    logger = logging.getLogger("distributed.client")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

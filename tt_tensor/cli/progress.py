@@ -1,0 +1,80 @@
+"""Signs of life on standard error: a bar on a terminal, and a line now and then in a log."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from tt_tensor.cli.printing import say, size_text
+
+SECONDS_BETWEEN_LINES = 10.0
+
+Progress = Callable[[int, int], None]
+
+
+def showing_progress() -> contextlib.AbstractContextManager[Progress]:
+    """Give a function to call with the bytes done and the bytes in all."""
+    return _bar() if sys.stderr.isatty() else _lines()
+
+
+@contextlib.contextmanager
+def lines_now_and_then(describe: Callable[[], str]) -> Iterator[None]:
+    """Print from a thread, so that the lines keep coming while one long step takes its time."""
+    start, ended = time.monotonic(), threading.Event()
+
+    def keep_saying() -> None:
+        with contextlib.suppress(OSError, ValueError):  # the log was closed
+            while not ended.wait(SECONDS_BETWEEN_LINES):
+                say(f"tt-tensor: after {_clock(time.monotonic() - start)}: {describe()}", err=True)
+
+    thread = threading.Thread(target=keep_saying, name="tt-tensor progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def share_done(done: int, total: int, seconds: float) -> str:
+    """Say how far a job is, and how long the rest takes if it goes on as in the `seconds` so far."""
+    left = f"about {_clock(seconds * (total - done) / done)} left" if done else "time left not yet known"
+    return f"{size_text(done)} of {size_text(total)} ({100 * done // max(total, 1)}%), {left}"
+
+
+@contextlib.contextmanager
+def _lines() -> Iterator[Progress]:
+    latest: tuple[int, int] | None = None
+    start = 0.0
+
+    def note(done: int, total: int) -> None:
+        nonlocal latest, start
+        start, latest = start or time.monotonic(), (done, total)
+
+    with lines_now_and_then(lambda: share_done(*latest, time.monotonic() - start) if latest else "still preparing"):
+        yield note
+
+
+@contextlib.contextmanager
+def _bar() -> Iterator[Progress]:
+    from rich import console, progress
+
+    columns = progress.BarColumn(), progress.DownloadColumn(), progress.TimeRemainingColumn()
+    bar = progress.Progress(*columns, console=console.Console(stderr=True, markup=False), transient=True)
+    task = bar.add_task("")
+
+    def show(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        bar.start()  # only now, after any download has drawn its own
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
