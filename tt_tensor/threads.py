@@ -88,20 +88,21 @@ def run_on_threads(
 
     def take_turns(between: Callable[[], None] = lambda: None) -> None:
         nonlocal spent
-        held = 0
         try:
             while True:
+                between()  # also after a wait, since the others may take every turn
                 with changed:
-                    spent -= held
-                    changed.notify_all()
-                    while waiting and spent and spent + cost(waiting[0]) > budget:
-                        changed.wait()
                     if not waiting:
                         return
+                    if spent and spent + cost(waiting[0]) > budget:
+                        changed.wait()
+                        continue
                     piece = waiting.popleft()
                     spent += (held := cost(piece))
                 Context().run(do, piece)  # no piece sees the caller's context, whichever thread it gets
-                between()
+                with changed:
+                    spent -= held
+                    changed.notify_all()
         except BaseException as error:  # Ctrl-C too: it stops the others, and is raised below
             with changed:
                 failures.append(error)
