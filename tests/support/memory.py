@@ -28,3 +28,8 @@ def mapped():
 
 def resident():
     return _megabytes(1)
+
+
+def anonymous():
+    """Resident memory that no file backs."""
+    return _megabytes(1) - _megabytes(2)

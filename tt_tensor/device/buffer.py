@@ -143,8 +143,11 @@ class MeshBuffer:
             raise DeviceError("the buffer was deallocated; use it before that, or put the data there again")
         return images
 
-    def _write(self, by_chip: Mapping[int, Bytes], first: int = 0, *, counted: bool = True) -> None:
-        """Write equally many pages to each chip. Work that stays on the device is not `counted` as a transfer."""
+    def _write(self, by_chip: Mapping[int, Bytes], first: int = 0, *, counted: bool = True, keep: bool = False) -> None:
+        """Write equally many pages to each chip. Work that stays on the device is not `counted` as a transfer.
+
+        With `keep`, they are all of the buffer's pages and never change, and no copy is made.
+        """
         groups: dict[int, tuple[Bytes, list[int]]] = {}
         for chip, pages in by_chip.items():
             groups.setdefault(id(pages), (pages, []))[1].append(chip)
@@ -154,7 +157,10 @@ class MeshBuffer:
                 self._refuse_collision(chips, first, pages.size // self.page_size())
             try:
                 for pages, chips in groups.values():
-                    images.write(chips, pages, first)
+                    if keep and pages.size:
+                        images.keep(chips, pages)
+                    else:
+                        images.write(chips, pages, first)
             except MemoryError:
                 raise OutOfMemoryError(f"the host has no memory to emulate {self!r}; free some") from None
             if counted:

@@ -2,6 +2,9 @@
 
 A chip's image is the buffer's slots in all of its banks, one bank after another. It exists from the first write on,
 and chips that were given the same bytes share one until they come to differ.
+
+Bytes that a file backs need no image. They are kept as they came, in page order, until a part of them is overwritten or
+somebody looks into a bank. So a model can be larger than the host's memory.
 """
 
 from collections.abc import Collection
@@ -25,11 +28,20 @@ class Images:
     def __init__(self, paging: Paging) -> None:
         self._paging = paging
         self._by_chip: dict[int, Bytes] = {}
+        self._kept: dict[int, Bytes] = {}  # for chips that have no image
+
+    def keep(self, chips: Collection[int], pages: Bytes) -> None:
+        """Hold all of the buffer's pages by reference. They must never change."""
+        for chip in chips:
+            self._by_chip.pop(chip, None)
+            self._kept[chip] = pages
 
     def write(self, chips: Collection[int], pages: Bytes, first: int) -> None:
         if not pages.size:
             return
         whole = pages.size == self._paging.num_pages * self._paging.page_size
+        for chip in () if whole else chips:
+            self._make_image(chip)
         groups = [list(chips)] if whole else self._sharing(chips)
         for group in groups:
             old = self._by_chip.get(group[0])
@@ -42,26 +54,36 @@ class Images:
                 image[:] = old
             self._paging.dealer.deal(pages, first, image, threads_for(pages.size))
             self._by_chip.update(dict.fromkeys(group, image))
+            for chip in group:
+                self._kept.pop(chip, None)
 
     def read(self, chips: Collection[int], first: int, count: int) -> dict[int, Bytes]:
         """Return a fresh array for each chip. Chips that share an image, or have none, share the array."""
         size = count * self._paging.page_size
         results: dict[int, Bytes] = {}
+        held = self._by_chip | self._kept
         for chip in chips:
-            image = self._by_chip.get(chip)
+            image = held.get(chip)
             if id(image) in results:
                 continue
             if image is None or not size:
                 results[id(image)] = np.zeros(size, np.uint8)
+            elif chip in self._kept:
+                results[id(image)] = image[first * self._paging.page_size :][:size].copy()
             else:
                 results[id(image)] = pages = np.empty(size, np.uint8)
                 self._paging.dealer.gather(image, first, pages, threads_for(size))
-        return {chip: results[id(self._by_chip.get(chip))] for chip in chips}
+        return {chip: results[id(held.get(chip))] for chip in chips}
 
     def bank(self, chip: int, bank_index: int) -> Bytes | None:
         """Return a view of the buffer's slots in one bank, or None if the chip was never written."""
+        self._make_image(chip)
         image = self._by_chip.get(chip)
         return None if image is None else image.reshape(len(self._paging.banks), -1)[bank_index]
+
+    def _make_image(self, chip: int) -> None:
+        if (pages := self._kept.get(chip)) is not None:
+            self.write([other for other, kept in self._kept.items() if kept is pages], pages, 0)
 
     def _sharing(self, chips: Collection[int]) -> list[list[int]]:
         # Unwritten chips stay apart, so that a shared image is always a full one, and copying it wastes nothing.

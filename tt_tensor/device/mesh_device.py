@@ -206,7 +206,8 @@ class MeshDevice:
         with LOCK:
             self._check_open()
             for buffer in [buffer for mesh in self._family() for buffer in mesh._buffers]:
-                held = buffer._in_bank(chip, bank) if buffer._paging.in_dram == in_dram else None
+                reached = -found.size < address - buffer._address < buffer._paging.bytes_per_bank
+                held = buffer._in_bank(chip, bank) if reached and buffer._paging.in_dram == in_dram else None
                 if held is not None:
                     part = held[max(address - buffer._address, 0) : max(address + found.size - buffer._address, 0)]
                     # Where the buffers of two meshes overlap, one at most was written, and the other is zero.

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import os
 import stat
+import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -40,6 +41,7 @@ class _Guarded(NamedTuple):
 
 
 _guarded: ContextVar[list[_Guarded] | None] = ContextVar("guarded", default=None)
+_mappings: weakref.WeakValueDictionary[int, Bytes] = weakref.WeakValueDictionary()
 
 
 def map_file(path: str, *, steady: bool = False) -> Bytes:
@@ -54,7 +56,14 @@ def map_file(path: str, *, steady: bool = False) -> Bytes:
         if (files := _guarded.get()) is not None:
             watch.guarded = True
             files.append(_Guarded(path, watch, status if steady else None))
-        return _native.map(descriptor, status.st_size, watch)
+        data = _native.map(descriptor, status.st_size, watch)
+        _mappings[id(data)] = data
+        return data
+
+
+def is_mapped(view: Bytes) -> bool:
+    """Whether this is a view of what `map_file` returned, so that holding it takes no memory of the process's own."""
+    return id(view.base) in _mappings
 
 
 def read_whole_file(path: str) -> Bytes:

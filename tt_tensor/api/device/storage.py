@@ -11,6 +11,7 @@ from tt_tensor.api.storage import HostStorage
 from tt_tensor.device.buffer import MeshBuffer
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.errors import DeviceError
+from tt_tensor.serialization.mapping import is_mapped
 from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.spec.value import Choice
 
@@ -65,7 +66,8 @@ class DeviceStorage:
         """Write each shard to the chip at its coordinate. Those chips are then the ones that hold data."""
         self.buffer._live()
         chips = self.device._chips
-        self.buffer._write({chips[at]: stored for at, stored in host.shards.items()}, counted=counted)
+        by_chip = {chips[at]: stored for at, stored in host.shards.items()}
+        self.buffer._write(by_chip, counted=counted, keep=all(map(is_mapped, by_chip.values())))
         self.coords = tuple(sorted(host.shards))
 
     def __reduce__(self) -> NoReturn:
