@@ -8,12 +8,14 @@ The kernel drops the lock of a writer that is killed, which is how `sweep_leftov
 """
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from tt_tensor.errors import Error
 from tt_tensor.serialization.mapping import require_unchanged
 from tt_tensor.serialization.paths import FilePath, access_error
 
@@ -22,8 +24,13 @@ _ATTEMPTS = 5
 _PARTS_PER_CALL = 1024  # IOV_MAX on Linux and macOS
 _BYTES_PER_CALL = 1 << 30  # macOS refuses 2 GiB, and Ctrl-C is seen only between calls
 _ABANDONED_AFTER_SECONDS = 24 * 3600
+_RESERVED_FROM = 1 << 20
+_KEEP_SIZE = 1
+# Linux only. `os.posix_fallocate` would write every block twice on a file system that cannot reserve them.
+_fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
 
 Part = bytes | memoryview
+Batches = Callable[[], Iterable[Sequence[Part]]]
 
 
 def write_atomically(path: FilePath, parts: Sequence[Part], *, sync: bool = True, replace: bool = True) -> None:
@@ -31,11 +38,18 @@ def write_atomically(path: FilePath, parts: Sequence[Part], *, sync: bool = True
 
     Without `replace`, a file that is already there stays, and the error has the `errno` EEXIST.
     """
+    stream_atomically(path, lambda: [parts], sum(map(len, parts)), sync=sync, replace=replace)
+
+
+def stream_atomically(path: FilePath, batches: Batches, size: int, *, sync: bool = True, replace: bool = True) -> None:
+    """As `write_atomically`, of `size` bytes that are made on the way. A batch is written before the next is made."""
     path = os.fspath(path)
     try:
         # A sweep can take the sibling before it is locked, or from a machine that does not see the lock.
-        if not any(_write_and_rename(path, parts, sync, replace) for _ in range(_ATTEMPTS)):
+        if not any(_write_and_rename(path, batches, size, sync, replace) for _ in range(_ATTEMPTS)):
             raise OSError(errno.ENOENT, "Its temporary file keeps being deleted")
+    except Error:  # from making a batch
+        raise
     except OSError as error:
         raise access_error("write", path, error) from None
 
@@ -50,14 +64,16 @@ def sweep_leftovers(folder: FilePath) -> int:
     return sum(_delete_if_abandoned(os.path.join(folder, name)) for name in siblings)
 
 
-def _write_and_rename(path: str, parts: Sequence[Part], sync: bool, replace: bool) -> bool:
+def _write_and_rename(path: str, batches: Batches, size: int, sync: bool, replace: bool) -> bool:
     """Return False if the sibling was gone when its turn came."""
     sibling = os.path.join(os.path.dirname(path), _PREFIX + os.urandom(8).hex() + _SUFFIX)
     descriptor = os.open(sibling, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
         with contextlib.suppress(OSError):  # some network file systems have no locks
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        _write_all(descriptor, parts)
+        _reserve(descriptor, size)
+        for parts in batches():
+            _write_all(descriptor, parts)
         if sync:
             os.fsync(descriptor)
         else:
@@ -73,6 +89,12 @@ def _write_and_rename(path: str, parts: Sequence[Part], sync: bool, replace: boo
     finally:
         os.close(descriptor)
     return True
+
+
+def _reserve(descriptor: int, size: int) -> None:
+    """Have the blocks allocated at once, which saves ext4 a third of a write's time. If that fails, nothing is lost."""
+    if _fallocate and size >= _RESERVED_FROM:
+        _fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))
 
 
 def _write_all(descriptor: int, parts: Sequence[Part]) -> None:
