@@ -86,22 +86,22 @@ def run_on_threads(
         while results and not failures:
             collect(results.popleft())
 
-    def take_turns(between: Callable[[], None] = lambda: None) -> None:
+    def take_turns(is_caller: bool = False) -> None:
         nonlocal spent
         try:
             while True:
-                between()  # also after a wait, since the others may take every turn
+                if is_caller:
+                    deliver()
                 with changed:
                     if not waiting:
                         return
                     if spent and spent + cost(waiting[0]) > budget:
                         changed.wait()
                         continue
-                    piece = waiting.popleft()
-                    spent += (held := cost(piece))
+                    spent += cost(piece := waiting.popleft())
                 Context().run(do, piece)  # no piece sees the caller's context, whichever thread it gets
                 with changed:
-                    spent -= held
+                    spent -= cost(piece)
                     changed.notify_all()
         except BaseException as error:  # Ctrl-C too: it stops the others, and is raised below
             with changed:
@@ -115,7 +115,7 @@ def run_on_threads(
             for _ in range(count - 1):
                 (thread := threading.Thread(target=take_turns, name="tt-tensor")).start()
                 started.append(thread)
-        take_turns(deliver)
+        take_turns(is_caller=True)
     finally:
         with changed:
             waiting.clear()

@@ -39,7 +39,7 @@ def test_a_cache_file_is_the_plain_file_and_then_the_documented_trailer(tmp_path
     path = tmp_path / "w.tensorbin"
     size = write_cache(path, tensor, provenance)
     assert path.read_bytes() == body + documented(body, [text.encode() for text in provenance or ()])
-    planned = file_size(tensor.spec, tt.MeshShape(2, 2), tensor.tensor_topology(), 2, provenance)
+    planned = file_size(open_file(path).header, provenance)
     assert size == planned == path.stat().st_size
     loaded, file = read_file(path)
     file.verify()

@@ -32,6 +32,13 @@ class Output:
     memory_config: MemoryConfig | None = None
 
 
+@dataclass(frozen=True)
+class RuledOutput(Output):
+    """An output of a TOML recipe. `excerpt` is enough of the recipe to make it again."""
+
+    excerpt: str = ""
+
+
 def even_split(mapper: TensorToMesh, shape: Sequence[int]) -> Split:
     """Split as `mapper` does, but refuse to leave devices empty."""
     dims = resolve_dims(mapper._config._dims, shape)

@@ -25,6 +25,9 @@ _SEAL_SIZE = 8 + len(_MAGIC)
 _FOOT_SIZE = _BODY_SIZE.size + _SEAL_SIZE
 
 
+checksum = xxhash.xxh3_128
+
+
 class Provenance(NamedTuple):
     """What a cache file was made from. Equal provenance means that making it again gives the same file."""
 
@@ -44,7 +47,7 @@ class Trailer(NamedTuple):
 
     @staticmethod
     def of(body: Iterable[Part], provenance: Provenance | None = None) -> "Trailer":
-        digest, size = xxhash.xxh3_128(), 0
+        digest, size = checksum(), 0
         for part in body:
             digest.update(part)
             size += len(part)
@@ -74,12 +77,12 @@ def read_trailer(file: memoryview, body_size: int) -> Trailer | None:
         return None
     if not _HEAD.size + _FOOT_SIZE <= len(tail) <= MAX_SIZE or tail[-_SEAL_SIZE:] != _seal(tail[:-_SEAL_SIZE]):
         raise FormatError(f"the trailer at byte {body_size} is cut short or damaged")
-    magic, version, checksum = _HEAD.unpack_from(tail)
+    magic, version, body_checksum = _HEAD.unpack_from(tail)
     if magic != _MAGIC or _BODY_SIZE.unpack(tail[-_FOOT_SIZE:-_SEAL_SIZE]) != (body_size,):
         raise FormatError(f"the trailer at byte {body_size} belongs to another file")
     if version != VERSION:
         raise FormatError(f"the trailer has version {version}, and this tt_tensor reads {VERSION}; upgrade it")
-    return Trailer(checksum, body_size, _read_provenance(tail[_HEAD.size : -_FOOT_SIZE]))
+    return Trailer(body_checksum, body_size, _read_provenance(tail[_HEAD.size : -_FOOT_SIZE]))
 
 
 def find_trailer(file: memoryview) -> Trailer | None:

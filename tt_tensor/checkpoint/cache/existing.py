@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from typing import NamedTuple
 
 from tt_tensor.api.files.tensor_files import SUFFIX
@@ -57,8 +58,10 @@ def expected_tasks(paths: list[str], source: Checkpoint, options: Options) -> Ex
     for (folder, origin), members in _by_conversion(paths).items():
         recipe = options.recipe
         try:
-            if recipe is None and origin and not (recipe := recorded_recipe(origin.recipe_kind, origin.recipe)):
-                continue
+            if recipe is None and origin:
+                recipe = recorded_recipe(origin.recipe_kind, origin.recipe, origin.recipe_digest)
+                if recipe is None:
+                    continue
             job = make_job(source, recipe, _target(options, origin))
         except Error as error:
             if options.given:
@@ -76,15 +79,22 @@ def expected_tasks(paths: list[str], source: Checkpoint, options: Options) -> Ex
 
 def _by_conversion(paths: list[str]) -> dict[tuple[str, Origin | None], list[str]]:
     groups: dict[tuple[str, Origin | None], list[str]] = {}
+    origins: dict[str, Origin] = {}
     for path in paths:
         record = None
         with contextlib.suppress(FormatError, FileAccessError):
             record = Record.read(open_file(path).provenance)
         folder = path.removesuffix(os.path.basename(path))  # as it was spelled, for paths are compared
-        groups.setdefault((folder, record.origin if record else None), []).append(path)
+        groups.setdefault((folder, record.origin.identity if record else None), []).append(path)
+        if record:
+            origins[path] = record.origin._replace(recipe=sys.intern(record.origin.recipe))
     # Files that record nothing are held to the conversion that their neighbours record.
     recorded = {folder for folder, origin in groups if origin}
-    return {(folder, origin): group for (folder, origin), group in groups.items() if origin or folder not in recorded}
+    return {
+        (folder, origin and Origin.joined([origins[path] for path in group])): group
+        for (folder, origin), group in groups.items()
+        if origin or folder not in recorded
+    }
 
 
 def _target(options: Options, origin: Origin | None) -> Target:

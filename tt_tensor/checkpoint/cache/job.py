@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.origin import Origin
-from tt_tensor.checkpoint.cache.tasks import Task, make_task, name_key
+from tt_tensor.checkpoint.cache.tasks import Fingerprints, Task, make_task, name_key
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, run_recipe
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import Target
@@ -23,8 +23,9 @@ def make_job(source: FilePath | Checkpoint, recipe: RecipeArgument, target: Targ
     loaded = load_recipe(recipe)  # first, since the source may be a long download
     checkpoint = as_checkpoint(source)
     tasks: dict[str, Task] = {}
+    fingerprints: Fingerprints = {}
     for output in run_recipe(loaded, checkpoint, target):
-        task = make_task(output, target)
+        task = make_task(output, target, fingerprints)
         first = tasks.setdefault(name_key(task.file_name), task)
         if first is not task:
             raise SpecError(

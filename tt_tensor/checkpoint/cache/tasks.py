@@ -1,24 +1,35 @@
 """One output, checked and worked out from headers alone."""
 
 import sys
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import xxhash
 
-from tt_tensor import api
+from tt_tensor import api, codec
+from tt_tensor.api.conversion.dtypes import route
 from tt_tensor.api.files import cache_file_name
 from tt_tensor.arguments import naming, show
-from tt_tensor.checkpoint.output import Output, even_split, shard_spec
+from tt_tensor.checkpoint.output import Output, RuledOutput, even_split, shard_spec
+from tt_tensor.checkpoint.sources.stored import Array, File
 from tt_tensor.checkpoint.target import Target, mesh_text
 from tt_tensor.checkpoint.weight import Weight
+from tt_tensor.codec.boxes import Box
+from tt_tensor.codec.elements import BFLOAT16
+from tt_tensor.distributed.grid import Cell
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization.header import Header, encode_header
+from tt_tensor.serialization.writer import placed
 from tt_tensor.spec import MeshShape, TensorSpec
 from tt_tensor.spec.topology import SINGLE_DEVICE
 
 _LONGEST_FILE_NAME = 255
 _ONE_DEVICE = MeshShape(1, 1)
+
+
+# Those that are known by now, which the tasks of a job share: a stack of experts is the source of hundreds of files.
+Fingerprints = dict[tuple[File, str], str]
 
 
 class Task(NamedTuple):
@@ -27,12 +38,14 @@ class Task(NamedTuple):
     file_name: str
     weight: Weight
     mapper: TensorToMesh | None
-    header: Header  # with every offset 0
-    distinct_shards: int
+    header: Header
+    cells: tuple[Cell, ...]  # where each distinct shard lies in the weight, in the order of the file
+    excerpt: str  # the part of the recipe that made it
+    fingerprints: Fingerprints
 
     @property
     def stored_bytes(self) -> int:
-        return self.header.spec.nbytes * self.distinct_shards
+        return self.header.spec.nbytes * len(self.cells)
 
     def convert(self) -> api.Tensor:
         spec = self.header.spec
@@ -44,20 +57,31 @@ class Task(NamedTuple):
             mesh_mapper=self.mapper,
         )
 
-    def steps(self, tensor: api.Tensor | None = None) -> list[str]:
+    def shard_boxes(self) -> Iterator[Box]:
+        shape = self.header.spec.shape
+        for cell in self.cells:
+            yield tuple(range(at * size, (at + 1) * size) for at, size in zip(cell, shape, strict=True))
+
+    def encode(self, view: Array, spec: TensorSpec, out: codec.Stored | None = None) -> codec.Stored:
+        """Encode some of the values as `convert` encodes them all."""
+        via = route(self.weight.dtype, self.header.spec, False)
+        return codec.encode(view, spec, out=out, via_bfloat16=via == BFLOAT16)
+
+    def steps(self, result: Iterable[memoryview] = ()) -> list[str]:
         """A fingerprint of the way from the sources to the file, and then the first release's, if that differs.
 
-        Only the result, `tensor`, vouches for user code.
+        Only the bytes of the `result` vouch for user code.
         """
+        header = encode_header(self.header._replace(offsets=tuple((at, 0) for at, _ in self.header.offsets)))
         spellings = dict.fromkeys(self.weight._steps(typed) for typed in (False, True))
-        digests = [xxhash.xxh3_128(text.encode() + encode_header(self.header)) for text in spellings]
-        for stored in tensor._host().distinct() if tensor is not None else ():
+        digests = [xxhash.xxh3_128(text.encode() + header) for text in spellings]
+        for band in result:
             for digest in digests:
-                digest.update(stored.data)
+                digest.update(band)
         return [digest.hexdigest() for digest in digests]
 
 
-def make_task(output: Output, target: Target) -> Task:
+def make_task(output: Output, target: Target, fingerprints: Fingerprints) -> Task:
     if not isinstance(output.name, str) or not isinstance(output.weight, Weight):
         raise SpecError(
             f"Output: got {show(output.name)} and {show(output.weight)}; pass a name, then a weight of the source"
@@ -65,22 +89,25 @@ def make_task(output: Output, target: Target) -> Task:
     with naming(output.name):
         shape, mapper = output.weight.shape, output.mesh_mapper
         if mapper is None or isinstance(mapper, ReplicateTensorToMeshWrapper):  # cached as one plain copy, as in ttnn
-            mapper, mesh_shape, topology, distinct = None, _ONE_DEVICE, SINGLE_DEVICE, 1
+            mapper, mesh_shape, topology = None, _ONE_DEVICE, SINGLE_DEVICE
+            cells = dict.fromkeys(topology.mesh_coords(), (0,) * len(shape))
         else:
             with naming("Output"):
                 mapper = as_mapper(mapper)
             split = even_split(mapper, shape)
             shape, mesh_shape, topology = split.grid.shard_shape(shape), split.mesh_shape, split.topology
-            distinct = len(set(split.cells.values()))
+            cells = split.cells
             if mesh_shape != target.mesh:
                 raise SpecError(
                     f"its mapper is for a {mesh_text(mesh_shape)} mesh, and the target is {mesh_text(target.mesh)}; "
                     "build mappers on target.mesh"
                 )
         spec = shard_spec(output, shape, target)
-        header = Header(spec, mesh_shape, topology, tuple((at, 0) for at in topology.mesh_coords()))
+        header = Header(spec, mesh_shape, topology, placed(spec, cells))
         encode_header(header)  # refuses what a file cannot hold
-        return Task(_file_name(output.name, spec), output.weight, mapper, header, distinct)
+        distinct = tuple(dict.fromkeys(cells.values()))
+        excerpt = output.excerpt if isinstance(output, RuledOutput) else ""
+        return Task(_file_name(output.name, spec), output.weight, mapper, header, distinct, excerpt, fingerprints)
 
 
 def name_key(file_name: str) -> str:

@@ -1,16 +1,23 @@
 """Bringing one cache file up to date. Doing so twice, or twice at once, is harmless."""
 
+import functools
 import os
 from typing import NamedTuple
 
-from tt_tensor import api
-from tt_tensor.api.files import write_cache
 from tt_tensor.arguments import naming
+from tt_tensor.checkpoint.cache.bands import stored_bands
 from tt_tensor.checkpoint.cache.origin import Origin, Record
 from tt_tensor.checkpoint.cache.overwriting import open_to_replace
 from tt_tensor.checkpoint.cache.tasks import Task
+from tt_tensor.checkpoint.cache.windows import Windows, whole_bytes, windows_of
+from tt_tensor.checkpoint.sources.stored import Stored
+from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import FormatError, collected_warnings, warn
 from tt_tensor.serialization import FileAccessError, open_file
+from tt_tensor.serialization.writer import write_bands
+
+_WORKING_BYTES = 16 << 20  # a band, and the windows that it is made from
+_SMALLEST_BUDGET = 96 << 20  # with the interpreter's own, under the 150 MB that any conversion may take
 
 
 class Outcome(NamedTuple):
@@ -29,12 +36,12 @@ class Writer(NamedTuple):
         # Warnings travel with the result, since this may run on another thread or machine.
         with naming(task.weight._name), collected_warnings() as warnings:
             path = os.path.join(self.folder, task.file_name)
-            task = task._replace(weight=task.weight._mapped())  # hashing brings in the pages that converting reads
-            record, tensor = current_record(task, self.origin)
-            if self._is_up_to_date(task, path, record):
-                return Outcome(index, 0, warnings)
-            size = write_cache(path, task.convert() if tensor is None else tensor, record.provenance(), sync=self.sync)
-            return Outcome(index, size, warnings)
+            record, windows = current_record(task, self.origin)
+            size = 0
+            if not self._is_up_to_date(task, path, record):
+                bands = functools.partial(stored_bands, task, windows)
+                size = write_bands(path, task.header, bands, record.provenance(), sync=self.sync)
+            return Outcome(index, size, list(dict.fromkeys(warnings)))
 
     def _is_up_to_date(self, task: Task, path: str, record: Record) -> bool:
         try:
@@ -51,8 +58,32 @@ class Writer(NamedTuple):
         return True
 
 
-def current_record(task: Task, origin: Origin) -> tuple[Record, api.Tensor | None]:
-    """Return the record that the task's file should hold, and its tensor if that had to be made to tell."""
-    sources = {key: stored.fingerprint() for key, stored in task.weight._sources().items()}
-    tensor = task.convert() if task.weight._runs_user_code() else None
-    return Record(origin, sources, *task.steps(tensor)), tensor
+def current_record(task: Task, origin: Origin) -> tuple[Record, Windows]:
+    """Return the record that the task's file should hold, and the way to its values.
+
+    Each source is mapped once, so hashing it, which reads a cold disk in order, brings in the pages for converting.
+    """
+    maps: dict[int, Stored] = {}
+
+    def mapped(stored: Stored) -> Stored:
+        if id(stored) not in maps:
+            maps[id(stored)] = stored._replace(values=stored.read())
+        return maps[id(stored)]
+
+    windows, known, sources = windows_of(task.weight, mapped), task.fingerprints, task.weight._sources()
+    for key, stored in sources.items():
+        if (stored.file, key) not in known:
+            known[stored.file, key] = maps.get(id(stored), stored).fingerprint()
+    fingerprints = {key: known[stored.file, key] for key, stored in sources.items()}
+    steps = task.steps(stored_bands(task, windows) if task.weight._runs_user_code() else ())
+    return Record(origin.for_file(task.stored_bytes, task.excerpt), fingerprints, *steps), windows
+
+
+def memory_costs(tasks: list[Task]) -> tuple[list[int], int]:
+    """About the bytes that each task maps or holds, and the budget for those that run at once: any two sources."""
+    sources = [sum(Weight._of(stored).nbytes for stored in task.weight._sources().values()) for task in tasks]
+    costs = [
+        size + whole_bytes(task.weight) + min(_WORKING_BYTES, 8 * task.stored_bytes)
+        for task, size in zip(tasks, sources, strict=True)
+    ]
+    return costs, max(_SMALLEST_BUDGET, 2 * (max(sources) + _WORKING_BYTES))

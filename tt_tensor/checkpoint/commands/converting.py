@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tt_tensor.arguments import show
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.tasks import Task
-from tt_tensor.checkpoint.cache.writing import Outcome, Writer
+from tt_tensor.checkpoint.cache.writing import Outcome, Writer, memory_costs
 from tt_tensor.checkpoint.commands.preflight import look_before_writing
 from tt_tensor.checkpoint.messages import task_failures, warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _MOST_THREADS = 8  # more only queue for the GIL and the disk; large tensors still use every core
-_SMALLEST_BUDGET = 96 << 20  # with the interpreter's own, under the 150 MB that any conversion may take
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ def convert(
     look_before_writing(writer, job.tasks)
 
     tally = _Tally(job.tasks, progress)
-    costs = [task.weight._peak_bytes() + task.stored_bytes for task in job.tasks]
+    costs, budget = memory_costs(job.tasks)
     order = sorted(range(len(costs)), key=costs.__getitem__, reverse=True)  # so that no large task is left to the end
 
     def update(index: int) -> Outcome:
@@ -79,7 +78,7 @@ def convert(
     if executor is None and dask is None:
         make_folder(folder)
         threads = min(get_num_threads() * (2 if sync else 1), _MOST_THREADS)  # a thread that syncs is idle
-        run_on_threads(update, order, threads, tally.add, costs.__getitem__, max(_SMALLEST_BUDGET, *costs))
+        run_on_threads(update, order, threads, tally.add, costs.__getitem__, budget)
     else:
         from tt_tensor.checkpoint.commands import cluster, remote, running  # they import logging, which is slow
 

@@ -68,5 +68,5 @@ def _describe(file: TensorFile) -> FileInfo:
 
 def _provenance(file: TensorFile) -> dict[str, Any] | None:
     if record := Record.read(file.provenance):
-        return {"sources": record.sources, **record.origin._asdict(), "steps": record.steps}
+        return {"sources": record.sources, **record.origin.fields(), "steps": record.steps}
     return file.provenance._asdict() if file.provenance else None

@@ -1,5 +1,6 @@
 """From a recipe's name, file or function to something that can be run and recorded."""
 
+import functools
 import os
 import sys
 import types
@@ -16,15 +17,17 @@ from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.serialization.paths import FilePath, as_path
 
 MAX_RECIPE_SIZE = 1 << 20
+EXCERPT = "excerpt"  # the kind of a recipe of which a trailer holds only what its own file needs
 
 RecipeFunction = Callable[[Checkpoint, Target], Iterable[Output]]
 
 
 class Recipe(NamedTuple):
-    kind: str  # "built-in", "toml" or "python"
+    kind: str  # "built-in", "toml", "python" or EXCERPT
     text: str
     function: RecipeFunction
     label: str  # for messages; never stored
+    digest: str = ""  # of the recipe that an excerpt is from
 
 
 RecipeArgument = RecipeFunction | FilePath | Recipe | None
@@ -58,10 +61,17 @@ def load_recipe(recipe: RecipeArgument) -> Recipe:
     raise SpecError(f"the recipe {show(path)} is no .toml or .py file, and is not built in{suggest(path, _BUILT_IN)}")
 
 
-def recorded_recipe(kind: str, text: str) -> Recipe | None:
+def recorded_recipe(kind: str, text: str, digest: str) -> Recipe | None:
     """Return the recipe that a trailer holds, unless it is Python: code from a file runs only when it is named."""
     if kind == "toml":
         return toml_recipe(text, "the recorded recipe")
+    if kind == EXCERPT and text:
+        from tt_tensor.checkpoint.recipes.rule_file import parse_excerpts
+        from tt_tensor.checkpoint.recipes.rules import follow_owners
+
+        with naming("the recorded rules"):
+            owners = parse_excerpts(text)
+        return Recipe(kind, text, functools.partial(follow_owners, owners), "the recorded rules", digest)
     return load_recipe(text) if kind == "built-in" and text in _BUILT_IN else None
 
 

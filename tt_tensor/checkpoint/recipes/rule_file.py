@@ -1,5 +1,6 @@
 """Reading the rules of a TOML recipe. Every value is checked here, before any checkpoint is."""
 
+import json
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -37,6 +38,15 @@ def parse_rules(text: str) -> list[Rule]:
     return [_parse_rule(number, table) for number, table in enumerate(tables, 1)]
 
 
+def parse_excerpts(text: str) -> dict[str, Rule | None]:
+    """Read what trailers hold of a long recipe: on each line a key, and the rule that took it."""
+    try:
+        tables = {line["key"]: line["rule"] for line in map(json.loads, text.split("\n"))}
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise FormatError("they are not keys and rules in JSON") from None
+    return {key: _parse_rule(1, table) if isinstance(table, dict) else None for key, table in tables.items()}
+
+
 def _parse_toml(text: str) -> dict[str, Any]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.count(".") > _MOST_DOTS and len(re.findall(r"\.+", line)) > _MOST_DOTS:
@@ -51,7 +61,7 @@ def _parse_toml(text: str) -> dict[str, Any]:
 def _parse_rule(number: int, table: dict[str, Any]) -> Rule:
     with naming(f"rule {number}" + (f" ({show(table['match'])})" if "match" in table else "")):
         fields = _fields(table, _RULE_FIELDS, required=["match"])
-        rule = Rule(number, **fields)
+        rule = Rule(number, **fields, table=table)
         if rule.skip and (others := fields.keys() - {"match", "optional", "skip"}):
             raise FormatError(f"it skips its keys, so {', '.join(sorted(others))} would do nothing; remove one of them")
         if rule.rename and rule.rename.count("*") > rule.match.count("*"):

@@ -1,11 +1,13 @@
 """What the rules of a TOML recipe do to a checkpoint."""
 
+import json
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from tt_tensor.arguments import naming, show, suggest
-from tt_tensor.checkpoint.output import Output, even_split, shard_spec
+from tt_tensor.checkpoint.output import Output, RuledOutput, even_split, shard_spec
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import Target
 from tt_tensor.checkpoint.weight import Weight
@@ -33,6 +35,7 @@ class Rule:
     shard: int | tuple[int | None, int | None] | None = None
     head_size: int | None = None
     memory_config: MemoryConfig | str | None = None
+    table: dict[str, Any] = field(default_factory=dict, compare=False)  # as it was written
 
     def __str__(self) -> str:
         return f"rule {self.number} ({show(self.match)})"
@@ -42,18 +45,32 @@ def follow(rules: Sequence[Rule], source: Checkpoint, target: Target) -> Iterato
     """Give each key to the first rule that matches it. A key that none matches is converted as with no recipe."""
     # A tied weight is not listed, and is converted only for a rule that spells it out.
     keys = dict.fromkeys([*source, *(rule.match for rule in rules if rule.match in source)])
-    owners = {key: next((rule for rule in rules if captures(rule.match, key) is not None), None) for key in keys}
+    # Only patterns are tried in turn, since a recipe may spell out each of many thousands of keys.
+    spelled, patterns = {rule.match: rule for rule in reversed(rules)}, [rule for rule in rules if "*" in rule.match]
+
+    def owner_of(key: str) -> Rule | None:
+        first = next((rule for rule in patterns if captures(rule.match, key) is not None), None)
+        return min(filter(None, (first, spelled.get(key))), key=lambda rule: rule.number, default=None)
+
+    owners = {key: owner_of(key) for key in keys}
     busy = {rule.number for rule in owners.values() if rule}
     for rule in rules:
         if rule.number not in busy and not rule.optional:
             raise _idle(rule, owners)
+    yield from follow_owners(owners, source, target)
+
+
+def follow_owners(owners: Mapping[str, Rule | None], source: Checkpoint, target: Target) -> Iterator[Output]:
+    """Convert each key that the source has by its rule."""
     for key, owner in owners.items():
+        if key not in source or (owner and owner.skip):
+            continue
         if owner is None:
-            yield Output(key, source[key])
-        elif not owner.skip:
+            output = Output(key, source[key])
+        else:
             with naming(f"{owner}: {key}"):
                 output = _output(owner, key, source[key], target)
-            yield output
+        yield RuledOutput(**vars(output), excerpt=json.dumps({"key": key, "rule": owner and owner.table}))
 
 
 def captures(pattern: str, key: str) -> list[str] | None:

@@ -1,0 +1,191 @@
+"""A file that is written in bands is the file of the whole tensor, and the tensor is never held."""
+
+import errno
+import itertools
+import os
+import signal
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import tt_tensor as tt
+from support.caches import contents, file_of
+from support.llama import write_checkpoint
+from support.memory import tracing
+from tt_tensor.checkpoint import Checkpoint, Output, apply, concatenate, convert, verify
+from tt_tensor.checkpoint.cache import bands
+from tt_tensor.checkpoint.cache.windows import windows_of
+from tt_tensor.checkpoint.sources.stored import Stored
+from tt_tensor.serialization import writer
+
+VALUES = np.random.default_rng(0).standard_normal((3, 72, 200), np.float32)
+MESH = tt.MeshShape(2, 2)
+
+
+@pytest.fixture
+def small_bands(monkeypatch):
+    monkeypatch.setattr(bands, "BAND_VOLUME", 3000)
+    monkeypatch.setattr(writer, "_GATHERED", 5000)
+
+
+@pytest.fixture(scope="module")
+def counting(tmp_path_factory):
+    values = np.arange(1, 145, dtype=np.int32).reshape(4, 6, 6)
+    return Checkpoint(write_checkpoint(tmp_path_factory.mktemp("counting") / "model", {"w": values}))["w"], values
+
+
+def another_step(draw, weight, values):
+    """Return the weight and NumPy's values after one more step."""
+    step = draw(st.sampled_from(["transpose", "reshape", "index", "pad", "concatenate", "astype", "apply"]))
+    if step == "transpose":
+        axes = draw(st.permutations(range(-values.ndim, 0)))
+        return weight.transpose(axes), values.transpose(axes)
+    if step == "reshape":
+        shape, left = [], values.size
+        for _ in range(draw(st.integers(0, 3))):
+            shape.append(draw(st.sampled_from([n for n in range(1, left + 1) if left % n == 0])))
+            left //= shape[-1]
+        shape += [left] * (left > 1)
+        return weight.reshape(shape), values.reshape(shape)
+    if step == "index":
+        index = draw(arrays.basic_indices(values.shape, allow_newaxis=True, max_dims=5))
+        return (weight[index], np.asarray(values[index])) if values[index].size else (weight, values)
+    if step == "astype":
+        return weight.astype(np.float64), values.astype(np.float64)
+    if step == "apply" or not values.ndim:
+        return apply(np.negative, weight), np.asarray(-values)
+    if step == "pad":
+        more = [draw(st.integers(0, 2)) for _ in values.shape]
+        return weight.pad_to(np.add(values.shape, more)), np.pad(values, [(0, n) for n in more])
+    axis = draw(st.integers(0, values.ndim - 1))
+    return concatenate([weight, weight[::-1]], axis), np.concatenate([values, values[::-1]], axis)
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.data())
+def test_a_window_is_numpy_s_part_of_the_whole(counting, data):
+    weight, values = counting
+    for _ in range(data.draw(st.integers(1, 4))):
+        weight, values = another_step(data.draw, weight, values)
+    windows = windows_of(weight, lambda stored: stored)
+    for _ in range(3):
+        starts = [data.draw(st.integers(0, size - 1)) for size in values.shape]
+        box = tuple(range(at, data.draw(st.integers(at + 1, n))) for at, n in zip(starts, values.shape, strict=True))
+        window, expected = windows(box), np.asarray(values[np.ix_(*box)])
+        assert window.dtype == expected.dtype and np.array_equal(window, expected)
+
+
+def block_sharded(width):
+    grid = tt.CoreRangeSet([tt.CoreRange(tt.CoreCoord(0, 0), tt.CoreCoord(7, 0))])
+    shard = tt.ShardSpec(grid, (288, width), tt.ShardOrientation.ROW_MAJOR)
+    return tt.MemoryConfig(tt.TensorMemoryLayout.BLOCK_SHARDED, tt.BufferType.L1, shard)
+
+
+@pytest.mark.parametrize("source", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dims", [None, (-1, -2), (None, -1)])
+def test_bands_give_the_file_of_the_whole(model, out, tmp_path, small_bands, source, dims):
+    values, mapper = VALUES.astype(source), dims and tt.ShardTensor2dMesh(MESH, MESH, dims)
+    forms = [
+        (tt.bfloat8_b, tt.TILE_LAYOUT, None),
+        (tt.bfloat4_b, tt.TILE_LAYOUT, block_sharded(32)),  # which rounds to bfloat16 first
+        (tt.float32, tt.TILE_LAYOUT, None),
+        (tt.bfloat16, tt.ROW_MAJOR_LAYOUT, None),
+        (tt.bfloat16, tt.ROW_MAJOR_LAYOUT, block_sharded(48)),  # which pads each row
+    ]
+    views = [lambda w: w, lambda w: w[1].T, lambda w: w[:, :6, :14]] + [lambda w: w[0].reshape(-1)[:150]] * (not dims)
+    cases = dict(enumerate(list(itertools.product(forms, views))[: None if dims else -1]))  # no rank 1 in tall shards
+
+    def recipe(model, target):
+        for name, ((dtype, layout, memory), view) in cases.items():
+            yield Output(f"w{name}", view(model["w"]), dtype, layout=layout, mesh_mapper=mapper, memory_config=memory)
+
+    convert(write_checkpoint(model, {"w": values}), out, recipe=recipe, mesh="2x2", sync=False)
+    assert verify(out).ok
+    for name, ((dtype, layout, memory), view) in cases.items():
+        whole = tt.from_numpy(view(values), dtype, layout=layout, mesh_mapper=mapper, memory_config=memory)
+        tt.dump_tensor(tmp_path / "whole.tensorbin", whole)
+        assert file_of(out, f"w{name}").read_bytes().startswith((tmp_path / "whole.tensorbin").read_bytes())
+
+
+def test_no_result_and_no_step_is_held_whole(model, out, monkeypatch):
+    monkeypatch.setattr(bands, "BAND_VOLUME", 1 << 15)
+    values = np.ones((1024, 1024), np.float32)
+
+    def recipe(source, target):
+        rotary = source["w"].reshape(-1, 2, 32, 1024).transpose(0, 2, 1, 3).reshape(1024, 1024)
+        joined = concatenate([rotary, source["w"][:1000].pad_to(1024, 1024)]).astype(np.float64)
+        yield Output("w", joined.T[None], tt.float32, mesh_mapper=tt.ShardTensorToMesh(target.mesh, -1))
+
+    write_checkpoint(model, {"w": values})
+    with tracing() as peak:
+        convert(model, out, recipe=recipe, mesh="1x2", sync=False)
+    assert peak() < values.nbytes / 2
+
+
+def test_a_source_of_many_files_is_hashed_once_and_user_code_runs_once(model, out, small_bands, monkeypatch):
+    hashed, called, fingerprint = [], [], Stored.fingerprint
+    monkeypatch.setattr(Stored, "fingerprint", lambda stored: (hashed.append(stored.key), fingerprint(stored))[1])
+    monkeypatch.setattr("tt_tensor.threads._chosen", 1)
+
+    def recipe(source, target):
+        for n in range(3):
+            yield Output(f"w{n}", apply(lambda array: (called.append(1), array)[1], source["w"][n]))
+
+    convert(write_checkpoint(model, {"w": VALUES}), out, recipe=recipe, sync=False)
+    assert (hashed, len(called)) == (["w"], 3)
+
+
+def test_losses_are_judged_by_the_whole_weight(model, out, small_bands):
+    with pytest.warns(tt.PrecisionWarning) as caught:
+        convert(write_checkpoint(model, {"w": VALUES * np.nan}), out)
+    assert len(caught) == 1
+    before, ids = contents(out), np.zeros(10_000, np.int64)
+    ids[[5000, -1]] = -1, 2**31
+    with pytest.raises(tt.ConversionError, match="no integer dtype holds -1 to 2147483648"):
+        convert(write_checkpoint(model, {"ids": ids}), out)
+    assert contents(out) == before
+
+
+def test_a_disk_that_fills_between_two_bands_leaves_the_old_file(model, out, small_bands, monkeypatch):
+    convert(write_checkpoint(model, {"w": VALUES}), out)
+    old, calls, writev = contents(out), itertools.count(), os.writev
+
+    def filling(descriptor, parts):
+        if next(calls) > 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return writev(descriptor, parts)
+
+    monkeypatch.setattr(os, "writev", filling)
+    with pytest.raises(tt.Error, match=r"w: cannot write .*No space left") as caught:
+        convert(write_checkpoint(model, {"w": -VALUES}), out)
+    assert (caught.value.errno, contents(out)) == (errno.ENOSPC, old)
+
+
+def test_a_kill_between_two_bands_leaves_no_file_and_is_swept(model, out):
+    write_checkpoint(model, {"w": np.ones((3 * bands.BAND_VOLUME // 1024, 1024), np.float16)})
+    script = """if True:
+        import os, signal, sys, tt_tensor as tt
+        writev = os.writev
+        os.writev = lambda *arguments: (writev(*arguments), os.kill(os.getpid(), signal.SIGKILL))
+        tt.checkpoint.convert(*sys.argv[1:])
+    """
+    assert subprocess.run([sys.executable, "-c", script, model, out]).returncode == -signal.SIGKILL
+    ((name, part),) = contents(out).items()
+    written = convert(model, out).written
+    ((_, whole),) = contents(out).items()
+    assert name.endswith(".partial") and os.listdir(out) == written
+    assert whole.startswith(part) and 0 < len(part) < len(whole) / 2
+
+
+def test_a_file_whose_sibling_is_swept_is_made_again(model, out, tmp_path, small_bands, monkeypatch):
+    convert(write_checkpoint(model, {"w": VALUES}), tmp_path / "clean")
+    calls, replace = itertools.count(), os.replace
+    monkeypatch.setattr(os, "replace", lambda old, new: (next(calls) or os.unlink(old), replace(old, new)))
+    convert(model, out)
+    assert (next(calls), contents(out)) == (2, contents(tmp_path / "clean"))

@@ -1,0 +1,176 @@
+"""Any box of a lazy weight's values, without making the rest.
+
+A box is pushed back through each step to the boxes of the sources that it needs. Views stay views.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tt_tensor import codec
+from tt_tensor.checkpoint import weight as steps
+from tt_tensor.checkpoint.sources.stored import Array, Stored
+from tt_tensor.checkpoint.weight import Weight
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
+
+# Takes a box that is not empty and has steps of 1. Its values are for reading, and last until the next call.
+Windows = Callable[[Box], Array]
+
+
+def windows_of(weight: Weight, mapped: Callable[[Stored], Stored]) -> Windows:
+    """`mapped` gives a source with its values at hand."""
+    step, arguments = weight._step, weight._arguments
+    if step is Stored.read:
+        return functools.partial(_part, mapped(arguments[0]).read())
+    if step not in _PUSHERS:  # user code, which takes and gives whole arrays
+        whole = functools.cache(weight.read)
+        return lambda box: _part(whole(), box)
+    inputs = [windows_of(argument, mapped) for argument in arguments if isinstance(argument, Weight)]
+    return _PUSHERS[step](weight, *inputs)
+
+
+def whole_bytes(weight: Weight) -> int:
+    """About the memory of the steps that cannot work on a window."""
+    if weight._step is Stored.read:
+        return 0
+    if weight._step not in _PUSHERS:
+        return weight._peak_bytes()
+    return sum(whole_bytes(argument) for argument in weight._arguments if isinstance(argument, Weight))
+
+
+def _part(array: Array, box: Box) -> Array:
+    index: Any = (*boxes.slices(box), ...)
+    part: Array = array[index]
+    return part
+
+
+def _transposed(weight: Weight, inner: Windows) -> Windows:
+    axes = [axis % weight.ndim for axis in weight._arguments[1] or reversed(range(weight.ndim))]
+    places = [axes.index(axis) for axis in range(weight.ndim)]
+    return lambda box: inner(tuple(box[place] for place in places)).transpose(axes)
+
+
+def _indexed(weight: Weight, inner: Windows) -> Windows:
+    source, index = weight._arguments
+    if any(isinstance(part, bool) for part in index):  # NumPy reads these as masks
+        return lambda box: _part(np.asarray(inner(boxes.box_of(source.shape))[index]), box)
+    parts = list(index) if ... in index else [*index, ...]
+    at = parts.index(...)
+    parts[at : at + 1] = [slice(None)] * (source.ndim - sum(part is not None for part in parts) + 1)
+
+    def window(box: Box) -> Array:
+        spans, sizes, needed, picks = iter(boxes.slices(box)), iter(source.shape), [], []
+        for part in parts:
+            if part is None:
+                next(spans)
+                continue
+            chosen = range(next(sizes))[part]
+            chosen = chosen[next(spans)] if isinstance(chosen, range) else range(chosen, chosen + 1)
+            needed.append(range(min(chosen[0], chosen[-1]), max(chosen[0], chosen[-1]) + 1))
+            picks.append(slice(None, None, chosen.step))
+        return inner(tuple(needed))[(*picks, ...)].reshape(boxes.sizes(box))
+
+    return window
+
+
+def _reshaped(weight: Weight, inner: Windows) -> Windows:
+    """Within each group of dimensions, a box lies in one run of the flattened values, and that run in a box."""
+    old, new = weight._arguments[0].shape, weight.shape
+    groups = list(_groups(old, new))
+
+    @functools.lru_cache(maxsize=1)  # the bands of one run share it
+    def flattened(needed: Box) -> Array:
+        return inner(needed).reshape([math.prod(boxes.sizes(needed[before])) for before, _ in groups])
+
+    def window(box: Box) -> Array:
+        needed: Box = ()
+        covering: Box = ()
+        runs = []
+        for before, after in groups:
+            ends = (_position([span[end] for span in box[after]], new[after]) for end in (0, -1))
+            made, start, stop = _covering(new[after], *ends)
+            read, origin, _ = _covering(old[before], start, stop - 1)
+            needed, covering = needed + read, covering + made
+            runs.append(range(start - origin, stop - origin))
+        values = _part(flattened(needed), tuple(runs)).reshape(boxes.sizes(covering))
+        return _part(values, boxes.within(box, covering))
+
+    return window
+
+
+def _groups(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[slice, slice]]:
+    """Pair the shortest rows of dimensions that hold equally many values."""
+    cuts = [{math.prod(shape[:rank]): rank for rank in range(len(shape) + 1)} for shape in (old, new)]
+    ends = [(cuts[0][volume], cuts[1][volume]) for volume in cuts[0] if volume in cuts[1]]
+    for first, last in itertools.pairwise([(0, 0), *ends]):
+        if first != last:
+            yield slice(first[0], last[0]), slice(first[1], last[1])
+
+
+def _position(index: Sequence[int], shape: Sequence[int]) -> int:
+    return sum(at * math.prod(shape[axis + 1 :]) for axis, at in enumerate(index))
+
+
+def _covering(shape: Sequence[int], first: int, last: int) -> tuple[Box, int, int]:
+    """The smallest box that is one run of the flattened `shape` and holds `first` to `last`, with its two ends."""
+    box, start = [], 0
+    for axis in range(len(shape)):
+        inner = math.prod(shape[axis + 1 :])
+        low, high = (first - start) // inner, (last - start) // inner
+        box.append(range(low, high + 1))
+        if low != high:
+            return (*box, *boxes.box_of(shape[axis + 1 :])), start + low * inner, start + (high + 1) * inner
+        start += low * inner
+    return tuple(box), start, start + 1
+
+
+def _cast(weight: Weight, inner: Windows) -> Windows:
+    def window(box: Box) -> Array:
+        values = inner(box)
+        result = np.empty_like(values, weight.dtype)  # in the same order, so that nothing is transposed twice
+        codec.copy(values, result)
+        return result
+
+    return window
+
+
+def _padded(weight: Weight, inner: Windows) -> Windows:
+    return _assembled(weight, [(boxes.box_of(weight._arguments[0].shape), inner)], np.zeros)
+
+
+def _joined(weight: Weight, *inners: Windows) -> Windows:
+    _, axis, *parts = weight._arguments
+    whole = boxes.box_of(weight.shape)
+    spans = itertools.pairwise([0, *itertools.accumulate(part.shape[axis] for part in parts)])
+    places = [(*whole[:axis], range(*span), *whole[axis + 1 :]) for span in spans]
+    return _assembled(weight, list(zip(places, inners, strict=True)), np.empty)
+
+
+def _assembled(weight: Weight, parts: list[tuple[Box, Windows]], blank: Callable[..., Array]) -> Windows:
+    def window(box: Box) -> Array:
+        result = None
+        for place, inner in parts:
+            if all(shared := boxes.overlap(box, place)):
+                values = inner(boxes.within(shared, place))
+                if shared == box:
+                    return values
+                result = blank(boxes.sizes(box), weight.dtype) if result is None else result
+                codec.copy(values, _part(result, boxes.within(shared, box)))
+        return blank(boxes.sizes(box), weight.dtype) if result is None else result
+
+    return window
+
+
+_PUSHERS: dict[Callable[..., Array], Callable[..., Windows]] = {
+    steps._transpose: _transposed,
+    steps._index: _indexed,
+    steps._reshape: _reshaped,
+    steps._astype: _cast,
+    steps._pad: _padded,
+    steps._concatenate: _joined,
+}
