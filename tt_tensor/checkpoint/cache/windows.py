@@ -59,7 +59,7 @@ def _indexed(weight: Weight, inner: Windows) -> Windows:
     source, index = weight._arguments
     if any(isinstance(part, bool) for part in index):  # NumPy reads these as masks
         return lambda box: _part(np.asarray(inner(boxes.box_of(source.shape))[index]), box)
-    parts = list(index) if ... in index else [*index, ...]
+    parts: list[Any] = list(index) if ... in index else [*index, ...]
     at = parts.index(...)
     parts[at : at + 1] = [slice(None)] * (source.ndim - sum(part is not None for part in parts) + 1)
 
@@ -69,11 +69,11 @@ def _indexed(weight: Weight, inner: Windows) -> Windows:
             if part is None:
                 next(spans)
                 continue
-            chosen = range(next(sizes))[part]
+            chosen: Any = range(next(sizes))[part]
             chosen = chosen[next(spans)] if isinstance(chosen, range) else range(chosen, chosen + 1)
             needed.append(range(min(chosen[0], chosen[-1]), max(chosen[0], chosen[-1]) + 1))
             picks.append(slice(None, None, chosen.step))
-        return inner(tuple(needed))[(*picks, ...)].reshape(boxes.sizes(box))
+        return np.asarray(inner(tuple(needed))[tuple(picks)]).reshape(boxes.sizes(box))
 
     return window
 
