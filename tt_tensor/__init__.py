@@ -198,4 +198,6 @@ if _typing.TYPE_CHECKING:
     from tt_tensor import torch_device as torch_device
 else:
     # What not every program needs is imported on first use.
-    __getattr__, _, _ = _lazy_loader.attach(__name__, ["checkpoint", "constraints", "mlir", "testing", "torch_device"])
+    __getattr__, _, _ = _lazy_loader.attach(
+        __name__, ["checkpoint", "constraints", "mlir", "standin", "testing", "torch_device"]
+    )

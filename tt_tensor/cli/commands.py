@@ -1,6 +1,7 @@
 """The arguments of each command."""
 
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,8 +10,9 @@ import click
 import tt_tensor
 from tt_tensor import checkpoint
 from tt_tensor.cli import reports
-from tt_tensor.cli.printing import say_json
+from tt_tensor.cli.printing import say, say_json
 from tt_tensor.cli.progress import showing_progress
+from tt_tensor.cli.run import run
 from tt_tensor.device.boards import BOARDS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -36,6 +38,13 @@ def commands(context: click.Context) -> None:
     """Turn checkpoints into the weight caches that ttnn loads, and check them."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
+    elif context.invoked_subcommand != run.name:  # a user's program keeps Python's own warnings
+        context.with_resource(warnings.catch_warnings())
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: say(f"tt-tensor: warning: {message}", err=True)
+
+
+commands.add_command(run)
 
 
 @commands.command()

@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -22,10 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: say(f"tt-tensor: warning: {message}", err=True)
-            status = commands.main(arguments, prog_name="tt-tensor", standalone_mode=False)
+        status = commands.main(arguments, prog_name="tt-tensor", standalone_mode=False)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except (click.Abort, KeyboardInterrupt):

@@ -44,6 +44,7 @@ class MeshBuffer:
                 self._release = weakref.finalize(self, allocator.release, self._address, paging.reservation)
                 self._release.atexit = False
             device._buffers.add(self)
+            device._note_dram()
 
     def device(self) -> MeshDevice:
         return self._device

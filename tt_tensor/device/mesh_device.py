@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
+from tt_tensor import activity
 from tt_tensor.arguments import as_device_number, named, show
 from tt_tensor.device.allocator import Allocator, Regions
 from tt_tensor.device.boards import Arch
@@ -47,6 +48,7 @@ class MeshDevice:
         self._submeshes: list[MeshDevice] = []
         self._buffers: weakref.WeakSet[MeshBuffer] = weakref.WeakSet()
         self._bytes_written = self._bytes_read = 0
+        self._note_dram()
 
     @property
     def shape(self) -> MeshShape:
@@ -188,6 +190,18 @@ class MeshDevice:
         if not isinstance(at, MeshCoordinate) or at not in self._chips:
             raise DeviceError(f"coord is {show(coord)}; pass a MeshCoordinate within {list(self._shape)}")
         return self._chips[at]
+
+    def _note_dram(self) -> None:
+        """A chip holds the buffers of every mesh that it is part of."""
+        if not activity.is_watched():
+            return
+        banks, used = self._board.dram_banks, dict.fromkeys(self._chips.values(), 0)
+        for mesh in self._family():
+            per_bank = mesh._allocators[BufferType.DRAM].view().total_bytes_allocated_per_bank
+            for chip in used.keys() & mesh._chips.values():
+                used[chip] += per_bank * banks
+        for chip, size in used.items():
+            activity.note_dram(chip, activity.DramUse(size, self._allocators[BufferType.DRAM].size * banks))
 
     def _family(self) -> Iterator[MeshDevice]:
         """Every open mesh of this board."""

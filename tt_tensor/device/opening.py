@@ -28,7 +28,7 @@ def open_mesh_device(
     physical_device_ids: Sequence[int] = (),
     worker_l1_size: int = 0,
     *,
-    board: str | None = None,
+    board: str | Board | None = None,
 ) -> MeshDevice:
     """Open an emulated mesh on `board`, by default the smallest Wormhole board that holds it.
 
@@ -41,7 +41,7 @@ def open_mesh_device(
         raise DeviceError(
             f"got the dispatch_core_config {show(dispatch_core_config)}, but only the default is emulated; leave it out"
         )
-    named = None if board is None else board_named(board)
+    named = board if isinstance(board, Board | None) else board_named(board)
     shape = as_mesh_shape(mesh_shape if mesh_shape is not None else named.mesh if named else (1, 1))
     ids = as_ints(physical_device_ids, "physical_device_ids", 0, _MOST_CHIPS)
     chosen = named or smallest_board_for(shape, offset=None if offset is None else MeshCoordinate(offset), ids=ids)

@@ -1,0 +1,92 @@
+"""`tt-tensor run`: its arguments and its closing report."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING
+
+import click
+
+from tt_tensor.activity import Activity, DramUse, watching
+from tt_tensor.cli.printing import counted, say, size_text
+from tt_tensor.device.boards import BOARDS
+
+if TYPE_CHECKING:
+    from tt_tensor.standin.program import Ending
+
+_MOST_LISTED = 20
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--board", metavar="NAME", default="n150", help=f"{', '.join(BOARDS)}. Default: n150.")
+@click.option("--until-compute", is_flag=True, help="Take the first kernel as the normal end.")
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, such as pytest.")
+@click.argument("script")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+def run(script: str, arguments: tuple[str, ...], board: str, until_compute: bool, is_module: bool) -> int:
+    """Run a model's own code with no chip and no ttnn.
+
+    In SCRIPT, `import ttnn` gives a stand-in that converts and caches weights as ttnn does, and runs no kernel.
+    """
+    from tt_tensor import standin
+    from tt_tensor.standin.program import run_program
+
+    if not is_module and not os.path.exists(script):
+        raise click.UsageError(f"there is no script {script!r}; for a module, put -m before its name")
+    standin.install(board)
+    with watching() as activity:
+        ending = run_program(script, arguments, activity, is_module=is_module, until_compute=until_compute)
+    show_ending(ending, until_compute)
+    return ending.status
+
+
+def show_ending(ending: Ending, until_compute: bool) -> None:
+    """The report goes to stderr, so that stdout is the program's alone."""
+    if not sys.stdout.closed:
+        sys.stdout.flush()
+    for line in (*_file_lines(ending.activity), *_dram_lines(ending.activity)):
+        say(f"tt-tensor: {line}", err=True)
+    for stop in ending.stops:
+        if stop.is_kernel and until_compute:
+            say(f"tt-tensor: stopped at the kernel {stop.name}, called at {stop.file}:{stop.line}", err=True)
+        else:
+            way_out = ". If the model is built by then, pass --until-compute" if stop.is_kernel else ""
+            say(f"tt-tensor: error: {stop}{way_out}", err=True)
+
+
+def _file_lines(activity: Activity) -> list[str]:
+    def tally(counts: Counter[str]) -> str:
+        return ", ".join(f"{counts[outcome]} {outcome}" for outcome in ("written", "hit", "refused"))
+
+    folders: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for path, outcome in activity.files.items():
+        folders[os.path.dirname(path)][outcome] += 1
+    refused = [f"  refused: {path}" for path, outcome in activity.files.items() if outcome == "refused"]
+    return [
+        f"{counted(len(activity.files), 'file')}: {tally(Counter(activity.files.values()))}",
+        *_at_most([f"  {folder}: {tally(counts)}" for folder, counts in sorted(folders.items())]),
+        *_at_most(refused),
+    ]
+
+
+def _at_most(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MOST_LISTED else [*lines[:_MOST_LISTED], f"  and {len(lines) - _MOST_LISTED} more"]
+
+
+def _dram_lines(activity: Activity) -> list[str]:
+    alike: defaultdict[DramUse, list[int]] = defaultdict(list)
+    for chip, use in sorted(activity.dram.items()):
+        alike[use].append(chip)
+    return [
+        f"DRAM of {_chips_text(chips)}: {size_text(used)} of {size_text(size)} in use at the most ({used / size:.1%})"
+        for (used, size), chips in alike.items()
+    ]
+
+
+def _chips_text(chips: list[int]) -> str:
+    if len(chips) == 1:
+        return f"chip {chips[0]}"
+    is_span = chips[-1] - chips[0] + 1 == len(chips)
+    return f"each of chips {f'{chips[0]}-{chips[-1]}' if is_span else ', '.join(map(str, chips))}"

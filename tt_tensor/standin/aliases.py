@@ -1,0 +1,54 @@
+"""Older and lower-level names of what tt_tensor does."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import tt_tensor as tt
+from tt_tensor.arguments import named
+
+__all__ = ["dump_tensor_flatbuffer", "load_tensor_flatbuffer", "moreh_full", "moreh_full_like", "reshape_on_device"]
+
+# The names under `ttnn.experimental` that are tt_tensor's ops. Its others are kernels, whatever they are called.
+EXPERIMENTAL = frozenset({"typecast", "view"})
+
+
+@named
+def dump_tensor_flatbuffer(
+    filename: str | os.PathLike[str], tensor: tt.Tensor, mode: tt.DumpTensorMode = tt.DumpTensorMode.DISTRIBUTED_GATHER
+) -> None:
+    tt.dump_tensor(filename, tensor, mode=mode)
+
+
+@named
+def load_tensor_flatbuffer(file_name: str | os.PathLike[str], device: tt.MeshDevice | None = None) -> tt.Tensor:
+    return tt.load_tensor(file_name, device=device)
+
+
+@named
+def moreh_full(
+    shape: Sequence[int],
+    fill_value: float,
+    device: tt.MeshDevice,
+    *,
+    dtype: tt.DataType | None = None,
+    layout: tt.Layout | None = None,
+    memory_config: tt.MemoryConfig | None = None,
+) -> tt.Tensor:
+    return tt.full(shape, fill_value, dtype or tt.bfloat16, layout or tt.TILE_LAYOUT, device, memory_config)
+
+
+@named
+def moreh_full_like(
+    input: tt.Tensor,
+    fill_value: float,
+    dtype: tt.DataType | None = None,
+    layout: tt.Layout | None = None,
+    memory_config: tt.MemoryConfig | None = None,
+) -> tt.Tensor:
+    return tt.full_like(input, fill_value, dtype=dtype, layout=layout, memory_config=memory_config)
+
+
+@named
+def reshape_on_device(input_tensor: tt.Tensor, W: int, Z: int, Y: int, X: int, **options: Any) -> tt.Tensor:
+    return tt.reshape(input_tensor, (W, Z, Y, X), **options)

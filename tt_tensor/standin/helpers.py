@@ -1,0 +1,109 @@
+"""ttnn's small helpers and constants."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tt_tensor as tt
+from tt_tensor.arguments import as_ints, expect, named, show
+from tt_tensor.extras import require
+from tt_tensor.spec.value import ceil_div, round_up
+from tt_tensor.standin import configs, enums
+
+__all__ = [
+    "DEFAULT_L1_SMALL_SIZE",
+    "DEFAULT_TRACE_REGION_SIZE",
+    "DEFAULT_WORKER_L1_SIZE",
+    "Conv2dDRAMSliceHeight",
+    "Conv2dDRAMSliceWidth",
+    "Conv2dL1Full",
+    "Conv2dL1FullSliceConfig",
+    "Op2DDRAMSliceHeight",
+    "Op2DDRAMSliceWidth",
+    "Op2DL1Full",
+    "Op2DL1FullSliceConfig",
+    "create_sharded_memory_config_",
+    "divup",
+    "get_conv_output_dim",
+    "pad_to_tile_shape",
+    "roundup",
+    "ttnn_dtype_to_torch_dtype",
+]
+
+DEFAULT_L1_SMALL_SIZE = DEFAULT_TRACE_REGION_SIZE = DEFAULT_WORKER_L1_SIZE = 0
+Conv2dDRAMSliceHeight = Op2DDRAMSliceHeight = enums.SliceTypeEnum.DRAMSliceHeight
+Conv2dDRAMSliceWidth = Op2DDRAMSliceWidth = enums.SliceTypeEnum.DRAMSliceWidth
+Conv2dL1Full = Op2DL1Full = enums.SliceTypeEnum.L1Full
+Conv2dL1FullSliceConfig = Op2DL1FullSliceConfig = configs.Op2DSliceConfig(slice_type=Op2DL1Full)
+
+
+def divup(a: int, b: int) -> int:
+    return ceil_div(a, b)
+
+
+def roundup(a: int, b: int) -> int:
+    return round_up(a, b)
+
+
+def get_conv_output_dim(input: int, window: int, stride: int = 1, pad: int = 0, dilation: int = 1) -> int:
+    reach = (window - 1) * dilation + 1
+    return 1 + (input + 2 * pad - reach) // stride
+
+
+@named
+def pad_to_tile_shape(unpadded_shape: Sequence[int]) -> list[int]:
+    sizes = as_ints(unpadded_shape, "unpadded_shape")
+    return [*sizes[:-2], *(round_up(size, tt.TILE_SIZE) for size in sizes[-2:])]
+
+
+@named
+def ttnn_dtype_to_torch_dtype(dtype: tt.DataType) -> Any:
+    if expect(dtype, tt.DataType, "dtype") is tt.fp8_e4m3:
+        raise tt.SpecError("ttnn names no torch dtype for fp8_e4m3; use torch.float8_e4m3fn")
+    name = "float32" if dtype in (tt.bfloat8_b, tt.bfloat4_b) else dtype.name.lower()
+    return getattr(require("torch", extra="torch"), name)
+
+
+@named
+def create_sharded_memory_config_(
+    shape: Sequence[int],
+    core_grid: tt.CoreGrid | tt.CoreRangeSet | Sequence[tt.CoreGrid],
+    strategy: tt.ShardStrategy | tt.TensorMemoryLayout,
+    orientation: tt.ShardOrientation,
+    use_height_and_width_as_shard_shape: bool = False,
+    tile_layout: bool = False,
+) -> tt.MemoryConfig:
+    """Like `create_sharded_memory_config`, but shards round up where the cores do not divide the tensor."""
+    cores, sizes = _as_cores(core_grid), as_ints(shape, "shape")
+    if isinstance(strategy, tt.ShardStrategy):
+        strategy = tt.TensorMemoryLayout[f"{strategy.name}_SHARDED"]
+    by_rows = expect(orientation, tt.ShardOrientation, "orientation") is tt.ShardOrientation.ROW_MAJOR
+    if len(sizes) < 2:
+        raise tt.SpecError(f"shape is {list(sizes)}; give a height and a width")
+    height, width, box = math.prod(sizes[:-1]), sizes[-1], cores.bounding_box().grid_size()
+    if use_height_and_width_as_shard_shape:
+        shard = (sizes[-2], width) if by_rows else (width, sizes[-2])
+    elif strategy is tt.TensorMemoryLayout.HEIGHT_SHARDED:
+        shard = ceil_div(height, cores.num_cores()), width
+    elif strategy is tt.TensorMemoryLayout.WIDTH_SHARDED:
+        shard = height, ceil_div(width, cores.num_cores())
+    elif strategy is tt.TensorMemoryLayout.BLOCK_SHARDED and box.x * box.y == cores.num_cores():
+        down, across = (box.y, box.x) if by_rows else (box.x, box.y)
+        shard = round_up(ceil_div(height, down), tt.TILE_SIZE if tile_layout else 1), ceil_div(width, across)
+    else:
+        raise tt.SpecError(
+            f"cannot shard as {show(strategy)} over {cores}; use height, width, or blocks of a rectangle"
+        )
+    if tile_layout and all(size % tt.TILE_SIZE for size in shard):
+        raise tt.SpecError(f"neither side of the shard {list(shard)} is whole tiles; use other cores")
+    return tt.MemoryConfig(strategy, tt.BufferType.L1, tt.ShardSpec(cores, shard, orientation))
+
+
+def _as_cores(grid: object) -> tt.CoreRangeSet:
+    """A pair of grids stands for a rectangle and one shorter row below it."""
+    if isinstance(grid, tt.CoreRangeSet):
+        return grid
+    parts = list(grid) if isinstance(grid, tuple | list) and len(grid) == 2 else [grid]
+    first, *rest = (expect(part, tt.CoreGrid, "core_grid") for part in parts)
+    corners = [((0, 0), (first.x - 1, first.y - 1)), *(((0, first.y), (row.x - 1, first.y)) for row in rest)]
+    return tt.CoreRangeSet([tt.CoreRange(tt.CoreCoord(*start), tt.CoreCoord(*end)) for start, end in corners])

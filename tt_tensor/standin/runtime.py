@@ -1,0 +1,172 @@
+"""The runtime's set-up calls. With no kernel to run, they give handles that do nothing and take no memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tt_tensor
+from tt_tensor import BufferType, CoreRangeSet, MeshDevice
+from tt_tensor.arguments import as_int, as_items, expect, named
+from tt_tensor.device.mesh_device import as_device
+from tt_tensor.standin import enums
+
+__all__ = [
+    "ClearDefaultDevice",
+    "GetDefaultDevice",
+    "MeshEvent",
+    "SetDefaultDevice",
+    "SubDevice",
+    "SubDeviceId",
+    "SubDeviceManagerId",
+    "create_global_circular_buffer",
+    "create_global_semaphore",
+    "get_fabric_config",
+    "global_circular_buffer",
+    "global_semaphore",
+    "is_trace_capture_active",
+    "record_event",
+    "reset_global_semaphore_value",
+    "set_fabric_config",
+    "synchronize_device",
+]
+
+# These only wait, switch something that has no work here, or tell a profiler.
+IDLE_FUNCTIONS = frozenset(
+    {
+        *("wait_for_event", "event_synchronize", "ClearKernelCache", "dump_stack_trace_on_segfault"),
+        *("EnableMemoryReports", "DisableMemoryReports", "dump_device_memory_state", "DumpDeviceMemoryState"),
+        *("ReadDeviceProfiler", "start_tracy_zone", "stop_tracy_zone", "tracy_message", "tracy_frame"),
+    }
+)
+_IDLE_METHODS = (
+    *("enable_program_cache", "clear_program_cache", "disable_and_clear_program_cache"),
+    *("set_program_cache_misses_allowed", "quiesce_devices"),
+    *("load_sub_device_manager", "clear_loaded_sub_device_manager", "remove_sub_device_manager"),
+    *("set_sub_device_stall_group", "reset_sub_device_stall_group"),
+)
+
+_default_device: MeshDevice | None = None
+_fabric_config = enums.FabricConfig.DISABLED
+
+
+def do_nothing(*args: object, **kwargs: object) -> None:
+    pass
+
+
+class global_semaphore:
+    __slots__ = ()
+
+
+class global_circular_buffer:
+    __slots__ = ("_size",)
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def size(self) -> int:
+        return self._size
+
+
+class MeshEvent:
+    __slots__ = ()
+
+
+class SubDeviceManagerId:
+    __slots__ = ()
+
+
+class SubDevice:
+    __slots__ = ()
+
+    @named
+    def __init__(self, cores: Sequence[CoreRangeSet]) -> None:
+        for each in as_items(cores, "cores"):
+            expect(each, CoreRangeSet, "each entry of cores")
+
+
+@dataclass(frozen=True)
+class SubDeviceId:
+    id: int
+
+    def __repr__(self) -> str:
+        return f"SubDeviceId({self.id})"
+
+
+@named
+def create_global_semaphore(
+    mesh_device: MeshDevice, cores: CoreRangeSet, initial_value: int, buffer_type: BufferType = BufferType.L1
+) -> global_semaphore:
+    as_device(mesh_device)._check_open()
+    expect(cores, CoreRangeSet, "cores")
+    as_int(initial_value, "initial_value")
+    expect(buffer_type, BufferType, "buffer_type")
+    return global_semaphore()
+
+
+@named
+def reset_global_semaphore_value(global_semaphore: global_semaphore, reset_value: int) -> None:
+    as_int(reset_value, "reset_value")
+
+
+@named
+def create_global_circular_buffer(
+    mesh_device: MeshDevice, sender_receiver_core_mapping: object, size: int, buffer_type: BufferType = BufferType.L1
+) -> global_circular_buffer:
+    as_device(mesh_device)._check_open()
+    return global_circular_buffer(as_int(size, "size"))
+
+
+@named
+def synchronize_device(
+    device: MeshDevice, *queue: Any, sub_device_ids: Sequence[SubDeviceId] = (), **queue_by_name: Any
+) -> None:
+    tt_tensor.synchronize_device(device, *queue[:1], **queue_by_name)
+
+
+@named
+def record_event(
+    mesh_device: MeshDevice, cq_id: Any = None, sub_device_ids: Sequence[SubDeviceId] = (), device_range: object = None
+) -> MeshEvent:
+    tt_tensor.synchronize_device(mesh_device, cq_id)
+    return MeshEvent()
+
+
+def is_trace_capture_active(device: MeshDevice) -> bool:
+    return False
+
+
+@named
+def set_fabric_config(config: Any, *args: object, **kwargs: object) -> None:
+    global _fabric_config
+    _fabric_config = expect(config, enums.FabricConfig, "config")
+
+
+def get_fabric_config() -> Any:
+    return _fabric_config
+
+
+@named
+def SetDefaultDevice(device: MeshDevice | None) -> None:
+    global _default_device
+    _default_device = None if device is None else as_device(device)
+
+
+def ClearDefaultDevice() -> None:
+    SetDefaultDevice(None)
+
+
+def GetDefaultDevice() -> MeshDevice | None:
+    return _default_device if _default_device is not None and _default_device._open else None
+
+
+def _create_sub_device_manager(
+    self: MeshDevice, sub_devices: Sequence[SubDevice], local_l1_size: int
+) -> SubDeviceManagerId:
+    return SubDeviceManagerId()
+
+
+DEVICE_METHODS: dict[str, object] = {
+    **dict.fromkeys(_IDLE_METHODS, do_nothing),
+    "create_sub_device_manager": _create_sub_device_manager,
+    "num_program_cache_entries": lambda self: 0,
+}
