@@ -5,7 +5,7 @@ import numbers
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context, ContextVar
 from typing import TypeVar
 
@@ -126,3 +126,16 @@ def run_on_threads(
     deliver()
     for warning in dict.fromkeys(warnings):
         warn(*warning)
+
+
+@contextlib.contextmanager
+def in_background(chore: Callable[[], object]) -> Iterator[None]:
+    """Do a `chore` that mostly waits beside the block, and then await it. It is skipped if no thread can start."""
+    thread = threading.Thread(target=chore, name="tt-tensor")
+    with contextlib.suppress(RuntimeError):
+        thread.start()
+    try:
+        yield
+    finally:
+        if thread.is_alive():
+            thread.join()

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -18,8 +19,9 @@ import tt_tensor as tt
 from support.caches import contents, file_of
 from support.llama import write_checkpoint
 from support.memory import tracing
-from tt_tensor.checkpoint import Checkpoint, Output, apply, concatenate, convert, verify
-from tt_tensor.checkpoint.cache import bands
+from tt_tensor.checkpoint import Checkpoint, Output, Target, apply, concatenate, convert, verify
+from tt_tensor.checkpoint.cache import bands, prefetching
+from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.windows import windows_of
 from tt_tensor.checkpoint.sources.stored import Stored
 from tt_tensor.serialization import writer
@@ -189,3 +191,17 @@ def test_a_file_whose_sibling_is_swept_is_made_again(model, out, tmp_path, small
     monkeypatch.setattr(os, "replace", lambda old, new: (next(calls) or os.unlink(old), replace(old, new)))
     convert(model, out)
     assert (next(calls), contents(out)) == (2, contents(tmp_path / "clean"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reads ahead")
+@pytest.mark.parametrize("cached", [False, True])
+def test_cold_sources_are_read_in_order_and_only_a_few_tasks_ahead(model, monkeypatch, cached):
+    write_checkpoint(model, {f"w{n}": np.ones((512, 512), np.float32) for n in range(5)})
+    tasks, asked, sent, sendfile = make_job(model, None, Target()).tasks, queue.SimpleQueue(), [], os.sendfile
+    starts = [task.weight._sources()[f"w{n}"].offset for n, task in enumerate(tasks)]
+    monkeypatch.setattr(prefetching, "_is_cached", lambda _, offset: (asked.put(offset), cached)[1])
+    monkeypatch.setattr(os, "sendfile", lambda *arguments: sent.append((arguments[2], sendfile(*arguments))))
+    with prefetching.reading_ahead(tasks, 2) as read_on:
+        read_on()
+        assert [asked.get(timeout=30) for _ in range(3)] == [start + 2**20 - 1 for start in starts[:3]]
+    assert asked.empty() and sent == ([] if cached else [(start, 2**20) for start in starts[:3]])

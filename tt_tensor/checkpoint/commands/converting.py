@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from tt_tensor.arguments import show
 from tt_tensor.checkpoint.cache.job import make_job
+from tt_tensor.checkpoint.cache.prefetching import reading_ahead
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.cache.writing import Outcome, Writer, memory_costs
 from tt_tensor.checkpoint.commands.preflight import look_before_writing
@@ -68,27 +69,40 @@ def convert(
     look_before_writing(writer, job.tasks)
 
     tally = _Tally(job.tasks, progress)
-    costs, budget = memory_costs(job.tasks)
-    order = sorted(range(len(costs)), key=costs.__getitem__, reverse=True)  # so that no large task is left to the end
-
-    def update(index: int) -> Outcome:
-        with task_failures(), guarded():
-            return writer.update(job.tasks[index], index)
-
     if executor is None and dask is None:
         make_folder(folder)
-        threads = min(get_num_threads() * (2 if sync else 1), _MOST_THREADS)  # a thread that syncs is idle
-        run_on_threads(update, order, threads, tally.add, costs.__getitem__, budget)
+        _update_here(writer, job.tasks, tally.add)
     else:
         from tt_tensor.checkpoint.commands import cluster, remote, running  # they import logging, which is slow
 
         with contextlib.nullcontext(running.Workers(executor)) if executor else cluster.dask_workers(str(dask)) as pool:
             make_folder(folder)
-            remote.update_remotely(pool, writer, {index: job.tasks[index] for index in order}, tally.add)
+            remote.update_remotely(
+                pool, writer, {index: job.tasks[index] for index in _largest_first(job.tasks)}, tally.add
+            )
         sweep_leftovers(folder)  # of workers that died meanwhile
     if sync:
         _sync_names(folder)
     return tally.result(job.unused_keys)
+
+
+def _largest_first(tasks: list[Task]) -> list[int]:
+    """So that no large task is left to the end."""
+    return sorted(range(len(tasks)), key=lambda index: -tasks[index].stored_bytes)
+
+
+def _update_here(writer: Writer, tasks: list[Task], collect: Callable[[Outcome], None]) -> None:
+    order, (costs, budget) = _largest_first(tasks), memory_costs(tasks)
+    threads = min(get_num_threads() * (2 if writer.sync else 1), _MOST_THREADS)  # a thread that syncs is idle
+
+    def update(index: int) -> Outcome:
+        with task_failures(), guarded():
+            outcome = writer.update(tasks[index], index)
+        read_on()
+        return outcome
+
+    with reading_ahead([tasks[index] for index in order], 2 * threads) as read_on:
+        run_on_threads(update, order, threads, collect, costs.__getitem__, budget)
 
 
 class _Tally:

@@ -1,0 +1,55 @@
+"""Reading the sources of the next files into the page cache, so that a cold disk and the cores work at once."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+from tt_tensor.checkpoint.cache.tasks import Task
+from tt_tensor.checkpoint.sources.stored import Stored
+from tt_tensor.checkpoint.weight import Weight
+from tt_tensor.threads import in_background
+
+_PIECE = 8 << 20  # between two looks at whether the job has ended
+_SMALLEST = 1 << 20  # the kernel's own read-ahead covers less
+
+
+@contextlib.contextmanager
+def reading_ahead(tasks: Sequence[Task], lead: int) -> Iterator[Callable[[], None]]:
+    """Yield a function to call as each task ends. Sources are read for up to `lead` tasks that have not."""
+    turns, ended = threading.Semaphore(lead), threading.Event()
+
+    def read() -> None:
+        for task in tasks if sys.platform == "linux" else ():
+            if turns.acquire() and ended.is_set():
+                return
+            for stored in task.weight._sources().values():
+                with contextlib.suppress(OSError):  # the task itself will say what is wrong
+                    _bring_in(stored, ended)
+
+    with in_background(read):
+        try:
+            yield turns.release
+        finally:
+            ended.set()
+            turns.release()
+
+
+def _bring_in(stored: Stored, ended: threading.Event) -> None:
+    """Sending to the null device copies nothing and, unlike `posix_fadvise`, fills the cache with large pages."""
+    size = Weight._of(stored).nbytes
+    if stored.values is not None or size < _SMALLEST:
+        return
+    with open(stored.file.path, "rb", buffering=0) as source, open(os.devnull, "wb", buffering=0) as sink:
+        for done in range(0, size, _PIECE):
+            start, count = stored.offset + done, min(_PIECE, size - done)
+            if not ended.is_set() and not _is_cached(source.fileno(), start + count - 1):
+                os.sendfile(sink.fileno(), source.fileno(), start, count)
+
+
+def _is_cached(descriptor: int, offset: int) -> bool:
+    try:
+        return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+    except OSError:  # it would have to wait, or the file system cannot tell
+        return False
