@@ -11,7 +11,15 @@ from measuring import ttnn_python
 
 HERE = Path(__file__).resolve().parent
 CHART = HERE.parent / "docs" / "images" / "speed.svg"
-BENCHMARKS = ["kernels.py", "whole_job.py", "cliffs.py", "scaling.py", "device.py", "checkpoint_memory.py"]
+BENCHMARKS = [
+    "kernels.py",
+    "whole_job.py",
+    "beside_cp.py",
+    "cliffs.py",
+    "scaling.py",
+    "device.py",
+    "checkpoint_memory.py",
+]
 
 if __name__ == "__main__":
     for name in BENCHMARKS:

@@ -7,7 +7,7 @@ import xxhash
 import tt_tensor as tt
 from support.tensorbin import counting, file_bytes
 from tt_tensor.api.files import read_file, write_cache
-from tt_tensor.serialization import Provenance, Trailer, file_size, open_file, trailer
+from tt_tensor.serialization import Provenance, Trailer, UnsupportedError, file_size, open_file, trailer
 from tt_tensor.serialization.reader import parse_file
 
 PROVENANCE = Provenance("0123abcd", '[[rule]]\nmatch = "größe.*"\n', "")
@@ -74,7 +74,7 @@ def test_bytes_after_the_trailer_are_noticed(body):
 
 
 def test_a_later_version_asks_for_an_upgrade(body):
-    with pytest.raises(tt.FormatError, match=r"version 2.*upgrade"):
+    with pytest.raises(UnsupportedError, match=r"version 2.*upgrade"):
         parse(body + documented(body, version=2))
 
 

@@ -13,6 +13,7 @@ import xxhash
 
 from tt_tensor.errors import FormatError, SpecError
 from tt_tensor.serialization.atomic import Part
+from tt_tensor.serialization.header import UnsupportedError
 
 VERSION = 1
 MAX_SIZE = 4 << 20
@@ -81,7 +82,7 @@ def read_trailer(file: memoryview, body_size: int) -> Trailer | None:
     if magic != _MAGIC or _BODY_SIZE.unpack(tail[-_FOOT_SIZE:-_SEAL_SIZE]) != (body_size,):
         raise FormatError(f"the trailer at byte {body_size} belongs to another file")
     if version != VERSION:
-        raise FormatError(f"the trailer has version {version}, and this tt_tensor reads {VERSION}; upgrade it")
+        raise UnsupportedError(f"the trailer has version {version}, and this tt_tensor reads {VERSION}; upgrade it")
     return Trailer(body_checksum, body_size, _read_provenance(tail[_HEAD.size : -_FOOT_SIZE]))
 
 
