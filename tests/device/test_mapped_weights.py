@@ -36,7 +36,7 @@ def test_it_reads_back_whole_and_by_pages(twins):
 
 def test_its_banks_hold_the_same_bytes(twins):
     at = tt.MeshCoordinate(0, 1)
-    banks = [tensor.device().read_dram(3, tensor.buffer_address(), 4096, coord=at) for tensor in twins]
+    banks = [tensor.device().read_bank(3, tensor.buffer_address(), 4096, coord=at) for tensor in twins]
     assert np.array_equal(*banks) and banks[0].any()
     assert contents(twins[0]) == contents(twins[1])
 
@@ -63,6 +63,6 @@ def test_it_takes_no_anonymous_memory(tmp_path):
     tt.dump_tensor(tmp_path / "w.tensorbin", tt.from_numpy(np.ones((1024, 2048), np.float32)))
     device, before = tt.open_device(0), memory.anonymous()
     weights = [tt.load_tensor(tmp_path / "w.tensorbin", device=device) for _ in range(16)]
-    device.read_dram(0, weights[0].buffer_address(), 32)  # copies that weight alone
+    device.read_bank(0, weights[0].buffer_address(), 32)  # copies that weight alone
     assert memory.anonymous() - before < 24
     assert tt.to_numpy(weights[-1]).all()
