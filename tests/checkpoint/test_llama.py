@@ -75,7 +75,7 @@ def test_the_mlp_is_padded_with_zeros_for_a_number_of_cores(model, out):
     for stem, name, axis in (("w1", "gate", 1), ("w2", "down", 0), ("w3", "up", 1)):
         wanted = weights[f"model.layers.0.mlp.{name}_proj.weight"].T
         wanted = np.pad(wanted, [(0, 192 * (dim == axis)) for dim in range(2)])[None, None]
-        shards = shards_of(out, f"layers.0.feed_forward.{stem}_sharded")
+        shards = shards_of(out, f"layers.0.feed_forward.{stem}_sharded.hidden_dim_512")
         assert np.array_equal(np.concatenate(shards, 2 + axis), wanted)
 
 

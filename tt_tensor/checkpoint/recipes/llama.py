@@ -1,6 +1,6 @@
 """The files that tt-metal's `tt_transformers` asks for, for a Llama on a line of devices.
 
-docs/recipes.md names the commit, and says what was read there.
+docs/recipes.md says which files it leaves out, and what it was checked against.
 """
 
 from collections.abc import Iterator
@@ -89,8 +89,8 @@ def _padded_hidden_size(model: Model, target: Target, cores: int | None) -> int:
     name, cores = _PADDED_MODELS.get((model.dim, model.hidden), ("", 0))
     if padded(cores) != model.hidden:
         warn(
-            f"llama: this model has the sizes of {name}, whose MLP tt_transformers pads, and ttnn would load unpadded "
-            f"files unawares; call llama from a recipe of your own with pad_mlp_cores={cores}, or 0 for another model",
+            f"llama: this model has the sizes of {name}, whose MLP tt_transformers pads, so it would not use these MLP "
+            f"files; call llama from a recipe of your own with pad_mlp_cores={cores}, or 0 for another model",
             UserWarning,
         )
     return model.hidden
@@ -127,9 +127,10 @@ def _feed_forward(
 ) -> Iterator[Output]:
     gate, up, down = model.feed_forward(n)
     gate, up, down = gate.pad_to(hidden, model.dim), up.pad_to(hidden, model.dim), down.pad_to(model.dim, hidden)
-    yield _matrix(f"{stem}.w1_sharded", gate.T[None, None], dtype, target, _on(target, -2, -1), -1)
-    yield _matrix(f"{stem}.w2_sharded", down.T[None, None], None, target, _on(target, -1, -2), -2)
-    yield _matrix(f"{stem}.w3_sharded", up.T[None, None], dtype, target, _on(target, -2, -1), -1)
+    size = "" if hidden == model.hidden else f".hidden_dim_{hidden}"
+    yield _matrix(f"{stem}.w1_sharded{size}", gate.T[None, None], dtype, target, _on(target, -2, -1), -1)
+    yield _matrix(f"{stem}.w2_sharded{size}", down.T[None, None], None, target, _on(target, -1, -2), -2)
+    yield _matrix(f"{stem}.w3_sharded{size}", up.T[None, None], dtype, target, _on(target, -2, -1), -1)
 
 
 def _norm(stem: str, weight: Weight, target: Target) -> Iterator[Output]:
