@@ -4,15 +4,19 @@ import functools
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tt_tensor.arguments import naming, show, suggest
+from tt_tensor.arguments import named, naming, show, suggest
 from tt_tensor.checkpoint.documents import read_json_object
 from tt_tensor.checkpoint.quantized import fp8
 from tt_tensor.checkpoint.sources.files import locate, read_tensors
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import Error
+from tt_tensor.extras import require
 from tt_tensor.serialization.paths import FilePath, as_path
+
+if TYPE_CHECKING:
+    import torch
 
 _HEAD = "lm_head.weight"
 _EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight")
@@ -43,6 +47,17 @@ class Checkpoint(Mapping[str, Weight]):
         path = os.path.join(self._path if os.path.isdir(self._path) else os.path.dirname(self._path), "config.json")
         with naming(path):
             return read_json_object(path) if os.path.lexists(path) else {}
+
+    @named
+    def state_dict(self) -> "dict[str, torch.Tensor]":
+        """Return each weight as a torch tensor that reads nothing until its values are needed, and does not keep them.
+
+        Views, rearrangements and elementwise ops give such tensors too. Any other op reads its operands.
+        """
+        require("torch", extra="torch")
+        from tt_tensor.checkpoint.deferred.tensor import lazy_tensor
+
+        return {key: lazy_tensor(weight) for key, weight in self.items()}
 
     def __getitem__(self, key: str) -> Weight:
         stored_key = self._resolve(key)

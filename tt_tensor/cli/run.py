@@ -21,11 +21,12 @@ _MOST_LISTED = 20
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--board", metavar="NAME", default="n150", help=f"{', '.join(BOARDS)}. Default: n150.")
+@click.option("--lazy", is_flag=True, help="Have the usual loaders read each weight only while it is converted.")
 @click.option("--until-compute", is_flag=True, help="Take the first kernel as the normal end.")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, such as pytest.")
 @click.argument("script")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
-def run(script: str, arguments: tuple[str, ...], board: str, until_compute: bool, is_module: bool) -> int:
+def run(script: str, arguments: tuple[str, ...], board: str, lazy: bool, until_compute: bool, is_module: bool) -> int:
     """Run a model's own code with no chip and no ttnn.
 
     In SCRIPT, `import ttnn` gives a stand-in that converts and caches weights as ttnn does, and runs no kernel.
@@ -36,6 +37,10 @@ def run(script: str, arguments: tuple[str, ...], board: str, until_compute: bool
     if not is_module and not os.path.exists(script):
         raise click.UsageError(f"there is no script {script!r}; for a module, put -m before its name")
     standin.install(board)
+    if lazy:
+        from tt_tensor.checkpoint import lazy_loaders
+
+        lazy_loaders.install()
     with watching() as activity:
         ending = run_program(script, arguments, activity, is_module=is_module, until_compute=until_compute)
     show_ending(ending, until_compute)

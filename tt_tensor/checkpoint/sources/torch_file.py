@@ -19,15 +19,15 @@ _WRAPPERS = ("state_dict", "model_state_dict", "model")
 
 def read_torch_file(file: File) -> dict[str, Stored]:
     torch = require("torch", extra="torch")
-    if _can_be_mapped(file.path):
+    if can_be_mapped(file.path):
         # On the meta device, torch reads no values and notes where each storage lies. Old releases do not.
         tensors = _load(torch, file.path, "meta")
-        if all(_offset(tensor) is not None for tensor in tensors.values()):
+        if all(offset_in_file(tensor) is not None for tensor in tensors.values()):
             return {key: _describe(torch, key, tensor, file) for key, tensor in tensors.items()}
     return {key: _describe(torch, key, tensor, file) for key, tensor in _load(torch, file.path, "cpu").items()}
 
 
-def _can_be_mapped(path: str) -> bool:
+def can_be_mapped(path: str) -> bool:
     """Whether this is the zip format of torch 1.6 and later, little-endian and not compressed since."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -67,7 +67,7 @@ def _tensors_in(torch: Any, state: object, prefix: str) -> Iterator[tuple[str, A
             yield from _tensors_in(torch, value, f"{prefix}{name}.")
 
 
-def _offset(tensor: Any) -> Any:
+def offset_in_file(tensor: Any) -> Any:
     try:
         return None if tensor.is_neg() else tensor.untyped_storage()._checkpoint_offset
     except (AttributeError, RuntimeError):
@@ -90,7 +90,7 @@ def _describe(torch: Any, key: str, tensor: Any, file: File) -> Stored:
         if not tensor.is_meta:
             raw = tensor.detach().resolve_neg().contiguous().reshape(-1).view(torch.uint8).numpy()
             return Stored(key, shape, dtype, file, 0, values=raw.view(dtype).reshape(shape))
-        if _offset(tensor) is None:
+        if offset_in_file(tensor) is None:
             raise FormatError("it was saved from the meta device, and has no values")
-        start = _offset(tensor) + tensor.storage_offset() * dtype.itemsize
+        start = offset_in_file(tensor) + tensor.storage_offset() * dtype.itemsize
         return Stored(key, shape, dtype, file, start, tuple(step * dtype.itemsize for step in tensor.stride()))

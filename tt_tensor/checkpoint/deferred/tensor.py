@@ -1,0 +1,246 @@
+"""The lazy tensor. It has a CPU tensor's behaviour, views and in-place ops included, and no memory of its own."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+import torch
+from torch.utils import _pytree as pytree
+
+from tt_tensor.checkpoint.deferred.graph import Call, Geometry, Leaf, Node, Source, View, Write, evaluate, whole
+from tt_tensor.checkpoint.deferred.rules import Kind, kind_of, shared_arguments
+from tt_tensor.checkpoint.weight import Weight
+from tt_tensor.errors import ConversionError
+
+# A deferred op keeps a copy of each ordinary tensor that it was given, since their owner may change them.
+_MOST_COPIED_BYTES = 1 << 20
+# Each deferred write costs a copy of the whole storage when it is run.
+_MOST_WRITES = 8
+_CPU = torch.device("cpu")
+_DATA: Any = torch._C.TensorBase.__dict__["data"]
+
+
+class Cell:
+    """The storage that a tensor and its views share: a node, until something needs real memory that stays."""
+
+    def __init__(self, content: Node | torch.UntypedStorage, nbytes: int, sources: frozenset[Source]) -> None:
+        self.content, self.nbytes, self.sources = content, nbytes, sources
+        self._lock = threading.Lock()
+
+    def pin(self) -> torch.UntypedStorage:
+        with self._lock:
+            if isinstance(self.content, Node):
+                self.content = evaluate(whole(self.content, self.nbytes)).clone().untyped_storage()
+            return self.content
+
+
+class LazyTensor(torch.Tensor):
+    """A tensor made from a checkpoint's. The conversions of `tt_tensor` ask it for `_tt_values` and `_tt_sources`."""
+
+    _cell: Cell
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        result = _defer(op, args, kwargs or {})
+        return _run_now(op, args, kwargs or {}) if result is NotImplemented else result
+
+    @property
+    def _tt_sources(self) -> frozenset[Source]:
+        return self._cell.sources
+
+    def _tt_values(self) -> torch.Tensor:
+        """The values, for reading only. They are not kept."""
+        content, geometry = self._cell.content, Geometry.of(self)
+        return evaluate(View(content, geometry)) if isinstance(content, Node) else geometry.over(content)
+
+    def _pinned(self) -> torch.Tensor:
+        """An ordinary tensor that shares this one's memory from now on."""
+        return Geometry.of(self).over(self._cell.pin())
+
+    # What follows goes around the dispatcher in torch, straight to memory that this tensor lacks.
+
+    @property
+    def data(self) -> torch.Tensor:
+        return _wrap(self._cell, Geometry.of(self))
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        if not other.is_cpu:
+            raise ConversionError(
+                f"a lazy tensor cannot move to {other.device} in place; use its `to`, or load eagerly"
+            )
+        _become(self, other if isinstance(other, LazyTensor) else _holding(other, _sources_in([other])))
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self._pinned().requires_grad_(self.requires_grad).numpy(force=force)
+
+    def tolist(self) -> Any:
+        return self._tt_values().tolist()
+
+    def data_ptr(self) -> int:
+        return self._pinned().data_ptr()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        return self._cell.pin()
+
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._pinned().__dlpack__(*args, **kwargs)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self._tt_values())
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self._tt_values(), format_spec)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        cell = self._cell
+        if id(cell) not in memo:
+            content = cell.content if isinstance(cell.content, Node) else cell.content.clone()  # type: ignore[no-untyped-call]
+            memo[id(cell)] = Cell(content, cell.nbytes, cell.sources)
+        twin = _wrap(memo[id(cell)], Geometry.of(self)).requires_grad_(self.requires_grad)
+        vars(twin).update(copy.deepcopy({name: field for name, field in vars(self).items() if name != "_cell"}, memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Save an ordinary tensor, which loads without the checkpoint."""
+        values = self._tt_values().clone()
+        if isinstance(self, torch.nn.Parameter):
+            values = torch.nn.Parameter(values, self.requires_grad)
+        return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __copy__(self) -> torch.Tensor:
+        return self.detach()
+
+
+def lazy_tensor(weight: Weight) -> torch.Tensor:
+    dtype = getattr(torch, weight.dtype.name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise ConversionError(f"torch {torch.__version__} has no dtype {weight.dtype.name}; upgrade it")
+    cell = Cell(Leaf(weight), weight.nbytes, frozenset(map(Source, weight._sources().values())))
+    return _wrap(cell, Geometry.of(torch.empty(weight.shape, dtype=dtype, device="meta")))
+
+
+def _wrap(cell: Cell, geometry: Geometry) -> LazyTensor:
+    dtype, shape, strides, offset = geometry
+    with torch.inference_mode(False):  # or else torch refuses to tie a view to its base
+        tensor = LazyTensor._make_wrapper_subclass(LazyTensor, shape, strides, offset, dtype=dtype, device=_CPU)
+    tensor._cell = cell
+    return tensor
+
+
+def _holding(real: torch.Tensor, sources: frozenset[Source]) -> LazyTensor:
+    """Wrap values that are already there, so that what is made from them still knows its sources."""
+    storage = real.untyped_storage()
+    return _wrap(Cell(storage, storage.nbytes(), sources), Geometry.of(real))
+
+
+def _become(tensor: LazyTensor, other: LazyTensor) -> None:
+    _DATA.__set__(tensor, other)
+    tensor._cell = other._cell
+
+
+def _tensors_in(arguments: Any) -> list[torch.Tensor]:
+    return [item for item in pytree.tree_leaves(arguments) if isinstance(item, torch.Tensor)]
+
+
+def _is_plain(value: object) -> bool:
+    if type(value) not in (torch.Tensor, torch.nn.Parameter) or not isinstance(value, torch.Tensor):
+        return False
+    return (
+        value.is_cpu and value.layout is torch.strided and not (value.is_quantized or value.is_conj() or value.is_neg())
+    )
+
+
+def _sources_in(tensors: Iterable[torch.Tensor]) -> frozenset[Source]:
+    holders = (tensor.untyped_storage() if _is_plain(tensor) else tensor for tensor in tensors)
+    return frozenset().union(*(getattr(holder, "_tt_sources", ()) for holder in holders))
+
+
+def _meta(tensor: torch.Tensor) -> torch.Tensor:
+    nbytes = tensor._cell.nbytes if isinstance(tensor, LazyTensor) else tensor.untyped_storage().nbytes()
+    return Geometry.of(tensor).over(torch.empty(nbytes, dtype=torch.uint8, device="meta").untyped_storage())
+
+
+def _defer(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Return the op's result without reading a value, or NotImplemented if it must run now."""
+    kind, first = kind_of(op), args[0] if args else None
+    if op is torch.ops.aten._has_compatible_shallow_copy_type.default:
+        return args[0].is_cpu and args[1].is_cpu and args[0].layout is args[1].layout
+    if kind is Kind.COMPOSITE:
+        return op.decompose(*args, **kwargs)
+    if kind is Kind.BLANK:
+        blanks = pytree.tree_map_only(LazyTensor, lambda tensor: torch.empty_like(_meta(tensor), device="cpu"), args)
+        return op(*blanks, **kwargs)
+    if kind is Kind.VIEW and isinstance(first, LazyTensor):
+        views = op(_meta(first), *args[1:], **kwargs)
+        return pytree.tree_map_only(torch.Tensor, lambda view: _wrap(first._cell, Geometry.of(view)), views)
+    if kind is Kind.RESHAPE_IN_PLACE and isinstance(first, LazyTensor):
+        _become(first, _wrap(first._cell, Geometry.of(op(_meta(first), *args[1:], **kwargs))))
+        return first
+    tensors = _tensors_in((args, kwargs))
+    if kind not in (Kind.CALL, Kind.WRITE) or not _can_wait(tensors, kwargs):
+        return NotImplemented
+    if kind is Kind.WRITE and not (isinstance(first, LazyTensor) and _frozen(first).node.writes < _MOST_WRITES):
+        return NotImplemented
+    meta_args, meta_kwargs = pytree.tree_map_only(torch.Tensor, _meta, (args, kwargs))
+    try:
+        result = op(*meta_args, **meta_kwargs | ({"device": "meta"} if "device" in kwargs else {}))
+    except Exception:  # It needs values, or its arguments are wrong. The real op will tell which.
+        return NotImplemented
+    promoted = result.is_floating_point() and not any(each.is_floating_point() for each in tensors)
+    if promoted and "dtype" not in kwargs:  # to torch's default dtype, which may change
+        return NotImplemented
+    arguments, sources = pytree.tree_map_only(torch.Tensor, _frozen, (args, kwargs)), _sources_in(tensors)
+    if isinstance(first, LazyTensor) and kind is Kind.WRITE:
+        first._cell.content, first._cell.sources = Write(op, arguments, first._cell.nbytes), sources
+        return first
+    geometry = Geometry.of(result)
+    return _wrap(Cell(Call(op, arguments, geometry), geometry.span().stop, sources), geometry)
+
+
+def _can_wait(tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> bool:
+    others = [each for each in tensors if not (isinstance(each, LazyTensor) and isinstance(each._cell.content, Node))]
+    stays = torch.device(kwargs.get("device") or "cpu").type == "cpu" and not kwargs.get("pin_memory")
+    return stays and all(map(_is_plain, others)) and sum(each.nbytes for each in others) <= _MOST_COPIED_BYTES
+
+
+def _frozen(tensor: torch.Tensor) -> Any:
+    """What a tensor holds now, safe from later writes."""
+    if isinstance(tensor, LazyTensor) and isinstance(tensor._cell.content, Node):
+        return View(tensor._cell.content, Geometry.of(tensor))
+    return tensor.detach().clone()
+
+
+def _run_now(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Read the values and run the op. Only the tensors that it writes to, or shares memory with, stay in memory."""
+    tensors, shared = _tensors_in((args, kwargs)), _tensors_in(shared_arguments(op, args, kwargs))
+    sources = _sources_in(tensors)
+    cells = {id(tensor._cell.pin()): tensor._cell for tensor in shared if isinstance(tensor, LazyTensor)}
+    given = {id(tensor): tensor for tensor in tensors}
+    real = {key: tensor._tt_values() if isinstance(tensor, LazyTensor) else tensor for key, tensor in given.items()}
+    real_args, real_kwargs = pytree.tree_map_only(torch.Tensor, lambda tensor: real[id(tensor)], (args, kwargs))
+    results = op(*real_args, **real_kwargs)
+    borrowed = [real[key].untyped_storage() for key, tensor in given.items() if isinstance(tensor, LazyTensor)]
+
+    def wrapped(result: torch.Tensor) -> torch.Tensor:
+        if not _is_plain(result):
+            return result
+        storage = result.untyped_storage()
+        if cell := cells.get(id(storage)):
+            cell.nbytes = storage.nbytes()
+            return _wrap(cell, Geometry.of(result))
+        return _holding(result.clone() if any(storage is other for other in borrowed) else result, sources)
+
+    for tensor in shared if op._schema.is_mutable else ():
+        if isinstance(tensor, LazyTensor):
+            _become(tensor, wrapped(real[id(tensor)]))  # type: ignore[arg-type]  # The op may have resized it.
+            tensor._cell.sources = sources
+        elif _is_plain(tensor):  # such as a weight that is copied into zeros, to pad it
+            vars(tensor.untyped_storage())["_tt_sources"] = sources
+    originals = {id(real[id(tensor)]): tensor for tensor in shared}
+    return pytree.tree_map_only(torch.Tensor, lambda t: originals[id(t)] if id(t) in originals else wrapped(t), results)
