@@ -202,6 +202,6 @@ def test_cold_sources_are_read_in_order_and_only_a_few_tasks_ahead(model, monkey
     monkeypatch.setattr(prefetching, "_is_cached", lambda _, offset: (asked.put(offset), cached)[1])
     monkeypatch.setattr(os, "sendfile", lambda *arguments: sent.append((arguments[2], sendfile(*arguments))))
     with prefetching.reading_ahead(tasks, 2) as read_on:
-        read_on()
+        read_on(tasks[0])
         assert [asked.get(timeout=30) for _ in range(3)] == [start + 2**20 - 1 for start in starts[:3]]
     assert asked.empty() and sent == ([] if cached else [(start, 2**20) for start in starts[:3]])

@@ -12,34 +12,39 @@ from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.threads import in_background
 
 _PIECE = 8 << 20  # between two looks at whether the job has ended
-_SMALLEST = 1 << 20  # the kernel's own read-ahead covers less
+_SMALLEST = 1 << 18  # for a smaller file, waking a thread costs more than it saves
 
 
 @contextlib.contextmanager
-def reading_ahead(tasks: Sequence[Task], lead: int) -> Iterator[Callable[[], None]]:
-    """Yield a function to call as each task ends. Sources are read for up to `lead` tasks that have not."""
+def reading_ahead(tasks: Sequence[Task], lead: int) -> Iterator[Callable[[Task], None]]:
+    """Yield a function to call with each task that ends. Sources are read for up to `lead` tasks that have not."""
     turns, ended = threading.Semaphore(lead), threading.Event()
 
     def read() -> None:
-        for task in tasks if sys.platform == "linux" else ():
+        for task in filter(_is_large, tasks) if sys.platform == "linux" else ():
             if turns.acquire() and ended.is_set():
                 return
             for stored in task.weight._sources().values():
-                with contextlib.suppress(OSError):  # the task itself will say what is wrong
-                    _bring_in(stored, ended)
+                if (stored.file, stored.key) not in task.fingerprints:  # or it was read for an earlier file
+                    with contextlib.suppress(OSError):  # the task itself will say what is wrong
+                        _bring_in(stored, ended)
 
     with in_background(read):
         try:
-            yield turns.release
+            yield lambda task: turns.release() if _is_large(task) else None
         finally:
             ended.set()
             turns.release()
 
 
+def _is_large(task: Task) -> bool:
+    return task.stored_bytes >= _SMALLEST
+
+
 def _bring_in(stored: Stored, ended: threading.Event) -> None:
     """Sending to the null device copies nothing and, unlike `posix_fadvise`, fills the cache with large pages."""
     size = Weight._of(stored).nbytes
-    if stored.values is not None or size < _SMALLEST:
+    if stored.values is not None:
         return
     with open(stored.file.path, "rb", buffering=0) as source, open(os.devnull, "wb", buffering=0) as sink:
         for done in range(0, size, _PIECE):

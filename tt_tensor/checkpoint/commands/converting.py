@@ -98,7 +98,7 @@ def _update_here(writer: Writer, tasks: list[Task], collect: Callable[[Outcome],
     def update(index: int) -> Outcome:
         with task_failures(), guarded():
             outcome = writer.update(tasks[index], index)
-        read_on()
+        read_on(tasks[index])
         return outcome
 
     with reading_ahead([tasks[index] for index in order], 2 * threads) as read_on:
