@@ -6,13 +6,17 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/%,$(CPP))
 
-.PHONY: demo test lint benchmark record sanitize test-huge test-neon clean
+.PHONY: demo generate test lint benchmark record sanitize test-huge test-neon clean
 
 demo: .venv/built
 	$(BIN)/tt-tensor convert $(MODEL) demo-cache
 
 test: .venv/built .venv/has-test
 	$(BIN)/pytest
+
+# After adding or changing an op: the exports, Tensor's methods and the manual's table.
+generate: .venv/has-test
+	$(BIN)/python scripts/generate.py
 
 lint: .venv/built .venv/has-test .venv/has-lint
 	$(BIN)/ruff check

@@ -42,7 +42,9 @@ def run_page(page):
     if re.search(r"\bmodel\b", "".join(code for _, _, code in BLOCK.findall(text))):
         write_llama(Path("model"))
     for language, title, code in BLOCK.findall(text):
-        if title:
+        if title.startswith("tt_tensor/"):
+            assert code == (ROOT / title).read_text(encoding="utf-8"), f"the page misquotes {title}"
+        elif title:
             Path(title).write_text(code, encoding="utf-8")
         elif language == "pycon":
             test = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)

@@ -1,20 +1,24 @@
-"""Pins every public name, argument and flag. Released lines of public_surface.txt stay; new ones may be added.
+"""Pins every public name, argument and flag. No line of public_surface.txt is ever changed or dropped.
 
-After adding a name, run this file as a script to write the list again.
+After adding a name or an argument, run this file as a script to append the new lines.
 """
 
 import dataclasses
 import enum
+import hashlib
 import inspect
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import tt_tensor as tt
 from tt_tensor.cli.commands import commands
 
 PINNED = Path(__file__).with_name("public_surface.txt")
+RELEASED_LINES, RELEASED_DIGEST = 561, "79b97d08609d96fe5a8cca68b20ac6f0da56b32e1cdb637d802686905ef95428"
 MODULES = [tt, tt.checkpoint, tt.constraints, tt.mlir, tt.testing, tt.torch_device]
 # Users get these from functions, so how they are built is private.
 NOT_BUILT_BY_USERS = (
@@ -64,17 +68,75 @@ def surface():
         yield f"tt-tensor {name} " + " ".join(option for parameter in command.params for option in parameter.opts)
 
 
-def test_names_arguments_and_flags_are_the_pinned_ones():
-    assert list(surface()) == PINNED.read_text().splitlines()
+def still_holds(pinned, current):
+    """Whether a call that `pinned` allowed means the same under `current`, which may take more."""
+    if pinned.startswith("tt-tensor "):
+        return set(pinned.split()) <= set(current.split())
+    if "(" not in pinned or "(" not in current:
+        return False
+    old, new = parameters(pinned), parameters(current)
+    in_order, keywords = old[: old.index("*")], old[old.index("*") :]
+    added = [each for each in new if each not in old]
+    return (
+        new[: len(in_order)] == in_order
+        and set(keywords) <= set(new)
+        and all(re.search("[=*]", each) for each in added)
+    )
+
+
+def parameters(line):
+    found = re.split(
+        r", (?![^(\[]*[)\]])", line[line.index("(") + 1 : -1].replace("*", "*, *", 1).replace("*, *,", "*,")
+    )
+    return [*filter(None, found), "*"]
+
+
+def name_in(line):
+    return " ".join(line.split()[:2]) if line.startswith("tt-tensor ") else re.split("[(:]", line)[0]
+
+
+def test_every_name_argument_and_flag_is_pinned():
+    assert not set(surface()) - set(PINNED.read_text().splitlines())
+
+
+def test_every_pinned_line_still_holds():
+    current = {name_in(line): line for line in surface()}
+    broken = [
+        line
+        for line in PINNED.read_text().splitlines()
+        if line != (now := current.get(name_in(line), "")) and not still_holds(line, now)
+    ]
+    assert not broken
+
+
+@pytest.mark.parametrize(
+    ("current", "holds"),
+    [
+        ("f(a, b=(1, 2), d=0, *, e=0, c=None)", True),
+        ("f(a, b=(1, 2), c=None)", True),
+        ("f(a, b=(1, 2))", False),
+        ("f(a, d=0, b=(1, 2), *, c=None)", False),
+        ("f(a, b=(1, 3), *, c=None)", False),
+        ("f(a, b=(1, 2), *, c=None, d)", False),
+    ],
+)
+def test_a_signature_may_only_gain_optional_arguments(current, holds):
+    assert still_holds("f(a, b=(1, 2), *, c=None)", current) == holds
+
+
+def test_no_released_line_was_dropped():
+    released = b"".join(PINNED.read_bytes().splitlines(keepends=True)[:RELEASED_LINES])
+    assert hashlib.sha256(released).hexdigest() == RELEASED_DIGEST
 
 
 def test_the_package_lists_all_that_it_exposes():
-    exposed = {name for name, value in vars(tt).items() if name[0] != "_" and not inspect.ismodule(value)}
+    exposed = {name for name in dir(tt) if name[0] != "_" and not inspect.ismodule(getattr(tt, name))}
     assert exposed == set(tt.__all__)
 
 
 def test_the_manual_lists_every_name():
-    listed = set(re.findall(r"`(\w+)`", (Path(__file__).parent.parent / "docs" / "api.md").read_text()))
+    pages = [(Path(__file__).parent.parent / "docs" / name).read_text() for name in ("api.md", "host-ops.md")]
+    listed = set(re.findall(r"`(\w+)`", pages[0]) + re.findall(r"^\| `(\w+)\(", pages[1], re.MULTILINE))
     assert [name for module in MODULES for name in module.__all__ if name not in listed] == []
 
 
@@ -85,4 +147,4 @@ def test_importing_the_package_imports_no_framework_or_tool():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in surface()))
+    PINNED.write_text("".join(f"{line}\n" for line in dict.fromkeys([*PINNED.read_text().splitlines(), *surface()])))

@@ -4,28 +4,30 @@ import typing as _typing
 
 import lazy_loader as _lazy_loader
 
-from tt_tensor.errors import *
-from tt_tensor.spec import *
-from tt_tensor.threads import *
-
 try:
-    from tt_tensor.api import DistributedHostBuffer, HostBuffer, Tensor
-    from tt_tensor.api.conversion import *
-    from tt_tensor.api.creation import *
-    from tt_tensor.api.device import *
-    from tt_tensor.api.files import *
-    from tt_tensor.api.mesh import *
-    from tt_tensor.api.ops import *
+    from tt_tensor import codec as codec
 except ImportError as error:
-    if "cannot import name '_native'" not in str(error):
+    if error.name != "tt_tensor.codec":
         raise
     raise ImportError(
         f"{__path__[0]} holds tt_tensor's sources without its compiled core; "
         "start Python in another folder, or install with: pip install --editable ."
     ) from error
 
+from tt_tensor.api import *
+from tt_tensor.distributed import *
+from tt_tensor.errors import *
+from tt_tensor.spec import *
+from tt_tensor.threads import *
+
 __version__ = "0.1.0"
 
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+# `make generate` writes the rest of this file.
 __all__ = [
     "DEVICE_STORAGE_TYPE",
     "DRAM_MEMORY_CONFIG",
@@ -129,6 +131,7 @@ __all__ = [
     "element_size",
     "empty",
     "empty_like",
+    "flip",
     "float32",
     "fp8_e4m3",
     "from_buffer",
@@ -194,10 +197,33 @@ if _typing.TYPE_CHECKING:
     from tt_tensor import checkpoint as checkpoint
     from tt_tensor import constraints as constraints
     from tt_tensor import mlir as mlir
+    from tt_tensor import standin as standin
     from tt_tensor import testing as testing
     from tt_tensor import torch_device as torch_device
+    from tt_tensor.host_ops.clone import clone
+    from tt_tensor.host_ops.concat import concat
+    from tt_tensor.host_ops.flip import flip
+    from tt_tensor.host_ops.pad import pad
+    from tt_tensor.host_ops.permute import permute, transpose
+    from tt_tensor.host_ops.reshape import reshape
+    from tt_tensor.host_ops.slice import slice
+    from tt_tensor.host_ops.squeeze import squeeze, unsqueeze, unsqueeze_to_4D
+    from tt_tensor.host_ops.to_dtype import to_dtype, typecast
+    from tt_tensor.host_ops.to_layout import has_tile_padding, tilize, to_layout, untilize
 else:
-    # What not every program needs is imported on first use.
     __getattr__, _, _ = _lazy_loader.attach(
-        __name__, ["checkpoint", "constraints", "mlir", "standin", "testing", "torch_device"]
+        __name__,
+        ["checkpoint", "constraints", "mlir", "standin", "testing", "torch_device"],
+        {
+            "host_ops.clone": ["clone"],
+            "host_ops.concat": ["concat"],
+            "host_ops.flip": ["flip"],
+            "host_ops.pad": ["pad"],
+            "host_ops.permute": ["permute", "transpose"],
+            "host_ops.reshape": ["reshape"],
+            "host_ops.slice": ["slice"],
+            "host_ops.squeeze": ["squeeze", "unsqueeze", "unsqueeze_to_4D"],
+            "host_ops.to_dtype": ["to_dtype", "typecast"],
+            "host_ops.to_layout": ["has_tile_padding", "tilize", "to_layout", "untilize"],
+        },
     )

@@ -152,6 +152,15 @@ def as_dimension(value: Any, rank: int, name: str = "dim") -> int:
     return dim % rank
 
 
+def as_dimensions(values: Any, rank: int, name: str = "dim") -> list[int]:
+    """Return one dimension, or several that differ, as a list."""
+    listed = as_indices(values, name) if isinstance(values, Iterable) else [values]
+    dims = [as_dimension(value, rank, name) for value in listed]
+    if len(set(dims)) < len(dims):
+        raise SpecError(f"{name} {show(list(listed))} repeats a dimension; name each once")
+    return dims
+
+
 def as_number(value: Any, name: str) -> float:
     """Return a Python or NumPy scalar as a float, which holds every value of every dtype."""
     plain = value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value

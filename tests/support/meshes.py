@@ -28,7 +28,7 @@ def buffers(tensor):
     """The stored bytes at each coordinate that has any."""
     host = tensor.host_buffer()
     shards = {tuple(at): host.get_shard(at) for at in tt.MeshCoordinateRange(host.shape())}
-    return {at: np.from_dlpack(shard) for at, shard in shards.items() if shard is not None}
+    return {at: np.asarray(shard) for at, shard in shards.items() if shard is not None}
 
 
 def contents(tensor):

@@ -1,6 +1,7 @@
 """What the tests of the host ops share."""
 
 import functools
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tt_tensor as tt
-from tt_tensor.host_ops import windows
+from tt_tensor.core import windows
 
 TILE, ROWS = tt.TILE_LAYOUT, tt.ROW_MAJOR_LAYOUT
 BLOCK_FLOATS = (tt.bfloat8_b, tt.bfloat4_b)
@@ -20,7 +21,8 @@ def for_all(test):
     @settings(max_examples=100, deadline=None, derandomize=True, database=None)
     @given(st.data(), st.sampled_from([windows.BAND_VOLUME, 2048, 512]))
     def run(data, volume):
-        with mock.patch.object(windows, "BAND_VOLUME", volume):
+        with mock.patch.object(windows, "BAND_VOLUME", volume), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* regroups the values")  # test_references.py checks when it comes
             test(data)
 
     functools.update_wrapper(run, test, updated=())

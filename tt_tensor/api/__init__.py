@@ -1,11 +1,9 @@
-"""`Tensor`, and the functions that put the parts together. Its packages reach each other through these names."""
+"""`Tensor`, and the functions that make, convert and store tensors."""
 
-from tt_tensor.api.conversion import *
+from tt_tensor.api.conversion.exporting import *
 from tt_tensor.api.creation import *
 from tt_tensor.api.device import *
 from tt_tensor.api.files import *
-from tt_tensor.api.host_buffer import DistributedHostBuffer as DistributedHostBuffer
-from tt_tensor.api.host_buffer import HostBuffer as HostBuffer
+from tt_tensor.api.host_buffer import *
 from tt_tensor.api.mesh import *
-from tt_tensor.api.ops import *
-from tt_tensor.api.tensor import Tensor as Tensor
+from tt_tensor.api.tensor import *

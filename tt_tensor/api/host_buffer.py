@@ -1,16 +1,17 @@
 """A host tensor's stored bytes, as users get them."""
 
-import sys
 from collections.abc import Iterator
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tt_tensor.api.storage import HostStorage, Stored
 from tt_tensor.arguments import named
+from tt_tensor.core.storage import HostStorage, Stored
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
+
+__all__ = ["DistributedHostBuffer", "HostBuffer"]
 
 # From this release on, NumPy can mark a DLPack export as read-only.
 _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
@@ -23,15 +24,12 @@ class HostBuffer:
         self._stored = stored
 
     def __dlpack__(self, **options: Any) -> Any:
-        """Share the bytes with a consumer that respects read-only data; any other gets a copy."""
-        # torch asks for DLPack 1.0 but ignores its read-only flag, and a write to a mapped file's bytes is a segfault.
-        is_torch = sys._getframe(1).f_globals.get("__name__") == "torch.utils.dlpack"
-        shares = not is_torch or options.get("copy") is False
-        if shares and _EXPORTS_READ_ONLY and (options.get("max_version") or (0, 0)) >= (1, 0):
-            return self._stored.__dlpack__(**options)
-        if options.get("copy") is False:
+        """Give a copy, unless the consumer forbids one: torch ignores that the bytes are read-only."""
+        if options.get("copy") is not False:
+            return self._stored.copy().__dlpack__(stream=options.get("stream"))
+        if not _EXPORTS_READ_ONLY or (options.get("max_version") or (0, 0)) < (1, 0):
             raise BufferError("stored bytes are read-only, which DLPack before 1.0 cannot say; allow a copy")
-        return self._stored.copy().__dlpack__(stream=options.get("stream"))
+        return self._stored.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # kDLCPU

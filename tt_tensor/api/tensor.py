@@ -1,122 +1,122 @@
-"""`Tensor`, which ties stored bytes to their spec and their places on a mesh."""
+"""`Tensor`: `BaseTensor`, with its constructor and the method forms of the functions."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
 
-from tt_tensor import api
+from numpy.typing import DTypeLike, NDArray
+
+from tt_tensor.api.constructor import construct
+from tt_tensor.api.conversion import exporting
 from tt_tensor.api.host_buffer import DistributedHostBuffer
-from tt_tensor.api.methods.arrays import ArrayMethods
-from tt_tensor.api.methods.device import DeviceMethods
-from tt_tensor.api.methods.ops import OpMethods
-from tt_tensor.api.storage import HostStorage
+from tt_tensor.api.op_methods import OpMethods
+from tt_tensor.api.printing import describe
 from tt_tensor.arguments import named
-from tt_tensor.errors import DeviceError, SpecError
-from tt_tensor.spec import DataType, Layout, MemoryConfig, Shape, TensorSpec, TensorTopology, Tile
-from tt_tensor.spec.topology import SINGLE_DEVICE
+from tt_tensor.core.extracting import extract_shard
+from tt_tensor.core.transfers import from_device, to_device
+from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.queues import Queue
+from tt_tensor.distributed import MeshToTensor
+from tt_tensor.errors import ConversionError, SpecError
+from tt_tensor.host_ops.clone import clone
+from tt_tensor.host_ops.to_layout import to_layout
+from tt_tensor.spec import CoreCoord, Layout, MemoryConfig
 
 if TYPE_CHECKING:
-    from tt_tensor.api.device.storage import DeviceStorage
+    import torch
 
-# For each axis of a distribution, the dimension that it truly splits, or None where it holds replicas.
-# ttnn's topology can be stale or wrong about this. None as a whole means that we cannot tell either.
-Axes = tuple[int | None, ...] | None
+__all__ = ["Tensor"]
 
 
-class Tensor(ArrayMethods, OpMethods, DeviceMethods):
+class Tensor(OpMethods):
     """Values stored as a Tenstorrent chip wants them, on the host or on an emulated device.
 
     On a mesh, `shape` and `spec` describe one device's shard.
     """
 
-    _spec: TensorSpec
-    _storage: HostStorage | DeviceStorage
-    _topology: TensorTopology
-    _axes: Axes
-
     @named
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """Take ttnn's forms: `Tensor(array, data_type, ...)` or `Tensor(values, shape, data_type, layout, ...)`."""
-        self._become(api.creation.construct(*args, **kwargs))
+        self._become(construct(*args, **kwargs))
 
-    @staticmethod
-    def _of(
-        spec: TensorSpec,
-        storage: HostStorage | DeviceStorage,
-        topology: TensorTopology = SINGLE_DEVICE,
-        axes: Axes = (None,),
+    def to(
+        self,
+        device: MeshDevice | Layout | None = None,
+        mem_config: MemoryConfig | None = None,
+        cq_id: Queue = None,
+        *,
+        target_layout: Layout | None = None,
     ) -> Tensor:
-        tensor = Tensor.__new__(Tensor)
-        tensor._spec, tensor._storage, tensor._topology, tensor._axes = spec, storage, topology, axes
-        return tensor
+        """Return the tensor on a device, or in another layout. Unlike `to_device`, it keeps its memory config."""
+        layout = device if isinstance(device, Layout) else target_layout
+        if layout is not None:
+            return to_layout(self, layout)
+        memory_config = self.memory_config() if mem_config is None else mem_config
+        return to_device(self, cast("MeshDevice", device), memory_config, queue_id=cq_id)
 
-    def _become(self, other: Tensor) -> None:
-        self.__dict__.update(other.__dict__)
+    def cpu(self, blocking: bool = True, cq_id: Queue = None) -> Tensor:
+        return from_device(self, blocking, queue_id=cq_id)
 
-    def _host(self) -> HostStorage:
-        if not isinstance(self._storage, HostStorage):
-            raise DeviceError(f"the tensor of shape {list(self.shape)} is on a device; call from_device first")
-        return self._storage
+    def extract_shard(self, core: CoreCoord | int | None = None, *, core_id: int | None = None) -> Tensor:
+        """Return what one core holds of a sharded tensor, as a host tensor. An int counts the cores in shard order.
 
-    def _is_whole(self) -> bool:
-        """Whether every device is known to hold all of the tensor."""
-        return self._axes is not None and all(dim is None for dim in self._axes)
-
-    @property
-    def spec(self) -> TensorSpec:
-        return self._spec
-
-    @property
-    def shape(self) -> Shape:
-        return self._spec.shape
-
-    @property
-    def padded_shape(self) -> Shape:
-        return self._spec.padded_shape
-
-    @property
-    def dtype(self) -> DataType:
-        return self._spec.dtype
-
-    @property
-    def layout(self) -> Layout:
-        return self._spec.layout
-
-    @property
-    def tile(self) -> Tile:
-        return self._spec.tile
-
-    def get_dtype(self) -> DataType:
-        return self.dtype
-
-    def get_layout(self) -> Layout:
-        return self.layout
-
-    def get_tile(self) -> Tile:
-        return self.tile
-
-    def memory_config(self) -> MemoryConfig:
-        return self._spec.memory_config
-
-    def tensor_topology(self) -> TensorTopology:
-        return self._topology
-
-    def volume(self) -> int:
-        """Return the number of stored values, padding included."""
-        return math.prod(self.padded_shape)
-
-    def logical_volume(self) -> int:
-        return math.prod(self.shape)
+        The shape is [1, 1, height, width] for a `ShardSpec`. For an `NdShardSpec` it is the shard shape, behind one
+        more dimension if any core holds several shards. Values beyond the tensor's edge are undefined.
+        """
+        return extract_shard(self, core_id if core is None else core)
 
     def host_buffer(self) -> DistributedHostBuffer:
         """Return the stored bytes of each shard."""
         return DistributedHostBuffer(self._host())
 
+    def to_numpy(self, mesh_composer: MeshToTensor | None = None) -> NDArray[Any]:
+        return exporting.to_numpy(self, mesh_composer=mesh_composer)
 
-def as_tt_tensor(value: object) -> Tensor:
-    """Return `value` if it is a `Tensor`, and otherwise refuse it in the name of `call`."""
-    if not isinstance(value, Tensor):
-        kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
-        raise SpecError(f"expected a tt_tensor.Tensor, got {kind}; make one with from_numpy or from_torch")
-    return value
+    def to_torch(self, mesh_composer: MeshToTensor | None = None) -> torch.Tensor:
+        return exporting.to_torch(self, mesh_composer=mesh_composer)
+
+    def to_torch_with_padded_shape(self) -> torch.Tensor:
+        """Return the values and their padding."""
+        return exporting.to_torch_with_padded_shape(self)
+
+    def to_list(self) -> Any:
+        """Return the values as nested lists of Python numbers. A mesh tensor is put together, as by `to_numpy`.
+
+        >>> tt.ones([1, 2], tt.bfloat8_b).to_list()
+        [[1.0, 1.0]]
+        """
+        return self.to_numpy().tolist()
+
+    @named
+    def item(self) -> Any:
+        """Return the only value, as a Python number.
+
+        >>> tt.full([1, 1], 7, tt.int32).item()
+        7
+        """
+        shape: Sequence[int] = self.shape
+        if math.prod(shape) == 1:
+            values = self.to_numpy()
+            if values.size == 1:
+                return values.item()
+            shape = values.shape
+        raise SpecError(f"the shape {list(shape)} has {math.prod(shape)} values; index one, or call to_list")
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ConversionError("a tensor's values are decoded into a new array; leave out copy=False")
+        return exporting.to_numpy(self, dtype, mesh_composer=None)
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+    def __copy__(self) -> Tensor:
+        return type(self)(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return clone(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._of, (self._spec, self._host(), self._topology, self._axes)

@@ -15,6 +15,10 @@ def sizes(box: Box) -> tuple[int, ...]:
     return tuple(map(len, box))
 
 
+def volume(box: Box) -> int:
+    return math.prod(map(len, box))
+
+
 def slices(box: Box) -> tuple[slice, ...]:
     """Return the NumPy index of `box`. A range that counts down to 0 stops at -1, which a slice reads otherwise."""
     return tuple(slice(s.start, s.stop if s.stop >= 0 else None, s.step) if s else slice(0) for s in box)
@@ -23,6 +27,14 @@ def slices(box: Box) -> tuple[slice, ...]:
 def widened(box: Box, rank: int) -> Box:
     """Put dimensions of size 1 in front until there are `rank`."""
     return (range(1),) * (rank - len(box)) + box
+
+
+def replaced(box: Box, dim: int, span: range) -> Box:
+    return (*box[:dim], span, *box[dim + 1 :])
+
+
+def shifted(box: Box, dim: int, by: int) -> Box:
+    return replaced(box, dim, range(box[dim].start + by, box[dim].stop + by))
 
 
 def overlap(first: Box, second: Box) -> Box:
@@ -51,11 +63,11 @@ def around(hole: Box, whole: Box) -> list[Box]:
     ]
 
 
-def bands(box: Box, grain: Sequence[int], volume: int) -> Iterator[Box]:
-    """Cut `box` at multiples of `grain` into pieces of at most `volume` indices, or else of one grain."""
+def bands(box: Box, grain: Sequence[int], most: int) -> Iterator[Box]:
+    """Cut `box` at multiples of `grain` into pieces of up to `most` indices, or else of one grain."""
     if not all(box):
         return iter(())
-    room = max(1, volume // math.prod(map(min, grain, sizes(box))))
+    room = max(1, most // math.prod(map(min, grain, sizes(box))))
     cuts = []
     for span, unit in zip(reversed(box), reversed(grain), strict=True):
         count = min(room, -(-len(span) // unit))

@@ -1,1 +1,1 @@
-"""A folder for each op. An op checks its arguments against a spec and returns a `Step`."""
+"""A folder for each op: its function, its plan, its method forms, a NumPy model and any C++."""

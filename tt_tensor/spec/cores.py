@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence, Set
+from typing import Any
 
 from tt_tensor.arguments import as_flag, as_int, as_items, as_pair, expect, named, show
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.value import JsonValue, KeywordValue, Value
+from tt_tensor.spec.json_form import JsonValue
+from tt_tensor.spec.value import KeywordValue, Value
 
 _LIMIT = 2**31  # A file stores a coordinate as an int32.
 MAX_RANGES = 512  # Several times the cores of any chip, and few enough to compare pair by pair.
@@ -28,6 +30,13 @@ class CoreCoord(JsonValue):
         return self._key == other if isinstance(other, tuple) else super().__eq__(other)
 
     __hash__ = Value.__hash__
+
+    def _plain(self) -> object:
+        return {"x": self.x, "y": self.y}
+
+    @classmethod
+    def _from_plain(cls, plain: Any) -> CoreCoord:
+        return cls(plain["x"], plain["y"])
 
 
 def as_core(value: object, name: str) -> CoreCoord:
@@ -101,6 +110,13 @@ class CoreRange(JsonValue):
     def __repr__(self) -> str:
         return f"CoreRange({self.start._key}, {self.end._key})"
 
+    def _plain(self) -> object:
+        return {"start": self.start, "end": self.end}
+
+    @classmethod
+    def _from_plain(cls, plain: Any) -> CoreRange:
+        return cls(CoreCoord._from_plain(plain["start"]), CoreCoord._from_plain(plain["end"]))
+
 
 class CoreRangeSet(JsonValue):
     """Rectangles of cores that do not overlap. Shards are dealt out in their order; a Python set is sorted first."""
@@ -165,6 +181,13 @@ class CoreRangeSet(JsonValue):
 
     def __repr__(self) -> str:
         return f"CoreRangeSet({self.ranges()})"
+
+    def _plain(self) -> object:
+        return self.ranges()
+
+    @classmethod
+    def _from_plain(cls, plain: Any) -> CoreRangeSet:
+        return cls([CoreRange._from_plain(part) for part in as_items(plain, "a grid")])
 
 
 def _nonempty(corners: Iterable[tuple[int, int, int, int]]) -> list[CoreRange]:

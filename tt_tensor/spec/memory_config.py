@@ -6,12 +6,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any, overload
 
-from tt_tensor.arguments import as_pair, call_form, expect, named
+from tt_tensor.arguments import as_flag, as_pair, call_form, expect, named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import hashing
 from tt_tensor.spec.cores import CoreRangeSet
+from tt_tensor.spec.json_form import JsonValue
 from tt_tensor.spec.shape import Shape, as_matrix, as_shape
-from tt_tensor.spec.value import Choice, JsonValue
+from tt_tensor.spec.value import Choice
 
 
 class BufferType(Choice):
@@ -78,6 +79,13 @@ class ShardSpec(JsonValue):
     def _folded(self) -> int:
         return hashing.fold(hashing.of_grid(self.grid), hashing.fold(*self._shape), self.orientation.value)
 
+    def _plain(self) -> object:
+        return {"grid": self.grid, "shape": self.shape, "orientation": self.orientation}
+
+    @classmethod
+    def _from_plain(cls, plain: Any) -> ShardSpec:
+        return cls(CoreRangeSet._from_plain(plain["grid"]), plain["shape"], ShardOrientation(plain["orientation"]))
+
 
 class NdShardSpec(JsonValue):
     """Shards cut along any dimensions; a core of `grid` may hold several."""
@@ -113,6 +121,20 @@ class NdShardSpec(JsonValue):
 
     def _as_2d(self) -> ShardSpec:
         return ShardSpec(self.grid, as_matrix(self.shard_shape), self.orientation)
+
+    def _plain(self) -> object:
+        return {
+            name: getattr(self, name) for name in ("grid", "shard_shape", "orientation", "shard_distribution_strategy")
+        }
+
+    @classmethod
+    def _from_plain(cls, plain: Any) -> NdShardSpec:
+        if isinstance(plain["shard_shape"], str):
+            raise SpecError("the shard shape is lost: ttnn 0.81.1 writes a message in place of an N-dimensional one")
+        grid, strategy = CoreRangeSet._from_plain(plain["grid"]), plain["shard_distribution_strategy"]
+        return cls(
+            plain["shard_shape"], grid, ShardOrientation(plain["orientation"]), ShardDistributionStrategy(strategy)
+        )
 
 
 class MemoryConfig(JsonValue):
@@ -222,6 +244,33 @@ class MemoryConfig(JsonValue):
             return f"MemoryConfig({self.buffer_type}, {self.nd_shard_spec})"
         shards = f", {self.shard_spec}" if self.shard_spec else ""
         return f"MemoryConfig({self.memory_layout}, {self.buffer_type}{shards})"
+
+    def _plain(self) -> object:
+        fields = {
+            "memory_layout": self.memory_layout,
+            "buffer_type": self.buffer_type,
+            "shard_spec": None if self._given_as_nd else self.shard_spec,
+            "nd_shard_spec": self.nd_shard_spec if self._given_as_nd else None,
+            "created_with_nd_shard_spec": self._given_as_nd,
+            "per_core_allocation": self._per_core,
+            "range_lockstep_allocation": self._range_lockstep or None,
+        }
+        return {name: field for name, field in fields.items() if field is not None}
+
+    @classmethod
+    def _from_plain(cls, plain: Any) -> MemoryConfig:
+        given_as_nd, per_core, range_lockstep = (
+            as_flag(plain.get(name, False), name)
+            for name in ("created_with_nd_shard_spec", "per_core_allocation", "range_lockstep_allocation")
+        )
+        layout, flat, nd = TensorMemoryLayout(plain["memory_layout"]), None, None
+        if given_as_nd:
+            nd = NdShardSpec._from_plain(plain["nd_shard_spec"])
+            if layout is not TensorMemoryLayout.ND_SHARDED:  # It came from a tensor, whose shards had a 2D form.
+                flat = nd._as_2d()
+        elif plain.get("shard_spec") is not None:
+            flat = ShardSpec._from_plain(plain["shard_spec"])
+        return cls._of(layout, BufferType(plain["buffer_type"]), flat, nd, given_as_nd, per_core, range_lockstep)
 
 
 def _flat_config(

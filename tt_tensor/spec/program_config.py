@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 from tt_tensor.arguments import as_flag, as_int, named, show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.cores import CoreCoord, CoreGrid, as_core
-from tt_tensor.spec.value import JsonValue, KeywordValue
+from tt_tensor.spec.json_form import JsonValue
+from tt_tensor.spec.value import KeywordValue
 
 
 class MatmulProgramConfig(KeywordValue, JsonValue):
@@ -24,6 +25,9 @@ class MatmulProgramConfig(KeywordValue, JsonValue):
     fuse_batch: bool
     fused_activation: None
 
+    # Fields of ttnn's that ours lacks, with the values that turn them off.
+    _UNSUPPORTED: ClassVar[dict[str, object]] = {"allowed_worker_cores": None}
+
     def _adopt(self, arguments: dict[str, Any], *flags: str) -> None:
         grid = arguments["compute_with_storage_grid_size"]
         if (activation := arguments["fused_activation"]) is not None:
@@ -39,6 +43,19 @@ class MatmulProgramConfig(KeywordValue, JsonValue):
             **{name: as_flag(arguments[name], name) for name in flags},
             fused_activation=None,
         )
+
+    def _plain(self) -> object:
+        return self._fields() | self._UNSUPPORTED
+
+    @classmethod
+    def _from_plain(cls, plain: Any) -> MatmulProgramConfig:
+        fields = plain | {
+            "compute_with_storage_grid_size": CoreCoord._from_plain(plain["compute_with_storage_grid_size"])
+        }
+        for name, off in cls._UNSUPPORTED.items():
+            if (given := fields.pop(name, off)) != off:
+                raise SpecError(f"tt_tensor does not support {name}={show(given)}")
+        return cls(**fields)
 
 
 SIZES = ("in0_block_w", "per_core_M", "per_core_N", "out_block_h", "out_block_w", "out_subblock_h", "out_subblock_w")
@@ -73,6 +90,13 @@ class MatmulMultiCoreReuseMultiCast1DProgramConfig(MatmulProgramConfig):
 
     mcast_in0: bool
     gather_in0: bool
+
+    _UNSUPPORTED = MatmulProgramConfig._UNSUPPORTED | {
+        "hop_cores": [],
+        "num_global_cb_receivers": 1,
+        "stream_in1": False,
+        "untilize_out": False,
+    }
 
     @named
     def __init__(

@@ -2,9 +2,8 @@
 
 import enum
 import functools
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar
 
-from tt_tensor.arguments import named_as
 from tt_tensor.errors import SpecError
 
 T = TypeVar("T")
@@ -62,21 +61,6 @@ class KeywordValue(Value):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={field!r}' for name, field in self._fields().items())})"
-
-
-class JsonValue(Value):
-    """A value that ttnn can write as JSON."""
-
-    def to_json(self) -> str:
-        from tt_tensor.spec.json_form import to_text
-
-        return to_text(self)
-
-    @classmethod
-    def from_json(cls: type[T], text: str) -> T:
-        from tt_tensor.spec.json_form import from_text
-
-        return cast(T, named_as(f"{cls.__name__}.from_json")(from_text)(cls, text))
 
 
 class FrozenError(SpecError, AttributeError):

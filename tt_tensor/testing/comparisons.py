@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.api import Tensor, to_numpy
+from tt_tensor.api import Tensor
 from tt_tensor.api.conversion.arrays import as_array
 from tt_tensor.arguments import expect, in_call, named, show
 from tt_tensor.errors import SpecError
@@ -91,7 +91,7 @@ def _assertion(message: str) -> AssertionError:
 
 
 def _values(actual: Any, expected: Any, failure: Callable[[str], Exception]) -> tuple[NDArray[Any], NDArray[Any]]:
-    got, wanted = (to_numpy(side) if isinstance(side, Tensor) else as_array(side) for side in (actual, expected))
+    got, wanted = (side.to_numpy() if isinstance(side, Tensor) else as_array(side) for side in (actual, expected))
     if "c" in (got.dtype.kind, wanted.dtype.kind):
         raise SpecError(f"got {got.dtype} and {wanted.dtype}; compare real and imaginary parts one by one")
     if got.shape != wanted.shape:

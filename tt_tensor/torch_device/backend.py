@@ -10,9 +10,11 @@ from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import DeviceError
 from tt_tensor.torch_device import devices, dispatch, registry
 from tt_tensor.torch_device.backing import Backing, physical_shape
-from tt_tensor.torch_device.tensor import wrap
+from tt_tensor.torch_device.tensor import DeviceTensor, wrap
 
 _OLDEST_TORCH = (2, 10)
+
+DeviceTensor._dispatch = dispatch.dispatch
 _FREE_SLOT = "privateuseone"
 # The views that autograd would record. torch defines the others through these.
 _VIEWS = """

@@ -10,8 +10,8 @@ import torch
 
 from tt_tensor import api
 from tt_tensor.api.device.allocation import allocate
-from tt_tensor.api.device.transfers import download, on_device, overwrite
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.core.transfers import download, overwrite
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.errors import ConversionError
 from tt_tensor.spec import DataType, default_spec
@@ -50,16 +50,16 @@ class Backing:
         return math.prod(self.tensor.shape) * self.dtype.itemsize
 
     def check_alive(self) -> None:
-        on_device(self.tensor)
+        self.tensor._on_device()
 
     def read(self, *, counted: bool) -> torch.Tensor:
         """Return a CPU copy. All chips of a mesh hold the same, so one is read."""
-        storage = on_device(self.tensor)
+        storage = self.tensor._on_device()
         one_chip = Tensor._of(self.tensor.spec, storage.share(storage.coords[:1]))
-        return api.to_torch(download(one_chip, counted=counted), self.dtype)
+        return api.to_torch(download(one_chip, counted=counted), self.dtype, mesh_composer=None)
 
     def write(self, values: torch.Tensor, *, counted: bool) -> None:
-        overwrite(self.tensor, api.from_torch(values, spec=self.tensor.spec), counted=counted)
+        overwrite(self.tensor, api.from_torch(values, spec=self.tensor.spec, mesh_mapper=None), counted=counted)
 
 
 def seen_as(view: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

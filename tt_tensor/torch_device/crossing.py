@@ -2,9 +2,9 @@
 
 import torch
 
-from tt_tensor.api.device.transfers import alias, on_device
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named, show
+from tt_tensor.core.transfers import alias
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.spec import DataType
@@ -51,7 +51,7 @@ def as_torch_tensor(tensor: Tensor, dtype: torch.dtype | None = None) -> torch.T
 
     torch sees block floats as float32, or as bfloat16 if `dtype` says so. Both are exact.
     """
-    storage = on_device(tensor)
+    storage = tensor._on_device()
     if len(storage.coords) > 1 and not tensor._is_whole():
         raise DeviceError(
             f"the chips of {storage.device!r} hold different shards, and torch sees one tensor; replicate it, "

@@ -9,10 +9,10 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tt_tensor import api
 from tt_tensor.arguments import named_as
 from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import ConversionError, DeviceError
+from tt_tensor.host_ops.clone import clone
 from tt_tensor.torch_device.backing import Backing, seen_as
 from tt_tensor.torch_device.registry import HOST_OPS
 from tt_tensor.torch_device.tensor import DeviceTensor, backing_of, is_whole, read, store, wrap
@@ -146,7 +146,7 @@ def _clone(tensor: torch.Tensor, **options: Any) -> Any:
     if not is_whole(tensor) or options.get("memory_format") in (torch.channels_last, torch.channels_last_3d):
         return _through_factories(aten.clone.default)(tensor, **options)
     backing = backing_of(tensor)
-    return wrap(Backing(api.clone(backing.tensor), backing.dtype, backing.mesh), tensor.shape)
+    return wrap(Backing(clone(backing.tensor), backing.dtype, backing.mesh), tensor.shape)
 
 
 def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any) -> Any:

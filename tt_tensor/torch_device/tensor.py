@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NoReturn, SupportsIndex
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NoReturn, SupportsIndex
 
 import torch
 
-from tt_tensor import torch_device
 from tt_tensor.arguments import named
 from tt_tensor.errors import DeviceError
 from tt_tensor.torch_device.backing import Backing, seen_as, stored_dtype
@@ -19,9 +18,11 @@ class DeviceTensor(torch.Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
+    _dispatch: ClassVar[Callable[..., Any]]  # the backend sets it, before there is any such tensor
+
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        return torch_device.dispatch.dispatch(op, args, kwargs or {})
+        return cls._dispatch(op, args, kwargs or {})
 
     def __repr__(self) -> str:  # type: ignore[override]
         try:

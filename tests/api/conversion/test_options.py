@@ -110,6 +110,20 @@ def test_a_write_through_torch_does_not_reach_the_stored_bytes():
     assert np.array_equal(tt.to_numpy(tensor), ONES)
 
 
+def test_nor_does_one_through_a_wrapper():
+    class Wrapper:
+        def __dlpack__(self, **options):
+            return shard.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return shard.__dlpack_device__()
+
+    tensor = tt.from_numpy(ONES)
+    shard = tensor.host_buffer().get_shard(tt.MeshCoordinate(0, 0))
+    torch.from_dlpack(Wrapper()).zero_()
+    assert np.array_equal(tt.to_numpy(tensor), ONES)
+
+
 def test_a_shard_is_indexed_like_bytes():
     shard, expected = tt.from_numpy(ONES).host_buffer().get_shard(tt.MeshCoordinate(0, 0)), ONES.tobytes()
     assert (shard[-1], shard[2:9:2]) == (expected[-1], expected[2:9:2])

@@ -49,7 +49,7 @@ def test_python_numbers_are_rounded_once_and_integers_not_at_all():
 @pytest.mark.parametrize("layout", [ROWS, TILE])
 @pytest.mark.parametrize("bounds", [(0,), (70,), (3, 3, -1), (-5, 9), (9, -90, -4)])
 def test_arange(bounds, layout, monkeypatch):
-    monkeypatch.setattr("tt_tensor.host_ops.windows.BAND_VOLUME", 16)
+    monkeypatch.setattr("tt_tensor.core.windows.BAND_VOLUME", 16)
     assert_holds(tt.arange(*bounds, dtype=tt.int32, layout=layout), np.arange(*bounds))
 
 
@@ -135,3 +135,8 @@ def test_from_buffer_takes_bytes_and_copies_them():
 def test_bad_input_is_named(call, message):
     with pytest.raises(tt.Error, match=message):
         call()
+
+
+def test_an_error_names_the_call_that_the_user_made():
+    with pytest.raises(tt.DeviceError, match=r"^zeros: expected a device"):
+        tt.zeros([2], device="x")

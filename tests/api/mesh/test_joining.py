@@ -1,5 +1,7 @@
 """Putting a mesh tensor together with no composer."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -115,3 +117,10 @@ def test_the_advice_on_a_value_out_of_range_holds_for_every_shard():
     source[0, 0], source[-1, -1] = 300, -5
     with pytest.raises(tt.ConversionError, match="the value -5 or 300; use dtype=int32"):
         tt.from_numpy(source, tt.uint8, mesh_mapper=line(8, 1))
+
+
+def test_distribute_reaches_a_function_that_was_imported_before_and_no_other_thread():
+    from_numpy = tt.from_numpy
+    with tt.distribute(line(2, 0)), ThreadPoolExecutor(1) as other:
+        assert from_numpy(counting(4, 3)).shape == (2, 3)
+        assert other.submit(from_numpy, counting(4, 3)).result().shape == (4, 3)

@@ -12,7 +12,7 @@ import tt_tensor as tt
 from support.memory import tracing
 from support.meshes import buffers, contents, counting, line, mapper_of
 from tt_tensor import testing
-from tt_tensor.host_ops import windows
+from tt_tensor.core import windows
 
 MESH = tt.MeshShape(2, 4)
 BLOCK_FLOATS = [tt.bfloat8_b, tt.bfloat4_b]

@@ -8,7 +8,7 @@ import pytest
 import tt_tensor as tt
 from support.memory import tracing
 from support.ops import ROWS, TILE, counting, stored
-from tt_tensor.host_ops import windows
+from tt_tensor.core import windows
 
 OPS = {
     "to_layout": lambda t, **k: tt.to_layout(t, ROWS if t.layout == TILE else TILE, **k),

@@ -114,3 +114,15 @@ def test_the_highest_rank(layout):
     assert_holds(tt.concat([tensor, tensor[:1]]), np.concatenate([values, values[:1]]))
     with pytest.raises(tt.SpecError, match=r"unsqueeze: .*32"):
         tt.unsqueeze(tensor, 0)
+
+
+@pytest.mark.parametrize(("padded", "rounded"), [((1, 1, 1, 128), (1, 1, 32, 128)), ((1, 1, 33, 130), (1, 1, 64, 160))])
+def test_reshape_rounds_a_padded_shape_up_to_tiles(padded, rounded):
+    result = tt.reshape(counting([128], layout=TILE), (1, 1, 1, 128), padded)
+    assert result.padded_shape == rounded
+    assert result.to_list() == [[[counting([128]).to_list()]]]
+
+
+def test_squeeze_refuses_one_dimension_twice():
+    with pytest.raises(tt.SpecError, match=r"squeeze: dim \[0, -4\] repeats"):
+        tt.squeeze(counting([1, 1, 1, 8]), [0, -4])

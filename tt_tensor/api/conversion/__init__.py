@@ -1,6 +1,1 @@
-"""Between tensors and the arrays of NumPy and PyTorch."""
-
-from tt_tensor.api.conversion.exporting import to_numpy, to_torch
-from tt_tensor.api.conversion.importing import from_numpy, from_torch
-
-__all__ = ["from_numpy", "from_torch", "to_numpy", "to_torch"]
+"""Between stored bytes and the arrays of NumPy and PyTorch. `Tensor` calls these, so they know `BaseTensor` only."""

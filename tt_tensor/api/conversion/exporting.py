@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tt_tensor import api, codec
+from tt_tensor import codec
 from tt_tensor.api.conversion.arrays import as_torch
-from tt_tensor.api.mesh.arrays import compose_array
-from tt_tensor.api.storage import HostStorage
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.api.conversion.defaults import distributing
+from tt_tensor.api.conversion.shards import compose_array
 from tt_tensor.arguments import as_int, expect, named, show
 from tt_tensor.codec.elements import WRITABLE, writable
+from tt_tensor.core.tensor import BaseTensor
+from tt_tensor.core.transfers import from_device
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.spec.dtype import numpy_dtype
@@ -24,13 +25,16 @@ if TYPE_CHECKING:
     from tt_tensor.device.mesh_device import MeshDevice
     from tt_tensor.distributed import MeshToTensor
 
+__all__ = ["to_numpy", "to_torch"]
+
 # torch makes its own float8, as it does for ttnn: the codec's flushes the subnormals that torch's keeps.
 _BY_NAME = {dtype.name: dtype for dtype in WRITABLE if dtype.name != "float8_e4m3fn"}
 
 
 @named
+@distributing("mesh_composer")
 def to_numpy(
-    tensor: Tensor,
+    tensor: BaseTensor,
     dtype: DTypeLike | None = None,
     *,
     torch_rank: int | None = None,
@@ -54,8 +58,9 @@ def to_numpy(
 
 
 @named
+@distributing("mesh_composer")
 def to_torch(
-    tensor: Tensor,
+    tensor: BaseTensor,
     dtype: torch.dtype | None = None,
     *,
     torch_rank: int | None = None,
@@ -73,26 +78,22 @@ def to_torch(
 
 
 @named
-def to_torch_with_padded_shape(tensor: Tensor) -> torch.Tensor:
+def to_torch_with_padded_shape(tensor: BaseTensor) -> torch.Tensor:
     require("torch", extra="torch")
-    stored, *others = _on_host(tensor, None)._host().distinct()
+    stored, *others = from_device(tensor)._host().distinct()
     if others:
         raise SpecError("each shard has its own padding; use get_device_tensors first")
     return as_torch(codec.decode(stored, tensor.spec, padded=True))
 
 
-def _on_host(tensor: Tensor, cq_id: int | None) -> Tensor:
-    return tensor if isinstance(tensor._storage, HostStorage) else api.from_device(tensor, queue_id=cq_id)
-
-
 def _read(
-    tensor: Tensor,
+    tensor: BaseTensor,
     dtype: np.dtype[Any] | None,
     rank: int | None,
     composer: MeshToTensor | None,
     cq_id: int | None,
 ) -> NDArray[Any]:
-    tensor = _on_host(as_tt_tensor(tensor), cq_id)
+    tensor = from_device(tensor, cq_id=cq_id)
     dtype = numpy_dtype(tensor.dtype) if dtype is None else dtype
     writable(dtype)
     shards = tensor._host().shards

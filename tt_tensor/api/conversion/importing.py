@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from tt_tensor import api, codec
+from tt_tensor import codec
 from tt_tensor.api.conversion.arrays import as_array
 from tt_tensor.api.conversion.dtypes import as_pad_value, default_dtype, route, routed_pad_value
-from tt_tensor.api.mesh.arrays import encode_shards
-from tt_tensor.api.storage import HostStorage, Stored
-from tt_tensor.api.tensor import Tensor
-from tt_tensor.arguments import as_flag, expect, named
+from tt_tensor.api.conversion.shards import encode_shards
+from tt_tensor.arguments import as_flag, expect
 from tt_tensor.codec.elements import BFLOAT16
+from tt_tensor.core.storage import HostStorage, Stored
+from tt_tensor.core.tensor import T
+from tt_tensor.core.transfers import to_device
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_block_float
@@ -26,83 +27,8 @@ if TYPE_CHECKING:
     from tt_tensor.distributed import TensorToMesh
 
 
-@named
-def from_numpy(
-    tensor: Any,
-    dtype: DataType | None = None,
-    *,
-    spec: TensorSpec | None = None,
-    tile: Tile | None = None,
-    pad_value: float | None = None,
-    layout: Layout | None = None,
-    device: MeshDevice | None = None,
-    memory_config: MemoryConfig | None = None,
-    mesh_mapper: TensorToMesh | None = None,
-    cq_id: int | None = None,
-    preserve_nan_values: bool = False,
-    col_tilize: bool = False,
-    enable_bfloat_opt: bool = False,
-) -> Tensor:
-    """Pad, convert and tilize a NumPy array, or anything that speaks DLPack, in one pass. `None` gives `None`.
-
-    The source may have any strides, so pass `w.T` as it is. The result never shares its memory.
-    Block floats are tiled by default, and other dtypes row-major. `spec` stands for dtype, layout, tile and
-    memory config together. `preserve_nan_values` and `enable_bfloat_opt` choose among ttnn's kernels on a chip,
-    and change nothing here.
-
-    >>> weight = tt.from_numpy(np.ones((40, 3), np.float32).T, tt.bfloat8_b)
-    >>> weight.shape, weight.padded_shape
-    (Shape([3, 40]), Shape([32, 64]))
-    """
-    return _convert(
-        tensor,
-        dtype,
-        spec,
-        tile,
-        pad_value,
-        layout,
-        device,
-        memory_config,
-        mesh_mapper,
-        cq_id,
-        col_tilize,
-    )
-
-
-@named
-def from_torch(
-    tensor: Any,
-    dtype: DataType | None = None,
-    *,
-    spec: TensorSpec | None = None,
-    tile: Tile | None = None,
-    pad_value: float | None = None,
-    layout: Layout | None = None,
-    device: MeshDevice | None = None,
-    memory_config: MemoryConfig | None = None,
-    mesh_mapper: TensorToMesh | None = None,
-    cq_id: int | None = None,
-    preserve_nan_values: bool = False,
-    col_tilize: bool = False,
-    enable_bfloat_opt: bool = False,
-) -> Tensor:
-    """Convert a torch tensor, as `from_numpy` converts an array."""
-    return _convert(
-        tensor,
-        dtype,
-        spec,
-        tile,
-        pad_value,
-        layout,
-        device,
-        memory_config,
-        mesh_mapper,
-        cq_id,
-        col_tilize,
-    )
-
-
-def _convert(
+def convert(
+    kind: type[T],
     source: Any,
     dtype: DataType | None,
     spec: TensorSpec | None,
@@ -114,7 +40,7 @@ def _convert(
     mesh_mapper: TensorToMesh | None,
     cq_id: int | None,
     col_tilize: bool,
-) -> Tensor:
+) -> T:
     if source is None:
         return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
     array = as_array(source)
@@ -138,10 +64,10 @@ def _convert(
 
     if mesh_mapper is None:
         whole_spec = spec_for(array.shape)
-        result = Tensor._of(whole_spec, HostStorage.single(encode(array, whole_spec)))
+        result = kind._of(whole_spec, HostStorage.single(encode(array, whole_spec)))
     else:
-        result = encode_shards(array, mesh_mapper, spec_for, encode)
-    return result if device is None else api.to_device(result, device, result.memory_config(), queue_id=cq_id)
+        result = encode_shards(kind, array, mesh_mapper, spec_for, encode)
+    return result if device is None else to_device(result, device, result.memory_config(), queue_id=cq_id)
 
 
 _SpecForShape = Callable[[tuple[int, ...]], TensorSpec]

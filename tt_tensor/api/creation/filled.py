@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from tt_tensor.api.creation.placing import new_spec, placed
+from tt_tensor.api.conversion.placing import new_spec, placed
 from tt_tensor.api.device import MeshDevice, allocate_tensor_on_device, copy_host_to_device_tensor
-from tt_tensor.api.storage import HostStorage
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_indices, as_number, named
+from tt_tensor.core import filling
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import full as filling
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 
 _OF_ONE_LAYOUT = (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.FP8_E4M3)
@@ -156,7 +157,9 @@ def empty_like(
 
 
 def _unwritten(spec: TensorSpec, device: MeshDevice | None) -> Tensor:
-    return placed(spec, filling.full(spec, 0), None) if device is None else allocate_tensor_on_device(spec, device)
+    return (
+        placed(Tensor, spec, filling.full(spec, 0), None) if device is None else allocate_tensor_on_device(spec, device)
+    )
 
 
 def _defaults_from(
@@ -202,7 +205,7 @@ def _filled(
     value = as_number(value, "fill_value")
     if output is None:
         spec = new_spec(shape, dtype, layout, memory_config)
-        return placed(spec, filling.full(spec, value), device)
+        return placed(Tensor, spec, filling.full(spec, value), device)
     spec = as_tt_tensor(output).spec
     asked = (as_indices(shape, "shape"), dtype, layout, device, memory_config)
     present = (spec.shape, spec.dtype, spec.layout, output.device(), spec.memory_config)
@@ -213,5 +216,5 @@ def _filled(
     if isinstance(output._storage, HostStorage):
         output._storage = output._storage.map(lambda _: stored)
     else:
-        copy_host_to_device_tensor(placed(spec, stored, None), output)
+        copy_host_to_device_tensor(placed(Tensor, spec, stored, None), output)
     return output

@@ -1,21 +1,20 @@
 """Tensors of given numbers."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tt_tensor import codec
-from tt_tensor.api.conversion.arrays import as_array
-from tt_tensor.api.creation.placing import new_spec, placed
+from tt_tensor.api.conversion.placing import from_numbers, new_spec, placed
 from tt_tensor.api.device import MeshDevice
 from tt_tensor.api.tensor import Tensor
-from tt_tensor.arguments import as_int, as_number, named
+from tt_tensor.arguments import as_int, named
+from tt_tensor.codec.boxes import Box
+from tt_tensor.core.assembling import assemble
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import arange as counting
-from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
-from tt_tensor.spec.dtype import is_block_float
+from tt_tensor.spec import DataType, Layout, MemoryConfig
+from tt_tensor.spec.dtype import is_float
 
 _ARANGE_LIMIT = 2**62  # so that no difference of two bounds overflows 64 bits
 
@@ -46,7 +45,13 @@ def arange(
         raise SpecError(f"a step of {step} does not lead from {start} to {end}; give one that does")
     numbers = range(start, end, step)
     spec = new_spec([len(numbers)], dtype, layout, memory_config)
-    return placed(spec, counting.arange(spec, numbers), device)
+
+    def values(band: Box) -> NDArray[Any]:
+        part = numbers[band[-1].start : band[-1].stop]
+        exact = np.arange(len(part), dtype=np.int64)[np.newaxis] * part.step + part.start
+        return exact.astype(np.float32) if is_float(spec.dtype) else exact
+
+    return placed(Tensor, spec, assemble(spec, values), device)
 
 
 @named
@@ -63,15 +68,4 @@ def from_buffer(
     >>> tt.from_buffer([1, 2, 3, 4], [2, 2], tt.uint8).to_list()
     [[1, 2], [3, 4]]
     """
-    return from_numbers(buffer, new_spec(shape, dtype, layout, memory_config), device)
-
-
-def from_numbers(numbers: Any, spec: TensorSpec, device: MeshDevice | None, pad_value: float = 0) -> Tensor:
-    array = as_array(memoryview(numbers) if isinstance(numbers, bytes | bytearray) else numbers)
-    if array.size != math.prod(spec.shape):
-        raise SpecError(f"{array.size} values do not make the shape {list(spec.shape)}; give {math.prod(spec.shape)}")
-    if is_block_float(spec.dtype) and array.dtype.itemsize > 4:
-        # ttnn reads Python's numbers as float32, where a float64 array on its way to a block float becomes bfloat16.
-        array, wide = codec.empty(array.shape, np.dtype(np.float32)), array
-        codec.copy(wide, array)
-    return placed(spec, codec.encode(array.reshape(tuple(spec.shape)), spec, as_number(pad_value, "pad_value")), device)
+    return from_numbers(Tensor, buffer, new_spec(shape, dtype, layout, memory_config), device)

@@ -1,14 +1,14 @@
 """Making and freeing tensors on a device."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, overload
 
 from tt_tensor import codec
-from tt_tensor.api.device.storage import DeviceStorage
-from tt_tensor.api.storage import HostStorage
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
-from tt_tensor.arguments import as_flag, call_form, named
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import call_form, named
+from tt_tensor.core.storage import DeviceStorage, HostStorage
+from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.core.transfers import replicated
 from tt_tensor.device.memory import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.spec import (
@@ -17,9 +17,7 @@ from tt_tensor.spec import (
     MemoryConfig,
     MeshCoordinateRange,
     MeshShape,
-    PlacementReplicate,
     TensorSpec,
-    TensorTopology,
 )
 from tt_tensor.spec.mesh import as_mesh_shape
 from tt_tensor.spec.shape import as_shape
@@ -79,16 +77,7 @@ def deallocate(tensor: Tensor, force: bool = True) -> None:
 
     A host tensor is left as it is.
     """
-    storage = as_tt_tensor(tensor)._storage
-    if isinstance(storage, DeviceStorage):
-        storage.deallocate(as_flag(force, "force"))
-
-
-@functools.lru_cache(maxsize=64)
-def replicated(distribution: MeshShape, mesh_shape: MeshShape) -> TensorTopology:
-    """The topology of one replica on each chip of a mesh."""
-    placements = [PlacementReplicate()] * len(distribution)
-    return TensorTopology(distribution, placements, list(MeshCoordinateRange(mesh_shape)))
+    as_tt_tensor(tensor).deallocate(force)
 
 
 def _spec_and_mesh(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TensorSpec, object]:

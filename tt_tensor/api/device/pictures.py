@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tt_tensor.api.device.transfers import on_device
-from tt_tensor.api.storage import HostStorage
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.device.allocator import Allocator
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.paging import Paging
@@ -37,7 +37,7 @@ def visualize_tensor(tensor: Tensor) -> None:
     if isinstance(storage, HostStorage):
         _show(title, _mesh_table(storage.mesh_shape, _chip_slices(tensor, sorted(storage.shards))))
         return
-    buffer = on_device(tensor).buffer
+    buffer = tensor._on_device().buffer
     paging, config = buffer._paging, tensor.memory_config()
     memory = (
         f"{config.buffer_type.name} {config.memory_layout.name} at {buffer.address()}: "

@@ -1,8 +1,9 @@
 """Questions about where a tensor is."""
 
-from tt_tensor.api.device.storage import StorageType
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
+from tt_tensor.core.storage import StorageType
+from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.spec import MemoryConfig
 
 

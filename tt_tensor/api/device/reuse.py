@@ -1,15 +1,18 @@
 """Bringing a tensor to the form that a program wants, and leaving it alone if it has it."""
 
-from tt_tensor import api
-from tt_tensor.api.device.reference import run_op
-from tt_tensor.api.device.respec import in_memory, with_spec
-from tt_tensor.api.device.transfers import alias, download, from_device, on_device, upload
-from tt_tensor.api.storage import HostStorage
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from typing import Any
+
+from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
+from tt_tensor.core.applying import run
+from tt_tensor.core.respec import in_memory, with_spec
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.core.transfers import alias, download, from_device, upload
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.queues import Queue
 from tt_tensor.errors import SpecError
+from tt_tensor.host_ops.to_layout import to_layout
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 from tt_tensor.spec.tensor_spec import make_spec
 
@@ -32,9 +35,9 @@ def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) 
             "On a mesh, both describe one shard"
         )
     if home is not None:
-        on_device(tensor)
+        tensor._on_device()
     if device is None or as_device(device) is home:
-        return tensor if tensor.spec == spec else run_op(lambda host: with_spec(host, spec), [tensor])
+        return tensor if tensor.spec == spec else run(lambda host: [with_spec(host, spec)], [tensor])[0]
     host = tensor if home is None else _without_replicas(download(tensor))
     return upload(with_spec(host, spec), device)
 
@@ -43,9 +46,7 @@ def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) 
 def to_host(tensor: Tensor, untilize: bool = False) -> Tensor:
     """Return `tensor` on the host, and with `untilize` in row-major layout. If it is that already, it is returned."""
     host = from_device(as_tt_tensor(tensor))
-    return (
-        api.to_layout(host, Layout.ROW_MAJOR) if as_flag(untilize, "untilize") and host.layout is Layout.TILE else host
-    )
+    return to_layout(host, Layout.ROW_MAJOR) if as_flag(untilize, "untilize") and host.layout is Layout.TILE else host
 
 
 @named
@@ -65,13 +66,8 @@ def to_memory_config(
     if spec == tensor.spec and output_tensor is None and device is not None:
         device._check_queue(queue_id)
         return alias(tensor)
-    return run_op(
-        lambda host: with_spec(host, spec),
-        [tensor],
-        memory_config=memory_config,
-        queue_id=queue_id,
-        output_tensor=output_tensor,
-    )
+    options: dict[str, Any] = {"memory_config": memory_config, "queue_id": queue_id, "output_tensor": output_tensor}
+    return run(lambda host: [with_spec(host, spec)], [tensor], **options)[0]
 
 
 def _without_replicas(host: Tensor) -> Tensor:

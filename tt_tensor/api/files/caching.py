@@ -7,14 +7,15 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from tt_tensor import api
+from tt_tensor.api.creation import from_torch
 from tt_tensor.api.files import tensor_files
-from tt_tensor.api.files.differences import difference_from_arguments, difference_from_tensor
 from tt_tensor.api.files.dump_and_load import DumpTensorMode
 from tt_tensor.api.files.repair import once_held
 from tt_tensor.api.files.tensor_files import read_file, sweep_once, tensor_in, write_cache
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import expect, named, show
+from tt_tensor.core.sameness import difference_from_arguments, difference_from_tensor
+from tt_tensor.core.transfers import to_device
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import CacheError, FormatError, SpecError, warn
 from tt_tensor.serialization import FileAccessError, Provenance, sweep_leftovers
@@ -80,9 +81,7 @@ def as_tensor(
         source = tensor if preprocess is None else preprocess(tensor)
         if source is None and cache_file_name is not None:
             raise SpecError('as_tensor: got None to convert; to only read the cache file, pass cache_mode="load"')
-        return api.from_torch(
-            source, dtype, layout=layout, device=device, memory_config=memory_config, mesh_mapper=mapper
-        )
+        return from_torch(source, dtype, layout=layout, device=device, memory_config=memory_config, mesh_mapper=mapper)
 
     if cache_file_name is None:
         return convert(device)
@@ -96,7 +95,7 @@ def as_tensor(
     else:
         result = convert()
         _reconcile(path, result, refresh=mode == "refresh")
-    return result if device is None else api.to_device(result, device, memory_config)
+    return result if device is None else to_device(result, device, memory_config)
 
 
 def _mode(given: object) -> str:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from tt_tensor import api
 from tt_tensor.api.files.tensor_files import SUFFIX, parts_of, read_file, sweep_once
-from tt_tensor.api.storage import HostStorage
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
+from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import expect, named
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.errors import FormatError, warn
 from tt_tensor.serialization import write_atomically
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -38,7 +39,7 @@ def dump_tensor(
     path = _tensorbin_path(file_name)
     expect(mode, DumpTensorMode, "mode")
     if not isinstance(as_tt_tensor(tensor)._storage, HostStorage):
-        tensor = api.from_device(tensor)
+        tensor = from_device(tensor)
     parts = parts_of(tensor)
     if _file_would_mislead(tensor):
         warn(
@@ -72,7 +73,7 @@ def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Ten
         if file.trailer:
             raise
         warn(f"load_tensor: {error}", UserWarning)  # ttnn allows anything after the last shard
-    return tensor if device is None else api.to_device(tensor, device, tensor.memory_config())
+    return tensor if device is None else to_device(tensor, device, tensor.memory_config())
 
 
 def _tensorbin_path(file_name: object) -> str:

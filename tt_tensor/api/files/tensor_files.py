@@ -2,8 +2,8 @@
 
 import os
 
-from tt_tensor.api.storage import HostStorage
 from tt_tensor.api.tensor import Tensor
+from tt_tensor.core.storage import HostStorage
 from tt_tensor.serialization import Provenance, TensorFile, Trailer, file_parts, open_file, sweep_leftovers
 from tt_tensor.serialization.atomic import Part, write_atomically
 from tt_tensor.serialization.paths import FilePath

@@ -1,10 +1,8 @@
 """Tensors on a mesh: splitting them, joining them, and moving them to another mesh."""
 
-from tt_tensor import distributed
-from tt_tensor.api.mesh.defaults import distribute
+from tt_tensor.api.conversion.defaults import distribute
 from tt_tensor.api.mesh.moving import aggregate_tensor, distribute_tensor, redistribute
 from tt_tensor.api.mesh.shards import combine_device_tensors, from_host_shards, get_device_tensors
-from tt_tensor.distributed import *  # noqa: F403
 
 __all__ = [
     "aggregate_tensor",
@@ -15,4 +13,3 @@ __all__ = [
     "get_device_tensors",
     "redistribute",
 ]
-__all__ += distributed.__all__

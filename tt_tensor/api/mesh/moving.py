@@ -1,20 +1,19 @@
 """Giving a tensor other shards, from its stored bytes."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
-from tt_tensor.api.device.transfers import from_device, to_device
-from tt_tensor.api.mesh.arrays import mesh_tensor
-from tt_tensor.api.mesh.joining import plan_join
-from tt_tensor.api.mesh.recutting import Recutter
-from tt_tensor.api.storage import HostStorage, Stored
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
-from tt_tensor.arguments import in_call, named
+from tt_tensor.api.conversion.shards import mesh_tensor
+from tt_tensor.api.mesh.recutting import recut
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import named
+from tt_tensor.core.joining import plan_join
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.distributed.composer import MeshToTensor, as_composer
-from tt_tensor.distributed.grid import Cell
 from tt_tensor.distributed.mapper import TensorToMesh, as_mapper
-from tt_tensor.errors import SpecError, warn_precision
+from tt_tensor.errors import SpecError
 from tt_tensor.spec import MemoryConfig, TensorLayout, TensorSpec
 
 _INTERLEAVE_FIRST = "give it an interleaved one first, with clone(tensor, memory_config=DRAM_MEMORY_CONFIG)"
@@ -36,7 +35,7 @@ def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDev
         )
     split = as_mapper(mapper)._split(tensor.shape)
     spec = _spec_for(split.grid.shard_shape(tensor.shape), tensor.spec.tensor_layout, _INTERLEAVE_FIRST)
-    result = mesh_tensor(spec, split, _recut(tensor.spec, shards, spec, split.cells.values()))
+    result = mesh_tensor(Tensor, spec, split, recut(tensor.spec, shards, spec, split.cells.values()))
     return result if mesh_device is None else to_device(result, mesh_device, spec.memory_config)
 
 
@@ -53,7 +52,7 @@ def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
     """
     grid, shards = plan_join(from_device(as_tt_tensor(tensor)), as_composer(composer))
     spec = _spec_for(grid.whole_shape(tensor.shape), tensor.spec.tensor_layout, _INTERLEAVE_FIRST)
-    (stored,) = _recut(tensor.spec, shards, spec, [(0,) * grid.rank]).values()
+    (stored,) = recut(tensor.spec, shards, spec, [(0,) * grid.rank]).values()
     return Tensor._of(spec, HostStorage.single(stored))
 
 
@@ -83,7 +82,7 @@ def redistribute(
     memory = old.memory_config if memory_config is None else memory_config
     layout = TensorLayout(old.dtype, old.tensor_layout.page_config, memory)
     spec = _spec_for(split.grid.shard_shape(whole), layout, "pass a memory_config that suits them")
-    result = mesh_tensor(spec, split, _recut(old, shards, spec, split.cells.values()))
+    result = mesh_tensor(Tensor, spec, split, recut(old, shards, spec, split.cells.values()))
     return result if mesh_device is None else to_device(result, mesh_device, spec.memory_config)
 
 
@@ -96,18 +95,3 @@ def _spec_for(shape: Sequence[int], layout: TensorLayout, way_out: str) -> Tenso
         raise SpecError(
             f"the tensor's memory config cannot hold shards of shape {list(shape)} ({error}); {way_out}"
         ) from error
-
-
-def _recut(
-    old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cells: Iterable[Cell]
-) -> dict[Cell, Stored]:
-    recutter = Recutter(old, shards, new)
-    result = {cell: recutter.shard(cell) for cell in dict.fromkeys(cells)}
-    if recutter.changed:
-        message = (
-            f"going from shards of shape {list(old.shape)} to {list(new.shape)} regroups the values that "
-            f"share an exponent in {old.dtype.name}, and rounded {recutter.changed} of "
-            f"{len(result) * math.prod(new.shape)} again; cut at multiples of 16, or start from the source weights"
-        )
-        warn_precision(in_call(message))
-    return result

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tt_tensor.api.device.transfers import on_device
-from tt_tensor.api.storage import HostStorage
-from tt_tensor.api.tensor import Tensor, as_tt_tensor
-from tt_tensor.arguments import as_items, named
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import named
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import as_tt_tensor, as_tt_tensors
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import MeshCoordinate, MeshCoordinateRange, MeshShape, PlacementShard, TensorTopology
 from tt_tensor.spec.mesh import as_mesh_shape
@@ -22,19 +22,19 @@ def get_device_tensors(tensor: Tensor) -> list[Tensor]:
     storage = as_tt_tensor(tensor)._storage
     if isinstance(storage, HostStorage):
         return [Tensor._of(tensor.spec, HostStorage.single(storage.shards[at])) for at in sorted(storage.shards)]
-    storage = on_device(tensor)
+    storage = tensor._on_device()
     return [Tensor._of(tensor.spec, storage.share([at]), tensor.tensor_topology(), None) for at in storage.coords]
 
 
 @named
 def combine_device_tensors(tensors: Sequence[Tensor]) -> Tensor:
     """Return one tensor from some of those that `get_device_tensors` gave for a device tensor."""
-    shards = _tensors(tensors)
+    shards = as_tt_tensors(tensors)
     coordinates: set[MeshCoordinate] = set()
     for index, shard in enumerate(shards):
         if isinstance(shard._storage, HostStorage):
             raise DeviceError(f"tensor {index} is on the host; use from_host_shards for host tensors")
-        if on_device(shard).buffer is not on_device(shards[0]).buffer or shard.spec != shards[0].spec:
+        if shard._on_device().buffer is not shards[0]._on_device().buffer or shard.spec != shards[0].spec:
             raise DeviceError(
                 f"tensor {index} is not a shard of the same buffer and spec as tensor 0; "
                 "take them all from one get_device_tensors"
@@ -42,7 +42,7 @@ def combine_device_tensors(tensors: Sequence[Tensor]) -> Tensor:
         if repeated := coordinates.intersection(shard._storage.coords):
             raise SpecError(f"got the shard at {list(min(repeated))} twice; pass each once")
         coordinates.update(shard._storage.coords)
-    storage = on_device(shards[0]).share(coordinates)
+    storage = shards[0]._on_device().share(coordinates)
     return Tensor._of(shards[0].spec, storage, _listed(list(storage.coords)), None)
 
 
@@ -55,7 +55,7 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor
     >>> tt.to_numpy(tt.from_host_shards(halves, mesh), mesh_composer=tt.ConcatMeshToTensor(mesh, dim=0)).tolist()
     [1, 2, 3, 4]
     """
-    shards, mesh_shape = _tensors(tensors), as_mesh_shape(mesh_shape)
+    shards, mesh_shape = as_tt_tensors(tensors), as_mesh_shape(mesh_shape)
     if len(shards) != mesh_shape.mesh_size():
         raise SpecError(
             f"got {len(shards)} tensors for a mesh of shape {list(mesh_shape)}; "
@@ -76,13 +76,6 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor
     # ttnn's topology names the devices of a one-axis mesh as if it were one row.
     named = MeshShape(1, len(shards)) if len(mesh_shape) == 1 else mesh_shape
     return Tensor._of(shards[0].spec, storage, _listed(list(MeshCoordinateRange(named))), None)
-
-
-def _tensors(tensors: Sequence[Tensor]) -> list[Tensor]:
-    # A tensor iterates too, over its rows.
-    if isinstance(tensors, Tensor) or not (items := as_items(tensors, "tensors")):
-        raise SpecError(f"got {'one tensor' if isinstance(tensors, Tensor) else 'none'}; pass a list of tensors")
-    return [as_tt_tensor(item) for item in items]
 
 
 def _listed(coordinates: list[MeshCoordinate]) -> TensorTopology:

@@ -1,13 +1,29 @@
 """A copy in a buffer of its own."""
 
+from typing import Any
+
 from tt_tensor import codec
-from tt_tensor.host_ops.step import Step, Stored
-from tt_tensor.host_ops.to_dtype import to_dtype
+from tt_tensor.core.applying import apply, op
+from tt_tensor.core.step import Step, Stored
+from tt_tensor.core.tensor import T
+from tt_tensor.host_ops.to_dtype import plan_to_dtype
 from tt_tensor.spec import DataType, TensorSpec
 
+__all__ = ["clone"]
 
-def clone(spec: TensorSpec, dtype: DataType | None = None) -> Step:
-    return Step(spec, _copied) if dtype is None or dtype is spec.dtype else to_dtype(spec, dtype)
+
+@op
+def clone(input: T, *, dtype: DataType | None = None, compute_kernel_config: object = None, **options: Any) -> T:
+    """Return a copy in a buffer of its own, which outlives a file that `input` is mapped from.
+
+    >>> tt.clone(tt.arange(3), dtype=tt.float32).to_list()
+    [0.0, 1.0, 2.0]
+    """
+    return apply(lambda spec: plan_clone(spec, dtype), input, **options)
+
+
+def plan_clone(spec: TensorSpec, dtype: DataType | None = None) -> Step:
+    return Step(spec, _copied) if dtype is None or dtype is spec.dtype else plan_to_dtype(spec, dtype)
 
 
 def _copied(stored: Stored) -> Stored:

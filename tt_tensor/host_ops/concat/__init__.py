@@ -1,23 +1,38 @@
 """Joining tensors along a dimension."""
 
-import bisect
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
-
-from tt_tensor import codec
-from tt_tensor.arguments import as_dimension
+from tt_tensor.arguments import as_dimension, as_index, show
 from tt_tensor.codec import boxes
-from tt_tensor.codec.boxes import Box
+from tt_tensor.core import specs, windows
+from tt_tensor.core.applying import apply, op
+from tt_tensor.core.rearranging import Piece, rearrange
+from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.tensor import T, as_tt_tensors
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import specs, windows
-from tt_tensor.host_ops.step import Step, Stored, relabel
-from tt_tensor.spec import TensorSpec
+from tt_tensor.spec import CoreRangeSet, TensorSpec
+from tt_tensor.spec.value import round_up
+
+__all__ = ["concat"]
 
 
-def concat(parts: Sequence[TensorSpec], dim: int) -> Step:
+@op
+def concat(
+    tensors: Sequence[T], dim: int = 0, *, groups: int = 1, sub_core_grids: CoreRangeSet | None = None, **options: Any
+) -> T:
+    """Join tensors of one dtype along `dim`, in the first one's layout. Mesh tensors join device by device.
+
+    >>> tt.concat([tt.zeros([1, 2], tt.int32), tt.ones([1, 1], tt.int32)], dim=-1).to_list()
+    [[0, 0, 1]]
+    """
+    if as_index(groups, "groups") != 1:
+        raise SpecError(f"groups={show(groups)} is not supported; slice the groups and join the slices")
+    return apply(lambda *parts: plan_concat(parts, dim), *as_tt_tensors(tensors), **options)
+
+
+def plan_concat(parts: Sequence[TensorSpec], dim: int) -> Step:
     """The result has the first part's layout and tile. Tiles that stay whole keep their padding."""
     first = parts[0]
     dim = as_dimension(dim, len(first.shape))
@@ -26,35 +41,19 @@ def concat(parts: Sequence[TensorSpec], dim: int) -> Step:
         return relabel(first)
     starts = [0, *itertools.accumulate(part.shape[dim] for part in parts)]
     new = specs.resized(first, (*first.shape[:dim], starts[-1], *first.shape[dim + 1 :]))
-    whole = windows.logical_box(new)
-    axis = dim + len(whole) - len(first.shape)
-    places = [(*whole[:axis], range(*ends), *whole[axis + 1 :]) for ends in itertools.pairwise(starts)]
-
-    def move_cells(*stored: Stored) -> Stored:
-        out = codec.allocate(new.nbytes)
-        for source, part, box in zip(stored, parts, places, strict=True):
-            if all(box):
-                codec.copy(windows.cells(source, part, windows.logical_box(part)), windows.cells(out, new, box))
-        return codec.freeze(out)
-
-    def break_tiles(*stored: Stored) -> Stored:
-        def values(band: Box) -> NDArray[Any]:
-            out = windows.scratch(boxes.sizes(band), new.dtype)
-            for at in range(bisect.bisect(starts, band[axis].start) - 1, bisect.bisect_left(starts, band[axis].stop)):
-                shared = boxes.overlap(band, places[at])
-                if all(shared):
-                    window = out[boxes.slices(boxes.within(shared, band))]
-                    windows.read(stored[at], parts[at], boxes.within(shared, places[at]), window)
-            return out
-
-        return windows.assemble(new, values)
-
-    unit = windows.cell_shape(new, len(whole))[axis]
+    rank = len(windows.logical_box(new))
+    cell, axis = windows.cell_shape(new, rank), dim + rank - len(first.shape)
     cells_stay = all(
-        part.tensor_layout.page_config == new.tensor_layout.page_config and start % unit == 0
+        part.tensor_layout.page_config == new.tensor_layout.page_config and start % cell[axis] == 0
         for part, start in zip(parts, starts, strict=False)
     )
-    return Step(new, move_cells if cells_stay else break_tiles)
+    pieces = []
+    for at, part in enumerate(parts):
+        source = windows.logical_box(part)
+        if cells_stay:
+            source = tuple(range(round_up(len(span), unit)) for span, unit in zip(source, cell, strict=True))
+        pieces.append(Piece(at, source, boxes.shifted(source, axis, starts[at])))
+    return rearrange(parts, pieces, new)
 
 
 def _check(parts: Sequence[TensorSpec], dim: int) -> None:

@@ -1,17 +1,93 @@
 """Growing a tensor: its logical shape, or only its padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tt_tensor.arguments import as_indices, as_number
 from tt_tensor.codec import boxes
+from tt_tensor.core import specs
+from tt_tensor.core.applying import apply, forgetting_memory, method, op
+from tt_tensor.core.rearranging import place
+from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import specs
-from tt_tensor.host_ops.placing import place
-from tt_tensor.host_ops.step import Step, relabel
-from tt_tensor.spec import TILE_SIZE, Layout, TensorSpec
+from tt_tensor.spec import TILE_SIZE, CoreRangeSet, Layout, TensorSpec
+
+__all__ = ["pad"]
 
 
-def pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -> Step:
+@op
+def pad(
+    input_tensor: T,
+    padding: Sequence[Any] | None = None,
+    *start_and_value: Any,
+    value: float | None = None,
+    output_padded_shape: Sequence[int] | None = None,
+    input_tensor_start: Sequence[int] | None = None,
+    use_multicore: bool = True,
+    sub_core_grids: CoreRangeSet | None = None,
+    **options: Any,
+) -> T:
+    """Grow the shape: `pad(tensor, padding, value)`, with a `(before, after)` pair for each of the last dimensions.
+
+    ttnn's other form, `pad(tensor, output_padded_shape, input_tensor_start, value)`, is `Tensor.pad`.
+
+    >>> tt.pad(tt.arange(1, 3, dtype=tt.int32), [(1, 2)], 9).to_list()
+    [9, 1, 2, 9, 9]
+    """
+
+    def plan(spec: TensorSpec) -> Step:
+        in_order = (padding, output_padded_shape, *start_and_value, input_tensor_start, value)
+        given: list[Any] = [each for each in in_order if each is not None]
+        if len(given) not in (2, 3):
+            raise SpecError("give padding and value, or output_padded_shape, input_tensor_start and value")
+        form: Callable[..., Step] = plan_pad if len(given) == 2 else plan_pad_storage
+        step = form(forgetting_memory(input_tensor), *given)
+        # With nothing to add, ttnn returns its input, memory config and all.
+        return relabel(spec) if step.relabels else step
+
+    return apply(plan, input_tensor, **options)
+
+
+class Methods(BaseTensor):
+    @method
+    def pad(
+        self: T, output_tensor_shape: Sequence[int], input_tensor_start: Sequence[int], pad_value: float, **options: Any
+    ) -> T:
+        """Put the values at `input_tensor_start` in a larger padded shape.
+
+        `shape` stays, and still counts from the corner: a start other than 0 moves values into the padding,
+        where `unpad` finds them. The function `pad` grows `shape`.
+
+        >>> padded = tt.zeros([3, 5]).pad([4, 8], [0, 0], 1.0)
+        >>> padded.shape, padded.padded_shape
+        (Shape([3, 5]), Shape([4, 8]))
+        """
+        return resize(
+            self, lambda spec: plan_pad_storage(spec, output_tensor_shape, input_tensor_start, pad_value), **options
+        )
+
+    @method
+    def pad_to_tile(self: T, pad_value: float, **options: Any) -> T:
+        """Pad the last two dimensions of a row-major tensor to multiples of 32. A tiled one stays as it is.
+
+        >>> tt.zeros([3, 40]).pad_to_tile(0.0).padded_shape
+        Shape([32, 64])
+        """
+        return resize(self, lambda spec: plan_pad_to_tile(spec, pad_value), **options)
+
+
+def resize(tensor: T, plan: Callable[[TensorSpec], Step], **options: Any) -> T:
+    """Apply a plan as ttnn's methods do: tiles that need nothing stay as they are; rows lose their memory config."""
+
+    def as_ttnn(spec: TensorSpec) -> Step:
+        step = plan(forgetting_memory(tensor))
+        return relabel(spec) if step.relabels and spec.layout is Layout.TILE else step
+
+    return apply(as_ttnn, tensor, **options)
+
+
+def plan_pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -> Step:
     """Grow the last dimensions by a `(before, after)` pair each."""
     rank, value = len(spec.shape), as_number(value, "value")
     try:
@@ -28,7 +104,7 @@ def pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -> Ste
     return place(spec, boxes.box_of(spec.shape), new, start, value)
 
 
-def pad_storage(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[int], value: float) -> Step:
+def plan_pad_storage(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[int], value: float) -> Step:
     """Put what is stored at `start` in a new padded shape. The logical shape stays."""
     padded_shape = as_indices(padded_shape, "the padded shape")
     if len(padded_shape) != len(spec.shape):
@@ -43,7 +119,7 @@ def pad_storage(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[i
     return _repad(spec, padded_shape, start, value)
 
 
-def pad_to_tile(spec: TensorSpec, value: float) -> Step:
+def plan_pad_to_tile(spec: TensorSpec, value: float) -> Step:
     """Pad the last two dimensions to whole 32x32 tiles, unless they are tiled already."""
     if spec.layout is Layout.TILE:
         return relabel(spec)

@@ -5,20 +5,42 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tt_tensor.arguments import as_dimension, as_indices, as_number
+from tt_tensor.arguments import as_dimension, as_dimensions, as_indices, as_number
 from tt_tensor.codec.boxes import Box
-from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import specs, windows
-from tt_tensor.host_ops.step import Step, Stored, relabel
+from tt_tensor.core import specs, windows
+from tt_tensor.core.applying import apply, op
+from tt_tensor.core.assembling import assemble
+from tt_tensor.core.step import Step, Stored, relabel
+from tt_tensor.core.tensor import T
 from tt_tensor.spec import Layout, TensorSpec
 
+__all__ = ["permute", "transpose"]
 
-def permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
+
+@op
+def permute(input_tensor: T, dims: Sequence[int], pad_value: float = 0.0, **options: Any) -> T:
+    """Make `dims[i]` the result's dimension `i`. A block float whose last dimension moves is rounded again.
+
+    >>> tt.permute(tt.zeros([2, 3, 5]), [2, 0, 1]).shape
+    Shape([5, 2, 3])
+    """
+    return apply(lambda spec: plan_permute(spec, dims, pad_value), input_tensor, **options)
+
+
+@op
+def transpose(input_tensor: T, dim1: int, dim2: int, pad_value: float = 0.0, **options: Any) -> T:
+    """Swap two dimensions. A block float whose last dimension moves is rounded again.
+
+    >>> tt.transpose(tt.Tensor([1, 2, 3, 4], [2, 2], tt.int32, tt.TILE_LAYOUT), 0, 1).to_list()
+    [[1, 3], [2, 4]]
+    """
+    return apply(lambda spec: plan_transpose(spec, dim1, dim2, pad_value), input_tensor, **options)
+
+
+def plan_permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
     """Make `dims[i]` the result's dimension `i`. Tiles that stay whole keep their padding."""
     rank, pad_value = len(spec.shape), as_number(pad_value, "pad_value")
-    order = [as_dimension(dim, rank) for dim in as_indices(dims, "dims", rank)]
-    if sorted(order) != list(range(rank)):
-        raise SpecError(f"dims {order} repeats a dimension; name each of 0 to {rank - 1} once")
+    order = as_dimensions(as_indices(dims, "dims", rank), rank, "dims")
     if order == sorted(order):
         return relabel(spec)
     new = specs.resized(spec, [spec.shape[dim] for dim in order])
@@ -36,14 +58,14 @@ def permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
         # Bands of whole tiles on both sides, so that no tile is decoded twice.
         cell = windows.cell_shape(spec, rank)
         grain = [max(unit, cell[dim]) for unit, dim in zip(cell, order, strict=True)]
-        return windows.assemble(new, values, pad_value, grain=grain)
+        return assemble(new, values, pad_value, grain=grain, regrouping=spec)
 
     cells_stay = spec.layout is Layout.ROW_MAJOR or order[-2:] == [rank - 2, rank - 1]
     return Step(new, move_cells if cells_stay else break_tiles, inverse)
 
 
-def transpose(spec: TensorSpec, dim1: int, dim2: int, pad_value: float) -> Step:
+def plan_transpose(spec: TensorSpec, dim1: int, dim2: int, pad_value: float) -> Step:
     order = list(range(len(spec.shape)))
     first, second = as_dimension(dim1, len(order), "dim1"), as_dimension(dim2, len(order), "dim2")
     order[first], order[second] = second, first
-    return permute(spec, order, pad_value)
+    return plan_permute(spec, order, pad_value)

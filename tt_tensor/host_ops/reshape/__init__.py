@@ -10,15 +10,65 @@ from numpy.typing import NDArray
 from tt_tensor.arguments import as_indices, as_number
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
+from tt_tensor.core import specs, windows
+from tt_tensor.core.applying import apply, op
+from tt_tensor.core.assembling import assemble
+from tt_tensor.core.step import Step, Stored, chain, relabel
+from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import specs, windows
-from tt_tensor.host_ops.pad import pad_storage
-from tt_tensor.host_ops.step import Step, Stored, chain, relabel
-from tt_tensor.spec import Layout, MemoryConfig, ShardSpec, TensorMemoryLayout, TensorSpec
+from tt_tensor.host_ops.pad import plan_pad_storage
+from tt_tensor.spec import CoreRangeSet, Layout, MemoryConfig, ShardSpec, TensorMemoryLayout, TensorSpec
 from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec.value import round_up
+
+__all__ = ["reshape"]
 
 
-def reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -> Step:
+@op
+def reshape(
+    input_tensor: T,
+    shape: Sequence[int] | None = None,
+    padded_shape: Sequence[int] | None = None,
+    *,
+    logical_shape: Sequence[int] | None = None,
+    pad_value: float | None = None,
+    reshape_tile_mode: object = None,
+    sub_core_grids: CoreRangeSet | None = None,
+    skip_padding_fill: bool = False,
+    **options: Any,
+) -> T:
+    """Return the same values, in the same order, under `shape`. One size may be -1.
+
+    The buffer is shared unless tiles or padding must move. With `padded_shape`, the logical shape (which ttnn then
+    calls `logical_shape`) may take in some padding or leave out some values.
+
+    >>> tt.reshape(tt.arange(6, dtype=tt.int32, layout=tt.TILE_LAYOUT), [2, -1]).to_list()
+    [[0, 1, 2], [3, 4, 5]]
+    """
+
+    def plan(spec: TensorSpec) -> Step:
+        named = [each for each in (shape, logical_shape) if each is not None]
+        if len(named) != 1:
+            raise SpecError(f"got {len(named)} logical shapes; give one, as shape")
+        if padded_shape is None:
+            return plan_reshape(spec, named[0], 0 if pad_value is None else pad_value)
+        return plan_reshape_padded(spec, named[0], padded_shape, 0 if pad_value is None else pad_value)
+
+    return apply(plan, input_tensor, **options)
+
+
+class Methods(BaseTensor):
+    def reshape(self: T, *shape: int | Sequence[int], **options: Any) -> T:
+        """As the function `reshape`, with the sizes in one sequence or one by one.
+
+        >>> tt.zeros([4, 6]).reshape(2, -1).shape
+        Shape([2, 12])
+        """
+        sizes: Any = shape[0] if len(shape) == 1 and hasattr(shape[0], "__len__") else shape
+        return reshape(self, sizes, **options)
+
+
+def plan_reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -> Step:
     """Share the bytes if every value can stay where it is. `pad_value` pads a result that cannot."""
     shape, pad_value = _resolved(spec.shape, shape), as_number(pad_value, "pad_value")
     dims = _dims(spec.shape, shape)
@@ -31,15 +81,19 @@ def reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -> Ste
     return Step(new, lambda stored: windows.packed(windows.cells(stored, spec, windows.logical_box(spec))), dims)
 
 
-def reshape_padded(spec: TensorSpec, shape: Sequence[int], padded_shape: Sequence[int], pad_value: float = 0) -> Step:
+def plan_reshape_padded(
+    spec: TensorSpec, shape: Sequence[int], padded_shape: Sequence[int], pad_value: float = 0
+) -> Step:
     """Give both shapes. Another logical volume moves the border between values and padding."""
     shape, padded_shape = as_indices(shape, "shape"), as_indices(padded_shape, "padded_shape")
     if -1 in shape or math.prod(shape) == math.prod(spec.shape):
-        step = reshape(spec, shape, pad_value)
+        step = plan_reshape(spec, shape, pad_value)
+        if spec.layout is Layout.TILE and len(padded_shape) > 1:  # as ttnn, which models rely on for their biases
+            padded_shape = (*padded_shape[:-2], *map(round_up, padded_shape[-2:], spec.page_shape))
         if step.spec.padded_shape == padded_shape:
             return step
-        return chain(step, pad_storage(step.spec, padded_shape, (0,) * len(padded_shape), pad_value))
-    step = reshape(_keeping_memory(spec, spec.padded_shape, spec.padded_shape), padded_shape)
+        return chain(step, plan_pad_storage(step.spec, padded_shape, (0,) * len(padded_shape), pad_value))
+    step = plan_reshape(_keeping_memory(spec, spec.padded_shape, spec.padded_shape), padded_shape)
     new = _keeping_memory(step.spec, shape, padded_shape)
     if new.padded_shape != step.spec.padded_shape:
         raise SpecError(
@@ -122,4 +176,4 @@ def _retile(stored: Stored, spec: TensorSpec, new: TensorSpec, pad_value: float)
 
     # A band of whole rows is one run of the flat order.
     grain = (*windows.cell_shape(new, len(new_shape))[:-1], new.padded_shape[-1])
-    return windows.assemble(new, values, pad_value, grain=grain)
+    return assemble(new, values, pad_value, grain=grain, regrouping=spec)

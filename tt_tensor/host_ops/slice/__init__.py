@@ -1,23 +1,84 @@
 """Slicing, by NumPy's basic indices or by lists of bounds."""
 
-from collections.abc import Sequence
+import builtins
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
-from tt_tensor import codec
-from tt_tensor.arguments import as_index, as_indices, as_number
+from tt_tensor.arguments import as_index, as_indices, as_number, named_as
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
+from tt_tensor.core import specs, windows
+from tt_tensor.core.applying import apply, forgetting_memory, op
+from tt_tensor.core.assembling import assemble
+from tt_tensor.core.rearranging import place
+from tt_tensor.core.step import Step, Stored, chain
+from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import specs, windows
-from tt_tensor.host_ops.placing import place
-from tt_tensor.host_ops.reshape import reshape
-from tt_tensor.host_ops.step import Step, Stored, chain
-from tt_tensor.spec import TensorSpec
+from tt_tensor.host_ops.pad import resize
+from tt_tensor.host_ops.reshape import plan_reshape
+from tt_tensor.spec import CoreRangeSet, TensorSpec
+
+__all__ = ["slice"]
 
 
-def between(
+@op
+def slice(
+    input_tensor: T,
+    slice_start: Sequence[int] | None = None,
+    slice_end: Sequence[int] | None = None,
+    slice_step: Sequence[int] | None = None,
+    *,
+    starts: Sequence[int] | None = None,
+    ends: Sequence[int] | None = None,
+    steps: Sequence[int] | None = None,
+    pad_value: float | None = None,
+    sub_core_grids: CoreRangeSet | None = None,
+    **options: Any,
+) -> T:
+    """Keep `start:end:step` of each dimension. ttnn also names the three lists `starts`, `ends` and `steps`.
+
+    Negative bounds count from the end. Unlike in `tensor[a:b]`, a bound outside the shape is an error.
+
+    >>> tt.slice(tt.arange(8, dtype=tt.int32), [1], [-1], [2]).to_list()
+    [1, 3, 5]
+    """
+
+    def plan(_: TensorSpec) -> Step:
+        pairs = ((slice_start, starts), (slice_end, ends), (slice_step, steps))
+        if any(first is not None and second is not None for first, second in pairs):
+            raise SpecError("a list has two names here; use slice_start, slice_end and slice_step alone")
+        bounds: list[Any] = [second if first is None else first for first, second in pairs]
+        start, end, step = bounds
+        return plan_between(forgetting_memory(input_tensor), start, end, step, 0 if pad_value is None else pad_value)
+
+    return apply(plan, input_tensor, **options)
+
+
+class Methods(BaseTensor):
+    @named_as("Tensor[...]")
+    def __getitem__(self: T, key: Any) -> T:
+        """Index with integers, slices, `...` and `None`, as in NumPy.
+
+        >>> tt.arange(6, dtype=tt.int32).reshape(2, 3)[-1, ::2].to_list()
+        [3, 5]
+        """
+        return resize(self, lambda spec: plan_index(spec, key))
+
+    @named_as("iter")
+    def __iter__(self: T) -> Iterator[T]:
+        if not self.shape:
+            raise ScalarIterationError("a tensor of rank 0 has no rows; call item")
+        return (resize(self, functools.partial(plan_index, key=row)) for row in range(self.shape[0]))
+
+
+class ScalarIterationError(SpecError, TypeError):
+    """Also a `TypeError`, which is how Python tells that something is not iterable."""
+
+
+def plan_between(
     spec: TensorSpec, starts: Sequence[int], ends: Sequence[int], steps: Sequence[int] | None, pad_value: float
 ) -> Step:
     """Slice each dimension. Negative bounds count from the end, and none may lie outside the shape."""
@@ -36,7 +97,7 @@ def between(
     return _cut(spec, tuple(box), as_number(pad_value, "pad_value"))
 
 
-def index(spec: TensorSpec, key: Any) -> Step:
+def plan_index(spec: TensorSpec, key: Any) -> Step:
     """Index as NumPy does with integers, slices, `...` and `None`."""
     box: list[range] = []
     shape: list[int] = []
@@ -44,7 +105,7 @@ def index(spec: TensorSpec, key: Any) -> Step:
     for part in _spelled_out(key, spec):
         if part is None:
             shape.append(1)
-        elif isinstance(part, slice):
+        elif isinstance(part, builtins.slice):
             box.append(_span(part, spec.shape[len(box)]))
             dims.append(len(shape))
             shape.append(len(box[-1]))
@@ -52,7 +113,7 @@ def index(spec: TensorSpec, key: Any) -> Step:
             box.append(_position(part, spec, len(box)))
             dims.append(None)
     cut = _cut(spec, tuple(box), 0)
-    reshaped = reshape(cut.spec, shape)._replace(dims=dims)
+    reshaped = plan_reshape(cut.spec, shape)._replace(dims=dims)
     if reshaped.relabels:
         return chain(cut, reshaped)
     return reshaped._replace(run=lambda stored: _gather(stored, spec, tuple(box), reshaped.spec, dims))
@@ -60,15 +121,12 @@ def index(spec: TensorSpec, key: Any) -> Step:
 
 def _gather(stored: Stored, spec: TensorSpec, box: Box, new: TensorSpec, dims: Sequence[int | None]) -> Stored:
     """Cut and retile in one pass. A cut to one row or column would pad it to whole tiles, as large as the input."""
-    logical, out = windows.logical_box(new), codec.allocate(new.nbytes)
 
-    def values(band: Box) -> NDArray[Any]:
-        data = boxes.overlap(band, logical)
+    def values(data: Box) -> NDArray[Any]:
         positions = tuple(range(1) if dim is None else data[dim - len(new.shape)] for dim in dims)
         return windows.read(stored, spec, boxes.widened(boxes.pick(box, positions), 2)).reshape(boxes.sizes(data))
 
-    windows.write(out, new, windows.padded_box(new), values, volume=windows.band_volume(box))
-    return codec.freeze(out)
+    return assemble(new, values, volume=windows.band_volume(box), regrouping=spec)
 
 
 def _cut(spec: TensorSpec, box: Box, pad_value: float) -> Step:
@@ -90,11 +148,11 @@ def _spelled_out(key: Any, spec: TensorSpec) -> list[Any]:
             f"{key!r} is no index of the shape {list(spec.shape)}; give at most {len(spec.shape)} entries and one '...'"
         )
     at = gaps[0] if gaps else len(parts)
-    parts[at : at + 1] = [slice(None)] * missing
+    parts[at : at + 1] = [builtins.slice(None)] * missing
     return parts
 
 
-def _span(part: slice, size: int) -> range:
+def _span(part: builtins.slice, size: int) -> range:
     try:
         return _tidy(range(size)[part])
     except (TypeError, ValueError):

@@ -1,22 +1,58 @@
 """Another dtype. The padding is converted with the values."""
 
-from tt_tensor import codec
+from typing import Any
+
 from tt_tensor.arguments import expect
-from tt_tensor.host_ops.step import Step, relabel
-from tt_tensor.host_ops.to_layout import to_layout
-from tt_tensor.spec import DataType, Layout, TensorSpec
-from tt_tensor.spec.dtype import is_block_float
-from tt_tensor.spec.tensor_layout import TensorLayout
+from tt_tensor.core.applying import apply, op
+from tt_tensor.core.step import Step
+from tt_tensor.core.tensor import T
+from tt_tensor.errors import SpecError
+from tt_tensor.host_ops.to_layout import layout_for, plan_recode, plan_to_layout
+from tt_tensor.spec import CoreRangeSet, DataType, TensorSpec
+
+__all__ = ["to_dtype", "typecast"]
 
 
-def to_dtype(spec: TensorSpec, dtype: DataType) -> Step:
+@op
+def to_dtype(tensor: T, dtype: DataType, **options: Any) -> T:
+    """Return `tensor` in `dtype`, and in the other layout if `dtype` exists only there.
+
+    Floats become integers toward zero. A value that an integer dtype cannot hold is a `ConversionError`.
+
+    >>> tt.to_dtype(tt.full([2], -2.75), tt.int32).to_list()
+    [-2, -2]
+    """
+    return apply(lambda spec: plan_to_dtype(spec, dtype), tensor, **options)
+
+
+@op
+def typecast(
+    input_tensor: T,
+    dtype: DataType | None = None,
+    output_dtype: DataType | None = None,
+    *,
+    input_dtype: DataType | None = None,
+    sub_core_grids: CoreRangeSet | None = None,
+    **options: Any,
+) -> T:
+    """As `to_dtype`. The form `typecast(tensor, input_dtype, output_dtype)` also checks the tensor's dtype.
+
+    >>> tt.typecast(tt.arange(3), tt.uint8).to_list()
+    [0, 1, 2]
+    """
+
+    def plan(spec: TensorSpec) -> Step:
+        named = [each for each in (input_dtype, dtype, output_dtype) if each is not None]
+        if len(named) not in (1, 2) or (dtype is None and output_dtype is None):
+            raise SpecError("give either dtype, or input_dtype and output_dtype")
+        if len(named) == 2 and named[0] is not spec.dtype:
+            raise SpecError(f"input_dtype is {named[0]!r} and the tensor is {spec.dtype}; give the new dtype alone")
+        return plan_to_dtype(spec, named[-1])
+
+    return apply(plan, input_tensor, **options)
+
+
+def plan_to_dtype(spec: TensorSpec, dtype: DataType) -> Step:
     """Keep the layout, unless `dtype` exists only in the other one."""
-    if expect(dtype, DataType, "dtype") is spec.dtype:
-        return relabel(spec)
-    if is_block_float(dtype) and spec.layout is Layout.ROW_MAJOR:
-        return to_layout(spec, Layout.TILE, dtype)
-    if dtype is DataType.FP8_E4M3 and spec.layout is Layout.TILE:
-        return to_layout(spec, Layout.ROW_MAJOR, dtype)
-    old = spec.tensor_layout
-    new = TensorSpec(spec.shape, TensorLayout(dtype, old.page_config, old.memory_config, old.alignment))
-    return Step(new, lambda stored: codec.recode(stored, spec, new))
+    layout = layout_for(expect(dtype, DataType, "dtype"), spec.layout)
+    return plan_recode(spec, dtype) if layout is spec.layout else plan_to_layout(spec, layout, dtype)

@@ -2,20 +2,124 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tt_tensor import codec
+from tt_tensor.arguments import as_dimension, as_number, expect, named
+from tt_tensor.core import specs, windows
+from tt_tensor.core.applying import apply, forgetting_memory, op
+from tt_tensor.core.assembling import assemble
+from tt_tensor.core.step import Step, Stored, relabel
+from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import specs, windows
-from tt_tensor.host_ops.step import Step, Stored
-from tt_tensor.spec import DataType, Layout, TensorSpec, Tile
+from tt_tensor.spec import CoreRangeSet, DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype
 from tt_tensor.spec.tensor_layout import TensorLayout
 from tt_tensor.spec.tensor_spec import make_spec
 
+__all__ = ["has_tile_padding", "tilize", "to_layout", "untilize"]
 
+
+@op
 def to_layout(
+    tensor: T,
+    layout: Layout,
+    dtype: DataType | None = None,
+    memory_config: MemoryConfig | None = None,
+    sub_core_grids: CoreRangeSet | None = None,
+    pad_value: float = 0.0,
+    **options: Any,
+) -> T:
+    """Return the same values in rows or in tiles. Tiles can enlarge `padded_shape`, and never `shape`.
+
+    Block floats exist only in tiles, so in rows they become bfloat16, which holds them exactly.
+
+    >>> tt.to_layout(tt.zeros([3, 40]), tt.TILE_LAYOUT).padded_shape
+    Shape([32, 64])
+    """
+    return apply(
+        lambda _: _plan(tensor, layout, dtype, None, pad_value), tensor, memory_config=memory_config, **options
+    )
+
+
+@op
+def tilize(
+    input_tensor: T,
+    *,
+    dtype: DataType | None = None,
+    tile: Tile | None = None,
+    use_multicore: bool = True,
+    use_low_perf: bool = False,
+    sub_core_grids: CoreRangeSet | None = None,
+    **options: Any,
+) -> T:
+    """Return the tensor in tiles of the shape `tile`: by default 32x32, or those that it has.
+
+    >>> tt.tilize(tt.zeros([3, 40]), tile=tt.Tile([4, 16])).padded_shape
+    Shape([4, 48])
+    """
+    return apply(lambda _: _plan(input_tensor, Layout.TILE, dtype, tile), input_tensor, **options)
+
+
+@op
+def untilize(
+    input_tensor: T, *, use_multicore: bool = True, sub_core_grids: CoreRangeSet | None = None, **options: Any
+) -> T:
+    """Return the tensor in rows, without the padding of its tiles. Block floats become bfloat16.
+
+    >>> tt.untilize(tt.ones([3, 40], tt.bfloat8_b)).dtype
+    DataType.BFLOAT16
+    """
+    return apply(lambda _: _plan(input_tensor, Layout.ROW_MAJOR), input_tensor, **options)
+
+
+@named
+def has_tile_padding(tensor: BaseTensor, *, dim: int | None = None) -> bool:
+    """Return whether `dim`, or else either of the last two dimensions, is padded.
+
+    >>> tt.has_tile_padding(tt.zeros([3, 32], layout=tt.TILE_LAYOUT), dim=-1)
+    False
+    """
+    shape, padded = as_tt_tensor(tensor).shape, tensor.padded_shape
+    last_two = range(len(shape))[-2:] if len(shape) > 1 else []
+    dims = last_two if dim is None else [as_dimension(dim, len(shape))]
+    return any(shape[each] != padded[each - len(shape)] for each in dims)
+
+
+def _plan(
+    tensor: BaseTensor, layout: Layout, dtype: DataType | None = None, tile: Tile | None = None, pad_value: float = 0
+) -> Step:
+    spec, pad_value = tensor.spec, as_number(pad_value, "pad_value")
+    same_tile = tile is None or expect(tile, Tile, "tile") == spec.tile
+    if expect(layout, Layout, "layout") is spec.layout and same_tile:
+        dtype = spec.dtype if dtype is None else expect(dtype, DataType, "dtype")
+        if (only := layout_for(dtype, layout)) is not layout:
+            raise SpecError(f"{dtype} does not exist in {layout}; ask for {only} or another dtype")
+        return plan_recode(spec, dtype)
+    step = plan_to_layout(spec, layout, dtype, tile, pad_value)
+    # ttnn keeps a host tensor's memory config only where it tilizes and adds no padding.
+    if layout is Layout.TILE and step.spec.padded_shape == spec.padded_shape:
+        return step
+    return plan_to_layout(forgetting_memory(tensor), layout, dtype, tile, pad_value)
+
+
+def layout_for(dtype: DataType, layout: Layout) -> Layout:
+    """Return `layout`, unless `dtype` exists only in the other one."""
+    return Layout.TILE if is_block_float(dtype) else Layout.ROW_MAJOR if dtype is DataType.FP8_E4M3 else layout
+
+
+def plan_recode(spec: TensorSpec, dtype: DataType) -> Step:
+    """Change the dtype alone."""
+    if dtype is spec.dtype:
+        return relabel(spec)
+    old = spec.tensor_layout
+    new = TensorSpec(spec.shape, TensorLayout(dtype, old.page_config, old.memory_config, old.alignment))
+    return Step(new, lambda stored: codec.recode(stored, spec, new))
+
+
+def plan_to_layout(
     spec: TensorSpec, layout: Layout, dtype: DataType | None = None, tile: Tile | None = None, pad_value: float = 0
 ) -> Step:
     """Return the step to a layout or tile that `spec` does not have."""
@@ -27,9 +131,12 @@ def to_layout(
         return _tilize(spec, dtype, tile, pad_value)
     new = _keeping_memory(spec, dtype, layout, tile, None)
     grain = tuple(map(max, *(windows.cell_shape(each, len(windows.logical_box(spec))) for each in (spec, new))))
-    return Step(
-        new, lambda stored: windows.assemble(new, lambda box: windows.read(stored, spec, box), pad_value, grain=grain)
-    )
+    regrouping = spec if dtype is spec.dtype and new.tile.transpose_of_faces != spec.tile.transpose_of_faces else None
+
+    def retile(stored: Stored) -> Stored:
+        return assemble(new, lambda box: windows.read(stored, spec, box), pad_value, grain=grain, regrouping=regrouping)
+
+    return Step(new, retile)
 
 
 def _tilize(spec: TensorSpec, dtype: DataType, tile: Tile | None, pad_value: float) -> Step:

@@ -1,17 +1,41 @@
 """Cutting a box out of what is stored, padding included."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tt_tensor.arguments import as_indices
 from tt_tensor.codec import boxes
+from tt_tensor.core import specs
+from tt_tensor.core.applying import method
+from tt_tensor.core.rearranging import place
+from tt_tensor.core.step import Step
+from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops import specs
-from tt_tensor.host_ops.placing import place
-from tt_tensor.host_ops.step import Step
+from tt_tensor.host_ops.pad import resize
 from tt_tensor.spec import TensorSpec
 
 
-def unpad(spec: TensorSpec, start: Sequence[int], end: Sequence[int]) -> Step:
+class Methods(BaseTensor):
+    @method
+    def unpad(self: T, output_tensor_start: Sequence[int], output_tensor_end: Sequence[int], **options: Any) -> T:
+        """Cut a box, which excludes its end, out of the padded shape.
+
+        >>> tt.zeros([2], tt.int32).pad([4], [0], 7).unpad([1], [4]).to_list()
+        [0, 7, 7]
+        """
+        return resize(self, lambda spec: plan_unpad(spec, output_tensor_start, output_tensor_end), **options)
+
+    @method
+    def unpad_from_tile(self: T, output_tensor_shape: Sequence[int], **options: Any) -> T:
+        """Cut this shape out of the padded one, from the corner.
+
+        >>> tt.zeros([3, 40]).pad_to_tile(0.0).unpad_from_tile([3, 40]).padded_shape
+        Shape([3, 40])
+        """
+        return resize(self, lambda spec: plan_unpad_from_tile(spec, output_tensor_shape), **options)
+
+
+def plan_unpad(spec: TensorSpec, start: Sequence[int], end: Sequence[int]) -> Step:
     """Keep the indices from `start` up to, and without, `end`."""
     start = as_indices(start, "start")
     if len(start) != len(spec.shape):
@@ -28,7 +52,7 @@ def unpad(spec: TensorSpec, start: Sequence[int], end: Sequence[int]) -> Step:
     return place(spec, box, specs.resized(spec, boxes.sizes(box)))._replace(dims=range(added, len(box)))
 
 
-def unpad_from_tile(spec: TensorSpec, shape: Sequence[int]) -> Step:
+def plan_unpad_from_tile(spec: TensorSpec, shape: Sequence[int]) -> Step:
     """Keep the corner of this shape."""
     shape = as_indices(shape, "shape")
-    return unpad(spec, (0,) * len(shape), shape)
+    return plan_unpad(spec, (0,) * len(shape), shape)

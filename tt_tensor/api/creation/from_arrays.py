@@ -1,0 +1,69 @@
+"""Tensors from the arrays of NumPy and PyTorch."""
+
+from typing import Any
+
+from tt_tensor.api.conversion.defaults import distributing
+from tt_tensor.api.conversion.importing import convert
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import named
+from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.distributed import TensorToMesh
+from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
+
+
+@named
+@distributing("mesh_mapper")
+def from_numpy(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    spec: TensorSpec | None = None,
+    tile: Tile | None = None,
+    pad_value: float | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    mesh_mapper: TensorToMesh | None = None,
+    cq_id: int | None = None,
+    preserve_nan_values: bool = False,
+    col_tilize: bool = False,
+    enable_bfloat_opt: bool = False,
+) -> Tensor:
+    """Pad, convert and tilize a NumPy array, or anything that speaks DLPack, in one pass. `None` gives `None`.
+
+    The source may have any strides, so pass `w.T` as it is. The result never shares its memory.
+    Block floats are tiled by default, and other dtypes row-major. `spec` stands for dtype, layout, tile and
+    memory config together. `preserve_nan_values` and `enable_bfloat_opt` choose among ttnn's kernels on a chip,
+    and change nothing here.
+
+    >>> weight = tt.from_numpy(np.ones((40, 3), np.float32).T, tt.bfloat8_b)
+    >>> weight.shape, weight.padded_shape
+    (Shape([3, 40]), Shape([32, 64]))
+    """
+    return convert(
+        Tensor, tensor, dtype, spec, tile, pad_value, layout, device, memory_config, mesh_mapper, cq_id, col_tilize
+    )
+
+
+@named
+@distributing("mesh_mapper")
+def from_torch(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    spec: TensorSpec | None = None,
+    tile: Tile | None = None,
+    pad_value: float | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    mesh_mapper: TensorToMesh | None = None,
+    cq_id: int | None = None,
+    preserve_nan_values: bool = False,
+    col_tilize: bool = False,
+    enable_bfloat_opt: bool = False,
+) -> Tensor:
+    """Convert a torch tensor, as `from_numpy` converts an array."""
+    return convert(
+        Tensor, tensor, dtype, spec, tile, pad_value, layout, device, memory_config, mesh_mapper, cq_id, col_tilize
+    )

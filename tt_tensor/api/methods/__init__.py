@@ -1,1 +1,0 @@
-"""The methods of `Tensor`, by theme. Each hands its work to a function of `api`."""

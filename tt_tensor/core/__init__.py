@@ -1,0 +1,1 @@
+"""`BaseTensor`, its storage, and what every op is made of."""

@@ -1,0 +1,108 @@
+"""Where a tensor's bytes are."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NoReturn
+
+from tt_tensor import codec
+from tt_tensor.codec import Stored as Stored
+from tt_tensor.device.buffer import MeshBuffer
+from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.errors import DeviceError
+from tt_tensor.serialization.mapping import is_mapped
+from tt_tensor.spec import MeshCoordinate, MeshShape
+from tt_tensor.spec.value import Choice
+
+ORIGIN = MeshCoordinate([0, 0])
+_ONE_DEVICE = MeshShape(1, 1)
+
+
+@dataclass(eq=False, slots=True)
+class HostStorage:
+    """Read-only stored bytes for each coordinate that holds a shard. Replicas are one array object."""
+
+    mesh_shape: MeshShape
+    shards: Mapping[MeshCoordinate, Stored]
+
+    @staticmethod
+    def single(stored: Stored) -> HostStorage:
+        return HostStorage(_ONE_DEVICE, {ORIGIN: stored})
+
+    def distinct(self) -> list[Stored]:
+        """Each buffer once, however many replicas share it."""
+        return list({id(stored): stored for stored in self.shards.values()}.values())
+
+    def map(self, change: Callable[[Stored], Stored]) -> HostStorage:
+        """Apply `change` once to each buffer, so that replicas stay replicas."""
+        changed = {id(stored): change(stored) for stored in self.distinct()}
+        return HostStorage(self.mesh_shape, {at: changed[id(stored)] for at, stored in self.shards.items()})
+
+    def __reduce__(self) -> tuple[Callable[..., HostStorage], tuple[object, ...]]:
+        return _unpickle, (self.mesh_shape, dict(self.shards))
+
+
+def _unpickle(mesh_shape: MeshShape, shards: Mapping[MeshCoordinate, Stored]) -> HostStorage:
+    for stored in shards.values():
+        stored.flags.writeable = False
+    return HostStorage(mesh_shape, shards)
+
+
+class StorageType(Choice):
+    """Where a tensor is."""
+
+    HOST = 0
+    DEVICE = 1
+
+
+DEVICE_STORAGE_TYPE = StorageType.DEVICE
+
+
+class DeviceStorage:
+    """One tensor's hold on a buffer. `coords` are the chips that hold its data, in row-major order.
+
+    Two tensors never share one of these: the second gets its own from `share`, so that users can be counted.
+    """
+
+    def __init__(
+        self, buffer: MeshBuffer, coords: Iterable[MeshCoordinate], users: weakref.WeakSet[DeviceStorage] | None = None
+    ) -> None:
+        self.buffer, self.coords = buffer, tuple(sorted(coords))
+        self._users = weakref.WeakSet() if users is None else users
+        self._users.add(self)
+
+    @property
+    def device(self) -> MeshDevice:
+        return self.buffer.device()
+
+    @property
+    def mesh_shape(self) -> MeshShape:
+        return self.device.shape
+
+    def share(self, coords: Iterable[MeshCoordinate] | None = None) -> DeviceStorage:
+        """Return a storage for another tensor on the same buffer: on `coords`, or on the same chips."""
+        return DeviceStorage(self.buffer, self.coords if coords is None else coords, self._users)
+
+    def deallocate(self, force: bool) -> None:
+        if force or len(self._users) == 1:
+            self.buffer.deallocate()
+            codec.drop_spare()  # the host's copy on the way in may have left it
+
+    def read(self, *, counted: bool = True) -> HostStorage:
+        self.buffer._live()
+        chips = {at: self.device._chips[at] for at in self.coords}
+        by_chip = self.buffer._read(chips.values(), counted=counted)
+        return HostStorage(self.mesh_shape, {at: codec.freeze(by_chip[chip]) for at, chip in chips.items()})
+
+    def write(self, host: HostStorage, *, counted: bool = True) -> None:
+        """Write each shard to the chip at its coordinate. Those chips are then the ones that hold data."""
+        self.buffer._live()
+        chips = self.device._chips
+        by_chip = {chips[at]: stored for at, stored in host.shards.items()}
+        self.buffer._write(by_chip, counted=counted, keep=all(map(is_mapped, by_chip.values())))
+        self.coords = tuple(sorted(host.shards))
+
+    def __reduce__(self) -> NoReturn:
+        raise DeviceError("a tensor on a device cannot be pickled; call from_device first")

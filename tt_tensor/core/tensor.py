@@ -1,0 +1,190 @@
+"""`BaseTensor`, which ties stored bytes to their spec and their places on a mesh."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+from tt_tensor.arguments import as_flag, as_items, named_as
+from tt_tensor.core.storage import DeviceStorage, HostStorage, StorageType
+from tt_tensor.device.buffer import BufferPage
+from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.spec import (
+    DataType,
+    Layout,
+    MemoryConfig,
+    MeshCoordinate,
+    Shape,
+    TensorSpec,
+    TensorTopology,
+    Tile,
+    element_size,
+)
+from tt_tensor.spec.topology import SINGLE_DEVICE
+
+T = TypeVar("T", bound="BaseTensor")
+
+# For each axis of a distribution, the dimension that it truly splits, or None where it holds replicas.
+# ttnn's topology can be stale or wrong about this. None as a whole means that we cannot tell either.
+Axes = tuple[int | None, ...] | None
+
+
+class BaseTensor:
+    """What a tensor is and where. The ops build their results in the class of their input, which is `Tensor`."""
+
+    _spec: TensorSpec
+    _storage: HostStorage | DeviceStorage
+    _topology: TensorTopology
+    _axes: Axes
+
+    @classmethod
+    def _of(
+        cls: type[T],
+        spec: TensorSpec,
+        storage: HostStorage | DeviceStorage,
+        topology: TensorTopology = SINGLE_DEVICE,
+        axes: Axes = (None,),
+    ) -> T:
+        tensor = cls.__new__(cls)
+        tensor._spec, tensor._storage, tensor._topology, tensor._axes = spec, storage, topology, axes
+        return tensor
+
+    def _with(self: T, storage: HostStorage | DeviceStorage, spec: TensorSpec | None = None) -> T:
+        """Return a tensor that lies on its mesh as this one does."""
+        return self._of(spec or self._spec, storage, self._topology, self._axes)
+
+    def _become(self, other: "BaseTensor") -> None:
+        self.__dict__.update(other.__dict__)
+
+    def _on_device(self) -> DeviceStorage:
+        """Return the storage of a device tensor whose buffer is still there."""
+        if not isinstance(self._storage, DeviceStorage):
+            raise DeviceError(f"the tensor of shape {list(self.shape)} is on the host; call to_device first")
+        self._storage.buffer._live()
+        return self._storage
+
+    def _host(self) -> HostStorage:
+        if not isinstance(self._storage, HostStorage):
+            raise DeviceError(f"the tensor of shape {list(self.shape)} is on a device; call from_device first")
+        return self._storage
+
+    def _is_whole(self) -> bool:
+        """Whether every device is known to hold all of the tensor."""
+        return self._axes is not None and all(dim is None for dim in self._axes)
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self._spec
+
+    @property
+    def shape(self) -> Shape:
+        return self._spec.shape
+
+    @property
+    def padded_shape(self) -> Shape:
+        return self._spec.padded_shape
+
+    @property
+    def dtype(self) -> DataType:
+        return self._spec.dtype
+
+    @property
+    def layout(self) -> Layout:
+        return self._spec.layout
+
+    @property
+    def tile(self) -> Tile:
+        return self._spec.tile
+
+    def get_dtype(self) -> DataType:
+        return self.dtype
+
+    def get_layout(self) -> Layout:
+        return self.layout
+
+    def get_tile(self) -> Tile:
+        return self.tile
+
+    def memory_config(self) -> MemoryConfig:
+        return self._spec.memory_config
+
+    def tensor_topology(self) -> TensorTopology:
+        return self._topology
+
+    def volume(self) -> int:
+        """Return the number of stored values, padding included."""
+        return math.prod(self.padded_shape)
+
+    def logical_volume(self) -> int:
+        return math.prod(self.shape)
+
+    def element_size(self) -> int:
+        """Return the bytes of one value. Block floats have no such size."""
+        return element_size(self.dtype)
+
+    def device(self) -> MeshDevice | None:
+        """Return the mesh or submesh that holds the tensor, or None on the host."""
+        return None if isinstance(self._storage, HostStorage) else self._storage.device
+
+    def devices(self) -> list[MeshDevice | None]:
+        return [self.device()]
+
+    @named_as("Tensor.device_coords")
+    def device_coords(self) -> list[MeshCoordinate]:
+        """Return the coordinates of the chips that hold the tensor's data, row by row."""
+        return list(self._on_device().coords)
+
+    def storage_type(self) -> StorageType:
+        return StorageType.HOST if self.device() is None else StorageType.DEVICE
+
+    def is_sharded(self) -> bool:
+        """Tell whether the tensor is on a device, and sharded over its cores or banks."""
+        return self.device() is not None and self.memory_config().is_sharded()
+
+    def is_allocated(self) -> bool:
+        return isinstance(self._storage, HostStorage) or self._storage.buffer.is_allocated()
+
+    def deallocate(self, force: bool = False) -> None:
+        """Free the device buffer, unless another tensor shares it. With `force`, free it for all of them."""
+        if isinstance(self._storage, DeviceStorage):
+            self._storage.deallocate(as_flag(force, "force"))
+
+    @named_as("Tensor.buffer_address")
+    def buffer_address(self) -> int:
+        return self._on_device().buffer.address()
+
+    @named_as("Tensor.buffer_page_size")
+    def buffer_page_size(self) -> int:
+        return self._on_device().buffer.page_size()
+
+    @named_as("Tensor.buffer_aligned_page_size")
+    def buffer_aligned_page_size(self) -> int:
+        return self._on_device().buffer.aligned_page_size()
+
+    @named_as("Tensor.buffer_num_pages")
+    def buffer_num_pages(self) -> int:
+        return self._on_device().buffer.num_pages()
+
+    @named_as("Tensor.buffer_pages")
+    def buffer_pages(self) -> list[BufferPage]:
+        """Return each page's bank or core and its address, in page order.
+
+        >>> tt.to_device(tt.from_numpy(np.ones((2, 8))), tt.open_device(0)).buffer_pages()[1]
+        BufferPage(index=1, bank=1, core=None, address=1048640)
+        """
+        return self._on_device().buffer.pages()
+
+
+def as_tt_tensor(value: T) -> T:
+    """Return `value`, unless it is no tensor of ours."""
+    if not isinstance(value, BaseTensor):
+        kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+        raise SpecError(f"expected a tt_tensor.Tensor, got {kind}; make one with from_numpy or from_torch")
+    return value
+
+
+def as_tt_tensors(values: Sequence[T]) -> list[T]:
+    # A tensor iterates too, over its rows.
+    if isinstance(values, BaseTensor) or not (items := as_items(values, "tensors")):
+        raise SpecError(f"got {'one tensor' if isinstance(values, BaseTensor) else 'none'}; pass a list of tensors")
+    return list(map(as_tt_tensor, items))
