@@ -46,7 +46,8 @@ def method_forms(module: str) -> list[ast.stmt]:
 def package(old: str) -> str:
     lazy = {module: names for module in sorted(LAZY_MODULES + ops()) if (names := exports(module))}
     names = starred("") + [name for names in lazy.values() for name in names]
-    imports = [f"    from tt_tensor import {name} as {name}\n" for name in LAZY_PACKAGES]
+    # The stand-in imports the whole package, so importing it here would close a circle.
+    imports = [f"    from tt_tensor import {name} as {name}\n" for name in LAZY_PACKAGES if name != "standin"]
     imports += [f"    from tt_tensor.{module} import {', '.join(names)}\n" for module, names in lazy.items()]
     return (
         f"{old.partition(MARK)[0]}{MARK}__all__ = {names}\n\nif _typing.TYPE_CHECKING:\n{''.join(imports)}"

@@ -197,7 +197,6 @@ if _typing.TYPE_CHECKING:
     from tt_tensor import checkpoint as checkpoint
     from tt_tensor import constraints as constraints
     from tt_tensor import mlir as mlir
-    from tt_tensor import standin as standin
     from tt_tensor import testing as testing
     from tt_tensor import torch_device as torch_device
     from tt_tensor.host_ops.clone import clone

@@ -123,7 +123,7 @@ def test_on_a_mesh_an_op_works_shard_by_shard(name):
 
 @every_model
 def test_on_a_device_an_op_gives_the_same_values_and_takes_the_shared_keywords(name):
-    device = tt.open_mesh_device(tt.MeshShape(1, 1), num_command_queues=2)
+    device = tt.open_mesh_device(tt.MeshShape(1, 1), num_command_queues=2, board="p150")
     try:
         for case, make in cases(name, rounds=1):
 
