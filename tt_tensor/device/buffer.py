@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from tt_tensor.arguments import as_device_number, named
 from tt_tensor.device.images import Bytes, Images
 from tt_tensor.device.lock import LOCK
+from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.paging import Bank, Paging
 from tt_tensor.device.queues import Queue
 from tt_tensor.errors import DeviceError, OutOfMemoryError
 from tt_tensor.spec import BufferType, CoreCoord, MeshCoordinate
-
-if TYPE_CHECKING:
-    from tt_tensor.device.mesh_device import MeshDevice
 
 
 class BufferPage(NamedTuple):

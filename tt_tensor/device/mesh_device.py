@@ -6,7 +6,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,17 +14,14 @@ from tt_tensor import activity
 from tt_tensor.arguments import as_device_number, named, show
 from tt_tensor.device.allocator import Allocator, Regions
 from tt_tensor.device.boards import Arch
+from tt_tensor.device.images import Bytes
 from tt_tensor.device.lock import LOCK
+from tt_tensor.device.paging import Bank
 from tt_tensor.device.queues import Queue, TransferStats, check_queue
 from tt_tensor.errors import DeviceError
 from tt_tensor.spec import BufferType, CoreCoord, CoreGrid, MeshCoordinate, MeshCoordinateRange, MeshShape
 from tt_tensor.spec.cores import as_core
 from tt_tensor.spec.mesh import as_mesh_shape
-
-if TYPE_CHECKING:
-    from tt_tensor.device.buffer import MeshBuffer
-    from tt_tensor.device.images import Bytes
-    from tt_tensor.device.paging import Bank
 
 _ids = itertools.count()
 
@@ -46,7 +43,7 @@ class MeshDevice:
         self._id = next(_ids)
         self._open = True
         self._submeshes: list[MeshDevice] = []
-        self._buffers: weakref.WeakSet[MeshBuffer] = weakref.WeakSet()
+        self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()  # each MeshBuffer adds itself
         self._bytes_written = self._bytes_read = 0
         self._note_dram()
 
