@@ -100,7 +100,7 @@ def test_bad_index(model, index, message):
     write_checkpoint(model, {"a": ONES})
     (model / "model.safetensors.index.json").write_text(index)
     with pytest.raises(tt.FormatError, match=message):
-        Checkpoint(model)
+        Checkpoint(model / "model.safetensors.index.json")
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_bad_index(model, index, message):
         (framed({"a": entry()}, bytes(9)), "bytes after its last tensor"),
         (framed({"a": entry(), "b": entry(offsets=(4, 12))}, bytes(12)), "'b' starts at"),
         (framed({"a": entry(offsets=(0, 4))}, bytes(4)), "'a': F32 of shape .2. takes 8"),
-        (framed({"a": entry("C64")}), "'a': its dtype 'C64'"),
+        (framed({"a": entry(7)}), "'a': its dtype 7"),
         (framed({"a": entry(shape=[-2])}), "not a list of sizes"),
         (framed({"a": entry(shape=[True, 2])}), "not a list of sizes"),
         (framed({"a": entry(offsets=[0])}), "not a start and an end"),
@@ -143,7 +143,7 @@ def test_limits_of_a_header_from_both_sides():
     file = File("", 0, 0)
     header = json.dumps({"a": entry(shape=[1] * 32, offsets=[0, 4]), "b": entry("U8", [0, 2**32 - 1], [4, 4])})
     assert len(parse_header(framed(header.encode().ljust(MAX_HEADER_SIZE), bytes(4)), file)) == 2
-    with pytest.raises(tt.FormatError, match="limit of 16 MiB"):
+    with pytest.raises(tt.FormatError, match="limit of 100 MiB"):
         parse_header(framed(header.encode().ljust(MAX_HEADER_SIZE + 1), bytes(4)), file)
 
 
@@ -279,10 +279,14 @@ def test_torch_files_never_run_code(tmp_path):
 def test_bad_torch_files(tmp_path):
     torch = pytest.importorskip("torch")
     path = tmp_path / "m.pth"
-    for saved in ([1], {"w": torch.ones(2, dtype=torch.complex64)}, {"w": torch.ones(2, device="meta")}):
+    for saved, message in (
+        ([1], r"m\.pth: it holds no dictionary"),
+        ({"w": torch.ones(2, dtype=torch.complex64)}, "'w': .*complex64"),
+        ({"w": torch.ones(2, device="meta")}, "'w': .*meta device"),
+    ):
         torch.save(saved, path)
-        with pytest.raises(tt.FormatError, match=r"m\.pth"):
-            Checkpoint(path)
+        with pytest.raises(tt.FormatError, match=message):
+            convert(path, tmp_path / "out")
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(tt.FormatError, match="torch cannot load it"):
         Checkpoint(path)

@@ -28,8 +28,8 @@ def decode_text(data: bytes, limit: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_json_object(data: bytes) -> dict[str, Any]:
-    text = decode_text(data, MAX_JSON_SIZE)
+def parse_json_object(data: bytes, limit: int = MAX_JSON_SIZE) -> dict[str, Any]:
+    text = decode_text(data, limit)
     try:
         document = json.loads(text, object_pairs_hook=_without_conflicts)
     except (ValueError, RecursionError) as error:

@@ -14,7 +14,8 @@ import wrapt
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.sources.safetensors_file import read_safetensors
 from tt_tensor.checkpoint.sources.stored import File, Stored
-from tt_tensor.checkpoint.sources.torch_file import can_be_mapped, offset_in_file, read_torch_file
+from tt_tensor.checkpoint.sources.torch_file import offset_in_file, read_torch_file
+from tt_tensor.checkpoint.sources.torch_zip import skeleton_of
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import Error
 
@@ -119,7 +120,8 @@ def _patch_torch_load(torch: ModuleType) -> None:
 def _state_dict_in(torch: ModuleType, path: str) -> Any:
     """The lazy form of a file that holds one flat dictionary of tensors, or None for any other file."""
     try:
-        state = torch.load(path, "meta", weights_only=True) if can_be_mapped(path) else None
+        skeleton = skeleton_of(File.at(path))
+        state = torch.load(skeleton.data, "meta", weights_only=True) if skeleton else None
     except Exception:  # torch will say what is wrong with it, or load it under the caller's options
         return None
     if not isinstance(state, dict) or not all(type(each) is torch.Tensor for each in state.values()):
@@ -133,6 +135,8 @@ def _state_dict_in(torch: ModuleType, path: str) -> Any:
     except Error:
         return None
     views = {key: (each.offset, each.shape, each.strides, each.dtype) for key, each in tensors.items()}
+    if any(each.flaw for each in tensors.values()):
+        return None
     if views.keys() != state.keys() or len(set(views.values())) != len(set(places)):
         return None
     lazy = {view: _lazy(tensors[key]) for key, view in reversed(views.items())}

@@ -1,25 +1,27 @@
 """A checkpoint, as a mapping from keys to lazy weights."""
 
+import copy
 import functools
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tt_tensor.arguments import named, naming, show, suggest
-from tt_tensor.checkpoint.documents import read_json_object
+from tt_tensor.arguments import as_flag, expect, named, naming, show, suggest
+from tt_tensor.checkpoint import tying
 from tt_tensor.checkpoint.quantized import fp8
-from tt_tensor.checkpoint.sources.files import locate, read_tensors
+from tt_tensor.checkpoint.quantized.choosing import Reading, interpret
+from tt_tensor.checkpoint.quantized.suspects import holds_codes
+from tt_tensor.checkpoint.sources import files
+from tt_tensor.checkpoint.sources.choosing import SLICES
 from tt_tensor.checkpoint.weight import Weight
-from tt_tensor.errors import Error
+from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.serialization.paths import FilePath, as_path
 
 if TYPE_CHECKING:
     import torch
 
-_HEAD = "lm_head.weight"
-_EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight")
+WAY_OUT = "convert the unquantized model, decode it in a Python recipe, or take it as stored with --raw (raw=True)"
 
 
 class UnknownKeyError(Error, KeyError):
@@ -29,24 +31,47 @@ class UnknownKeyError(Error, KeyError):
         return str(self.args[0])
 
 
+class _NoSuchKey:
+    """A message that is worked out only if it is shown, since finding the nearest key is slow."""
+
+    def __init__(self, key: object, keys: list[str]) -> None:
+        self._key, self._keys = key, keys
+
+    def __repr__(self) -> str:
+        return f"the checkpoint has no key {show(self._key)}{suggest(self._key, self._keys)}"
+
+
 class Checkpoint(Mapping[str, Weight]):
     """The weights of a file, a folder or a Hugging Face model, by key. Opening one reads only headers.
 
-    An fp8 weight comes with its scales applied. A tied `lm_head.weight` can be looked up, but is not listed.
+    A quantized weight comes decoded, as float32. Its parts can be looked up but are not listed, and nor is the absent
+    one of a tied pair. With `raw`, each stored tensor is listed and comes as it is.
     """
 
-    def __init__(self, source: FilePath) -> None:
-        self._path = locate(as_path(source))
-        self._tensors = read_tensors(self._path)
-        folded = (fp8.scale_of(tensor, self._tensors) for tensor in self._tensors.values())
-        self._keys = sorted(self._tensors.keys() - {scale.key for scale in folded if scale}, key=_natural_order)
+    def __init__(
+        self, source: FilePath, *, raw: bool = False, revision: str | None = None, subfolder: str | None = None
+    ) -> None:
+        self._raw = as_flag(raw, "raw")
+        for name, value in (("revision", revision), ("subfolder", subfolder)):
+            if value is not None:
+                expect(value, str, name)
+        self._location = files.locate(as_path(source), revision, subfolder)
+        self._path = self._location.path
+        try:
+            config, failure = self.config, None
+        except Error as error:
+            config, failure = {}, error
+        self._tensors = files.read_tensors(self._location, config.get("transformers_weights"))
+        # A broken config matters here only if there may be something to decode.
+        if failure and not self._raw and any(fp8.is_fp8(t) or holds_codes(t) for t in self._tensors.values()):
+            raise failure
+        self._config = config
+        self._interpret()
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
         """The config.json beside the weights, or an empty dictionary if there is none."""
-        path = os.path.join(self._path if os.path.isdir(self._path) else os.path.dirname(self._path), "config.json")
-        with naming(path):
-            return read_json_object(path) if os.path.lexists(path) else {}
+        return self._location.read_config()
 
     @named
     def state_dict(self) -> "dict[str, torch.Tensor]":
@@ -57,17 +82,22 @@ class Checkpoint(Mapping[str, Weight]):
         require("torch", extra="torch")
         from tt_tensor.checkpoint.deferred.tensor import lazy_tensor
 
+        self._require_understood()
+        for weight in self.values():
+            self._require_explained(weight, as_floats=False)
         return {key: lazy_tensor(weight) for key, weight in self.items()}
 
     def __getitem__(self, key: str) -> Weight:
-        stored_key = self._resolve(key)
-        if stored_key is None:
-            raise UnknownKeyError(f"the checkpoint has no key {show(key)}{suggest(key, self)}")
-        tensor = self._tensors[stored_key]
-        if not fp8.is_fp8(tensor):
-            return Weight._of(tensor)
+        found = self._resolve(key)
+        if found is None:
+            raise UnknownKeyError(_NoSuchKey(key, self._keys))
+        if found not in self._reading.weights:
+            return Weight._of(self._tensors[found])
         with naming(key):
-            return fp8.scaled(tensor, fp8.scale_of(tensor, self._tensors), self.config)
+            try:
+                return self._reading.weights[found].make()
+            except FormatError as error:
+                raise FormatError(f"{error}; --raw (raw=True) takes the tensors as stored") from None
 
     def __contains__(self, key: object) -> bool:
         return self._resolve(key) is not None
@@ -79,19 +109,69 @@ class Checkpoint(Mapping[str, Weight]):
         return len(self._keys)
 
     def __repr__(self) -> str:
-        return f"Checkpoint({self._path!r})"
+        return f"Checkpoint({self._path!r}{', raw=True' * self._raw})"
 
-    def _resolve(self, key: object) -> str | None:
-        if isinstance(key, str) and key in self._tensors:
+    def _interpret(self) -> None:
+        model = {key: tensor for key, tensor in self._tensors.items() if not tensor.beside_model}
+        self._reading = Reading({}) if self._raw else interpret(model, self._config)
+        parts = {part for weight in self._reading.weights.values() for part in weight.parts}
+        self._keys = sorted(model.keys() - parts | self._reading.weights.keys(), key=_natural_order)
+
+    def _with_raw(self, raw: bool) -> "Checkpoint":
+        if raw == self._raw:
+            return self
+        other = copy.copy(self)
+        other._raw = raw
+        other._interpret()
+        return other
+
+    def _without_scales(self, keys: Collection[str]) -> "Checkpoint":
+        """The same checkpoint, in which these weights come as their codes."""
+        other, weights = copy.copy(self), dict(self._reading.weights)
+        for key in keys:
+            tensor = self._tensors[key]
+            make = functools.partial(fp8.unscaled if fp8.is_fp8(tensor) else Weight._of, tensor)
+            weights[key] = weights[key]._replace(make=make)
+        other._reading = self._reading._replace(weights=weights)
+        return other
+
+    def _require_understood(self) -> None:
+        """Refuse a checkpoint whose tensors, as listed, are not the weights of a model."""
+        if self._reading.refusal:
+            raise FormatError(f"{self._path}: {self._reading.refusal}; {WAY_OUT}")
+        if not self._raw and files.is_slice(self._location):
+            raise FormatError(f"{self._path}: this and its numbered neighbours {SLICES}")
+
+    def _require_explained(self, weight: Weight, as_floats: bool) -> None:
+        """Refuse a weight that would lose its scales."""
+        for key, stored in () if self._raw else weight._sources().items():
+            if key in self._reading.doubts:
+                raise FormatError(f"{self._reading.doubts[key]}; {WAY_OUT}")
+            if as_floats and weight.dtype.kind in "iu" and holds_codes(stored):
+                raise FormatError(
+                    f"{show(key)} holds {stored.dtype.name} codes, which have no scales to make floats of; {WAY_OUT}"
+                )
+
+    def _unused(self, used: Collection[str]) -> list[str]:
+        """The keys that the stored tensors `used` leave out, and then what stands beside the model."""
+        weights = self._reading.weights
+        beside = sorted((key for key, tensor in self._tensors.items() if tensor.beside_model), key=_natural_order)
+        return [key for key in (*self._keys, *beside) if (weights[key].parts[0] if key in weights else key) not in used]
+
+    def _resolve(self, key: Any) -> str | None:
+        if isinstance(key, str) and (key in self._tensors or key in self._reading.weights):
             return key
-        if key != _HEAD or self.config.get("tie_word_embeddings", True) is not True:
-            return None
-        embeddings = [name for name in self._keys if name.endswith(_EMBEDDINGS)]
-        return embeddings[0] if len(embeddings) == 1 else None
+        return tying.stand_in(key, self._keys, self.config) if tying.could_be_tied(key) else None
 
 
-def as_checkpoint(source: FilePath | Checkpoint) -> Checkpoint:
-    return source if isinstance(source, Checkpoint) else Checkpoint(source)
+def as_checkpoint(
+    source: FilePath | Checkpoint, raw: bool = False, revision: str | None = None, subfolder: str | None = None
+) -> Checkpoint:
+    if not isinstance(source, Checkpoint):
+        return Checkpoint(source, raw=raw, revision=revision, subfolder=subfolder)
+    if revision is not None or subfolder is not None:
+        raise SpecError(f"{source!r} is open already; give the revision and subfolder to Checkpoint")
+    return source._with_raw(as_flag(raw, "raw") or source._raw)
 
 
 def _natural_order(key: str) -> tuple[str, str]:

@@ -15,6 +15,7 @@ from tt_tensor.checkpoint.sources.stored import Array, Stored
 from tt_tensor.errors import Error, SpecError
 
 Step = Callable[..., Array]
+Box = tuple[slice, ...]  # a slice with no step for each dimension
 
 _TAGS: dict[Step, str] = {}
 
@@ -24,6 +25,9 @@ class Weight:
 
     The methods follow NumPy's, and return another `Weight`.
     """
+
+    _decodes = False  # whether its step turns codes and scales into values
+    _exact_in_bfloat16 = False  # whether it decodes to values that bfloat16 holds
 
     def __init__(self, shape: Sequence[int], dtype: DTypeLike, step: Callable[..., Array], *arguments: Any) -> None:
         self.shape: tuple[int, ...] = tuple(map(int, shape))
@@ -86,6 +90,10 @@ class Weight:
         """The checkpoint's tensors that this is made from."""
         return {w._arguments[0].key: w._arguments[0] for w in self._walk() if w._step is Stored.read}
 
+    def _flaw(self) -> str:
+        """Why one of its sources cannot be read, or nothing."""
+        return next((f"{show(key)}: {stored.flaw}" for key, stored in self._sources().items() if stored.flaw), "")
+
     def _runs_user_code(self) -> bool:
         return any(weight._step is _apply for weight in self._walk())
 
@@ -114,6 +122,14 @@ class Weight:
         if self._step in _VIEWS:
             return Weight(self.shape, self.dtype, self._step, self._arguments[0]._mapped(), *self._arguments[1:])
         return self
+
+    def _window(self, box: Box, out: Array | None = None) -> Array:
+        """The values in `box`. A weight that decodes makes only those, and `out` may then be of bfloat16."""
+        values = self.read()[box] if box else self.read()
+        if out is None:
+            return values
+        codec.copy(values, out)
+        return out
 
     def _walk(self) -> Iterator[Weight]:
         yield self

@@ -21,11 +21,18 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print the r
 
 
 def _recipe_options(command: Command) -> Command:
+    command = click.option("--raw", is_flag=True, help="Take the stored tensors as they are, and decode none.")(command)
     for name, metavar, text in (
+        ("--subfolder", "FOLDER", "The folder within the model that holds its weights."),
+        ("--revision", "NAME", "The branch, tag or commit of a Hugging Face model."),
         ("--mesh", "RxC", "The mesh, such as 1x8. Default: a line through the board's chips."),
         ("--board", "NAME", f"{', '.join(BOARDS)}. Default: the smallest Wormhole board for the mesh."),
         ("--dtype", "NAME", "For float weights: bfloat8_b (the default), bfloat4_b, bfloat16 or float32."),
-        ("--recipe", "RECIPE", "llama, llama-performance, a .toml file, or a Python FILE.py[:FUNCTION] to run."),
+        (
+            "--recipe",
+            "RECIPE",
+            "compact, llama, llama-performance, a .toml file, or a Python FILE.py[:FUNCTION] to run.",
+        ),
     ):
         command = click.option(name, metavar=metavar, help=text)(command)
     return command

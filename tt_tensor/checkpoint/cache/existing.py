@@ -10,7 +10,7 @@ from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.origin import Origin, Record
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, recorded_recipe
-from tt_tensor.checkpoint.source import Checkpoint
+from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.sources.stored import File
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
 from tt_tensor.errors import CacheError, Error, FormatError
@@ -62,7 +62,7 @@ def expected_tasks(paths: list[str], source: Checkpoint, options: Options) -> Ex
                 recipe = recorded_recipe(origin.recipe_kind, origin.recipe, origin.recipe_digest)
                 if recipe is None:
                     continue
-            job = make_job(source, recipe, _target(options, origin))
+            job = make_job(as_checkpoint(source, bool(origin and origin.raw)), recipe, _target(options, origin))
         except Error as error:
             if options.given:
                 raise

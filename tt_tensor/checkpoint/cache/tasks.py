@@ -11,7 +11,7 @@ from tt_tensor.api.conversion.dtypes import route
 from tt_tensor.api.files import cache_file_name
 from tt_tensor.arguments import naming, show
 from tt_tensor.checkpoint.output import Output, RuledOutput, even_split, shard_spec
-from tt_tensor.checkpoint.sources.stored import Array, File
+from tt_tensor.checkpoint.sources.stored import AnyFile, Array
 from tt_tensor.checkpoint.target import Target, mesh_text
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.codec.boxes import Box
@@ -29,7 +29,7 @@ _ONE_DEVICE = MeshShape(1, 1)
 
 
 # Those that are known by now, which the tasks of a job share: a stack of experts is the source of hundreds of files.
-Fingerprints = dict[tuple[File, str], str]
+Fingerprints = dict[tuple[AnyFile, str], str]
 
 
 class Task(NamedTuple):

@@ -49,16 +49,20 @@ def compare(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    raw: bool = False,
+    revision: str | None = None,
+    subfolder: str | None = None,
 ) -> list[Comparison]:
     """Return the error of each file in `cache`, worst first. With no cache, convert in memory and write nothing.
 
     The recipe and target default to those that the files record. A Python recipe runs only if it is named.
     """
     work: list[tuple[Task, str | None]]
+    checkpoint = as_checkpoint(source, raw, revision, subfolder)
     if cache is None:
-        work = [(task, None) for task in make_job(source, recipe, Target(board, mesh, dtype)).tasks]
+        work = [(task, None) for task in make_job(checkpoint, recipe, Target(board, mesh, dtype)).tasks]
     else:
-        work = list(_match(as_path(cache), as_checkpoint(source), Options(recipe, dtype, board, mesh)))
+        work = list(_match(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh)))
     errors = []
     for task, path in work:
         with naming(task.weight._name), collected_warnings() as warnings:

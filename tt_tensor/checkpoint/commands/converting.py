@@ -16,7 +16,7 @@ from tt_tensor.checkpoint.cache.writing import Outcome, Writer, memory_costs
 from tt_tensor.checkpoint.commands.preflight import look_before_writing
 from tt_tensor.checkpoint.messages import task_failures, warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
-from tt_tensor.checkpoint.source import Checkpoint
+from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization import sweep_leftovers
@@ -48,6 +48,9 @@ def convert(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    raw: bool = False,
+    revision: str | None = None,
+    subfolder: str | None = None,
     sync: bool = True,
     force: bool = False,
     executor: Executor | None = None,
@@ -63,10 +66,12 @@ def convert(
     _check_arguments(executor, dask, progress)
     folder = as_path(out)
     with guarded():
-        job = make_job(source, recipe, Target(board, mesh, dtype))
+        job = make_job(as_checkpoint(source, raw, revision, subfolder), recipe, Target(board, mesh, dtype))
+    job.warn_of_padding()
     writer = Writer(os.path.abspath(folder), job.origin, bool(sync), bool(force))
     sweep_leftovers(folder)
     look_before_writing(writer, job.tasks)
+    job.download()
 
     tally = _Tally(job.tasks, progress)
     if executor is None and dask is None:

@@ -7,7 +7,7 @@ from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.origin import Origin, Record
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
-from tt_tensor.checkpoint.source import Checkpoint
+from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
 from tt_tensor.device.boards import Board
 from tt_tensor.device.paging import paging_of
@@ -61,10 +61,14 @@ def plan(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    raw: bool = False,
+    revision: str | None = None,
+    subfolder: str | None = None,
 ) -> Plan:
     """Return what `convert` would write with these arguments, having read only headers and written nothing."""
     target = Target(board, mesh, dtype)
-    job = make_job(source, recipe, target)
+    job = make_job(as_checkpoint(source, raw, revision, subfolder), recipe, target)
+    job.warn_of_padding()
     files = [_planned_file(task, job.origin) for task in job.tasks]
     dram = l1 = fits = None
     if target._board:

@@ -46,16 +46,21 @@ def verify(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    raw: bool = False,
+    revision: str | None = None,
+    subfolder: str | None = None,
 ) -> Verification:
     """Test the checksum of a file, or of each in a folder. Given the `source`, find stale and missing files too.
 
     The recipe and target default to those that the files record. A Python recipe runs only if it is named.
     """
     cache, options = as_path(cache), Options(recipe, dtype, board, mesh)
-    if source is None and options.given:
-        raise SpecError("verify: a recipe, dtype, board or mesh can only be checked against a source; name it too")
+    if source is None and (options.given or raw or revision or subfolder):
+        raise SpecError(
+            "verify: a recipe, dtype, board, mesh, raw or revision can only be checked against a source; name it too"
+        )
     paths = cache_files(cache)
-    checkpoint = None if source is None else as_checkpoint(source)
+    checkpoint = None if source is None else as_checkpoint(source, raw, revision, subfolder)
     expected = Expected({}, {}) if checkpoint is None else expected_tasks(paths, checkpoint, options)
     findings = [Finding(path, *_judge(path, checkpoint, expected)) for path in paths]
     if os.path.isdir(cache):

@@ -15,6 +15,7 @@ _EMBEDDING = "embed_tokens.weight"
 
 class Model:
     def __init__(self, source: Checkpoint) -> None:
+        source._require_understood()
         if not source.config:
             raise FormatError("it needs the model's config.json beside the weights")
         nested = source.config.get("text_config")
@@ -68,6 +69,7 @@ class Model:
 
     def _checked(self, key: str, *shape: int) -> Weight:
         weight = self._source[key]
+        self._source._require_explained(weight, as_floats=True)
         if weight.shape != shape:
             raise FormatError(f"{key} has the shape {list(weight.shape)}, but config.json calls for {list(shape)}")
         return weight

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from tt_tensor.arguments import naming, show, suggest
 from tt_tensor.checkpoint.documents import decode_text, read_bytes
 from tt_tensor.checkpoint.output import Output
+from tt_tensor.checkpoint.recipes.checking import checked_outputs
+from tt_tensor.checkpoint.recipes.compact import compact
 from tt_tensor.checkpoint.recipes.llama import llama, llama_performance
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import Target
@@ -37,7 +39,12 @@ def _default(source: Checkpoint, target: Target) -> Iterator[Output]:
     return (Output(key, weight) for key, weight in source.items())
 
 
-_BUILT_IN: dict[str, RecipeFunction] = {"default": _default, "llama": llama, "llama-performance": llama_performance}
+_BUILT_IN: dict[str, RecipeFunction] = {
+    "default": _default,
+    "compact": compact,
+    "llama": llama,
+    "llama-performance": llama_performance,
+}
 
 
 def load_recipe(recipe: RecipeArgument) -> Recipe:
@@ -85,6 +92,10 @@ def toml_recipe(text: str, label: str) -> Recipe:
 
 
 def run_recipe(recipe: Recipe, source: Checkpoint, target: Target) -> list[Output]:
+    return checked_outputs(lambda checkpoint: _outputs(recipe, checkpoint, target), source, recipe.kind == "python")
+
+
+def _outputs(recipe: Recipe, source: Checkpoint, target: Target) -> list[Output]:
     with naming(recipe.label):
         try:
             outputs = list(recipe.function(source, target))

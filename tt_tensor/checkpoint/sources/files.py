@@ -1,53 +1,77 @@
-"""Which files make up a checkpoint."""
+"""From a path or a model's name to its config and where each of its tensors lies."""
 
-import fnmatch
 import os
-import re
+from typing import Any, NamedTuple
 
 from tt_tensor.arguments import naming, show
-from tt_tensor.checkpoint.documents import MAX_JSON_SIZE, parse_json_object, read_bytes
-from tt_tensor.checkpoint.sources import hub
+from tt_tensor.checkpoint.documents import MAX_JSON_SIZE, parse_json_object
+from tt_tensor.checkpoint.sources import choosing, hub
+from tt_tensor.checkpoint.sources.folders import Folder
 from tt_tensor.checkpoint.sources.safetensors_file import read_safetensors
-from tt_tensor.checkpoint.sources.stored import File, Stored
-from tt_tensor.errors import FormatError
-from tt_tensor.serialization.paths import access_error
+from tt_tensor.checkpoint.sources.stored import AnyFile, File, Stored
+from tt_tensor.errors import FormatError, SpecError, warn
+from tt_tensor.threads import run_on_threads
 
-_TORCH_SUFFIXES = (".bin", ".pth", ".pt")
-_SUFFIXES = (".safetensors", ".json", *_TORCH_SUFFIXES)
-# In a folder, the first of these that matches anything is the checkpoint.
-_PATTERNS = (
-    "model.safetensors.index.json",
-    "model.safetensors",
-    "*.safetensors.index.json",
-    "*.safetensors",
-    "*.bin.index.json",
-    "pytorch_model*.bin",
-    "*.pth",
-    "*.pt",
-    "*.bin",
-)
+_CONFIG = "config.json"
+_MOST_NAMED = 10
+_REQUESTS_AT_ONCE = 8
 
 
-def locate(source: str) -> str:
-    """Return the absolute path of `source`, having downloaded it if it is a model's name."""
-    is_path = os.path.lexists(source) or source.lower().endswith(_SUFFIXES) or not hub.could_be_model_name(source)
-    return os.path.abspath(File.at(source).path if is_path else hub.download(source))
+class Location(NamedTuple):
+    folder: Folder
+    name: str | None  # of the one file that was asked for
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.folder.path, self.name) if self.name else self.folder.path
+
+    def read_config(self) -> dict[str, Any]:
+        path = os.path.join(self.folder.path, _CONFIG)
+        with naming(path):
+            is_there = self.folder.has(_CONFIG) or os.path.lexists(path)
+            return parse_json_object(self.folder.file(_CONFIG).read(0, MAX_JSON_SIZE + 1)) if is_there else {}
 
 
-def read_tensors(path: str) -> dict[str, Stored]:
-    """Read the headers of a file, of the files that an index names, or of the checkpoint in a folder."""
-    tensors: dict[str, Stored] = {}
-    for file in _files_in(path) if os.path.isdir(path) else [path]:
-        with naming(file):
-            found = _read_index(file) if file.lower().endswith(".json") else _read_file(file)
+def locate(source: str, revision: str | None = None, subfolder: str | None = None) -> Location:
+    if subfolder is not None and not _is_within(subfolder):
+        raise SpecError(f"got subfolder={show(subfolder)}; name a folder within the model, such as 'unet'")
+    is_file_name = source.lower().endswith((*choosing.WEIGHT_SUFFIXES, ".json"))
+    if not (os.path.lexists(source) or is_file_name) and hub.could_be_model_name(source):
+        return Location(hub.open_model(source, revision, subfolder), None)
+    path = os.path.abspath(File.at(os.path.join(source, subfolder) if subfolder else source).path)
+    if revision is not None:
+        raise SpecError(f"{source} is on this machine, so it has no revision; name the model as the hub does")
+    if os.path.isdir(path):
+        return Location(Folder(path), None)
+    return Location(Folder(os.path.dirname(path)), os.path.basename(path))
+
+
+def read_tensors(location: Location, stated: object = None) -> dict[str, Stored]:
+    """Read the headers of a file, of the files that an index names, or of the model in a folder.
+
+    `stated` is the `transformers_weights` of the config, which goes before a folder's other files.
+    """
+    folder, tensors, used = location.folder, dict[str, Stored](), set[str]()
+    for name in [location.name] if location.name else _chosen(folder, stated):
+        path = os.path.join(folder.path, name)
+        with naming(path):
+            found = _read_index(folder, name) if name.lower().endswith(".json") else _read_file(folder.file(name))
         for key in sorted(found.keys() & tensors.keys()):
             raise FormatError(
-                f"{show(key)} is in both {tensors[key].file.path} and {file}; name one file as the source"
+                f"{show(key)} is in both {tensors[key].file.path} and {path}; name one file as the source"
             )
         tensors |= found
+        used |= {path, *(tensor.file.path for tensor in found.values())}
     if not tensors:
-        raise FormatError(f"{path} holds no tensors")
+        raise FormatError(f"{location.path} holds no tensors")
+    if not location.name:
+        _name_the_rest(folder, used)
     return tensors
+
+
+def is_slice(location: Location) -> bool:
+    name = location.name or ""
+    return name.startswith("consolidated.") and choosing.is_slice(name, location.folder.names())
 
 
 def parse_index(data: bytes) -> dict[str, str]:
@@ -56,21 +80,50 @@ def parse_index(data: bytes) -> dict[str, str]:
     if not isinstance(weight_map, dict):
         raise FormatError('it has no "weight_map" object, so it is no checkpoint index')
     for key, name in weight_map.items():
-        if not isinstance(name, str) or not name.isprintable() or os.path.isabs(name) or ".." in name.split("/"):
+        if not _is_within(name):
             raise FormatError(f"it puts {show(key)} in {show(name)}, which is no file within the checkpoint's folder")
     return weight_map
 
 
-def _read_index(path: str) -> dict[str, Stored]:
-    weight_map = parse_index(read_bytes(path, MAX_JSON_SIZE))
-    paths = {name: os.path.join(os.path.dirname(path), name) for name in sorted(set(weight_map.values()))}
+def _is_within(name: object) -> bool:
+    return isinstance(name, str) and name.isprintable() and not os.path.isabs(name) and ".." not in name.split("/")
+
+
+def _chosen(folder: Folder, stated: object) -> list[str]:
+    names = folder.names()
+    with naming(folder.path):
+        if stated is None:
+            return choosing.choose(names)
+        if not _is_within(stated) or not folder.has(str(stated)):
+            raise FormatError(f"{_CONFIG} has the transformers_weights {show(stated)}, which is no file in the folder")
+        return [str(stated)]
+
+
+def _name_the_rest(folder: Folder, used: set[str]) -> None:
+    names = choosing.candidates(folder.names())
+    if rest := [name for name in names if os.path.join(folder.path, name) not in used]:
+        taken = min(used, key=lambda path: (not path.endswith(".json"), path))
+        more = f" and {len(rest) - _MOST_NAMED} more" if len(rest) > _MOST_NAMED else ""
+        warn(
+            f"took {taken} as the model, and passed over {', '.join(map(show, rest[:_MOST_NAMED]))}{more}", UserWarning
+        )
+
+
+def _read_index(folder: Folder, index: str) -> dict[str, Stored]:
+    weight_map = parse_index(folder.file(index).read(0, MAX_JSON_SIZE + 1))
+    paths = {name: os.path.join(os.path.dirname(index), name) for name in sorted(set(weight_map.values()))}
+    absent = {name for name, path in paths.items() if not folder.has(path)}
     for key, name in weight_map.items():
-        if not os.path.isfile(paths[name]):
+        if name in absent:
             raise FormatError(f"the shard {show(name)}, which holds {show(key)}, is missing; download it")
-    shards = {}
-    for name, shard in paths.items():
+    shards: dict[str, dict[str, Stored]] = {name: {} for name in paths}
+
+    def read_shard(name: str) -> None:
         with naming(name):
-            shards[name] = _read_file(shard)
+            shards[name] = _read_file(folder.file(paths[name]))
+
+    is_slow = isinstance(folder, hub.HubFolder) and all(name.endswith(".safetensors") for name in paths)
+    run_on_threads(read_shard, list(paths), _REQUESTS_AT_ONCE if is_slow else 1)
     for key, name in weight_map.items():
         if key not in shards[name]:
             raise FormatError(f"it puts {show(key)} in {name}, which lacks it; download both again")
@@ -79,32 +132,14 @@ def _read_index(path: str) -> dict[str, Stored]:
     return unlisted | {key: shards[name][key] for key, name in weight_map.items()}
 
 
-def _read_file(path: str) -> dict[str, Stored]:
-    if not path.lower().endswith(_TORCH_SUFFIXES):
-        return read_safetensors(File.at(path))
+def _read_file(file: AnyFile) -> dict[str, Stored]:
+    start = file.read(0, 24)
+    if start == b"version https://git-lfs.":
+        raise FormatError("it is a Git LFS pointer; run `git lfs pull` to get the weights")
+    if start.startswith(b"GGUF"):
+        raise FormatError("it is a GGUF file, which is not read; use the model's safetensors")
+    if not file.path.lower().endswith(choosing.TORCH_SUFFIXES):
+        return read_safetensors(file)
     from tt_tensor.checkpoint.sources.torch_file import read_torch_file
 
-    return read_torch_file(File.at(path))
-
-
-def _files_in(folder: str) -> list[str]:
-    try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith(".") and name != "training_args.bin")
-    except OSError as error:
-        raise access_error("read", folder, error) from None
-    for pattern in _PATTERNS:
-        if found := fnmatch.filter(names, pattern):
-            _require_every_shard(folder, found)
-            return [os.path.join(folder, name) for name in found]
-    raise FormatError(f"{folder} holds no .safetensors, .bin, .pth or .pt file")
-
-
-def _require_every_shard(folder: str, names: list[str]) -> None:
-    """With no index, names like model-00001-of-00003.safetensors still tell what is missing."""
-    for name in names:
-        if match := re.fullmatch(r"(.*-)(\d{5})(-of-(\d{5})\.\w+)", name):
-            stem, number, rest, count = match.groups()
-            first = 0 if f"{stem}00000{rest}" in names else 1
-            for expected in (f"{stem}{n:0{len(number)}}{rest}" for n in range(first, first + int(count))):
-                if expected not in names:
-                    raise FormatError(f"{folder}: the shard {expected} is missing; download it")
+    return read_torch_file(file)

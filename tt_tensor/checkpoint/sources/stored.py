@@ -1,18 +1,31 @@
 """Where a checkpoint keeps one tensor."""
 
+import math
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.serialization.mapping import map_file
 from tt_tensor.serialization.paths import access_error
 
 Array = NDArray[Any]
+
+
+class AnyFile(Protocol):
+    """A file here or on the hub. `read` is for a few of its bytes, and gives fewer at its end."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    def map(self) -> NDArray[np.uint8]: ...
+    def read(self, start: int, size: int) -> bytes: ...
 
 
 class File(NamedTuple):
@@ -36,6 +49,9 @@ class File(NamedTuple):
             raise FormatError(f"{self.path} changed after its header was read; start again")
         return data
 
+    def read(self, start: int, size: int) -> bytes:
+        return self.map()[start : start + size].tobytes()
+
 
 class Stored(NamedTuple):
     """A tensor in a file. `strides` is None for row-major order; `values` are set if they are already at hand."""
@@ -43,13 +59,28 @@ class Stored(NamedTuple):
     key: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    file: File
+    file: AnyFile
     offset: int
     strides: tuple[int, ...] | None = None
     values: Array | None = None
+    flaw: str = ""  # why it cannot be read, which matters only once it is used
+    beside_model: bool = False  # as an optimizer's state is, in a torch file
+
+    @staticmethod
+    def unreadable(key: str, shape: tuple[int, ...], file: AnyFile, flaw: str) -> "Stored":
+        return Stored(key, shape, np.dtype("V1"), file, 0, flaw=flaw)
+
+    def peek(self) -> Array:
+        """Read a small tensor, without downloading its file."""
+        if self.values is not None or self.flaw or self.strides not in (None, (self.dtype.itemsize,)):
+            return self.read()
+        data = self.file.read(self.offset, math.prod(self.shape) * self.dtype.itemsize)
+        return np.frombuffer(data, self.dtype).reshape(self.shape)
 
     def read(self) -> Array:
         """Map the tensor anew, so that its pages are given back as soon as this array and its views are dropped."""
+        if self.flaw:
+            raise FormatError(f"{show(self.key)}: {self.flaw}")
         if self.values is not None:
             return self.values
         try:

@@ -1,70 +1,98 @@
 """Files that `torch.save` wrote. torch finds the tensors, weights only, and they are then mapped like any others."""
 
+import argparse
+import contextlib
 import pickle
 import warnings
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from tt_tensor.arguments import naming, show
-from tt_tensor.checkpoint.sources.stored import File, Stored, check_shape
+from tt_tensor.checkpoint.sources.stored import AnyFile, Stored, check_shape
+from tt_tensor.checkpoint.sources.torch_zip import skeleton_of
 from tt_tensor.errors import FormatError
 from tt_tensor.extras import require
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")
+_MOST_CONTAINERS = 1 << 20  # a small pickle can hold each list twice in the next
 
 
-def read_torch_file(file: File) -> dict[str, Stored]:
+def read_torch_file(file: AnyFile) -> dict[str, Stored]:
     torch = require("torch", extra="torch")
-    if can_be_mapped(file.path):
-        # On the meta device, torch reads no values and notes where each storage lies. Old releases do not.
-        tensors = _load(torch, file.path, "meta")
-        if all(offset_in_file(tensor) is not None for tensor in tensors.values()):
-            return {key: _describe(torch, key, tensor, file) for key, tensor in tensors.items()}
-    return {key: _describe(torch, key, tensor, file) for key, tensor in _load(torch, file.path, "cpu").items()}
+    storages = None
+    if skeleton := skeleton_of(file):
+        model, rest = _load(torch, skeleton.data, "meta")
+        # Old releases of torch note no offsets.
+        if all(offset_in_file(tensor) is not None for tensor in model.values() if not _flaw(torch, tensor)):
+            storages = skeleton.storages
+    if storages is None:
+        file.map()  # which downloads it, if need be
+        model, rest = _load(torch, file.path, "cpu")
+    tensors = {key: _describe(torch, key, tensor, file, storages) for key, tensor in model.items()}
+    for key, tensor in rest.items():
+        while key in tensors:
+            key = f"../{key}"
+        tensors[key] = _describe(torch, key, tensor, file, storages)._replace(beside_model=True)
+    return tensors
 
 
-def can_be_mapped(path: str) -> bool:
-    """Whether this is the zip format of torch 1.6 and later, little-endian and not compressed since."""
+def _load(torch: Any, source: object, device: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the tensors of the model, and those that stand beside it, such as an optimizer's."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
-                return False
-            return all(archive.read(name) == b"little" for name in archive.namelist() if name.endswith("/byteorder"))
-    except Exception:  # torch will say what is wrong with it
-        return False
-
-
-def _load(torch: Any, path: str, device: str) -> dict[str, Any]:
-    try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _allowing_namespaces(torch):
             warnings.simplefilter("ignore")
-            state = torch.load(path, map_location=device, weights_only=True)
-        if isinstance(state, Mapping):
-            state = next((state[name] for name in _WRAPPERS if isinstance(state.get(name), Mapping)), state)
-        found = list(_tensors_in(torch, state, ""))
+            state = torch.load(source, map_location=device, weights_only=True)
     except pickle.UnpicklingError:
         raise FormatError(
             "it is damaged, or holds objects that only running its code could load; save the state_dict alone"
         ) from None
     except Exception as error:  # the unpickler raises all kinds on a damaged file
         raise FormatError(f"torch cannot load it: {show(error)}") from None
-    if not found:
-        raise FormatError("it holds no dictionary of tensors; save the model's state_dict")
-    if len(dict(found)) < len(found):
-        raise FormatError("its nested dictionaries give two tensors the same dotted key; save a flat state_dict")
-    return dict(found)
+    for name in _WRAPPERS if isinstance(state, Mapping) else ():
+        if isinstance(state.get(name), Mapping) and (model := _tensors_in(torch, state[name])):
+            return model, _tensors_in(torch, {key: value for key, value in state.items() if key != name})
+    if model := _tensors_in(torch, state):
+        return model, {}
+    raise FormatError("it holds no dictionary of tensors; save the model's state_dict")
 
 
-def _tensors_in(torch: Any, state: object, prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in state.items() if isinstance(state, Mapping) else ():
-        if isinstance(value, torch.Tensor):
-            yield f"{prefix}{name}", value
-        else:
-            yield from _tensors_in(torch, value, f"{prefix}{name}.")
+def _allowing_namespaces(torch: Any) -> contextlib.AbstractContextManager[object]:
+    """Many trainers save their arguments, which are plain data, beside the model."""
+    serialization = torch.serialization
+    if not hasattr(serialization, "safe_globals") or argparse.Namespace in serialization.get_safe_globals():
+        return contextlib.nullcontext()
+    return serialization.safe_globals([argparse.Namespace])  # type: ignore[no-any-return]
+
+
+def _tensors_in(torch: Any, state: object) -> dict[str, Any]:
+    """Join the keys of dictionaries and the positions in lists with dots."""
+    found: dict[str, Any] = {}
+    waiting, visited = [("", state)], 0
+    while waiting:
+        prefix, container = waiting.pop()
+        if (visited := visited + 1) > _MOST_CONTAINERS or prefix.count(".") > 100:
+            raise FormatError("its lists and dictionaries are too many or too deep; save the state_dict alone")
+        for name, value in _items(container):
+            if isinstance(value, torch.Tensor):
+                if f"{prefix}{name}" in found:
+                    raise FormatError(
+                        f"two of its tensors have the key {show(f'{prefix}{name}')}; save a flat state_dict"
+                    )
+                found[f"{prefix}{name}"] = value
+            elif isinstance(value, Mapping | list | tuple | set | argparse.Namespace):
+                waiting.append((f"{prefix}{name}.", value))
+    return found
+
+
+def _items(container: object) -> Any:
+    if isinstance(container, argparse.Namespace):
+        return vars(container).items()
+    if isinstance(container, Mapping):
+        return container.items()
+    return enumerate(container) if isinstance(container, list | tuple | set) else ()
 
 
 def offset_in_file(tensor: Any) -> Any:
@@ -74,23 +102,31 @@ def offset_in_file(tensor: Any) -> Any:
         return None
 
 
-def _describe(torch: Any, key: str, tensor: Any, file: File) -> Stored:
+def _flaw(torch: Any, tensor: Any) -> str:
+    name = str(tensor.dtype).removeprefix("torch.")
+    is_known = name in np.sctypeDict or name in dir(ml_dtypes)
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_complex() or not is_known:
+        return f"it is a {tensor.layout} tensor of {name}, and only dense, real ones can be converted"
+    return ""
+
+
+def _describe(torch: Any, key: str, tensor: Any, file: AnyFile, storages: dict[int, range] | None) -> Stored:
     with naming(show(key)):
-        name = str(tensor.dtype).removeprefix("torch.")
-        if (
-            tensor.layout != torch.strided
-            or tensor.is_complex()
-            or not (name in np.sctypeDict or name in dir(ml_dtypes))
-        ):
-            raise FormatError(f"it is a {tensor.layout} tensor of {name}; only dense, real ones can be converted")
-        shape, dtype = tuple(tensor.shape), np.dtype(getattr(ml_dtypes, name, name))
+        shape, name = () if tensor.is_nested else tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
         check_shape(shape)
+        if flaw := _flaw(torch, tensor):
+            return Stored.unreadable(key, shape, file, flaw)
+        dtype = np.dtype(getattr(ml_dtypes, name, name))
         if 0 in shape:
             return Stored(key, shape, dtype, file, 0)
         if not tensor.is_meta:
             raw = tensor.detach().resolve_neg().contiguous().reshape(-1).view(torch.uint8).numpy()
             return Stored(key, shape, dtype, file, 0, values=raw.view(dtype).reshape(shape))
-        if offset_in_file(tensor) is None:
-            raise FormatError("it was saved from the meta device, and has no values")
-        start = offset_in_file(tensor) + tensor.storage_offset() * dtype.itemsize
-        return Stored(key, shape, dtype, file, start, tuple(step * dtype.itemsize for step in tensor.stride()))
+        if storages is None or offset_in_file(tensor) not in storages:
+            return Stored.unreadable(key, shape, file, "it was saved from the meta device, and has no values")
+        storage, strides = storages[offset_in_file(tensor)], tuple(step * dtype.itemsize for step in tensor.stride())
+        start = storage.start + tensor.storage_offset() * dtype.itemsize
+        last = start + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        if min(strides, default=0) < 0 or start < storage.start or last + dtype.itemsize > storage.stop:
+            raise FormatError("it reaches past its storage; the file is damaged")
+        return Stored(key, shape, dtype, file, start, strides)
