@@ -30,7 +30,7 @@ JOBS = {
 COMMAND = """
 import atexit, re
 atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
-from tt_tensor.cli import main
+from _tt_tensor_command import main
 main()
 """
 
