@@ -32,11 +32,20 @@ foreach(binding IN LISTS bindings)
   install(TARGETS ${name} LIBRARY DESTINATION "${folder}")
 endforeach()
 
-if(TARGET codec)
-  # Listed last, so that the linker keeps the baseline's copy of any inline function that both have.
-  target_sources(codec PRIVATE tt_tensor/codec/simd/portable.cpp tt_tensor/codec/simd/neon.cpp
-                               tt_tensor/codec/simd/avx2.cpp)
-  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    set_source_files_properties(tt_tensor/codec/simd/avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
-  endif()
+# Listed last and in this order, so that the linker keeps the plainest copy of any inline function that two have.
+set(simd tt_tensor/codec/simd)
+target_sources(codec PRIVATE ${simd}/portable.cpp ${simd}/neon.cpp ${simd}/avx2.cpp ${simd}/avx512.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(${simd}/avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+  set_source_files_properties(${simd}/avx512.cpp PROPERTIES COMPILE_OPTIONS
+                              "-mavx512bw;-mavx512cd;-mavx512dq;-mavx512ifma;-mavx512vbmi")
+endif()
+
+# The tests compare the kernels with a reference twin. An editable install has it, and a wheel does not.
+if(NOT SKBUILD OR SKBUILD_STATE STREQUAL "editable")
+  pybind11_add_module(reference NO_EXTRAS tests/native/reference.cpp tests/native/reference_binding.cpp)
+  set_target_properties(reference PROPERTIES OUTPUT_NAME _reference)
+  target_include_directories(reference PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(reference PRIVATE xtensor_headers Python::NumPy)
+  install(TARGETS reference LIBRARY DESTINATION tt_tensor/codec)
 endif()

@@ -8,7 +8,7 @@ import pytest
 import tt_tensor as tt
 from support.numpy_model import BFLOAT16, PLAIN, WIDTHS, tiled_bytes
 from tt_tensor import codec
-from tt_tensor.codec import _native
+from tt_tensor.codec import _reference
 from tt_tensor.codec.views import tile_format
 from tt_tensor.spec.tensor_spec import make_spec
 
@@ -45,9 +45,9 @@ def test_the_tuned_paths_equal_the_reference(dtype, source, order):
     for rows, columns in [*itertools.product(EDGES, EDGES), (64, 1056), (545, 130), (288, 128)]:
         array = near_ties((rows, columns)).astype(source, order=order)
         spec, stored_as = tiled(array.shape, dtype), tile_format(32, 32, dtype)
-        expected = _native.reference_encode(array.astype(np.float32, order="C"), stored_as, 0)
+        expected = _reference.encode(array.astype(np.float32, order="C"), stored_as, 0)
         assert_same_bits(codec.encode(array, spec), expected)
-        values = _native.reference_decode(expected, stored_as, -(-columns // 32))[:rows, :columns]
+        values = _reference.decode(expected, stored_as, -(-columns // 32))[:rows, :columns]
         assert_same_bits(codec.decode(expected, spec, np.empty_like(array)), values.astype(source))
 
 
@@ -59,7 +59,7 @@ def test_every_tile_equals_the_model(height, width, transposed):
         stored = codec.encode(array, spec, 0.25)
         assert_same_bits(stored, tiled_bytes(array, dtype, (height, width), transposed, 0.25))
         assert_same_bits(codec.encode(codec.decode(stored, spec, padded=True), spec), stored)
-        reference = _native.reference_encode(array[0], tile_format(height, width, dtype), 0.25)
+        reference = _reference.encode(array[0], tile_format(height, width, dtype), 0.25)
         assert_same_bits(reference, tiled_bytes(array[0], dtype, (height, width), pad=0.25))
 
 
@@ -79,7 +79,7 @@ def test_every_bfloat16_packs_under_every_exponent_near_its_own(dtype):
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
 def test_random_bits_pack_as_in_the_reference(dtype):
     array = np.random.default_rng(1).integers(0, 1 << 32, (256, 256), np.uint32).view(np.float32)
-    expected = _native.reference_encode(array, tile_format(32, 32, dtype), 0)
+    expected = _reference.encode(array, tile_format(32, 32, dtype), 0)
     assert_same_bits(codec.encode(array, tiled(array.shape, dtype)), expected)
 
 
@@ -90,7 +90,7 @@ def test_every_exponent_and_code_decodes_as_in_the_reference(dtype):
     stored[:, :64] = np.arange(256)[:, None]
     stored[:, 64:] = np.arange(spec.page_size - 64) % 256
     values = codec.decode(stored.ravel(), spec)
-    assert_same_bits(values, _native.reference_decode(stored.ravel(), tile_format(32, 32, dtype), 1))
+    assert_same_bits(values, _reference.decode(stored.ravel(), tile_format(32, 32, dtype), 1))
     narrowed = np.where(np.isnan(values), 0x7FC0, values.view(np.uint32) >> 16).astype(np.uint16)
     assert_same_bits(codec.decode(stored.ravel(), spec, dtype=BFLOAT16), narrowed)
     width = WIDTHS[dtype]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tt_tensor.codec import _native
+from tt_tensor.codec import _native, _reference
 
 FLOAT32 = _native.ELEMENTS.index("float32")
 BFP8, BFP4 = (32, 32, FLOAT32, 8), (32, 32, FLOAT32, 4)
@@ -70,7 +70,7 @@ def test_any_number_of_threads_does_the_work(threads):
 
 def test_the_reference_checks_its_bytes():
     with pytest.raises(ValueError, match="whole rows"):
-        _native.reference_decode(tiles(1088), BFP8, 2)
+        _reference.decode(tiles(1088), BFP8, 2)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 // Compares each instruction set with the reference twin, without Python, so that it can run under an emulator.
 #include <bit>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <random>
 
+#include "tests/native/reference.hpp"
 #include "tt_tensor/codec/codec.hpp"
-#include "tt_tensor/codec/reference.hpp"
 
 namespace {
 
@@ -66,14 +67,14 @@ Array as_tiles(Bytes& stored, size_t across, TileFormat format) {
 }
 
 void check_tiles(const Kernels& kernels, size_t rows, size_t columns, TileFormat format, Element source,
-                 bool transposed) {
+                 bool transposed, Rounding rounding) {
   const Matrix values = awkward_floats(rows, columns, source);
   const size_t across = (columns + format.width - 1) / format.width;
-  const Bytes expected = reference::encode(values, format, 0.25);
+  const Bytes expected = reference::encode(values, format, 0.25, rounding);
   Bytes stored(expected.shape(), 0xAA);
   if (format.code_bits) format.element = source;
   encode(kernels, laid_out(values, rows, columns, source, transposed).array, as_tiles(stored, across, format), format,
-         0.25, {2});
+         0.25, {2}, rounding);
   expect(stored == expected, kernels, "encode", rows, columns, format.bytes());
 
   // Random bytes reach every pair of exponent and code, even those that no encoder writes.
@@ -99,13 +100,64 @@ void check_transposing_copy(const Kernels& kernels, size_t rows, size_t columns,
   expect(same, kernels, "copy", rows, columns, size_of(element));
 }
 
+// `bits` holds 16 bits of each value, or 8 that index `table`. Packs them as they are, and transposed.
+void check_narrow_source(const Kernels& kernels, const std::vector<uint32_t>& bits, const Matrix& values,
+                         Element source, const ByteTable* table = nullptr) {
+  const size_t rows = values.shape(0), columns = values.shape(1);
+  for (const size_t code_bits : {0, 4, 8}) {
+    for (const Rounding rounding : {Rounding::Ttnn, Rounding::Search}) {
+      const TileFormat format{32, 32, Element::BFloat16, code_bits};
+      const Bytes expected = reference::encode(values, format, 0, rounding);
+      for (const bool transposed : {false, true}) {
+        Owned owned(rows, columns, source, transposed);
+        owned.array.table = table;
+        for (size_t i = 0; i < bits.size(); ++i)
+          std::memcpy(owned.at(i / columns, i % columns), &bits[i], size_of(source));
+        Bytes stored(expected.shape(), 0xAA);
+        encode(kernels, owned.array, as_tiles(stored, columns / 32, format), format, 0, {2}, rounding);
+        expect(stored == expected, kernels, "a narrow source", rows, columns, format.bytes());
+      }
+    }
+  }
+}
+
+float bfloat16_value(uint32_t bits) { return std::bit_cast<float>((bits & 0x7FFF) > 0x7F80 ? 0x7FC00000 : bits << 16); }
+
+float float16_as_bfloat16(uint32_t bits) {
+  const int exponent = bits >> 10 & 31, mantissa = bits & 1023;
+  if (exponent == 31) return bfloat16_value((bits & 0x8000) | 0x7F80 | (mantissa != 0));
+  const float magnitude = std::ldexp(float(mantissa + (exponent ? 1024 : 0)), std::max(exponent, 1) - 25);
+  return bfloat16_value((bits & 0x8000) | uint32_t(std::nearbyint(std::bit_cast<uint32_t>(magnitude) / 65536.0)));
+}
+
+// Every value, among neighbours whose bits lie `step` apart.
+void check_every_value(const Kernels& kernels, uint32_t step) {
+  ByteTable table;
+  for (auto& entry : table) entry = std::uint16_t((random_bits() & 0x83FF) | 0x3C00);
+  for (const Element source : {Element::BFloat16, Element::Float16, Element::UInt8}) {
+    Matrix values = Matrix::from_shape({256, 256});
+    std::vector<uint32_t> bits(values.size());
+    for (uint32_t i = 0; i < bits.size(); ++i) {
+      bits[i] = i * step & 0xFFFF;
+      values.flat(i) = source == Element::Float16
+                           ? float16_as_bfloat16(bits[i])
+                           : bfloat16_value(source == Element::UInt8 ? table[bits[i] & 255] : bits[i]);
+      if (source == Element::BFloat16) bits[i] = std::bit_cast<uint32_t>(values.flat(i)) >> 16;
+    }
+    check_narrow_source(kernels, bits, values, source, source == Element::UInt8 ? &table : nullptr);
+  }
+}
+
 void check_size(const Kernels& kernels, size_t rows, size_t columns, size_t height, size_t width) {
   for (const TileFormat format : {TileFormat{height, width, Element::BFloat16, 0},
                                   {height, width, Element::Float32, 0},
                                   {height, width, Element::Float32, 8},
                                   {height, width, Element::Float32, 4}}) {
     for (const Element source : {Element::Float32, Element::BFloat16}) {
-      for (const bool transposed : {false, true}) check_tiles(kernels, rows, columns, format, source, transposed);
+      for (const bool transposed : {false, true}) {
+        check_tiles(kernels, rows, columns, format, source, transposed, Rounding::Ttnn);
+        if (format.code_bits) check_tiles(kernels, rows, columns, format, source, transposed, Rounding::Search);
+      }
     }
   }
   for (const Element element : {Element::UInt8, Element::UInt16, Element::UInt32, Element::UInt64}) {
@@ -124,6 +176,7 @@ int main() {
     for (const size_t height : {1, 2, 4, 8, 16, 32}) {
       for (const size_t width : {16, 32}) check_size(*kernels, 37, 70, height, width);
     }
+    for (const uint32_t step : {1, 17, 77, 131}) check_every_value(*kernels, step);
     check_size(*kernels, 545, 1056, 32, 32);
   }
   std::printf("%d passed, %d failed\n", passed, failed);

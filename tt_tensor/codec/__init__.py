@@ -1,10 +1,12 @@
 """The shared codec: strided arrays to stored bytes and back, in one pass."""
 
 from tt_tensor.codec.buffers import Stored, allocate, drop_spare, empty, freeze
-from tt_tensor.codec.coding import copy, decode, decode_window, encode, values
+from tt_tensor.codec.coding import ROUNDINGS, Rounding, copy, decode, decode_window, encode, values
 from tt_tensor.codec.recoding import recode
 
 __all__ = [
+    "ROUNDINGS",
+    "Rounding",
     "Stored",
     "allocate",
     "copy",

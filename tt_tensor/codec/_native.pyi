@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 # Height, width, the number of the stored element, and the bits of a block-float code or 0.
 _TileFormat: TypeAlias = tuple[int, int, int, int]
+# The number of an element, or for elements of one byte, the 256 bfloat16 values that they stand for.
+_Reading: TypeAlias = int | bytes
 
 ELEMENTS: list[str]
 OUT_OF_RANGE: int
@@ -12,9 +14,18 @@ OVERFLOW: int
 NOT_FINITE: int
 PADDING: int
 
-def copy(source: NDArray[Any], source_element: int, out: NDArray[Any], out_element: int, threads: int, /) -> int: ...
+def copy(
+    source: NDArray[Any], source_element: _Reading, out: NDArray[Any], out_element: int, threads: int, /
+) -> int: ...
 def encode(
-    values: NDArray[Any], element: int, tiles: NDArray[np.uint8], tile_format: _TileFormat, pad: float, threads: int, /
+    values: NDArray[Any],
+    element: _Reading,
+    tiles: NDArray[np.uint8],
+    tile_format: _TileFormat,
+    pad: float,
+    threads: int,
+    /,
+    search: bool = False,
 ) -> int: ...
 def decode(
     tiles: NDArray[np.uint8],
@@ -30,9 +41,5 @@ def repack(
 ) -> int: ...
 def pages(nbytes: int, /) -> NDArray[np.uint8]: ...
 def drop_spare_pages() -> None: ...
-def reference_encode(values: NDArray[np.float32], tile_format: _TileFormat, pad: float, /) -> NDArray[np.uint8]: ...
-def reference_decode(
-    stored: NDArray[np.uint8], tile_format: _TileFormat, tiles_across: int, /
-) -> NDArray[np.float32]: ...
 def instruction_sets() -> list[str]: ...
 def use_instruction_set(name: str, /) -> None: ...

@@ -3,12 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#define FORCE_IMPORT_ARRAY
-#include <xtensor-python/pytensor.hpp>
-
 #include "tt_tensor/codec/codec.hpp"
 #include "tt_tensor/codec/pages.hpp"
-#include "tt_tensor/codec/reference.hpp"
 #include "tt_tensor/native/interruptible.hpp"
 
 namespace py = pybind11;
@@ -37,7 +33,7 @@ TileFormat tile_format(const std::array<size_t, 4>& fields) {
   return {fields[0], fields[1], element_numbered(fields[2]), fields[3]};
 }
 
-Array source(const py::array& array, size_t element) {
+Array view_of(const py::array& array, size_t element) {
   constexpr std::uint64_t holds_objects = 0x01;  // NPY_ITEM_REFCOUNT
   const py::dtype dtype = array.dtype();
   if (size_t(dtype.itemsize()) != size_of(element_numbered(element)) || dtype.flags() & holds_objects) {
@@ -54,9 +50,21 @@ Array source(const py::array& array, size_t element) {
   return view;
 }
 
+// The number of an element, or the bytes of a `ByteTable`.
+using Reading = std::variant<size_t, py::bytes>;
+
+Array source(const py::array& array, const Reading& reading) {
+  if (const size_t* element = std::get_if<size_t>(&reading)) return view_of(array, *element);
+  const std::string_view table = std::get<py::bytes>(reading);
+  if (table.size() != sizeof(ByteTable)) throw std::invalid_argument("a table holds 256 bfloat16 values");
+  Array view = view_of(array, size_t(Element::UInt8));
+  view.table = reinterpret_cast<const ByteTable*>(table.data());
+  return view;
+}
+
 Array destination(const py::array& array, size_t element) {
   if (!array.writeable()) throw std::invalid_argument("the destination is read-only");
-  return source(array, element);
+  return view_of(array, element);
 }
 
 template <class Job>
@@ -69,18 +77,22 @@ Losses run(size_t threads, const Job& job) {
 
 void bind_codec(py::module_& module) {
   constexpr size_t bytes = size_t(Element::UInt8);
-  module.def("copy",
-             [](const py::array& from, size_t from_element, const py::array& to, size_t to_element, size_t threads) {
-               const Array in = source(from, from_element), out = destination(to, to_element);
-               return run(threads, [&](auto& kernels, auto& workers) { return copy(kernels, in, out, workers); });
-             });
-  module.def("encode", [](const py::array& values, size_t element, const py::array& tiles, std::array<size_t, 4> format,
-                          double pad, size_t threads) {
-    const Array in = source(values, element), out = destination(tiles, bytes);
-    return run(threads, [&](auto& kernels, auto& workers) {
-      return encode(kernels, in, out, tile_format(format), pad, workers);
-    });
+  module.def("copy", [](const py::array& from, const Reading& from_element, const py::array& to, size_t to_element,
+                        size_t threads) {
+    const Array in = source(from, from_element), out = destination(to, to_element);
+    return run(threads, [&](auto& kernels, auto& workers) { return copy(kernels, in, out, workers); });
   });
+  module.def(
+      "encode",
+      [](const py::array& values, const Reading& element, const py::array& tiles, std::array<size_t, 4> format,
+         double pad, size_t threads, bool search) {
+        const Array in = source(values, element), out = destination(tiles, bytes);
+        return run(threads, [&](auto& kernels, auto& workers) {
+          return encode(kernels, in, out, tile_format(format), pad, workers,
+                        search ? Rounding::Search : Rounding::Ttnn);
+        });
+      },
+      py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("search") = false);
   module.def("decode", [](const py::array& tiles, std::array<size_t, 4> format, const py::array& values, size_t element,
                           size_t threads, std::array<size_t, 2> origin) {
     const Array in = source(tiles, bytes), out = destination(values, element);
@@ -116,16 +128,6 @@ void bind_pages([[maybe_unused]] py::module_& module) {
 #endif
 }
 
-void bind_reference(py::module_& module) {
-  module.def("reference_encode", [](const xt::pytensor<float, 2>& values, std::array<size_t, 4> format, float pad) {
-    return xt::pytensor<Byte, 1>(reference::encode(values, tile_format(format), pad));
-  });
-  module.def("reference_decode",
-             [](const xt::pytensor<Byte, 1>& stored, std::array<size_t, 4> format, size_t tiles_across) {
-               return xt::pytensor<float, 2>(reference::decode(stored, tile_format(format), tiles_across));
-             });
-}
-
 void bind_instruction_sets(py::module_& module) {
   chosen_kernels = available_kernels().front();
   module.def("instruction_sets", [] {
@@ -146,7 +148,6 @@ void bind_instruction_sets(py::module_& module) {
 
 PYBIND11_MODULE(_native, module) {
   using namespace tt_tensor;
-  xt::import_numpy();
   module.attr("ELEMENTS") = std::vector<std::string>(std::begin(element_names), std::end(element_names));
   module.attr("OUT_OF_RANGE") = loss::out_of_range;
   module.attr("OVERFLOW") = loss::overflow;
@@ -154,6 +155,5 @@ PYBIND11_MODULE(_native, module) {
   module.attr("PADDING") = loss::padding;
   bind_codec(module);
   bind_pages(module);
-  bind_reference(module);
   bind_instruction_sets(module);
 }

@@ -55,18 +55,19 @@ Matrix scratch(Scratch which, size_t columns, Element element) {
   struct alignas(64) Buffer {
     Byte bytes[block_capacity * sizeof(double)];
   };
-  thread_local const std::unique_ptr<Buffer[]> buffers(new Buffer[3]);
+  thread_local const std::unique_ptr<Buffer[]> buffers(new Buffer[4]);
   const auto item = ptrdiff_t(size_of(element));
   return {buffers[size_t(which)].bytes, ptrdiff_t(columns) * item, item, element};
 }
 
 Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, size_t columns) {
-  if (from.element == to.element && !from.swapped) {
+  if (from.element == to.element && !from.swapped && !from.table) {
     rearrange(kernels, from, to, rows, columns);
     return loss::none;
   }
   if (columns < few_columns && rows > columns)
     return move_block(kernels, from.transposed(), to.transposed(), columns, rows);
+  const ByteTable* const table = from.table;
   if (!from.has_rows()) {
     const Matrix gathered = scratch(Scratch::Gathered, columns, from.element);
     rearrange(kernels, from, gathered, rows, columns);
@@ -77,6 +78,13 @@ Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, s
                    : swap_bytes<std::uint64_t>)(gathered.data, rows * columns);
     }
     from = gathered;
+  }
+  if (table ||
+      (to.element == Element::BFloat16 && (from.element == Element::Float16 || from.element == Element::Float32))) {
+    const bool last = to.element == Element::BFloat16 && to.has_rows();
+    const Matrix widened = last ? to : scratch(Scratch::Widened, columns, Element::BFloat16);
+    kernels.widen(from.rows(), table, widened.rows(), rows, columns);
+    return last ? loss::none : move_block(kernels, widened, to, rows, columns);
   }
   if (to.has_rows()) return kernels.convert(from.rows(), to.rows(), rows, columns);
   const Matrix converted = scratch(Scratch::Converted, columns, to.element);

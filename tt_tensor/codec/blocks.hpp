@@ -15,20 +15,23 @@ struct Matrix {
   Byte* data;
   ptrdiff_t row_stride, column_stride;
   Element element;
-  bool swapped = false;  // big-endian; only a source can be
+  // These are for a source only.
+  bool swapped = false;              // big-endian
+  const ByteTable* table = nullptr;  // what the elements, which are bytes, stand for
+  ptrdiff_t ahead = 0;               // as in `Rows`
 
   Matrix at(size_t row, size_t column) const {
     Matrix moved = *this;
     moved.data += ptrdiff_t(row) * row_stride + ptrdiff_t(column) * column_stride;
     return moved;
   }
-  Matrix transposed() const { return {data, column_stride, row_stride, element, swapped}; }
+  Matrix transposed() const { return {data, column_stride, row_stride, element, swapped, table, ahead}; }
   bool has_rows() const { return column_stride == ptrdiff_t(size_of(element)) && !swapped; }
   bool runs_down() const { return row_stride != 0 && std::abs(row_stride) < std::abs(column_stride); }
-  Rows rows() const { return {data, row_stride, element}; }
+  Rows rows() const { return {data, row_stride, element, ahead}; }
 };
 
-enum class Scratch { Gathered, Converted, Staged };
+enum class Scratch { Gathered, Widened, Converted, Staged };
 
 // One of this thread's buffers, as a block of touching rows. `move_block` uses all but `Staged`.
 Matrix scratch(Scratch which, size_t columns, Element element);

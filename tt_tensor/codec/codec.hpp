@@ -16,6 +16,7 @@ struct Array {
   std::vector<ptrdiff_t> strides;
   Element element;
   bool swapped = false;
+  const ByteTable* table = nullptr;  // what the elements of a source stand for, if they are bytes
 };
 
 // These throw std::invalid_argument where the shapes do not agree. The two sides must not overlap.
@@ -24,7 +25,7 @@ Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Wo
 // `values` is [..., rows, columns], and `tiles` is bytes: [..., tiles down, tiles across, bytes of a tile].
 // Where the tiles reach past the values, `encode` writes `pad`. `decode` starts at the row and column `origin`.
 Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
-              const Workers& workers);
+              const Workers& workers, Rounding rounding = Rounding::Ttnn);
 Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, TileFormat format,
               const Workers& workers, std::array<size_t, 2> origin = {0, 0});
 

@@ -1,22 +1,25 @@
 """Encoding, decoding and copying."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tt_tensor.codec import _native, losses, views
 from tt_tensor.codec.buffers import Stored, allocate, empty, freeze
-from tt_tensor.codec.elements import BFLOAT16, readable, widened, writable
+from tt_tensor.codec.elements import BFLOAT16, is_coded, readable, widened, writable
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
 from tt_tensor.threads import threads_for
+
+Rounding = Literal["ttnn", "search"]
+ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
 
 
 def copy(source: NDArray[Any], out: NDArray[Any]) -> None:
     """Copy between arrays of one shape, and of any strides and dtypes, that do not overlap."""
     lost = 0
-    for piece, element, part in readable(source, out):
+    for piece, element, part in readable(source, out, out.dtype):
         lost |= _native.copy(piece, element, part, writable(out.dtype), threads_for(piece.nbytes + part.nbytes))
     if lost:
         losses.report(lost, lambda: source, out.dtype)
@@ -29,11 +32,12 @@ def encode(
     *,
     out: Stored | None = None,
     via_bfloat16: bool = False,
+    rounding: Rounding = "ttnn",
 ) -> Stored:
     """Return the bytes of `spec` with `array` at their origin and `pad_value` wherever it does not reach.
 
     They are fresh and read-only, unless `out` is there to take them. `via_bfloat16` rounds the values
-    to that before they become block floats.
+    to that before they become block floats. `rounding` says how their groups get exponents; other dtypes ignore it.
     """
     if pad_value and not is_float(spec.dtype) and not losses.holds(numpy_dtype(spec.dtype), pad_value):
         raise losses.out_of_range(np.array(pad_value), numpy_dtype(spec.dtype), "pad_value")
@@ -43,7 +47,7 @@ def encode(
     elif spec.layout is ROW_MAJOR_LAYOUT:
         _encode_rows(array, views.rows(stored, spec), pad_value)
     else:
-        _encode_tiles(array, stored, spec, pad_value, via_bfloat16)
+        _encode_tiles(array, stored, spec, pad_value, via_bfloat16, rounding)
     return freeze(stored) if out is None else out
 
 
@@ -60,19 +64,22 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
         copy(np.broadcast_to(pad, beyond.shape), beyond)
 
 
-def _encode_tiles(array: NDArray[Any], stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool) -> None:
+def _encode_tiles(
+    array: NDArray[Any], stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool, rounding: Rounding
+) -> None:
     parts = [views.facing(array, stored, spec)] if array.size else []
     if not parts or (len(spec.padded_shape) > 2 and array.shape[:-2] != spec.padded_shape[:-2]):
         # The kernel pads rows and columns only, so whole matrices of padding are written first.
         parts.insert(0, views.facing(np.empty((*spec.padded_shape[:-2], 0, 0), array.dtype), stored, spec))
+    fits_bfloat16 = (array.dtype == BFLOAT16 or is_coded(array.dtype)) and not pad_value
+    target = BFLOAT16 if via_bfloat16 and is_block_float(spec.dtype) else numpy_dtype(spec.dtype)
     for matrices, held, stored_as in parts:
-        if is_block_float(spec.dtype) and (via_bfloat16 or (array.dtype == BFLOAT16 and not pad_value)):
+        if is_block_float(spec.dtype) and (via_bfloat16 or fits_bfloat16):
             stored_as = views.packed_from_bfloat16(stored_as)
         lost = 0
-        for piece, element, tiles in readable(matrices, held, stored_as[:2]):
-            lost |= _native.encode(
-                piece, element, tiles, stored_as, pad_value, threads_for(piece.nbytes + tiles.nbytes)
-            )
+        for piece, element, tiles in readable(matrices, held, target, stored_as[:2]):
+            threads = threads_for(piece.nbytes + tiles.nbytes)
+            lost |= _native.encode(piece, element, tiles, stored_as, pad_value, threads, search=rounding == "search")
         if lost:
             losses.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
 

@@ -1,5 +1,6 @@
 """NumPy's dtypes as the C++ core numbers them."""
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -17,31 +18,42 @@ WRITABLE: dict[np.dtype[Any], int] = {np.dtype(name): number for number, name in
 _READABLE = {dtype.newbyteorder(">"): number for dtype, number in WRITABLE.items()} | WRITABLE
 _WIDENED_AT_ONCE = 1 << 18
 
-_Piece = tuple[NDArray[Any], int, NDArray[Any]]
+_Piece = tuple[NDArray[Any], int | bytes, NDArray[Any]]
 
 
-def readable(array: NDArray[Any], out: NDArray[Any], tile_shape: tuple[int, ...] = ()) -> Iterable[_Piece]:
-    """Return `array` in pieces that the core can read, each with its element's number and its part of `out`.
+def readable(
+    array: NDArray[Any], out: NDArray[Any], target: np.dtype[Any], tile_shape: tuple[int, ...] = ()
+) -> Iterable[_Piece]:
+    """Return `array` in pieces that the core can read, each with the way to read it and its part of `out`.
 
-    A rare dtype is widened band by band. With `tile_shape`, `out` is `[..., tiles down, tiles across, bytes]`.
+    `target` is the first dtype that the values are rounded to. A long double is narrowed band by band.
+    With `tile_shape`, `out` is `[..., tiles down, tiles across, bytes]`.
     """
+    if is_coded(array.dtype) and array.dtype != target:
+        return ((array, _table(array.dtype, target == BFLOAT16), out),)
     if (number := _READABLE.get(array.dtype)) is not None:
         return ((array, number, out),)
     wider, cell = widened(array.dtype), (1,) * (array.ndim - len(tile_shape)) + tile_shape
 
     def piece(cells: boxes.Box) -> _Piece:
         under = tuple(range(span.start * size, span.stop * size) for span, size in zip(cells, cell, strict=True))
-        return _widen(_part(array, under), wider), WRITABLE[wider], _part(out, cells)
+        return _part(array, under).astype(wider), WRITABLE[wider], _part(out, cells)
 
     grid = boxes.box_of(out.shape[: array.ndim])
     return map(piece, boxes.bands(grid, (1,) * array.ndim, _WIDENED_AT_ONCE // math.prod(cell)))
 
 
-def _widen(array: NDArray[Any], wider: np.dtype[Any]) -> NDArray[Any]:
-    if array.itemsize > 1 or array.size < 256:
-        return array.astype(wider)
-    # Looking each byte up is several times as fast as the casts of ml_dtypes.
-    return np.arange(256, dtype=np.uint8).view(array.dtype).astype(wider).take(array.view(np.uint8), mode="wrap")
+def is_coded(dtype: np.dtype[Any]) -> bool:
+    """Say whether `dtype` is one of the one-byte types of ml_dtypes, such as an fp8. A bfloat16 holds their values."""
+    return dtype.itemsize == 1 and dtype.type.__module__ == "ml_dtypes"
+
+
+@functools.cache
+def _table(dtype: np.dtype[Any], one_nan: bool) -> bytes:
+    """Return the bfloat16 of each byte. Rounding to bfloat16 makes all NaNs one, and `one_nan` does the same."""
+    values = np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)
+    bits = np.where(np.isnan(values) & one_nan, 0x7FC0, values.view(np.uint32) >> 16)
+    return bits.astype(np.uint16).tobytes()
 
 
 def _part(array: NDArray[Any], box: boxes.Box) -> NDArray[Any]:

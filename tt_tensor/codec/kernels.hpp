@@ -1,6 +1,7 @@
 // The inner loops, once for each instruction set. They work on one block that the caller has bounds-checked.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "tt_tensor/codec/tile_format.hpp"
@@ -12,11 +13,21 @@ struct Rows {
   Byte* data;
   ptrdiff_t stride;
   Element element;
+  // If not 0, how many bytes further on the values lie that are due next. A kernel may prefetch them.
+  ptrdiff_t ahead = 0;
 };
+
+// The bfloat16 that each byte stands for.
+using ByteTable = std::array<std::uint16_t, 256>;
+
+constexpr size_t cache_line = 64;
 
 // Tiles are worked through in strips of this many rows, or whole where they are lower. Reading or writing more
 // rows side by side is slower, as the processor no longer prefetches them all.
 constexpr size_t packing_strip = 8, unpacking_strip = 4;
+
+// Block floats are packed in runs of sixteen groups, which takes two strips of a narrow tile.
+constexpr size_t run_height(TileFormat format) { return format.width == group_size ? face_height : packing_strip; }
 
 // Whole strips of a grid of tiles.
 struct TileBlock {
@@ -24,21 +35,30 @@ struct TileBlock {
   ptrdiff_t step_down, step_across;
   size_t first_row, rows, across;
   TileFormat format;
-  // `pack` may write past the cache. Each tile then starts a cache line.
+  Rounding rounding = Rounding::Ttnn;
+  // The tiles may be written past the cache, which saves reading them first. Each then starts a cache line.
   bool streaming = false;
 };
 
 struct Kernels {
   const char* name;
   Losses (*convert)(Rows from, Rows to, size_t rows, size_t columns);
+  // To BFloat16 from Float16 or Float32, or from bytes through `table`.
+  void (*widen)(Rows from, const ByteTable* table, Rows to, size_t rows, size_t columns);
   // `from` has `rows` rows of `columns`, and `to` the other way round. Both have one element type.
   void (*transpose)(Rows from, Rows to, size_t rows, size_t columns);
-  // The rows hold the format's element, or else both are Float32 or BFloat16. Block floats pack from the former only.
+  // To plain tiles. The rows hold the format's element, or else both are Float32 or BFloat16.
+  void (*tilize)(Rows from, const TileBlock& to);
+  // To block floats. The rows hold Float32 or BFloat16.
   Losses (*pack)(Rows from, const TileBlock& to);
+  // As those two, where the rows are the columns of whole tiles of the usual size, and a plain element has two
+  // bytes. An instruction set may lack it.
+  Losses (*pack_transposed)(Rows from, const TileBlock& to);
   void (*unpack)(const TileBlock& from, Rows to);
 };
 
 extern const Kernels portable_kernels, avx2_kernels, neon_kernels;
+Kernels avx512_kernels();
 
 // Those that this processor can run, fastest first.
 std::vector<const Kernels*> available_kernels();

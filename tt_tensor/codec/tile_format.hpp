@@ -14,6 +14,14 @@ namespace tt_tensor {
 
 constexpr size_t group_size = 16;
 constexpr size_t face_height = 16;
+constexpr size_t usual_side = 32;  // of a tile
+
+// How a group gets its exponent. ttnn takes the largest among its values. The search takes one less, and clips the
+// values to fit, if that lowers their squared error. It measures the errors to a 512th of the larger step.
+enum class Rounding { Ttnn, Search };
+
+// Below this, a code may stand for a subnormal. The search leaves such groups, and those with NaN or infinity.
+constexpr unsigned lowest_searched_exponent = 9;
 
 struct TileFormat {
   size_t height, width;

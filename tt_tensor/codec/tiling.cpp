@@ -9,7 +9,7 @@ namespace {
 
 // Whether the tiles are too many to stay in the cache, and each starts a line of it.
 bool worth_streaming(const Array& tiles) {
-  constexpr size_t cache_line = 64, large = size_t{32} << 20;
+  constexpr size_t large = size_t{16} << 20;
   size_t bytes = tiles.shape.back(), offsets = reinterpret_cast<std::uintptr_t>(tiles.data);
   for (size_t i = 0; i + 1 < tiles.shape.size(); ++i) bytes *= tiles.shape[i], offsets |= size_t(tiles.strides[i]);
   return bytes >= large && offsets % cache_line == 0;
@@ -18,24 +18,38 @@ bool worth_streaming(const Array& tiles) {
 }  // namespace
 
 Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
-              const Workers& workers) {
+              const Workers& workers, Rounding rounding) {
   const Tiling tiling(values, tiles, format);
   Byte pad_bytes[sizeof(float)];
   const Losses pad_losses =
       kernels.convert({reinterpret_cast<Byte*>(&pad), 0, Element::Float64}, {pad_bytes, 0, format.element}, 1, 1);
   require(!(pad_losses & loss::out_of_range), "the pad value does not fit");
   const bool tuned = !format.code_bits && is_tuned_float(values.element) && is_tuned_float(format.element);
-  const bool direct = tuned || values.element == format.element;
+  const bool direct = (tuned || values.element == format.element) && !values.table;
+  const bool by_columns = kernels.pack_transposed && format.height == usual_side && format.width == usual_side &&
+                          (format.code_bits || size_of(format.element) == 2) && tiling.runs_down();
   const bool streaming = worth_streaming(tiles);
+  const auto pack = [&](const Matrix& from, const TileBlock& to) {
+    if (format.code_bits) return kernels.pack(from.rows(), to);
+    kernels.tilize(from.rows(), to);
+    return loss::none;
+  };
 
   return tiling.each_block(workers, [&](TiledBlock block) {
-    block.tiles.streaming = streaming;
-    if (direct && block.is_full() && block.values.has_rows()) return kernels.pack(block.values.rows(), block.tiles);
+    block.tiles.rounding = rounding, block.tiles.streaming = streaming;
+    if (by_columns && block.is_full()) {
+      const Matrix columns = block.values.transposed();
+      if (direct && columns.has_rows()) return kernels.pack_transposed(columns.rows(), block.tiles);
+      const Matrix staged = scratch(Scratch::Staged, block.whole.rows, format.element);
+      const Losses converting = move_block(kernels, columns, staged, block.whole.columns, block.whole.rows);
+      return converting | kernels.pack_transposed(staged.rows(), block.tiles);
+    }
+    if (direct && block.is_full() && block.values.has_rows()) return pack(block.values, block.tiles);
     const Matrix staged = scratch(Scratch::Staged, block.whole.columns, format.element);
     const Losses converting = move_block(kernels, block.values, staged, block.data.rows, block.data.columns);
-    if (block.is_full()) return converting | kernels.pack(staged.rows(), block.tiles);
+    if (block.is_full()) return converting | pack(staged, block.tiles);
     fill_padding(staged, block.data, block.whole, pad_bytes);
-    const Losses packing = kernels.pack(staged.rows(), block.tiles);
+    const Losses packing = pack(staged, block.tiles);
     return converting | pad_losses |
            (format.code_bits ? padded_losses(staged, block.data, pad_bytes, packing) : packing);
   });
@@ -69,14 +83,18 @@ Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format,
   require(from.shape[0] == to.shape[0] && from.shape[1] == 1 && to.shape[1] == 1, "the columns of tiles differ");
 
   const Extent block{block_capacity / from_format.height / from_format.width, 1};
-  return walk({}, {from.shape[0], 1}, block, workers, [&](const Block& at) {
+  return walk({}, {from.shape[0], 1}, block, 1, workers, [&](const Block& at, const Block&) {
     const auto part = [&](const Array& tiles, TileFormat format) {
       return TileBlock{tiles.data, tiles.strides[0], 0, at.row * format.height, at.extent.rows * format.height, 1,
                        format};
     };
-    const Rows staged = scratch(Scratch::Staged, from_format.width, Element::Float32).rows();
-    kernels.unpack(part(from, from_format), staged);
-    return kernels.pack(staged, part(to, to_format));
+    const auto through = [&](Element element) {
+      const Rows staged = scratch(Scratch::Staged, from_format.width, element).rows();
+      kernels.unpack(part(from, from_format), staged);
+      return kernels.pack(staged, part(to, to_format));
+    };
+    // A bfloat16 holds every value, but unpacking to it makes all NaNs alike.
+    return through(Element::BFloat16) ? through(Element::Float32) : loss::none;
   });
 }
 

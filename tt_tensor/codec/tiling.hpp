@@ -46,7 +46,7 @@ class Tiling {
   Tiling(const Array& values, const Array& tiles, TileFormat format, Extent origin = {0, 0}) : origin_(origin) {
     check(values, tiles, format, origin);
     const size_t row = values.shape.size() - 2, column = row + 1;
-    values_ = {values.data, values.strides[row], values.strides[column], values.element, values.swapped};
+    values_ = {values.data, values.strides[row], values.strides[column], values.element, values.swapped, values.table};
     tiles_ = {
         tiles.data, tiles.strides[row], tiles.strides[column], 0, tiles.shape[row] * format.height, tiles.shape[column],
         format};
@@ -56,10 +56,13 @@ class Tiling {
     fold_stack_into_rows();
   }
 
+  bool runs_down() const { return values_.runs_down(); }
+
   // Every tile, padding included.
   template <class Visit>
   Losses each_block(const Workers& workers, const Visit& visit) const {
-    return each_block_of(0, {tiles_.rows, tiles_.across * tiles_.format.width}, packing_strip, workers, visit);
+    return each_block_of(0, {tiles_.rows, tiles_.across * tiles_.format.width}, run_height(tiles_.format), workers,
+                         visit);
   }
 
   // Only the strips that hold values.
@@ -73,14 +76,17 @@ class Tiling {
   }
 
  private:
-  // Blocks are long in the direction in which the values lie in memory.
+  // Blocks are long in the direction in which the values lie in memory, and a few follow each other that way.
+  // Still each thread gets rows of tiles to itself, or two would fault on the same fresh pages.
   template <class Visit>
   Losses each_block_of(size_t top, Extent area, size_t strip, const Workers& workers, const Visit& visit) const {
-    constexpr size_t transposing_width = 32;
+    constexpr size_t transposing_width = 32, transposing_panel = 8;
     const size_t height = tiles_.format.height, width = tiles_.format.width;
     const Extent size = values_.runs_down() ? block_extent(area, transposing_width, {height, width})
                                             : block_extent(area, block_capacity, {std::min(height, strip), width});
-    return walk(stack_, area, size, workers, [&](const Block& at) {
+    const size_t blocks_per_thread = area.rows / size.rows / std::max<size_t>(workers.threads, 1);
+    const size_t panel = values_.runs_down() ? std::clamp<size_t>(blocks_per_thread, 1, transposing_panel) : 1;
+    return walk(stack_, area, size, panel, workers, [&](const Block& at, const Block& next) {
       TiledBlock block{values_, tiles_, at.extent, {0, 0}, {0, 0}};
       block.tiles.data += at.second + ptrdiff_t(at.column / width) * tiles_.step_across;
       block.tiles.first_row = top + at.row, block.tiles.rows = at.extent.rows,
@@ -92,6 +98,8 @@ class Tiling {
       if (begin.rows < end.rows && begin.columns < end.columns) {
         block.values = values_.at(begin.rows - origin_.rows, begin.columns - origin_.columns);
         block.values.data += at.first;
+        block.values.ahead = next.first - at.first + ptrdiff_t(next.row - at.row) * values_.row_stride +
+                             ptrdiff_t(next.column - at.column) * values_.column_stride;
         block.inset = {begin.rows - top - at.row, begin.columns - at.column};
         block.data = {end.rows - begin.rows, end.columns - begin.columns};
       }

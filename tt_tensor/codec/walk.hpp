@@ -48,26 +48,36 @@ inline Extent block_extent(Extent matrix, size_t widest, Extent unit = {1, 1}) {
   return {block_capacity / columns / unit.rows * unit.rows, columns};
 }
 
+// Calls `visit(block, the block after it)`. It goes down `panel` blocks before it takes a step across.
 template <class Visit>
-Losses walk(const std::vector<Axis>& stack, Extent matrix, Extent block, const Workers& workers, const Visit& visit) {
+Losses walk(const std::vector<Axis>& stack, Extent matrix, Extent block, size_t panel, const Workers& workers,
+            const Visit& visit) {
   const size_t down = (matrix.rows + block.rows - 1) / block.rows;
   const size_t across = (matrix.columns + block.columns - 1) / block.columns;
   size_t count = down * across;
   for (const Axis& axis : stack) count *= axis.size;
 
+  const auto numbered = [&](size_t number) {
+    const size_t in_matrix = number % (down * across), top = in_matrix / (panel * across) * panel;
+    const size_t in_panel = in_matrix - top * across, height = std::min(panel, down - top);
+    Block at{0, 0, (top + in_panel % height) * block.rows, in_panel / height * block.columns, {}};
+    at.extent = {std::min(block.rows, matrix.rows - at.row), std::min(block.columns, matrix.columns - at.column)};
+    size_t rest = number / (down * across);
+    for (auto axis = stack.rbegin(); axis != stack.rend(); rest /= axis->size, ++axis) {
+      at.first += ptrdiff_t(rest % axis->size) * axis->first;
+      at.second += ptrdiff_t(rest % axis->size) * axis->second;
+    }
+    return at;
+  };
+
   std::atomic<Losses> all = loss::none;
   parallel_for(count, workers, [&](size_t begin, size_t end) {
     Losses losses = loss::none;
+    Block next = numbered(begin);
     for (size_t number = begin; number < end; ++number) {
-      Block next{0, 0, number / across % down * block.rows, number % across * block.columns, {}};
-      next.extent = {std::min(block.rows, matrix.rows - next.row),
-                     std::min(block.columns, matrix.columns - next.column)};
-      size_t rest = number / across / down;
-      for (auto axis = stack.rbegin(); axis != stack.rend(); rest /= axis->size, ++axis) {
-        next.first += ptrdiff_t(rest % axis->size) * axis->first;
-        next.second += ptrdiff_t(rest % axis->size) * axis->second;
-      }
-      losses |= visit(next);
+      const Block at = next;
+      if (number + 1 < count) next = numbered(number + 1);
+      losses |= visit(at, next);
     }
     all |= losses;
   });

@@ -165,5 +165,20 @@ inline Losses convert(Rows from, Rows to, size_t rows, size_t columns) {
   return table[size_t(from.element) * element_count + size_t(to.element)](from, to, rows, columns);
 }
 
+// `Kernels::widen`, a value at a time.
+inline void widen_each(Rows from, const ByteTable* table, Rows to, size_t rows, size_t columns) {
+  if (!table) {
+    (from.element == Element::Float16 ? convert_rows<Float16, BFloat16> : convert_rows<float, BFloat16>)(from, to, rows,
+                                                                                                         columns);
+    return;
+  }
+  for (size_t row = 0; row < rows; ++row) {
+    const Byte* const in = from.data + ptrdiff_t(row) * from.stride;
+    Byte* const out = to.data + ptrdiff_t(row) * to.stride;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < columns; ++i) store(out + 2 * i, (*table)[in[i]]);
+  }
+}
+
 }  // namespace
 }  // namespace tt_tensor

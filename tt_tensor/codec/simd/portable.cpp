@@ -3,6 +3,7 @@
 
 namespace tt_tensor {
 
-constinit const Kernels portable_kernels = make_kernels<Scalar>("portable");
+constinit const Kernels portable_kernels = {"portable",      &convert,      &widen_each, &transpose<Scalar>,
+                                            &tilize<Scalar>, &pack<Scalar>, nullptr,     &unpack<Scalar>};
 
 }  // namespace tt_tensor

@@ -7,21 +7,53 @@ namespace tt_tensor {
 namespace {
 
 struct Scalar {
-  template <int code_bits, class From>
-  static Byte pack_group(const Byte* values, Byte* codes) {
-    constexpr int width = code_bits - 1;
+  using Group = std::array<uint32_t, group_size>;
+
+  static uint32_t exponent_of(uint32_t bits) { return bits >> 23 & 0xFF; }
+
+  // A float's significand under the exponent `shared`, in 24 bits.
+  static uint32_t aligned(uint32_t bits, uint32_t shared) {
+    const uint32_t distance = shared - exponent_of(bits);
+    return exponent_of(bits) ? ((bits & 0x7FFFFF) | 0x800000) >> (distance < 31 ? distance : 31) : 0;
+  }
+
+  template <int width>
+  static uint32_t magnitude(uint32_t bits, uint32_t shared) {
     constexpr uint32_t largest = (1 << width) - 1;
-    uint32_t bits[group_size], shared = 0;
+    const uint32_t rounded = round_off<24 - width>(aligned(bits, shared));
+    return rounded < largest ? rounded : largest;
+  }
+
+  // Lowers the exponent if the group loses less that way, and clips its values to fit.
+  template <int width>
+  static void search(Group& bits, uint32_t& shared) {
+    if (shared < lowest_searched_exponent || shared == 255) return;
+    Group clipped;
+    std::int64_t growth = 0;
+    for (size_t i = 0; i < group_size; ++i) {
+      clipped[i] = exponent_of(bits[i]) == shared ? (bits[i] | 0x7FFFFF) - 0x800000 : bits[i];
+      const std::int64_t value = aligned(bits[i], shared) >> (15 - width);  // a step is 512
+      const std::int64_t coarse = value - 512 * magnitude<width>(bits[i], shared);
+      const std::int64_t fine = value - 256 * magnitude<width>(clipped[i], shared - 1);
+      growth += fine * fine - coarse * coarse;
+    }
+    if (growth < 0) bits = clipped, --shared;
+  }
+
+  template <class From, int code_bits, bool searching>
+  [[gnu::noinline]] static Byte pack_group(const Byte* values, Byte* codes) {
+    constexpr int width = code_bits - 1;
+    Group bits;
+    uint32_t shared = 0;
     for (size_t i = 0; i < group_size; ++i) {
       bits[i] = bits_of(widen(load<From>(values + i * sizeof(From))));
-      shared = (bits[i] >> 23 & 0xFF) > shared ? bits[i] >> 23 & 0xFF : shared;
+      shared = exponent_of(bits[i]) > shared ? exponent_of(bits[i]) : shared;
     }
+    if constexpr (searching) search<width>(bits, shared);
     Byte code[group_size];
     for (size_t i = 0; i < group_size; ++i) {
-      const uint32_t exponent = bits[i] >> 23 & 0xFF, distance = shared - exponent;
-      const uint32_t aligned = ((bits[i] & 0x7FFFFF) | 0x800000) >> (distance < 31 ? distance : 31);
-      const uint32_t rounded = exponent ? round_off<24 - width>(aligned) : 0;
-      code[i] = Byte(rounded ? bits[i] >> 31 << width | (rounded < largest ? rounded : largest) : 0);
+      const uint32_t rounded = magnitude<width>(bits[i], shared);
+      code[i] = Byte(rounded ? bits[i] >> 31 << width | rounded : 0);
     }
     for (size_t i = 0; i < 2 * code_bits; ++i) {
       codes[i] = code_bits == 8 ? code[i] : code[2 * i] | code[2 * i + 1] << 4;
@@ -29,13 +61,14 @@ struct Scalar {
     return Byte(shared);
   }
 
-  template <int code_bits, class From, class Run>
-  [[gnu::noinline]] static Losses pack(const Run run, Byte* exponents) {
+  template <class From, int code_bits, bool searching>
+  static Losses pack_strips(const Rows from, const TileBlock to) {
+    const size_t codes = to.format.exponent_bytes();
     Losses losses = loss::none;
-    for (size_t i = 0; i < run_length; ++i) {
-      exponents[i] = pack_group<code_bits, From>(run.values(i), run.codes(i));
-      if (exponents[i] == 255) losses = loss::not_finite;
-    }
+    for_each_group<sizeof(From), packing_strip>(from, to, [&](const Byte* values, Byte* tile, size_t group) {
+      tile[group] = pack_group<From, code_bits, searching>(values, tile + codes + group * 2 * code_bits);
+      if (tile[group] == 255) losses = loss::not_finite;
+    });
     return losses;
   }
 

@@ -1,5 +1,7 @@
-#include "tt_tensor/codec/reference.hpp"
+#include "tests/native/reference.hpp"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <stdexcept>
@@ -11,6 +13,7 @@ namespace tt_tensor::reference {
 namespace {
 
 using std::uint32_t;
+using Group = std::array<float, group_size>;
 using Order = xt::xtensor<size_t, 6>;
 
 void check(TileFormat format) {
@@ -56,6 +59,29 @@ uint32_t bits_of_code(uint32_t code, int exponent, int width) {
   return exponent < 0 ? 0 : sign | uint32_t(exponent) << 23 | (magnitude << (24 - width)) % (1 << 23);
 }
 
+// The squared error of a group under the exponent `shared`, against its values cut to a multiple of `grain`.
+double squared_error(const Group& values, const Group& packed, uint32_t shared, int width, double grain) {
+  double sum = 0;
+  for (size_t i = 0; i < group_size; ++i) {
+    const double back = std::bit_cast<float>(bits_of_code(code_of(packed[i], shared, width), int(shared), width));
+    sum += std::pow(back / grain - std::trunc(values[i] / grain), 2);
+  }
+  return sum;
+}
+
+// The group, or else the group clipped to just below its highest power of two, whichever packs better.
+Group searched(const Group& values, int width) {
+  const uint32_t shared = exponent_of(std::ranges::max(values, {}, exponent_of));
+  if (shared < lowest_searched_exponent || shared == 255) return values;
+  const float limit = std::nextafter(std::ldexp(1.0f, int(shared) - 127), 0.0f);
+  Group clipped = values;
+  for (float& value : clipped) value = std::clamp(value, -limit, limit);
+  const double grain = std::ldexp(1.0, int(shared) - 126 - width) / 512;
+  const bool better =
+      squared_error(values, clipped, shared - 1, width, grain) < squared_error(values, values, shared, width, grain);
+  return better ? clipped : values;
+}
+
 // Where the n-th stored value is, counted in bits, and where its group's exponent is, in bytes.
 struct Place {
   size_t bit, bits, exponent;
@@ -69,7 +95,7 @@ Place place_of(size_t n, TileFormat format) {
 
 }  // namespace
 
-Bytes encode(const Matrix& values, TileFormat format, float pad) {
+Bytes encode(const Matrix& values, TileFormat format, float pad, Rounding rounding) {
   check(format);
   const size_t down = (values.shape(0) + format.height - 1) / format.height;
   const size_t across = (values.shape(1) + format.width - 1) / format.width;
@@ -77,6 +103,12 @@ Bytes encode(const Matrix& values, TileFormat format, float pad) {
   xt::view(padded, xt::range(0, values.shape(0)), xt::range(0, values.shape(1))) = values;
 
   const Order order = stored_order(down, across, format);
+  for (size_t n = 0; format.code_bits && rounding == Rounding::Search && n < order.size(); n += group_size) {
+    float* const first = &padded.flat(order.flat(n));
+    Group group;
+    std::copy_n(first, group_size, group.begin());
+    std::ranges::copy(searched(group, int(format.code_bits) - 1), first);
+  }
   Bytes stored = xt::zeros<Byte>({down * across * format.bytes()});
   for (size_t n = 0; format.code_bits && n < order.size(); ++n) {
     Byte& shared = stored(place_of(n, format).exponent);
