@@ -2,6 +2,7 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -18,6 +19,7 @@ pytestmark = [
 ]
 
 FLOATS = [tt.bfloat16, tt.float32, tt.bfloat8_b, tt.bfloat4_b]
+BYTE_FLOATS = [getattr(ml_dtypes, name) for name in dir(ml_dtypes) if name.startswith(("float4", "float6", "float8"))]
 EDGES = [1, 15, 16, 17, 31, 32, 33]
 TILES = [(h, w, t) for h in (1, 2, 4, 8, 16, 32) for w in (16, 32) for t in (False, True) if h >= 16 or not t]
 
@@ -31,6 +33,14 @@ def near_ties(shape, seed=0):
     draw = np.random.default_rng(seed).integers
     mantissas = ((draw(0, 1 << 23, shape) & (-1 << draw(8, 22, shape))) + draw(-1, 2, shape)) & 0x7FFFFF
     return (draw(0, 2, shape) << 31 | draw(118, 128, shape) << 23 | mantissas).astype(np.uint32).view(np.float32)
+
+
+def near_a_power_of_two(shape):
+    """Groups whose largest value is mostly a little past a power of two, so that the search has a close choice."""
+    random = np.random.default_rng(5)
+    values = random.uniform(-1, 1, shape)
+    values[:, ::16] = 1 + 2.0 ** random.uniform(-9, 0, values[:, ::16].shape)
+    return (values * 2.0 ** random.choice([-120, -119, -118, -117, -3, 0, 127], (shape[0], 1))).astype(np.float32)
 
 
 def assert_same_bits(got, expected):
@@ -63,24 +73,79 @@ def test_every_tile_equals_the_model(height, width, transposed):
         assert_same_bits(reference, tiled_bytes(array[0], dtype, (height, width), pad=0.25))
 
 
+@pytest.mark.parametrize("rounding", codec.ROUNDINGS)
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
-def test_every_bfloat16_packs_under_every_exponent_near_its_own(dtype):
+def test_every_bfloat16_packs_under_every_exponent_near_its_own(dtype, rounding):
     every = np.arange(1 << 16, dtype=np.uint16)
     groups = np.zeros((12, 1 << 13, 16), np.uint16)
     groups[:, :, :8] = every.reshape(-1, 8)
     for rise, group in zip([*range(10), 16, 200], groups, strict=True):
         group[:, 15] = np.minimum((group[:, 0] >> 7 & 255) + rise, 255) << 7
     array = groups.reshape(-1, 32).view(BFLOAT16)
-    expected = tiled_bytes(array, dtype)
-    assert_same_bits(codec.encode(array, tiled(array.shape, dtype)), expected)
-    assert_same_bits(codec.encode(array.astype(np.float32), tiled(array.shape, dtype)), expected)
+    expected = tiled_bytes(array, dtype, rounding=rounding)
+    for source, order in itertools.product([BFLOAT16, np.float32], "CF"):
+        stored = codec.encode(array.astype(source, order=order), tiled(array.shape, dtype), rounding=rounding)
+        assert_same_bits(stored, expected)
 
 
+@pytest.mark.parametrize("dtype", [tt.bfloat16, *WIDTHS], ids=str)
+@pytest.mark.parametrize("step", [1, 77, 1031])
+def test_every_float16_packs_as_in_the_reference(dtype, step):
+    array = (np.arange(1 << 16) * step).astype(np.uint16).view(np.float16).reshape(256, 256)
+    with np.errstate(invalid="ignore"):
+        rounded = np.where(np.isnan(array), np.float32("nan"), array.astype(BFLOAT16).astype(np.float32))
+    expected = _reference.encode(rounded, tile_format(32, 32, dtype), 0)
+    for source in (array, np.asfortranarray(array), array.astype(">f2")):
+        assert_same_bits(codec.encode(source, tiled(array.shape, dtype), via_bfloat16=True), expected)
+
+
+@pytest.mark.parametrize("source", BYTE_FLOATS)
+def test_every_byte_of_every_small_float_packs_as_its_value(source):
+    codes = np.random.default_rng(3).integers(0, 1 << ml_dtypes.finfo(source).bits, (96, 200), np.uint8)
+    codes[:32] = np.sort(codes[:32])  # groups of like values, some of which are then free of NaN
+    whole = codes.view(source)
+    for array in (whole, whole[:, :192], whole[:, :192].T, whole.T, whole[::-1, ::2]):
+        values = array.astype(np.float32)
+        one_nan = np.where(np.isnan(values), np.float32("nan"), values)
+        for dtype in FLOATS:
+            spec = tiled(array.shape, dtype)
+            exact = one_nan if dtype is tt.bfloat16 else values
+            assert_same_bits(codec.encode(array, spec), tiled_bytes(exact, dtype))
+            assert_same_bits(codec.encode(array, spec, 0.3), tiled_bytes(exact, dtype, pad=0.3))
+            if dtype in WIDTHS:
+                assert_same_bits(codec.encode(array, spec, via_bfloat16=True), tiled_bytes(one_nan, dtype))
+
+
+@pytest.mark.parametrize("source", [np.float32, BFLOAT16], ids=str)
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
-def test_random_bits_pack_as_in_the_reference(dtype):
+def test_the_search_equals_the_reference_and_the_model(dtype, source):
+    for rows, columns in [*itertools.product(EDGES[::2], EDGES[::2]), (544, 160)]:
+        array = near_a_power_of_two((rows, columns)).astype(source)
+        expected = _reference.encode(array.astype(np.float32), tile_format(32, 32, dtype), 0, search=True)
+        assert_same_bits(tiled_bytes(array, dtype, rounding="search"), expected)
+        for laid_out in (array, np.asfortranarray(array)):
+            assert_same_bits(codec.encode(laid_out, tiled(array.shape, dtype), rounding="search"), expected)
+    assert (expected != tiled_bytes(array, dtype)).any()
+    for height, width, transposed in TILES:
+        stored = codec.encode(array, tiled(array.shape, dtype, tt.Tile([height, width], transposed)), rounding="search")
+        assert_same_bits(stored, tiled_bytes(array, dtype, (height, width), transposed, rounding="search"))
+
+
+def test_a_block_float_of_any_bytes_recodes_as_its_values():
+    old, new = tiled((512, 64), tt.bfloat8_b), tiled((512, 64), tt.bfloat4_b)
+    stored = np.random.default_rng(4).integers(0, 256, old.nbytes, np.uint8)
+    tiles = stored.reshape(-1, old.page_size)
+    tiles[:16, :64] %= 255  # one block without NaN, and one with
+    assert_same_bits(codec.recode(stored, old, new), tiled_bytes(codec.decode(stored, old), tt.bfloat4_b))
+
+
+@pytest.mark.parametrize("rounding", codec.ROUNDINGS)
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+def test_random_bits_pack_as_in_the_reference(dtype, rounding):
     array = np.random.default_rng(1).integers(0, 1 << 32, (256, 256), np.uint32).view(np.float32)
-    expected = _reference.encode(array, tile_format(32, 32, dtype), 0)
-    assert_same_bits(codec.encode(array, tiled(array.shape, dtype)), expected)
+    expected = _reference.encode(array, tile_format(32, 32, dtype), 0, search=rounding == "search")
+    for laid_out in (array, np.asfortranarray(array)):
+        assert_same_bits(codec.encode(laid_out, tiled(array.shape, dtype), rounding=rounding), expected)
 
 
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)

@@ -66,6 +66,16 @@ def test_every_byte_is_written_over_what_the_pages_held(source, dtype, tile):
     assert (codec.encode(stack, spec).reshape(len(stack), -1) == tiled_bytes(some, dtype, tile)).all()
 
 
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", [tt.bfloat16, tt.bfloat8_b, tt.bfloat4_b], ids=str)
+def test_tall_matrices_are_written_past_the_cache_in_either_direction(dtype, transposed):
+    some, stack = repeated(*((96, 5700) if transposed else (5700, 96)), BFLOAT16)
+    some, stack = (some.T, stack.swapaxes(1, 2)) if transposed else (some, stack)
+    stored = codec.encode(stack, make_spec(stack.shape, dtype, tt.TILE_LAYOUT))
+    assert (stored.reshape(len(stack), -1) == tiled_bytes(some, dtype)).all()
+
+
 @pytest.mark.parametrize("offset", [1, 16, 32])
 def test_tiles_need_not_start_a_cache_line(offset):
     some, stack = repeated(64, 1024, BFLOAT16)

@@ -68,6 +68,14 @@ def test_any_number_of_threads_does_the_work(threads):
     assert (out == source).all()
 
 
+@pytest.mark.parametrize(
+    ("source", "table", "complaint"), [(tiles(4), bytes(510), "256"), (floats(4), bytes(512), "another type")]
+)
+def test_a_table_has_a_value_for_each_byte(source, table, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        _native.copy(source, table, floats(4), FLOAT32, 1)
+
+
 def test_the_reference_checks_its_bytes():
     with pytest.raises(ValueError, match="whole rows"):
         _reference.decode(tiles(1088), BFP8, 2)

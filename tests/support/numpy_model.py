@@ -47,7 +47,19 @@ def pack(groups, width):
     return np.concatenate([header, codes], axis=1).astype(np.uint8).ravel()
 
 
-def tiled_bytes(array, dtype, tile=(32, 32), transposed=False, pad=0):
+def searched(groups, width):
+    """Clip each group to just below its highest power of two, if that makes it pack with a smaller squared error."""
+    shared = (groups.view(np.uint32).astype(np.int64) >> 23 & 255).max(-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        steps = np.floor(np.abs(groups.astype(np.float64)) * 2.0 ** (126 + width - shared) * 512) / 512
+        coarse, fine = (np.minimum(np.rint(steps * scale), 2**width - 1) / scale - steps for scale in (1, 2))
+        better = (fine**2).sum(-1, keepdims=True) < (coarse**2).sum(-1, keepdims=True)
+        limit = np.nextafter((2.0 ** (shared - 127)).astype(np.float32), np.float32(0))
+        return np.where(better & (shared > 8) & (shared < 255), np.clip(groups, -limit, limit), groups)
+
+
+def tiled_bytes(array, dtype, tile=(32, 32), transposed=False, pad=0, rounding="ttnn"):
     if dtype in WIDTHS:
-        return pack(in_tile_order(array.astype(np.float32), *tile, transposed, pad), WIDTHS[dtype])
+        groups = in_tile_order(array.astype(np.float32), *tile, transposed, pad)
+        return pack(searched(groups, WIDTHS[dtype]) if rounding == "search" else groups, WIDTHS[dtype])
     return in_tile_order(array.astype(PLAIN[dtype]), *tile, transposed, pad).ravel().view(np.uint8)

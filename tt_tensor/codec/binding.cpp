@@ -95,14 +95,14 @@ void bind_codec(py::module_& module) {
       py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("search") = false);
   module.def("decode", [](const py::array& tiles, std::array<size_t, 4> format, const py::array& values, size_t element,
                           size_t threads, std::array<size_t, 2> origin) {
-    const Array in = source(tiles, bytes), out = destination(values, element);
+    const Array in = view_of(tiles, bytes), out = destination(values, element);
     return run(threads, [&](auto& kernels, auto& workers) {
       return decode(kernels, in, out, tile_format(format), workers, origin);
     });
   });
   module.def("repack", [](const py::array& from, std::array<size_t, 4> from_format, const py::array& to,
                           std::array<size_t, 4> to_format, size_t threads) {
-    const Array in = source(from, bytes), out = destination(to, bytes);
+    const Array in = view_of(from, bytes), out = destination(to, bytes);
     return run(threads, [&](auto& kernels, auto& workers) {
       return repack(kernels, in, tile_format(from_format), out, tile_format(to_format), workers);
     });

@@ -5,15 +5,23 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tt_tensor.arguments import show
 from tt_tensor.codec import _native, losses, views
 from tt_tensor.codec.buffers import Stored, allocate, empty, freeze
 from tt_tensor.codec.elements import BFLOAT16, is_coded, readable, widened, writable
+from tt_tensor.errors import SpecError
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
 from tt_tensor.threads import threads_for
 
 Rounding = Literal["ttnn", "search"]
 ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
+
+
+def as_rounding(value: object) -> Rounding:
+    if isinstance(value, str) and value in ROUNDINGS:
+        return value
+    raise SpecError(f"rounding must be {' or '.join(map(repr, ROUNDINGS))}, got {show(value)}")
 
 
 def copy(source: NDArray[Any], out: NDArray[Any]) -> None:

@@ -7,10 +7,10 @@
 namespace tt_tensor {
 namespace {
 
-// Whether the tiles are too many to stay in the cache, and each starts a line of it.
-bool worth_streaming(const Array& tiles) {
+// Whether the tiles are too many to stay in the cache, and each starts a line of it, as do its codes.
+bool worth_streaming(const Array& tiles, TileFormat format) {
   constexpr size_t large = size_t{16} << 20;
-  size_t bytes = tiles.shape.back(), offsets = reinterpret_cast<std::uintptr_t>(tiles.data);
+  size_t bytes = tiles.shape.back(), offsets = reinterpret_cast<std::uintptr_t>(tiles.data) | format.exponent_bytes();
   for (size_t i = 0; i + 1 < tiles.shape.size(); ++i) bytes *= tiles.shape[i], offsets |= size_t(tiles.strides[i]);
   return bytes >= large && offsets % cache_line == 0;
 }
@@ -28,7 +28,7 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
   const bool direct = (tuned || values.element == format.element) && !values.table;
   const bool by_columns = kernels.pack_transposed && format.height == usual_side && format.width == usual_side &&
                           (format.code_bits || size_of(format.element) == 2) && tiling.runs_down();
-  const bool streaming = worth_streaming(tiles);
+  const bool streaming = worth_streaming(tiles, format);
   const auto pack = [&](const Matrix& from, const TileBlock& to) {
     if (format.code_bits) return kernels.pack(from.rows(), to);
     kernels.tilize(from.rows(), to);

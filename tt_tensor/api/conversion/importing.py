@@ -40,10 +40,11 @@ def convert(
     mesh_mapper: TensorToMesh | None,
     cq_id: int | None,
     col_tilize: bool,
+    rounding: codec.Rounding = "ttnn",
 ) -> T:
     if source is None:
         return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
-    array = as_array(source)
+    array, rounding = as_array(source), codec.as_rounding(rounding)
     if col_tilize is not False and col_tilize is not None:
         col_tilize = as_flag(col_tilize, "col_tilize")
     if spec is None:
@@ -60,7 +61,7 @@ def convert(
             return codec.encode(view, view_spec, out=out)
         via = route(view.dtype, view_spec, col_tilize)
         pad = 0 if pad_value is None else routed_pad_value(as_pad_value(pad_value), via, view_spec.dtype)
-        return codec.encode(view, view_spec, pad, out=out, via_bfloat16=via == BFLOAT16)
+        return codec.encode(view, view_spec, pad, out=out, via_bfloat16=via == BFLOAT16, rounding=rounding)
 
     if mesh_mapper is None:
         whole_spec = spec_for(array.shape)

@@ -6,6 +6,7 @@ from tt_tensor.api.conversion.defaults import distributing
 from tt_tensor.api.conversion.importing import convert
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
+from tt_tensor.codec import Rounding
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.distributed import TensorToMesh
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
@@ -28,20 +29,34 @@ def from_numpy(
     preserve_nan_values: bool = False,
     col_tilize: bool = False,
     enable_bfloat_opt: bool = False,
+    rounding: Rounding = "ttnn",
 ) -> Tensor:
     """Pad, convert and tilize a NumPy array, or anything that speaks DLPack, in one pass. `None` gives `None`.
 
     The source may have any strides, so pass `w.T` as it is. The result never shares its memory.
     Block floats are tiled by default, and other dtypes row-major. `spec` stands for dtype, layout, tile and
     memory config together. `preserve_nan_values` and `enable_bfloat_opt` choose among ttnn's kernels on a chip,
-    and change nothing here.
+    and change nothing here. `rounding="search"` gives each group of a block float the better of two exponents,
+    which loses less, but no longer gives ttnn's bytes.
 
     >>> weight = tt.from_numpy(np.ones((40, 3), np.float32).T, tt.bfloat8_b)
     >>> weight.shape, weight.padded_shape
     (Shape([3, 40]), Shape([32, 64]))
     """
     return convert(
-        Tensor, tensor, dtype, spec, tile, pad_value, layout, device, memory_config, mesh_mapper, cq_id, col_tilize
+        Tensor,
+        tensor,
+        dtype,
+        spec,
+        tile,
+        pad_value,
+        layout,
+        device,
+        memory_config,
+        mesh_mapper,
+        cq_id,
+        col_tilize,
+        rounding,
     )
 
 
@@ -62,8 +77,21 @@ def from_torch(
     preserve_nan_values: bool = False,
     col_tilize: bool = False,
     enable_bfloat_opt: bool = False,
+    rounding: Rounding = "ttnn",
 ) -> Tensor:
     """Convert a torch tensor, as `from_numpy` converts an array."""
     return convert(
-        Tensor, tensor, dtype, spec, tile, pad_value, layout, device, memory_config, mesh_mapper, cq_id, col_tilize
+        Tensor,
+        tensor,
+        dtype,
+        spec,
+        tile,
+        pad_value,
+        layout,
+        device,
+        memory_config,
+        mesh_mapper,
+        cq_id,
+        col_tilize,
+        rounding,
     )
