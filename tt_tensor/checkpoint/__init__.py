@@ -16,29 +16,37 @@ __all__ = [
     "ChipMemory",
     "Comparison",
     "Conversion",
+    "Differences",
+    "FileDifference",
     "FileInfo",
     "Finding",
     "Output",
     "Plan",
     "PlannedFile",
+    "Pruning",
     "ShardInfo",
     "Target",
+    "UnusedFile",
     "Verification",
     "Weight",
     "apply",
     "compare",
     "concatenate",
     "convert",
+    "diff",
     "inspect",
     "llama",
     "plan",
+    "prune",
     "verify",
 ]
 
 if _typing.TYPE_CHECKING:
     from tt_tensor.checkpoint.commands.comparing import Comparison, compare
+    from tt_tensor.checkpoint.commands.diffing import Differences, FileDifference, diff
     from tt_tensor.checkpoint.commands.inspecting import FileInfo, ShardInfo, inspect
     from tt_tensor.checkpoint.commands.planning import ChipMemory, Plan, PlannedFile, plan
+    from tt_tensor.checkpoint.commands.pruning import Pruning, UnusedFile, prune
     from tt_tensor.checkpoint.commands.verifying import Finding, Verification, verify
 else:
     # Start-up is a large share of a conversion, so what only the other commands need loads on first use.
@@ -46,8 +54,10 @@ else:
         __name__,
         submod_attrs={
             "commands.comparing": ["Comparison", "compare"],
+            "commands.diffing": ["Differences", "FileDifference", "diff"],
             "commands.inspecting": ["FileInfo", "ShardInfo", "inspect"],
             "commands.planning": ["ChipMemory", "Plan", "PlannedFile", "plan"],
+            "commands.pruning": ["Pruning", "UnusedFile", "prune"],
             "commands.verifying": ["Finding", "Verification", "verify"],
         },
     )

@@ -9,7 +9,7 @@ import click
 
 import tt_tensor
 from tt_tensor import checkpoint
-from tt_tensor.cli import reports
+from tt_tensor.cli import reports, upkeep
 from tt_tensor.cli.printing import say, say_json
 from tt_tensor.cli.progress import showing_progress
 from tt_tensor.cli.run import run
@@ -97,13 +97,15 @@ def inspect(paths: tuple[str, ...], as_json: bool) -> None:
 @click.argument("cache")
 @click.option("--source", metavar="SOURCE", help="Also find files that are stale or missing against this checkpoint.")
 @_recipe_options
+@click.option("--strict", is_flag=True, help="Fail on any file that is not ok, such as an unchecked one.")
 @_json_option
 def verify(cache: str, as_json: bool, **options: Any) -> int:
-    """Find damaged, stale and missing files.
+    """Find damaged, stale, missing and unused files.
 
     CACHE is a file or a folder. The recipe and target default to those that its files record.
     """
-    result = checkpoint.verify(cache, **options)
+    with showing_progress() as progress:
+        result = checkpoint.verify(cache, progress=progress, **options)
     (say_json if as_json else reports.show_verification)(result)
     return 0 if result.ok else 1
 
@@ -119,3 +121,33 @@ def compare(source: str, cache: str | None, as_json: bool, **options: Any) -> No
     With no CACHE, convert in memory and write nothing.
     """
     (say_json if as_json else reports.show_comparisons)(checkpoint.compare(source, cache, **options))
+
+
+@commands.command()
+@click.argument("first")
+@click.argument("second")
+@_json_option
+def diff(first: str, second: str, as_json: bool) -> int:
+    """Compare two caches, or two files.
+
+    Exits with 1 if they differ.
+    """
+    with showing_progress() as progress:
+        result = checkpoint.diff(first, second, progress=progress)
+    (say_json if as_json else upkeep.show_differences)(result)
+    return 0 if result.same else 1
+
+
+@commands.command()
+@click.argument("cache")
+@click.option("--source", metavar="SOURCE", help="Keep the files that convert makes from this checkpoint.")
+@_recipe_options
+@click.option("--report", metavar="FILE", multiple=True, help="Keep the files that this run used. May be repeated.")
+@click.option("--delete", is_flag=True, help="Delete the files, and do not only list them.")
+@_json_option
+def prune(cache: str, as_json: bool, **options: Any) -> None:
+    """List the files that a cache no longer needs.
+
+    The recipe and target default to those that the files record. `run --report FILE` saves a report.
+    """
+    (say_json if as_json else upkeep.show_pruning)(checkpoint.prune(cache, **options))

@@ -57,6 +57,9 @@ def show_verification(result: Verification) -> None:
             say(f"{finding.status}: {finding.path}: {finding.reason}")
     counts = Counter(finding.status for finding in result.files)
     say(f"{counted(len(result.files), 'file')}: {', '.join(f'{n} {status}' for status, n in counts.most_common())}.")
+    if not result.checked:
+        advice = " --strict makes that a failure." * result.ok
+        say(f"Nothing was checked: no file could be compared with a checksum or a source.{advice}")
 
 
 def show_comparisons(comparisons: list[Comparison]) -> None:

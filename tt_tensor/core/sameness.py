@@ -20,7 +20,7 @@ def difference_from_tensor(cached: BaseTensor, fresh: BaseTensor) -> str | None:
     if difference := _different("mesh", list(old.mesh_shape), list(new.mesh_shape)):
         return difference
     comparable = cached._axes is not None and len(cached.shape) == len(fresh.shape)
-    if old.shards.keys() != new.shards.keys() or (comparable and _cells(cached) != _cells(fresh)):
+    if old.shards.keys() != new.shards.keys() or (comparable and cells_of(cached) != cells_of(fresh)):
         return f"it has {_placement(cached)}, not {_placement(fresh)}"
     if difference := _spec_difference(cached.spec, fresh.spec):
         return difference
@@ -59,7 +59,7 @@ def _mapper_difference(cached: BaseTensor, mapper: TensorToMesh | None) -> str |
         return "it does not record how its shards are placed"
     try:
         with collected_warnings():  # about a split that is only being tried
-            same = mapper._split(_grid(cached).whole_shape(cached.shape)).cells == _cells(cached)
+            same = mapper._split(grid_of(cached).whole_shape(cached.shape)).cells == cells_of(cached)
     except SpecError:
         same = False
     return None if same else f"it has {_placement(cached)}, which is not what {mapper} gives"
@@ -82,13 +82,13 @@ def _different(name: str, old: object, new: object) -> str | None:
     return None if old == new else f"it has the {name} {old}, not {new}"
 
 
-def _grid(tensor: BaseTensor) -> Grid:
+def grid_of(tensor: BaseTensor) -> Grid:
     return Grid(len(tensor.shape), tensor._axes or (), tuple(tensor.tensor_topology().distribution_shape()))
 
 
-def _cells(tensor: BaseTensor) -> dict[MeshCoordinate, Cell]:
+def cells_of(tensor: BaseTensor) -> dict[MeshCoordinate, Cell]:
     """Which part of the whole each device holds. Mappers that are spelled otherwise but act alike agree on this."""
-    return dict(zip(tensor.tensor_topology().mesh_coords(), _grid(tensor).cells(), strict=True))
+    return dict(zip(tensor.tensor_topology().mesh_coords(), grid_of(tensor).cells(), strict=True))
 
 
 def _placement(tensor: BaseTensor) -> str:

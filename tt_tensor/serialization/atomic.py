@@ -60,8 +60,24 @@ def sweep_leftovers(folder: FilePath) -> int:
         names = os.listdir(folder or ".")
     except OSError:
         return 0
-    siblings = (name for name in names if name.startswith(_PREFIX) and name.endswith(_SUFFIX))
-    return sum(_delete_if_abandoned(os.path.join(folder, name)) for name in siblings)
+    return sum(is_leftover(os.path.join(folder, name), delete=True) for name in names if name.endswith(_SUFFIX))
+
+
+def is_leftover(path: str, *, delete: bool = False) -> bool:
+    """Tell whether `path` is the sibling of a writer that was killed."""
+    if not (path.endswith(_SUFFIX) and os.path.basename(path).startswith(_PREFIX)):
+        return False
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        try:
+            abandoned = _is_abandoned(descriptor)
+            if abandoned and delete:
+                os.unlink(path)
+            return abandoned
+        finally:
+            os.close(descriptor)
+    except OSError:  # it was renamed or swept meanwhile, or it is not ours to delete
+        return False
 
 
 def _write_and_rename(path: str, batches: Batches, size: int, sync: bool, replace: bool) -> bool:
@@ -129,20 +145,6 @@ def _rename_unless_taken(sibling: str, path: str) -> None:
     else:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(sibling)
-
-
-def _delete_if_abandoned(sibling: str) -> bool:
-    try:
-        descriptor = os.open(sibling, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-        try:
-            abandoned = _is_abandoned(descriptor)
-            if abandoned:
-                os.unlink(sibling)
-            return abandoned
-        finally:
-            os.close(descriptor)
-    except OSError:  # it was renamed or swept meanwhile, or it is not ours to delete
-        return False
 
 
 def _is_abandoned(descriptor: int) -> bool:

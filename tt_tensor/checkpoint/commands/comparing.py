@@ -4,9 +4,6 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from tt_tensor import api, codec
 from tt_tensor.api.files import read_file
@@ -14,15 +11,15 @@ from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.existing import Options, cache_files, expected_tasks
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.tasks import Task
+from tt_tensor.checkpoint.commands.measuring import measure
 from tt_tensor.checkpoint.messages import warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.sources.stored import Array
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
 from tt_tensor.errors import CacheError, collected_warnings, warn
+from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
-
-_BAND = 1 << 16  # values at a time, so that their float64 copies stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def compare(
         work = list(_match(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh)))
     errors = []
     for task, path in work:
-        with naming(task.weight._name), collected_warnings() as warnings:
+        with naming(task.weight._name), collected_warnings() as warnings, guarded():
             errors.append(_measure(task, task.convert() if path is None else _load(path, task)))
         warn_about(task.weight._name, warnings)
     return sorted(errors, key=lambda error: -math.inf if math.isnan(error.relative_error) else -error.relative_error)
@@ -98,44 +95,12 @@ def _load(path: str, task: Task) -> api.Tensor:
 
 
 def _measure(task: Task, tensor: api.Tensor) -> Comparison:
-    sums, largest, centre = np.zeros(8), 0.0, None
-    with np.errstate(all="ignore"):
-        for wanted, found in _bands(task, tensor):
-            if not np.isfinite(wanted).all():  # a NaN or an infinity that was kept is no error
-                counted = np.isfinite(wanted) | ((wanted != found) & ~(np.isnan(wanted) & np.isnan(found)))
-                wanted, found = wanted[counted], found[counted]
-            if wanted.size:
-                centre = wanted[0] if centre is None else centre  # keeps the variances of near-constant weights exact
-                x, y, gap = wanted - centre, found - centre, found - wanted
-                sums += (
-                    x.size,
-                    x.sum(),
-                    y.sum(),
-                    _dot(x, x),
-                    _dot(y, y),
-                    _dot(x, y),
-                    _dot(gap, gap),
-                    _dot(wanted, wanted),
-                )
-                largest = max(largest, np.abs(gap).max())
-        count, sum_x, sum_y, xx, yy, xy, squared_gap, squared_source = sums
-        if not np.isfinite(squared_gap):
-            measures = math.nan, math.nan, math.nan
-        elif squared_gap == 0:
-            measures = 0.0, 0.0, 1.0
-        else:
-            spread = np.sqrt((xx - sum_x**2 / count) * (yy - sum_y**2 / count))
-            pcc = (xy - sum_x * sum_y / count) / spread if spread > 0 else 0.0
-            measures = float(np.sqrt(squared_gap / squared_source)), float(largest), min(float(pcc), 1.0)
-    return Comparison(task.file_name, list(task.weight._sources()), tensor.dtype.name.lower(), *measures)
+    measures = measure(_shard_values(task, tensor))
+    return Comparison(task.file_name, list(task.weight._sources()), tensor.dtype.name.lower(), *measures[:3])
 
 
-def _dot(left: Array, right: Array) -> float:
-    return float(np.einsum("i,i", left, right))  # `@` would start BLAS threads for each band
-
-
-def _bands(task: Task, tensor: api.Tensor) -> Iterator[tuple[Array, Array]]:
-    """The source's values and the stored ones, a band at a time, with each replica counted once."""
+def _shard_values(task: Task, tensor: api.Tensor) -> Iterator[tuple[Array, Array]]:
+    """The source's values and the stored ones, a shard at a time, with each replica counted once."""
     whole, shards = task.weight.read(), tensor._host().shards
     if task.mapper is None:
         pairs = [(whole, next(iter(shards.values())))]
@@ -143,7 +108,4 @@ def _bands(task: Task, tensor: api.Tensor) -> Iterator[tuple[Array, Array]]:
         split = task.mapper._split(whole.shape)
         stored = {cell: shards[at] for at, cell in split.cells.items()}
         pairs = [(view, stored[cell]) for cell, view in split.grid.views(whole).items()]
-    for view, data in pairs:
-        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-        operands = [view, codec.values(data, tensor.spec)]
-        yield from np.nditer(operands, flags, op_dtypes=[np.float64] * 2, casting="unsafe", buffersize=_BAND)
+    return ((view, codec.values(data, tensor.spec)) for view, data in pairs)

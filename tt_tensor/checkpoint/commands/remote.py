@@ -69,7 +69,8 @@ def _update(writer: Writer, task: Task, index: int, fingerprints: dict[str, str]
 def _copies(task: Task, worker: str) -> dict[int, File]:
     """This machine's source files where they are not the caller's, by the `id` of the caller's."""
     copies = {}
-    for theirs in (stored.file for stored in task.weight._sources().values() if stored.values is None):
+    files = (stored.file for stored in task.weight._sources().values() if stored.values is None)
+    for theirs in (file for file in files if isinstance(file, File)):
         try:
             ours = File.at(theirs.path)
         except FileAccessError as error:

@@ -1,26 +1,33 @@
 """Whether a cache is sound, and whether it is still what its source gives."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from tt_tensor.arguments import naming
-from tt_tensor.checkpoint.cache.existing import Expected, Options, cache_files, expected_tasks
-from tt_tensor.checkpoint.cache.origin import Record
+from tt_tensor.api.files.tensor_files import tensor_in
+from tt_tensor.arguments import as_flag, naming
+from tt_tensor.checkpoint.cache.existing import Expected, Options, cache_files, expected_tasks, with_progress
+from tt_tensor.checkpoint.cache.origin import Origin, Record
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.cache.writing import current_record
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
+from tt_tensor.core.sameness import difference_from_tensor
 from tt_tensor.errors import FormatError, SpecError
-from tt_tensor.serialization import FileAccessError, TensorFile, open_file
+from tt_tensor.serialization import FileAccessError, TensorFile, UnsupportedError, open_file
+from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
+
+_FAILURES = ("damaged", "stale", "missing")
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One file's `status`, which is "ok", "unchecked", "damaged", "stale" or "missing", and the reason for it."""
+    """One file's `status`, and the reason for it.
+
+    It is "ok"; or a failure, "damaged", "stale" or "missing"; or a doubt, "unchecked", "unsupported" or "unused".
+    """
 
     path: str
     status: str
@@ -29,10 +36,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verification:
-    """`ok` means that no file is damaged, stale or missing. It is also the truth value of the whole."""
+    """`ok` means no failure, and if `strict` was asked for, no doubt. It is also the truth value of the whole.
+
+    `checked` counts the files that were compared with a checksum or a source. If it is 0, `ok` says little.
+    """
 
     ok: bool
     files: list[Finding]
+    checked: int = 0
 
     def __bool__(self) -> bool:
         return self.ok
@@ -49,54 +60,62 @@ def verify(
     raw: bool = False,
     revision: str | None = None,
     subfolder: str | None = None,
+    strict: bool = False,
+    progress: Callable[[int, int], object] | None = None,
 ) -> Verification:
-    """Test the checksum of a file, or of each in a folder. Given the `source`, find stale and missing files too.
+    """Test the checksum of a file, or of each in a folder. Given the `source`, find stale, missing and unused files.
 
     The recipe and target default to those that the files record. A Python recipe runs only if it is named.
+    `strict` makes any file that is not "ok" a failure. `progress` is called with the bytes done and the bytes in all.
     """
-    cache, options = as_path(cache), Options(recipe, dtype, board, mesh)
+    cache, options, strict = as_path(cache), Options(recipe, dtype, board, mesh), as_flag(strict, "strict")
     if source is None and (options.given or raw or revision or subfolder):
         raise SpecError(
             "verify: a recipe, dtype, board, mesh, raw or revision can only be checked against a source; name it too"
         )
-    paths = cache_files(cache)
+    paths = cache_files(cache, overlapped=True)
     checkpoint = None if source is None else as_checkpoint(source, raw, revision, subfolder)
-    expected = Expected({}, {}) if checkpoint is None else expected_tasks(paths, checkpoint, options)
-    findings = [Finding(path, *_judge(path, checkpoint, expected)) for path in paths]
+    expected = Expected({}, {}, set()) if checkpoint is None else expected_tasks(paths, checkpoint, options)
+    findings = [Finding(path, *_judge(path, checkpoint, expected)) for path in with_progress(paths, progress)]
+    checked = sum(finding.status not in ("unchecked", "unsupported") for finding in findings)
     if os.path.isdir(cache):
         findings += [Finding(path, "missing", "the recipe makes it") for path in sorted(expected.tasks.keys() - paths)]
-    return Verification(all(finding.status in ("ok", "unchecked") for finding in findings), findings)
+    ok = all(finding.status == "ok" if strict else finding.status not in _FAILURES for finding in findings)
+    return Verification(ok, findings, checked)
 
 
+@guarded()
 def _judge(path: str, source: Checkpoint | None, expected: Expected) -> tuple[str, str]:
     try:
         file = open_file(path)
         file.verify()
     except (FormatError, FileAccessError) as error:
-        return "damaged", str(error).removeprefix(f"{path}: ")
+        return "unsupported" if isinstance(error, UnsupportedError) else "damaged", str(error).removeprefix(f"{path}: ")
     if source is None:
         return ("ok", "") if file.trailer else ("unchecked", "it has no checksum; name its source to check it")
     record = Record.read(file.provenance)
     if path in expected.tasks:
         task, origin = expected.tasks[path]
         with naming(task.weight._name):
-            if record:
+            if record and record.origin.recipe_kind != Origin.of_code().recipe_kind:
                 reason = record.difference(current_record(task, origin)[0])
             else:
-                reason = "" if _holds(file, task) else f"its bytes are not what {task.weight._name} gives"
+                reason = _difference_from_task(file, task)
     elif record:
         reason = _changed_source(record, source) or str(expected.failures.get(path, ""))
+        if not reason and path in expected.dropped:
+            return "unused", "the recipe no longer makes it"
     else:
         return "unchecked", "it records no source, and the recipe does not make it"
     return ("stale", reason) if reason else ("ok", "")
 
 
-def _holds(file: TensorFile, task: Task) -> bool:
-    """Compare tensors and not files, since older releases of ttnn frame the same shards differently."""
-    found, wanted = file.shards(), task.convert()._host().shards
-    if (file.header.spec, file.header.mesh_shape, found.keys()) != (*task.header[:2], wanted.keys()):
-        return False
-    return all(np.array_equal(found[at], wanted[at]) for at in wanted)
+def _difference_from_task(file: TensorFile, task: Task) -> str:
+    """Compare tensors as `as_tensor` does, and not files, since ttnn's releases frame the same shards differently."""
+    difference = difference_from_tensor(tensor_in(file), task.convert())
+    if difference and file.header[:3] == task.header[:3]:
+        return f"its bytes are not what {task.weight._name} gives"
+    return difference or ""
 
 
 def _changed_source(record: Record, source: Checkpoint) -> str:

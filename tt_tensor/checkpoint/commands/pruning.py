@@ -1,0 +1,180 @@
+"""What a cache no longer needs. Whatever is in doubt stays."""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tt_tensor.api.files.tensor_files import SUFFIX
+from tt_tensor.arguments import as_flag, as_items, named
+from tt_tensor.checkpoint.cache.existing import Options, expected_tasks
+from tt_tensor.checkpoint.cache.run_report import files_of_report
+from tt_tensor.checkpoint.cache.tasks import name_key
+from tt_tensor.checkpoint.recipes.loading import RecipeArgument
+from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
+from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
+from tt_tensor.errors import CacheError, SpecError, warn
+from tt_tensor.serialization.atomic import is_leftover
+from tt_tensor.serialization.paths import FilePath, access_error, as_path
+
+_Place = tuple[int, int, str]  # a folder's device and inode, and a name in it: the same by whichever path
+
+
+@dataclass(frozen=True)
+class UnusedFile:
+    """A `.tensorbin` file that nothing uses, or with `leftover` the temporary file of a writer that was killed."""
+
+    path: str
+    size: int
+    leftover: bool
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """What `prune` found, and whether it `deleted` it. `bytes_to_win` leaves out files with a hard link elsewhere.
+
+    `kept` counts the other `.tensorbin` files, of which `unjudged` stay only because nothing says who uses them.
+    """
+
+    files: list[UnusedFile]
+    bytes_to_win: int
+    deleted: bool
+    kept: int
+    unjudged: int
+
+
+class _Entry(NamedTuple):
+    path: str
+    place: _Place
+    status: os.stat_result  # of a link itself
+    folder: int  # a descriptor, open until the walk moves on
+
+
+@named
+def prune(
+    cache: FilePath,
+    source: FilePath | Checkpoint | None = None,
+    *,
+    recipe: RecipeArgument = None,
+    dtype: DTypeArgument = None,
+    board: str | None = None,
+    mesh: MeshArgument = None,
+    raw: bool = False,
+    revision: str | None = None,
+    subfolder: str | None = None,
+    report: FilePath | Sequence[FilePath] | None = None,
+    delete: bool = False,
+) -> Pruning:
+    """List the files that neither the conversion of `source` makes nor the run of any `report` used.
+
+    Only `delete` removes them. The recipe and target default to those that the files record. A source judges the
+    folder `cache` itself, and a report those below it too. With neither, only killed writers' leftovers are listed.
+    """
+    cache, options, delete = as_path(cache), Options(recipe, dtype, board, mesh), as_flag(delete, "delete")
+    reports = (
+        () if report is None else [report] if isinstance(report, str | os.PathLike) else as_items(report, "report")
+    )
+    if source is None and (options.given or raw or revision or subfolder):
+        raise SpecError("a recipe, dtype, board, mesh, raw or revision makes no files without a source; name it too")
+    if delete and _is_link(cache):
+        raise CacheError(f"{cache} is a link, and nothing is deleted through one; name {os.path.realpath(cache)}")
+    used = [path for name in reports for path in files_of_report(as_path(name))]
+
+    entries = list(_walk(cache))
+    tensors = [entry for entry in entries if entry.path.endswith(SUFFIX) and not stat.S_ISDIR(entry.status.st_mode)]
+    judged = {entry.path for entry in tensors} if reports else set()
+    if source is not None:
+        flat = [entry.path for entry in tensors if entry.path == os.path.join(cache, os.path.basename(entry.path))]
+        expected = expected_tasks(flat, as_checkpoint(source, raw, revision, subfolder), options)
+        for failure in expected.failures.values():
+            raise failure
+        used += expected.tasks
+        # A file whose recipe cannot be run may belong to the source, whatever a report says.
+        judged = (judged - set(flat)) | expected.dropped
+    needed = _places(used)
+    linked = _places(entry.path for entry in entries if stat.S_ISLNK(entry.status.st_mode))
+    unused = [entry for entry in tensors if entry.path in judged and entry.place not in needed]
+    if unused and not any(entry.place in needed for entry in tensors):
+        doubt = (
+            f"no file of {cache} is in use, so the folder, the source, the recipe or the report may be the wrong one"
+        )
+        if delete:
+            raise CacheError(f"{doubt}; nothing was deleted. If they are right, remove the folder yourself")
+        warn(doubt, UserWarning)
+
+    doomed = unused + [entry for entry in entries if is_leftover(entry.path)]
+    doomed = [entry for entry in doomed if stat.S_ISREG(entry.status.st_mode) and entry.place not in linked]
+    if delete:
+        doomed = _delete(cache, doomed)
+    files = [UnusedFile(path, status.st_size, not path.endswith(SUFFIX)) for path, _, status, _ in sorted(doomed)]
+    kept = len(tensors) - sum(not file.leftover for file in files)
+    unjudged = sum(entry.path not in judged and entry.place not in needed for entry in tensors)
+    return Pruning(files, _bytes_to_win(doomed), delete, kept, unjudged)
+
+
+def _is_link(path: str) -> bool:
+    while os.path.basename(path) in ("", ".") and os.path.dirname(path) != path:
+        path = os.path.dirname(path)
+    return os.path.islink(path)
+
+
+def _walk(cache: str) -> Iterator[_Entry]:
+    """All in and below `cache`. By descriptors, so that a folder that becomes a link meanwhile is not followed."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    try:
+        top = os.open(cache, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for folder, folders, names, descriptor in os.fwalk(".", onerror=refuse, dir_fd=top):
+                home = os.fstat(descriptor)
+                for name in folders + names:
+                    try:
+                        status = os.lstat(name, dir_fd=descriptor)
+                    except FileNotFoundError:
+                        continue
+                    path = os.path.join(cache, folder[2:], name)
+                    yield _Entry(path, (home.st_dev, home.st_ino, name_key(name)), status, descriptor)
+        finally:
+            os.close(top)
+    except OSError as error:
+        raise access_error("list", cache, error) from None
+
+
+def _places(paths: Iterable[str]) -> set[_Place]:
+    """Where the paths are, and where the links among them lead."""
+    places = set()
+    for path in paths:
+        for spelling in (path, os.path.realpath(path)) if os.path.islink(path) else (path,):
+            folder, name = os.path.split(spelling)
+            try:
+                home = os.stat(folder or ".")
+            except (OSError, ValueError):
+                continue
+            places.add((home.st_dev, home.st_ino, name_key(name)))
+    return places
+
+
+def _delete(cache: str, doomed: list[_Entry]) -> list[_Entry]:
+    """Return those that were deleted: a file that was written again since it was judged stays."""
+    waiting, deleted = {entry.place: entry for entry in doomed}, []
+    for now in _walk(cache) if doomed else ():
+        then = waiting.get(now.place)
+        if then and os.path.samestat(now.status, then.status) and now.status.st_mtime_ns == then.status.st_mtime_ns:
+            try:
+                os.unlink(os.path.basename(now.path), dir_fd=now.folder)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                raise access_error("delete", f"{now.path}, after {len(deleted)} other files", error) from None
+            deleted.append(then)
+    return deleted
+
+
+def _bytes_to_win(doomed: list[_Entry]) -> int:
+    names = Counter((entry.status.st_dev, entry.status.st_ino) for entry in doomed)
+    files = {(entry.status.st_dev, entry.status.st_ino): entry.status for entry in doomed}
+    return sum(status.st_size for key, status in files.items() if names[key] >= status.st_nlink)
