@@ -6,8 +6,8 @@ _TIMEOUT = "OPENBLAS_THREAD_TIMEOUT"
 
 
 def main() -> None:
-    # NumPy's OpenBLAS starts a thread for each core, which spins for 2**28 cycles before it sleeps. That takes the
-    # cores from the first tenth of a second of a conversion. It reads this exponent once, as it is loaded.
+    # NumPy's OpenBLAS starts a thread for each core, which spins for about a tenth of a second before it sleeps, and
+    # so takes the core from the conversion. It reads this limit, a power of two in cycles, only as it is loaded.
     ours = _TIMEOUT not in os.environ
     os.environ.setdefault(_TIMEOUT, "4")
     from tt_tensor import cli

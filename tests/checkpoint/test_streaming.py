@@ -75,7 +75,7 @@ def test_a_window_is_numpy_s_part_of_the_whole(counting, data):
     weight, values = counting
     for _ in range(data.draw(st.integers(1, 4))):
         weight, values = another_step(data.draw, weight, values)
-    windows = windows_of(weight, lambda stored: stored)
+    windows = windows_of(weight)
     for _ in range(3):
         starts = [data.draw(st.integers(0, size - 1)) for size in values.shape]
         box = tuple(range(at, data.draw(st.integers(at + 1, n))) for at, n in zip(starts, values.shape, strict=True))

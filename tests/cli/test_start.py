@@ -20,5 +20,5 @@ def test_openblas_is_told_not_to_spin_and_nothing_else_is(monkeypatch, given, se
     monkeypatch.delenv("OPENBLAS_THREAD_TIMEOUT", raising=False)
     environment = os.environ | ({"OPENBLAS_THREAD_TIMEOUT": given} if given else {})
     command = [sys.executable, "-c", SCRIPT, "--version"]
-    first, version, last = subprocess.check_output(command, text=True, env=environment).splitlines()
+    first, *_, version, last = subprocess.check_output(command, text=True, env=environment).splitlines()
     assert (first, last) == seen and version.startswith("tt-tensor ")

@@ -17,16 +17,21 @@ from tt_tensor.checkpoint.sources.stored import Array, Stored
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
+from tt_tensor.codec.elements import BFLOAT16
 
-# Takes a box that is not empty and has steps of 1. Its values are for reading, and last until the next call.
+# Takes a box that is not empty and has steps of 1. Its values are for reading, and may be in a narrower dtype that
+# holds them exactly.
 Windows = Callable[[Box], Array]
 
 
-def windows_of(weight: Weight, mapped: Callable[[Stored], Stored]) -> Windows:
-    """`mapped` gives a source with its values at hand."""
+def windows_of(weight: Weight, mapped: Callable[[Weight], Weight] = Weight._mapped) -> Windows:
+    """`mapped` maps a weight that is stored, or that is decoded from stored parts."""
     step, arguments = weight._step, weight._arguments
     if step is Stored.read:
-        return functools.partial(_part, mapped(arguments[0]).read())
+        return functools.partial(_part, mapped(weight).read())
+    if weight._decodes:
+        decoder, dtype = mapped(weight), BFLOAT16 if weight._exact_in_bfloat16 else weight.dtype
+        return lambda box: decoder._window(boxes.slices(box), codec.empty(boxes.sizes(box), dtype))
     if step not in _PUSHERS:  # user code, which takes and gives whole arrays
         whole = functools.cache(weight.read)
         return lambda box: _part(whole(), box)
@@ -36,7 +41,7 @@ def windows_of(weight: Weight, mapped: Callable[[Stored], Stored]) -> Windows:
 
 def whole_bytes(weight: Weight) -> int:
     """About the memory of the steps that cannot work on a window."""
-    if weight._step is Stored.read:
+    if weight._step is Stored.read or weight._decodes:
         return 0
     if weight._step not in _PUSHERS:
         return weight._peak_bytes()
@@ -83,9 +88,10 @@ def _reshaped(weight: Weight, inner: Windows) -> Windows:
     old, new = weight._arguments[0].shape, weight.shape
     groups = list(_groups(old, new))
 
-    @functools.lru_cache(maxsize=1)  # the bands of one run share it
     def flattened(needed: Box) -> Array:
         return inner(needed).reshape([math.prod(boxes.sizes(needed[before])) for before, _ in groups])
+
+    remembered = functools.lru_cache(maxsize=1)(flattened)  # for boxes that need far more than themselves
 
     def window(box: Box) -> Array:
         needed: Box = ()
@@ -97,7 +103,8 @@ def _reshaped(weight: Weight, inner: Windows) -> Windows:
             read, origin, _ = _covering(old[before], start, stop - 1)
             needed, covering = needed + read, covering + made
             runs.append(range(start - origin, stop - origin))
-        values = _part(flattened(needed), tuple(runs)).reshape(boxes.sizes(covering))
+        is_tight = math.prod(boxes.sizes(needed)) <= 2 * math.prod(boxes.sizes(box))
+        values = _part((flattened if is_tight else remembered)(needed), tuple(runs)).reshape(boxes.sizes(covering))
         return _part(values, boxes.within(box, covering))
 
     return window

@@ -63,17 +63,20 @@ def current_record(task: Task, origin: Origin) -> tuple[Record, Windows]:
 
     Each source is mapped once, so hashing it, which reads a cold disk in order, brings in the pages for converting.
     """
-    maps: dict[int, Stored] = {}
+    leaves: dict[tuple[int, ...], Weight] = {}
+    at_hand: dict[int, Stored] = {}
 
-    def mapped(stored: Stored) -> Stored:
-        if id(stored) not in maps:
-            maps[id(stored)] = stored._replace(values=stored.read())
-        return maps[id(stored)]
+    def mapped(leaf: Weight) -> Weight:
+        parts = tuple(map(id, leaf._sources().values()))
+        if (name := (leaf._decodes, *parts)) not in leaves:
+            leaves[name] = leaf._mapped()
+            at_hand.update(zip(parts, leaves[name]._sources().values(), strict=True))
+        return leaves[name]
 
     windows, known, sources = windows_of(task.weight, mapped), task.fingerprints, task.weight._sources()
     for key, stored in sources.items():
         if (stored.file, key) not in known:
-            known[stored.file, key] = maps.get(id(stored), stored).fingerprint()
+            known[stored.file, key] = at_hand.get(id(stored), stored).fingerprint()
     fingerprints = {key: known[stored.file, key] for key, stored in sources.items()}
     steps = task.steps(stored_bands(task, windows) if task.weight._runs_user_code() else ())
     return Record(origin.for_file(task.stored_bytes, task.excerpt), fingerprints, *steps), windows
