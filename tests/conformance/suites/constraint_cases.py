@@ -214,3 +214,6 @@ def cases(rng):
     for op, count in COUNTS.items():
         for _ in range(count):
             yield matmul_case(rng) if op == "matmul" else same_shape_case(rng, op)
+    for board in ("p300", "p150x4", "p150x8", "bh-galaxy"):
+        for op in ["relu", "add", "softmax", "matmul", "matmul"] * 6:
+            yield {"board": board, **(matmul_case(rng) if op == "matmul" else same_shape_case(rng, op))}

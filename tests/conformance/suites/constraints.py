@@ -85,8 +85,8 @@ def from_graph_node(params):
 
 
 @functools.cache
-def ttnn_device(ttnn):
-    device = open_board(ttnn, "n150")
+def ttnn_device(ttnn, board):
+    device = open_board(ttnn, board)
     device.disable_and_clear_program_cache()  # a cache hit would skip most of the validation
     return device
 
@@ -109,8 +109,8 @@ def run_captured(ttnn, op, tensors, options, mode):
     return {"ok": False, "has_reasons": True} if deliberate else UNCLEAR
 
 
-def observe_ttnn(ttnn, op, specs, output, program):
-    device = ttnn_device(ttnn)
+def observe_ttnn(ttnn, board, op, specs, output, program):
+    device = ttnn_device(ttnn, board)
     tensors = [ttnn.allocate_tensor_on_device(spec, device) for spec in specs]
     options = {"memory_config": output, **({"program_config": program} if program else {})}
     modes = (ttnn.graph.RunMode.NO_DISPATCH, ttnn.graph.RunMode.NORMAL)
@@ -121,9 +121,10 @@ def observe_ttnn(ttnn, op, specs, output, program):
 def observe(tt, case):
     specs = [tensor_spec(tt, tensor) for tensor in case["inputs"]]
     output, program = output_config(tt, case["output"]), program_config(tt, case["program"])
+    board = case.get("board", "n150")
     if tt.__name__ == "ttnn":
-        return observe_ttnn(tt, case["op"], specs, output, program)
-    result = tt.constraints.check(case["op"], specs, output, board="n150", program_config=program)
+        return observe_ttnn(tt, board, case["op"], specs, output, program)
+    result = tt.constraints.check(case["op"], specs, output, board=board, program_config=program)
     return from_spec(result.output) if result.ok else {"ok": False, "has_reasons": bool(result.reasons)}
 
 
