@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 import tt_tensor as tt
 from tt_tensor.checkpoint import Checkpoint
+from tt_tensor.checkpoint.quantized.decoding import Decoded
 
 
 @pytest.fixture(scope="module")
@@ -261,6 +262,18 @@ def test_a_quantized_weight_comes_decoded(tmp_path):
     weights = Checkpoint(tmp_path).state_dict()
     assert list(weights) == ["w.weight"]
     assert_same(weights["w.weight"].T, codes.float().T / 4)
+
+
+def test_one_expert_of_a_quantized_stack_is_decoded_alone(tmp_path, monkeypatch):
+    blocks = torch.arange(8 * 3 * 2 * 16).reshape(8, 3, 2, 16).mul(37).remainder(251).to(torch.uint8)
+    scales = torch.arange(120, 168).reshape(8, 3, 2).to(torch.uint8)
+    save_file({"experts_blocks": blocks, "experts_scales": scales}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "mxfp4"}}')
+    source = Checkpoint(tmp_path)
+    whole, experts = torch.tensor(source["experts"].read()), source.state_dict()["experts"]
+    assert_same(experts, whole)
+    monkeypatch.setattr(Decoded, "read", lambda weight: pytest.fail("all were decoded"))
+    assert_same(torch.cat([experts[5, 1:], experts[3]]), torch.cat([whole[5, 1:], whole[3]]))
 
 
 def test_a_file_that_changed_meanwhile_is_refused(tmp_path):

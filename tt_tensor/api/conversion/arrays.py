@@ -24,6 +24,8 @@ def as_array(value: Any) -> NDArray[Any]:
     """Return a torch tensor, a DLPack object, an array or nested lists as an array, sharing memory where it can."""
     if type(value) is np.ndarray:
         return value
+    if hasattr(type(value), "_tt_values"):  # a checkpoint's lazy tensor, whose `numpy` would keep the values
+        value = value._tt_values()
     loaded_torch = sys.modules.get("torch")
     try:
         if loaded_torch is not None and isinstance(value, loaded_torch.Tensor):

@@ -72,13 +72,16 @@ class Task(NamedTuple):
 
         Only the bytes of the `result` vouch for user code.
         """
-        header = encode_header(self.header._replace(offsets=tuple((at, 0) for at, _ in self.header.offsets)))
-        spellings = dict.fromkeys(self.weight._steps(typed) for typed in (False, True))
-        digests = [xxhash.xxh3_128(text.encode() + header) for text in spellings]
-        for band in result:
-            for digest in digests:
-                digest.update(band)
-        return [digest.hexdigest() for digest in digests]
+        return fingerprints_of(dict.fromkeys(self.weight._steps(typed) for typed in (False, True)), self.header, result)
+
+
+def fingerprints_of(steps: Iterable[str], header: Header, result: Iterable[memoryview] = ()) -> list[str]:
+    encoded = encode_header(header._replace(offsets=tuple((at, 0) for at, _ in header.offsets)))
+    digests = [xxhash.xxh3_128(text.encode() + encoded) for text in steps]
+    for band in result:
+        for digest in digests:
+            digest.update(band)
+    return [digest.hexdigest() for digest in digests]
 
 
 def make_task(output: Output, target: Target, fingerprints: Fingerprints) -> Task:

@@ -16,7 +16,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tt_tensor.checkpoint.sources.stored import Array, Stored
-from tt_tensor.checkpoint.weight import Weight
+from tt_tensor.checkpoint.weight import Weight, _transpose
 
 
 class Geometry(NamedTuple):
@@ -75,7 +75,22 @@ class Leaf(Node):
         self._weight = weight
 
     def run(self, inputs: Sequence[torch.Tensor], spans: Sequence[range]) -> torch.UntypedStorage:
-        return _storage_of(np.require(self._weight.read(), requirements=["C", "A"]))
+        part = self._decode_part([span for span in spans if span])
+        return _storage_of(np.require(self._weight.read() if part is None else part, requirements=["C", "A"]))
+
+    def _decode_part(self, spans: Sequence[range]) -> Array | None:
+        """Decode only the rows in use, if they are few. Or each expert of a stack would cost as much as all."""
+        weight = self._weight
+        decoded, axes = weight._arguments if weight._step is _transpose else (weight, tuple(range(weight.ndim)))
+        if not (decoded._decodes and spans and weight.ndim > 1 and axes and axes[0] == 0):
+            return None
+        row = weight.nbytes // weight.shape[0]
+        rows = slice(min(span.start for span in spans) // row, -(-max(span.stop for span in spans) // row))
+        if 2 * (rows.stop - rows.start) > weight.shape[0]:
+            return None
+        values = np.zeros(weight.shape, weight.dtype)  # Pages that are never touched take no memory.
+        values[rows] = decoded._window((rows, *[slice(None)] * (weight.ndim - 1))).transpose(axes)
+        return values
 
 
 class Call(Node):
