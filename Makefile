@@ -6,7 +6,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/%,$(CPP))
 
-.PHONY: demo generate test lint benchmark record sanitize test-huge test-neon clean
+.PHONY: demo generate test lint benchmark record sanitize test-ttnn benchmark-ttnn test-huge test-neon clean
 
 demo: .venv/built
 	$(BIN)/tt-tensor convert $(MODEL) demo-cache
@@ -33,6 +33,24 @@ benchmark: .venv/built .venv/has-test
 record:
 	$(or $(TTNN),$(error set TTNN to the folder that has ttnn))/bin/python tests/conformance/record.py \
 		--clusters $(or $(CLUSTERS),$(error set CLUSTERS to the folder of cluster descriptions)) $(SUITES)
+
+# See docs/inside-ttnn.md. Each ttnn gets an environment that has tt_tensor, and sees that ttnn's packages.
+INSIDE := .venv-$(notdir $(abspath $(TTNN)))
+MOCK = TT_METAL_MOCK_CLUSTER_DESC_PATH=$(abspath $(or $(CLUSTERS),$(error set CLUSTERS to the folder of cluster descriptions)))/$(1).yaml \
+	TT_METAL_INSPECTOR=0 TT_METAL_INSPECTOR_RPC=0 TT_LOGGER_LEVEL=off LOGURU_LEVEL=ERROR
+
+test-ttnn: $(INSIDE)/has-ttnn
+	$(call MOCK,galaxy) $(INSIDE)/bin/python -m pytest --confcutdir tests/bridge tests/bridge/real
+
+benchmark-ttnn: $(INSIDE)/has-ttnn
+	$(call MOCK,n150) $(INSIDE)/bin/python benchmarks/inside_ttnn.py
+
+$(INSIDE)/has-ttnn: $(BUILD_INPUTS)
+	$(or $(TTNN),$(error set TTNN to the folder that has ttnn))/bin/python -m venv $(@D)
+	$(TTNN)/bin/python -c "import site; print(*site.getsitepackages(), sep='\n')" \
+		> "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/ttnn.pth"
+	$(@D)/bin/pip install --quiet --editable . pytest
+	@touch $@
 
 test-huge: .venv/built .venv/has-test
 	$(BIN)/pytest -m huge tests/test_huge.py

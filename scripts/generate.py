@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 # What not every program needs is imported on first use: these packages, and the names of these modules.
 LAZY_PACKAGES = ["checkpoint", "constraints", "mlir", "standin", "testing", "torch_device"]
-LAZY_MODULES: list[str] = []
+LAZY_MODULES = ["bridge"]
 
 MARK = "# `make generate` writes the rest of this file.\n"
 TABLE_START, TABLE_END = "<!-- `make generate` writes this table. -->\n", "<!-- The table ends here. -->\n"

@@ -38,6 +38,7 @@ __all__ = [
     "ROW_MAJOR_LAYOUT",
     "TILE_LAYOUT",
     "TILE_SIZE",
+    "Acceleration",
     "Alignment",
     "Arch",
     "BufferPage",
@@ -100,6 +101,7 @@ __all__ = [
     "TensorTopology",
     "Tile",
     "TransferStats",
+    "accelerate",
     "aggregate_tensor",
     "allocate_buffer",
     "allocate_tensor_on_device",
@@ -139,6 +141,7 @@ __all__ = [
     "from_host_shards",
     "from_numpy",
     "from_torch",
+    "from_ttnn",
     "full",
     "full_like",
     "get_device_tensors",
@@ -178,6 +181,7 @@ __all__ = [
     "to_numpy",
     "to_spec",
     "to_torch",
+    "to_ttnn",
     "transpose",
     "typecast",
     "uint8",
@@ -199,6 +203,7 @@ if _typing.TYPE_CHECKING:
     from tt_tensor import mlir as mlir
     from tt_tensor import testing as testing
     from tt_tensor import torch_device as torch_device
+    from tt_tensor.bridge import Acceleration, accelerate, from_ttnn, to_ttnn
     from tt_tensor.host_ops.clone import clone
     from tt_tensor.host_ops.concat import concat
     from tt_tensor.host_ops.flip import flip
@@ -214,6 +219,7 @@ else:
         __name__,
         ["checkpoint", "constraints", "mlir", "standin", "testing", "torch_device"],
         {
+            "bridge": ["Acceleration", "accelerate", "from_ttnn", "to_ttnn"],
             "host_ops.clone": ["clone"],
             "host_ops.concat": ["concat"],
             "host_ops.flip": ["flip"],

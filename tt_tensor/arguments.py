@@ -78,11 +78,20 @@ def show(value: object) -> str:
     """Return a short text for any value, to quote in an error."""
     if type(value).__module__.startswith("tt_tensor.spec"):
         return repr(value)
+    if type(value).__module__.startswith("ttnn."):  # its values print just as ours do
+        return _show_ttnns(value)
     try:
         text = _QUOTER.repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits.
         return "a huge number"
     return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 3] + "..."
+
+
+def _show_ttnns(value: object) -> str:
+    kind = type(value).__name__
+    if kind == "Tensor":
+        return "ttnn's Tensor (from_ttnn makes one of ours from it)"
+    return f"ttnn's {value if isinstance(value, enum.Enum) else kind} (use tt_tensor's own, which has the same name)"
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections import Counter, defaultdict
@@ -17,33 +18,55 @@ if TYPE_CHECKING:
     from tt_tensor.standin.program import Ending
 
 _MOST_LISTED = 20
+_CACHE_MODES = ("check", "refresh", "load", "reuse")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--board", metavar="NAME", default="n150", help=f"{', '.join(BOARDS)}. Default: n150.")
+@click.option("--board", metavar="NAME", help=f"{', '.join(BOARDS)}. Default: n150.")
+@click.option("--real", is_flag=True, help="Use the installed ttnn, with faster conversions and a checked cache.")
+@click.option("--cache-mode", type=click.Choice(_CACHE_MODES), help="The mode of as_tensor. Default: check.")
 @click.option("--lazy", is_flag=True, help="Have the usual loaders read each weight only while it is converted.")
 @click.option("--until-compute", is_flag=True, help="Take the first kernel as the normal end.")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, such as pytest.")
 @click.argument("script")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
-def run(script: str, arguments: tuple[str, ...], board: str, lazy: bool, until_compute: bool, is_module: bool) -> int:
+def run(
+    script: str,
+    arguments: tuple[str, ...],
+    board: str | None,
+    real: bool,
+    cache_mode: str | None,
+    lazy: bool,
+    until_compute: bool,
+    is_module: bool,
+) -> int:
     """Run a model's own code with no chip and no ttnn.
 
     In SCRIPT, `import ttnn` gives a stand-in that converts and caches weights as ttnn does, and runs no kernel.
+    With --real it gives the installed ttnn, whose conversions and cache then go through tt_tensor.
     """
     from tt_tensor import standin
+    from tt_tensor.api.files.checked_cache import MODE_VARIABLE
+    from tt_tensor.bridge.launching import accelerating_on_import
     from tt_tensor.standin.program import run_program
 
     if not is_module and not os.path.exists(script):
         raise click.UsageError(f"there is no script {script!r}; for a module, put -m before its name")
-    standin.install(board)
+    if real and (board or until_compute):
+        raise click.UsageError("--board and --until-compute are for the stand-in; leave them out, or --real")
+    if cache_mode:
+        os.environ[MODE_VARIABLE] = cache_mode
+    if not real:
+        standin.install(board or "n150")
     if lazy:
         from tt_tensor.checkpoint import lazy_loaders
 
         lazy_loaders.install()
-    with watching() as activity:
+    with watching() as activity, accelerating_on_import() if real else contextlib.nullcontext() as acceleration:
         ending = run_program(script, arguments, activity, is_module=is_module, until_compute=until_compute)
     show_ending(ending, until_compute)
+    for line in acceleration.report().splitlines() if acceleration else ():
+        say(f"tt-tensor: {line}", err=True)
     return ending.status
 
 

@@ -49,6 +49,13 @@ def difference_from_arguments(
     )
 
 
+def difference_from_shape(cached: BaseTensor, shape: tuple[int, ...] | None) -> str | None:
+    """Compare with the shape of a source, if it is known, before any mapper has split it."""
+    if shape is None or cached._axes is None:
+        return None
+    return _different("shape", list(grid_of(cached).whole_shape(cached.shape)), list(shape))
+
+
 def _mapper_difference(cached: BaseTensor, mapper: TensorToMesh | None) -> str | None:
     mesh_shape = mapper._region.mesh_shape if mapper else _ONE_DEVICE
     if difference := _different("mesh", list(cached._host().mesh_shape), list(mesh_shape)):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from tt_tensor.arguments import as_flag, as_items, named_as
+from tt_tensor.arguments import as_flag, as_items, named_as, show
 from tt_tensor.core.storage import DeviceStorage, HostStorage, StorageType
 from tt_tensor.device.buffer import BufferPage
 from tt_tensor.device.mesh_device import MeshDevice
@@ -179,6 +179,8 @@ def as_tt_tensor(value: T) -> T:
     """Return `value`, unless it is no tensor of ours."""
     if not isinstance(value, BaseTensor):
         kind = f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+        if kind.startswith("ttnn."):
+            raise SpecError(f"expected a tt_tensor.Tensor, got {show(value)}")
         raise SpecError(f"expected a tt_tensor.Tensor, got {kind}; make one with from_numpy or from_torch")
     return value
 

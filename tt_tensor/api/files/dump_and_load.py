@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from tt_tensor.api.files.tensor_files import SUFFIX, parts_of, read_file, sweep_once
+from tt_tensor.api.files.tensor_files import SUFFIX, parts_of, read_file, sweep_now_and_then
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import expect, named
 from tt_tensor.core.storage import HostStorage
@@ -48,7 +48,7 @@ def dump_tensor(
             "that comes straight from a mesh mapper",
             UserWarning,
         )
-    sweep_once(os.path.dirname(path))
+    sweep_now_and_then(os.path.dirname(path))
     write_atomically(path, parts)
 
 

@@ -1,6 +1,7 @@
 """Tensors to and from `.tensorbin` files."""
 
 import os
+from collections import Counter
 
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.core.storage import HostStorage
@@ -12,7 +13,7 @@ from tt_tensor.spec import DataType, Layout
 
 SUFFIX = ".tensorbin"
 
-_swept: set[str] = set()
+_uses: Counter[str] = Counter()
 
 
 def cache_file_name(stem: FilePath, dtype: DataType | None, layout: Layout | None) -> str:
@@ -50,9 +51,9 @@ def read_file(path: FilePath) -> tuple[Tensor, TensorFile]:
     return tensor_in(file), file
 
 
-def sweep_once(folder: str) -> None:
-    """Sweep a folder on first use only, since listing it for each of its files takes quadratic time."""
+def sweep_now_and_then(folder: str) -> None:
+    """Sweep a folder on its 1st, 2nd, 4th, 8th... use, since listing it for each of its files takes quadratic time."""
     folder = os.path.abspath(folder)
-    if folder not in _swept:
-        _swept.add(folder)
+    _uses[folder] += 1
+    if _uses[folder].bit_count() == 1:
         sweep_leftovers(folder)
