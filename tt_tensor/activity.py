@@ -24,6 +24,7 @@ class Activity:
 
     files: dict[str, Outcome] = field(default_factory=dict)
     dram: dict[int, DramUse] = field(default_factory=dict)
+    weights: dict[str, int] = field(default_factory=dict)  # the bytes of each key that was handed out lazily
     listeners: list[Callable[[str, Outcome], None]] = field(default_factory=list)
 
 
@@ -63,6 +64,11 @@ def using_file(path: str) -> Iterator[None]:
         note_file(path, "refused")
         raise
     note_file(path, "hit")
+
+
+def note_weight(key: str, size: int) -> None:
+    for activity in _watchers:
+        activity.weights[key] = size
 
 
 def note_dram(chip: int, use: DramUse) -> None:

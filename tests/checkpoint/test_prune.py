@@ -78,7 +78,7 @@ def test_a_long_recipe_that_no_file_holds_whole_loses_no_file(model, out, recipe
 
 
 def test_only_tensorbin_files_and_dead_writers_leftovers_go(source, out, deleted_by):
-    names = ["notes.txt", ".weights_complete.x", "a.tensorbin.bak", "a.overlappedtensorbin", "a.bin", "a.partial"]
+    names = ["notes.txt", "config.json", "a.tensorbin.bak", "a.overlappedtensorbin", "a.bin", "a.partial"]
     for name in (*names, ".tt-tensor-dead.partial", ".tt-tensor-live.partial"):
         (out / name).write_bytes(b"x")
     for name in ("folder.tensorbin", ".tt-tensor-folder.partial"):
@@ -104,6 +104,13 @@ def test_nothing_goes_through_a_link_and_no_link_is_broken(source, out, tmp_path
         with pytest.raises(tt.CacheError, match="is a link, and nothing is deleted through one"):
             prune(f"{out}/{spelling}", source, delete=True)
     assert len(os.listdir(elsewhere)) == 3
+
+
+def test_a_marker_that_calls_the_cache_complete_stays_with_a_warning(source, out, deleted_by):
+    (out / ".weights_complete.x").touch()
+    with pytest.warns(UserWarning, match=r"weights_complete\.x may vouch for files that are to go"):
+        assert deleted_by(out, source) == ["old"]
+    assert deleted_by(out, source) == []
 
 
 def test_a_hard_link_elsewhere_wins_no_bytes(source, out, tmp_path):

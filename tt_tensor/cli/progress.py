@@ -19,14 +19,14 @@ def showing_progress() -> contextlib.AbstractContextManager[Progress]:
 
 
 @contextlib.contextmanager
-def lines_now_and_then(describe: Callable[[], str]) -> Iterator[None]:
+def lines_now_and_then(describe: Callable[[], str], write: Callable[[str], None]) -> Iterator[None]:
     """Print from a thread, so that the lines keep coming while one long step takes its time."""
     start, ended = time.monotonic(), threading.Event()
 
     def keep_saying() -> None:
         with contextlib.suppress(OSError, ValueError):  # the log was closed
             while not ended.wait(SECONDS_BETWEEN_LINES):
-                say(f"tt-tensor: after {_clock(time.monotonic() - start)}: {describe()}", err=True)
+                write(f"tt-tensor: after {_clock(time.monotonic() - start)}: {describe()}")
 
     thread = threading.Thread(target=keep_saying, name="tt-tensor progress", daemon=True)
     thread.start()
@@ -52,7 +52,10 @@ def _lines() -> Iterator[Progress]:
         nonlocal latest, start
         start, latest = start or time.monotonic(), (done, total)
 
-    with lines_now_and_then(lambda: share_done(*latest, time.monotonic() - start) if latest else "still preparing"):
+    def describe() -> str:
+        return share_done(*latest, time.monotonic() - start) if latest else "still preparing"
+
+    with lines_now_and_then(describe, lambda line: say(line, err=True)):
         yield note
 
 

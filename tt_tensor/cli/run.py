@@ -27,6 +27,7 @@ _CACHE_MODES = ("check", "refresh", "load", "reuse")
 @click.option("--cache-mode", type=click.Choice(_CACHE_MODES), help="The mode of as_tensor. Default: check.")
 @click.option("--lazy", is_flag=True, help="Have the usual loaders read each weight only while it is converted.")
 @click.option("--until-compute", is_flag=True, help="Take the first kernel as the normal end.")
+@click.option("--report", metavar="FILE", help="Save the closing report as JSON, which prune reads.")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, such as pytest.")
 @click.argument("script")
 @click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
@@ -38,6 +39,7 @@ def run(
     cache_mode: str | None,
     lazy: bool,
     until_compute: bool,
+    report: str | None,
     is_module: bool,
 ) -> int:
     """Run a model's own code with no chip and no ttnn.
@@ -48,6 +50,7 @@ def run(
     from tt_tensor import standin
     from tt_tensor.api.files.checked_cache import MODE_VARIABLE
     from tt_tensor.bridge.launching import accelerating_on_import
+    from tt_tensor.cli.run_progress import save_run, showing_run
     from tt_tensor.standin.program import run_program
 
     if not is_module and not os.path.exists(script):
@@ -62,11 +65,18 @@ def run(
         from tt_tensor.checkpoint import lazy_loaders
 
         lazy_loaders.install()
-    with watching() as activity, accelerating_on_import() if real else contextlib.nullcontext() as acceleration:
+    report = report and os.path.realpath(report)  # the program may change its folder
+    with (
+        watching() as activity,
+        showing_run(activity, report),
+        accelerating_on_import() if real else contextlib.nullcontext() as acceleration,
+    ):
         ending = run_program(script, arguments, activity, is_module=is_module, until_compute=until_compute)
     show_ending(ending, until_compute)
     for line in acceleration.report().splitlines() if acceleration else ():
         say(f"tt-tensor: {line}", err=True)
+    if report:
+        save_run(report, ending, [*["-m"] * is_module, script, *arguments])
     return ending.status
 
 

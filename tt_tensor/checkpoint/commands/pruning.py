@@ -73,9 +73,7 @@ def prune(
     folder `cache` itself, and a report those below it too. With neither, only killed writers' leftovers are listed.
     """
     cache, options, delete = as_path(cache), Options(recipe, dtype, board, mesh), as_flag(delete, "delete")
-    reports = (
-        () if report is None else [report] if isinstance(report, str | os.PathLike) else as_items(report, "report")
-    )
+    reports = [report] if isinstance(report, str | os.PathLike) else as_items(report or (), "report")
     if source is None and (options.given or raw or revision or subfolder):
         raise SpecError("a recipe, dtype, board, mesh, raw or revision makes no files without a source; name it too")
     if delete and _is_link(cache):
@@ -106,12 +104,22 @@ def prune(
 
     doomed = unused + [entry for entry in entries if is_leftover(entry.path)]
     doomed = [entry for entry in doomed if stat.S_ISREG(entry.status.st_mode) and entry.place not in linked]
+    _warn_of_markers(entries, unused)
     if delete:
         doomed = _delete(cache, doomed)
     files = [UnusedFile(path, status.st_size, not path.endswith(SUFFIX)) for path, _, status, _ in sorted(doomed)]
     kept = len(tensors) - sum(not file.leftover for file in files)
     unjudged = sum(entry.path not in judged and entry.place not in needed for entry in tensors)
     return Pruning(files, _bytes_to_win(doomed), delete, kept, unjudged)
+
+
+def _warn_of_markers(entries: list[_Entry], unused: list[_Entry]) -> None:
+    """Where tt_transformers finds its marker, it gives ttnn placeholders, which ttnn stores for any missing file."""
+    losing = {entry.place[:2] for entry in unused}
+    for entry in entries:
+        if entry.place[2].startswith(".weights_complete") and entry.place[:2] in losing:
+            danger = "or ttnn may make them again from placeholders"
+            warn(f"{entry.path} may vouch for files that are to go; delete it with them, {danger}", UserWarning)
 
 
 def _is_link(path: str) -> bool:
@@ -160,7 +168,8 @@ def _places(paths: Iterable[str]) -> set[_Place]:
 
 def _delete(cache: str, doomed: list[_Entry]) -> list[_Entry]:
     """Return those that were deleted: a file that was written again since it was judged stays."""
-    waiting, deleted = {entry.place: entry for entry in doomed}, []
+    waiting = {entry.place: entry for entry in doomed}
+    deleted: list[_Entry] = []
     for now in _walk(cache) if doomed else ():
         then = waiting.get(now.place)
         if then and os.path.samestat(now.status, then.status) and now.status.st_mtime_ns == then.status.st_mtime_ns:

@@ -44,8 +44,13 @@ def update_remotely(
             _require_arrival(answer)
             collect(answer.outcome)
 
-    workers.run((functools.partial(_update, writer, task, index, None) for index, task in tasks.items()), receive)
-    workers.run((functools.partial(_update, writer, tasks[i], i, _fingerprints(tasks[i])) for i in unproven), receive)
+    def call(index: int, fingerprints: dict[str, str] | None = None) -> Callable[[], _Receipt | int]:
+        task = tasks[index]
+        origin = writer.origin.for_file(task.stored_bytes, task.excerpt)  # a long recipe does not go with each task
+        return functools.partial(_update, writer._replace(origin=origin), task, index, fingerprints)
+
+    workers.run(map(call, tasks), receive)
+    workers.run((call(index, _fingerprints(tasks[index])) for index in unproven), receive)
 
 
 def _update(writer: Writer, task: Task, index: int, fingerprints: dict[str, str] | None) -> _Receipt | int:

@@ -10,6 +10,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch.utils import _pytree as pytree
 
+from tt_tensor import activity
 from tt_tensor.checkpoint.deferred.graph import Call, Geometry, Leaf, Node, Source, View, Write, evaluate, whole
 from tt_tensor.checkpoint.deferred.rules import Kind, kind_of, shared_arguments
 from tt_tensor.checkpoint.weight import Weight
@@ -121,6 +122,8 @@ def lazy_tensor(weight: Weight) -> torch.Tensor:
     dtype = getattr(torch, weight.dtype.name, None)
     if not isinstance(dtype, torch.dtype):
         raise ConversionError(f"torch {torch.__version__} has no dtype {weight.dtype.name}; upgrade it")
+    for key, stored in weight._sources().items():
+        activity.note_weight(key, Weight._of(stored).nbytes)
     cell = Cell(Leaf(weight), weight.nbytes, frozenset(map(Source, weight._sources().values())))
     return _wrap(cell, Geometry.of(torch.empty(weight.shape, dtype=dtype, device="meta")))
 
