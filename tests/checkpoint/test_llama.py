@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 
 import tt_tensor as tt
 from support.caches import contents, file_of
-from support.llama import write_checkpoint, write_llama
-from tt_tensor.checkpoint import Checkpoint, convert, llama, plan
+from support.llama import write_checkpoint, write_llama, write_steady_llama
+from tt_tensor.checkpoint import Checkpoint, convert, llama, plan, verify
+from tt_tensor.serialization import open_file
 
 
 def shards_of(out, stem):
@@ -41,16 +43,26 @@ def test_the_output_layer_is_padded_and_cut_into_bands(model, out):
 
 def test_files_equal_those_recorded_from_ttnn(model, out):
     """The recording holds the SHA-256 of each file that a torch script wrote through ttnn 0.81.1 on a mock t3k."""
-    weights = write_llama(model, layers=1)
-    for n, (key, weight) in enumerate(weights.items()):  # unlike a random stream, these never change with NumPy
-        weights[key] = (
-            ((np.arange(weight.size) * 7919 + n) % 2003 / 1024 - 1).astype(weight.dtype).reshape(weight.shape)
-        )
-    write_checkpoint(model, weights)
+    write_steady_llama(model)
     convert(model, out, recipe="llama", board="t3k", sync=False)
     bodies = {name: data[: data.index(b"TTCACHE\n")] for name, data in contents(out).items()}
     recorded = json.loads(Path(__file__).with_name("llama_t3k.json").read_text())
     assert {name: hashlib.sha256(body).hexdigest() for name, body in bodies.items()} == recorded
+
+
+def test_files_are_those_that_tt_transformers_writes(model, out):
+    """Recorded from its constructor on ttnn 0.81.1 and a mock n300, with the checkpoint in a folder named Qwen2.5-7B."""
+    write_steady_llama(model, dim=1024, hidden=1536, kv_heads=4, vocab=4096)
+    recipe = functools.partial(llama, attention_dtype=tt.bfloat16, pad_mlp_cores=16)
+    convert(model, out, recipe=recipe, board="n300", sync=False)
+    recorded = json.loads(Path(__file__).with_name("llama_tt_transformers.json").read_text())
+    assert [name[:7] for name in recorded.keys() - contents(out)] == ["kvcache"]
+    for name, data in contents(out).items():
+        file = open_file(out / name)
+        end = file.payload_start + file.header.payload_size
+        assert hashlib.sha256(data[file.payload_start : end]).hexdigest() == recorded[name]["shards"], name
+        # Its MLP is 2D at the recorded commit, and ours is 4D, so those headers differ.
+        assert (hashlib.sha256(data[:end]).hexdigest() == recorded[name]["file"]) != ("feed_forward" in name), name
 
 
 def test_names_that_depend_on_the_target(model):
@@ -77,6 +89,28 @@ def test_the_mlp_is_padded_with_zeros_for_a_number_of_cores(model, out):
         wanted = np.pad(wanted, [(0, 192 * (dim == axis)) for dim in range(2)])[None, None]
         shards = shards_of(out, f"layers.0.feed_forward.{stem}_sharded.hidden_dim_512")
         assert np.array_equal(np.concatenate(shards, 2 + axis), wanted)
+
+
+def test_a_padded_mlp_that_the_first_release_misnamed_is_reported(out):
+    released = Path(__file__).with_name("released")
+    source, recipe = released / "sources/llama", released / "recipes/padded_mlp.py"
+    shutil.copytree(released / "caches/padded_mlp", out)
+    old = [str(file_of(out, f"layers.0.feed_forward.w{n}_sharded")) for n in (1, 2, 3)]
+
+    def faults(*source, **options):
+        found = [file for file in verify(out, *source, **options).files if file.status != "ok"]
+        assert all(file.status == "stale" and "padded to 128" in file.reason for file in found)
+        return [file.path for file in found]
+
+    assert faults() == faults(source) == old
+    written = convert(source, out, recipe=recipe, mesh="1x2", sync=False).written
+    assert len(written) == 3 and all(".hidden_dim_128_" in name for name in written)
+    assert faults(source, recipe=recipe) == old
+
+
+def test_an_unpadded_mlp_from_a_python_recipe_is_not_reported(model, weights, out):
+    convert(model, out, recipe=functools.partial(llama, pad_mlp_cores=1), mesh="1x2", sync=False)
+    assert {file.status for file in verify(out).files + verify(out, model).files} == {"ok"}
 
 
 def test_the_sizes_of_a_model_that_is_padded_by_name_give_a_warning(model):

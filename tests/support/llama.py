@@ -55,6 +55,15 @@ def write_llama(
     return weights
 
 
+def write_steady_llama(folder, **sizes):
+    """Write one layer whose values, unlike a random stream's, never change with NumPy."""
+    weights = write_llama(folder, layers=1, **sizes)
+    for n, (key, weight) in enumerate(weights.items()):
+        values = (np.arange(weight.size) * 7919 + n) % 2003 / 1024 - 1
+        weights[key] = values.astype(weight.dtype).reshape(weight.shape)
+    write_checkpoint(folder, weights)
+
+
 def write_checkpoint(folder, weights, config=None, *, shards=1):
     """Write `weights` as Hugging Face does: one safetensors file, or several and their index."""
     folder = Path(folder)

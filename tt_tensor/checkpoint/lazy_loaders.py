@@ -17,7 +17,7 @@ from tt_tensor.checkpoint.sources.stored import File, Stored
 from tt_tensor.checkpoint.sources.torch_file import offset_in_file, read_torch_file
 from tt_tensor.checkpoint.sources.torch_zip import skeleton_of
 from tt_tensor.checkpoint.weight import Weight
-from tt_tensor.errors import Error
+from tt_tensor.errors import Error, FormatError, warn
 
 _WHERE = ("revision", "subfolder")
 _HUB_OPTIONS = (*_WHERE, "cache_dir", "local_files_only", "token")
@@ -85,14 +85,9 @@ def _patch_safe_open(module: ModuleType) -> None:
             tensors = read_safetensors(File.at(os.path.abspath(filename)))
         except Error:
             return file
-        # A dtype that packs several values into a byte has another shape in torch.
-        return _OpenFile(file, {key: each for key, each in tensors.items() if _is_torchs(each, file.get_slice(key))})
+        return _OpenFile(file, {key: stored for key, stored in tensors.items() if not stored.flaw})
 
     vars(module)["safe_open"] = safe_open
-
-
-def _is_torchs(stored: Stored, real: Any) -> bool:
-    return list(stored.shape) == real.get_shape() and not real.get_dtype().startswith(("F4", "F6"))
 
 
 def _patch_data(torch: ModuleType) -> None:
@@ -153,11 +148,15 @@ def _patch_from_pretrained(module: ModuleType) -> None:
         name = pretrained_model_name_or_path
         if name is None or options.keys() & {"state_dict", "quantization_config", "gguf_file", "variant"}:
             return real(cls, name, *args, **options)
-        config = _quantized_config(cls, name, options)
-        if config is None:
+        rest = dict(options)
+        if (config := _quantized_config(cls, name, rest)) is None:
             return real(cls, name, *args, **options)
-        state = Checkpoint(name, **{key: options.pop(key) for key in _WHERE if options.get(key)}).state_dict()
-        return real(cls, None, *args, **options | {"config": config, "state_dict": state})
+        try:
+            state = Checkpoint(name, **{key: rest.pop(key) for key in _WHERE if rest.get(key)}).state_dict()
+        except FormatError as error:
+            warn(f"{error}. So transformers loads it in its own way", UserWarning)
+            return real(cls, name, *args, **options)
+        return real(cls, None, *args, **rest | {"config": config, "state_dict": state})
 
     module.PreTrainedModel.from_pretrained = classmethod(from_pretrained)
 

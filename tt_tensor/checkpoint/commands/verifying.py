@@ -8,6 +8,7 @@ from tt_tensor.api.files.tensor_files import tensor_in
 from tt_tensor.arguments import as_flag, naming
 from tt_tensor.checkpoint.cache.existing import Expected, Options, cache_files, expected_tasks, with_progress
 from tt_tensor.checkpoint.cache.origin import Origin, Record
+from tt_tensor.checkpoint.cache.padded_mlp import misnamed_mlp
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.cache.writing import current_record
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
@@ -91,6 +92,8 @@ def _judge(path: str, source: Checkpoint | None, expected: Expected) -> tuple[st
         file.verify()
     except (FormatError, FileAccessError) as error:
         return "unsupported" if isinstance(error, UnsupportedError) else "damaged", str(error).removeprefix(f"{path}: ")
+    if path not in expected.tasks and (reason := misnamed_mlp(file, source)):
+        return "stale", reason
     if source is None:
         return ("ok", "") if file.trailer else ("unchecked", "it has no checksum; name its source to check it")
     record = Record.read(file.provenance)

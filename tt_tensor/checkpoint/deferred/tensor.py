@@ -14,7 +14,7 @@ from tt_tensor import activity
 from tt_tensor.checkpoint.deferred.graph import Call, Geometry, Leaf, Node, Source, View, Write, evaluate, whole
 from tt_tensor.checkpoint.deferred.rules import Kind, kind_of, shared_arguments
 from tt_tensor.checkpoint.weight import Weight
-from tt_tensor.errors import ConversionError
+from tt_tensor.errors import ConversionError, FormatError
 
 # A deferred op keeps a copy of each ordinary tensor that it was given, since their owner may change them.
 _MOST_COPIED_BYTES = 1 << 20
@@ -119,6 +119,8 @@ class LazyTensor(torch.Tensor):
 
 
 def lazy_tensor(weight: Weight) -> torch.Tensor:
+    if flaw := weight._flaw():
+        raise FormatError(flaw)
     dtype = getattr(torch, weight.dtype.name, None)
     if not isinstance(dtype, torch.dtype):
         raise ConversionError(f"torch {torch.__version__} has no dtype {weight.dtype.name}; upgrade it")
