@@ -51,7 +51,7 @@ def test_files_equal_those_recorded_from_ttnn(model, out):
 
 
 def test_files_are_those_that_tt_transformers_writes(model, out):
-    """Recorded from its constructor on ttnn 0.81.1 and a mock n300, with the checkpoint in a folder named Qwen2.5-7B."""
+    """Recorded from its constructor on ttnn 0.81.1 and a mock n300, with the checkpoint named Qwen2.5-7B."""
     write_steady_llama(model, dim=1024, hidden=1536, kv_heads=4, vocab=4096)
     recipe = functools.partial(llama, attention_dtype=tt.bfloat16, pad_mlp_cores=16)
     convert(model, out, recipe=recipe, board="n300", sync=False)

@@ -19,3 +19,8 @@ def provenance_of(tensor: Any) -> Provenance | None:
     if not found or len(dict(found)) < len(found):  # Two files gave one key, so no one checkpoint can vouch for it.
         return None
     return Provenance(json.dumps(dict(found), sort_keys=True), "", _MADE_BY_CODE)
+
+
+def is_outdated(recorded: Provenance | None, current: Provenance | None) -> bool:
+    """Whether a program's file records other sources. A key can change in a part that the file does not hold."""
+    return recorded is not None and current is not None and recorded.target == current.target and recorded != current

@@ -19,7 +19,7 @@ from tt_tensor.serialization import FileAccessError, Provenance, UnsupportedErro
 from tt_tensor.serialization.mapping import Bytes, is_mapped, map_file
 from tt_tensor.serialization.paths import make_folder
 from tt_tensor.serialization.reader import parse_file
-from tt_tensor.serialization.sources import provenance_of
+from tt_tensor.serialization.sources import is_outdated, provenance_of
 from tt_tensor.serialization.trailer import find_trailer
 from tt_tensor.spec import DataType, Layout, MemoryConfig
 
@@ -132,7 +132,7 @@ def _reconcile(entry: Entry, fresh: Tensor, provenance: Provenance | None, *, re
         return
     cached = tensor_in(file)
     difference = difference_from_tensor(cached, fresh)
-    if refresh and (difference or cached._axes is None):
+    if refresh and (difference or cached._axes is None or is_outdated(file.provenance, provenance)):
         _write(entry.writable, fresh, provenance)
     elif difference:
         raise CacheError(
