@@ -1,0 +1,134 @@
+"""The real hub library, against a small hub on this machine."""
+
+import hashlib
+import http.server
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import urllib.parse
+
+import numpy as np
+import pytest
+
+from support.llama import write_checkpoint
+from support.quantized import compressed_config, write_tensors
+
+pytest.importorskip("huggingface_hub")
+
+LARGE = np.ones((256, 256), np.float32)
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Serves the model `some/model`, whose revisions are the folders in `server.root`."""
+
+    def do_GET(self):
+        path, commits = urllib.parse.unquote(self.path.partition("?")[0]), {}
+        for folder in self.server.root.iterdir():
+            commit = hashlib.sha1(folder.name.encode()).hexdigest()
+            commits[folder.name] = commits[commit] = (commit, folder)
+        match = re.fullmatch(r"(?:/api/models)?/some/model(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
+        if not match or (match[2] or "main") not in commits:
+            return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound" if match else "RepoNotFound"})
+        (commit, folder), request = commits[match[2] or "main"], (self.command, path, self.headers["Range"])
+        if self.server.is_busy and self.command == "GET" and request not in self.server.refused:
+            self.server.refused.add(request)
+            return self.reply(503, b"")
+        if match[1] == "tree":
+            sizes = {str(file.relative_to(folder)): file.stat().st_size for file in folder.rglob("*.*")}
+            entries = [{"type": "file", "path": name, "size": size, "oid": "0" * 40} for name, size in sizes.items()]
+            return self.reply(200, json.dumps(entries).encode())
+        if match[1] != "resolve":
+            return self.reply(200, json.dumps({"id": "some/model", "sha": commit}).encode())
+        data = (folder / match[3]).read_bytes()
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(data).hexdigest()}"'}
+        if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
+            data = data[int(span[1]) : int(span[2]) + 1]
+        if self.command == "GET":
+            self.server.sent[match[3]] = self.server.sent.get(match[3], 0) + len(data)
+        return self.reply(206 if span else 200, data, headers)
+
+    do_HEAD = do_GET
+
+    def reply(self, status, data, headers=()):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(data), **dict(headers)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data if self.command == "GET" else b"")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path):
+    def run(*arguments, status=0, **variables):
+        inherited = {name: value for name, value in os.environ.items() if not re.match(r"(?i)hf_|.*_proxy$", name)}
+        own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "home")}
+        command = [sys.executable, "-m", "tt_tensor", *map(str, arguments)]
+        environment = inherited | own | {"HF_HUB_DISABLE_TELEMETRY": "1"} | variables
+        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == status, done.stderr
+        return done
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.root, server.run, server.sent = tmp_path / "hub", run, {}
+        server.is_busy, server.refused = False, set()
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def planned(hub, *arguments, **variables):
+    files = json.loads(hub.run("plan", *arguments, "--json", **variables).stdout)["files"]
+    return {file["name"].partition("_dtype_")[0]: file["shape"] for file in files}
+
+
+def downloaded(hub):
+    return {name for name, size in hub.sent.items() if size >= LARGE.nbytes}
+
+
+def test_plan_downloads_no_weights_and_convert_only_those_that_it_needs(hub, out, recipe_file):
+    main = write_checkpoint(hub.root / "main", {"a": LARGE, "b": LARGE}, {}, shards=2)
+    for name in ("model.fp16.safetensors", "pytorch_model.bin"):
+        (main / name).write_bytes(LARGE.tobytes())
+    assert planned(hub, "some/model") == {"a": [256, 256], "b": [256, 256]}
+    assert not downloaded(hub)
+    done = hub.run("convert", "some/model", out, "--recipe", recipe_file('[[rule]]\nmatch = "a"\nskip = true\n'))
+    assert downloaded(hub) == {"model-00002-of-00002.safetensors"}
+    assert "pytorch_model.bin" in done.stderr
+    hub.run("verify", out, "--source", main)
+
+
+def test_a_revision_and_a_subfolder_and_the_same_again_offline(hub, out):
+    write_checkpoint(hub.root / "main", {"new": LARGE})
+    write_checkpoint(hub.root / "v1" / "unet", {"old": LARGE, "older": LARGE}, {}, shards=2)
+    hub.run("convert", "some/model", out, "--revision", "v1", "--subfolder", "unet")
+    assert planned(hub, "some/model/unet", "--revision", "v1", HF_HUB_OFFLINE="1").keys() == {"old", "older"}
+    assert "v2" in hub.run("plan", "some/model", "--revision", "v2", status=1).stderr
+
+
+def test_plan_reads_the_shape_of_a_packed_weight_by_range(hub):
+    tensors = {"weight_packed": LARGE.view(np.int32), "weight_scale": LARGE[0], "weight_shape": np.array([256, 2045])}
+    write_tensors(hub.root / "main", tensors, compressed_config("pack-quantized", num_bits=4, strategy="channel"))
+    assert planned(hub, "some/model") == {"weight": [256, 2045]}
+    assert not downloaded(hub)
+
+
+def test_plan_reads_a_torch_file_by_range(hub):
+    torch = pytest.importorskip("torch")
+    (hub.root / "main").mkdir(parents=True)
+    torch.save({key: torch.tensor(LARGE) for key in "ab"}, hub.root / "main" / "pytorch_model.bin")
+    assert planned(hub, "some/model").keys() == {"a", "b"}
+    assert not downloaded(hub)
+
+
+def test_a_passing_503_is_tried_again(hub, out):
+    write_checkpoint(hub.root / "main", {"a": LARGE})
+    hub.is_busy = True
+    hub.run("convert", "some/model", out)
+    assert len(hub.refused) >= 4  # the model, its files, a header and the weights
+    hub.run("verify", out, "--source", hub.root / "main")
