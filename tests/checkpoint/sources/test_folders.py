@@ -116,7 +116,21 @@ def test_common_models_are_tied_by_default_as_in_transformers():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         transformers = pytest.importorskip("transformers")
-        for name in ["llama", "mistral", "phi3", "qwen2", "qwen3", "gpt2", "gemma", "gemma2", "cohere", "opt", "bloom", "gpt_neox", "olmo"]:
+        for name in [
+            "llama",
+            "mistral",
+            "phi3",
+            "qwen2",
+            "qwen3",
+            "gpt2",
+            "gemma",
+            "gemma2",
+            "cohere",
+            "opt",
+            "bloom",
+            "gpt_neox",
+            "olmo",
+        ]:
             assert tying._is_tied({"model_type": name}) == transformers.AutoConfig.for_model(name).tie_word_embeddings
 
 

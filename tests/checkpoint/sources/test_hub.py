@@ -68,7 +68,12 @@ def hub(tmp_path):
     def run(*arguments, status=0, **variables):
         inherited = {name: value for name, value in os.environ.items() if not re.match(r"(?i)hf_|.*_proxy$", name)}
         own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "home")}
-        command = [sys.executable, "-m", "tt_tensor", *map(str, arguments)]
+        command = [
+            sys.executable,
+            "-c",
+            "from tt_tensor.cli import main; raise SystemExit(main())",
+            *map(str, arguments),
+        ]
         environment = inherited | own | {"HF_HUB_DISABLE_TELEMETRY": "1"} | variables
         done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == status, done.stderr

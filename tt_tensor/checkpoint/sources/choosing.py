@@ -18,6 +18,7 @@ _PATTERNS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
     "*.safetensors.index.json",
+    "*.safetensors.index.*.json",
     "model-*-of-*.safetensors",
     "*.safetensors",
     "*.bin.index.json",

@@ -24,10 +24,11 @@ def read_torch_file(file: AnyFile) -> dict[str, Stored]:
     torch = require("torch", extra="torch")
     storages = None
     if skeleton := skeleton_of(file):
-        model, rest = _load(torch, skeleton.data, "meta")
-        # Old releases of torch note no offsets.
-        if all(offset_in_file(tensor) is not None for tensor in model.values() if not _flaw(torch, tensor)):
-            storages = skeleton.storages
+        with contextlib.suppress(FormatError):  # the meta device lacks some kinds of tensor
+            model, rest = _load(torch, skeleton.data, "meta")
+            # Old releases of torch note no offsets.
+            if all(offset_in_file(tensor) is not None for tensor in model.values() if not _flaw(torch, tensor)):
+                storages = skeleton.storages
     if storages is None:
         file.map()  # which downloads it, if need be
         model, rest = _load(torch, file.path, "cpu")
