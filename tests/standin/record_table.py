@@ -111,6 +111,7 @@ def names():
 def board():
     return {
         "cluster_type": ttnn.cluster.get_cluster_type().name,
+        "mesh": "x".join(map(str, ttnn._ttnn.multi_device.SystemMeshDescriptor().shape())),
         "pcie_devices": ttnn.GetNumPCIeDevices(),
         "dispatch_type": ttnn.DispatchCoreConfig().type.name,
         "dispatch_axis": ttnn.DispatchCoreConfig().axis.name,

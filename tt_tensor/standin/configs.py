@@ -87,6 +87,8 @@ class Config:
         if not given and type(self).__name__ == "MinimalMatmulConfig":
             given = {**_EMPTY_MINIMAL_MATMUL, "compute_with_storage_grid_size": (0, 0)}
         given |= {name: given.get(leader) for name, leader in _FOLLOWS.items() if self._left_out(name, given)}
+        if "legacy_rsqrt" in self._fields:  # ttnn still takes it, and ignores it
+            given.pop("legacy_rsqrt", None)
         with naming(type(self).__name__):
             defaults = {name: field.default(name) for name, field in self._fields.items() if name not in given}
         for name, value in (given | defaults).items():

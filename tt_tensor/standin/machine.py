@@ -9,6 +9,7 @@ from typing import Any
 import tt_tensor
 from tt_tensor import Arch, BufferType, DeviceError, MeshCoordinate, MeshDevice, MeshShape
 from tt_tensor.arguments import as_device_number, expect, named
+from tt_tensor.device import mesh_device
 from tt_tensor.device.boards import BOARDS, Board, board_named
 from tt_tensor.device.mesh_device import as_device
 from tt_tensor.standin import enums
@@ -56,7 +57,14 @@ _board = BOARDS["n150"]
 
 def choose_board(name: str) -> None:
     global _board
-    _board = board_named(name)
+    _board = _as_found(name)
+
+
+def _as_found(name: str) -> Board:
+    """ttnn finds the two chips of an n300 as a column, where tt_tensor opens a row."""
+    board = board_named(name)
+    rows, columns = map(int, str(ANSWERS[name]["mesh"]).split("x"))
+    return dataclasses.replace(board, mesh=(rows, columns))
 
 
 def get_arch_name() -> str:
@@ -170,35 +178,43 @@ def open_mesh_device(
     board: str | None = None,
 ) -> MeshDevice:
     """Open a mesh on `board`, by default the chosen one."""
-    chosen = _as_dispatched(_board if board is None else board_named(board), dispatch_core_config)
+    chosen = _as_dispatched(_board if board is None else _as_found(board), dispatch_core_config)
     sizes = l1_small_size, trace_region_size, num_command_queues
     return tt_tensor.open_mesh_device(
         mesh_shape, *sizes, None, offset, physical_device_ids, worker_l1_size, board=chosen
     )
 
 
+def _open_each(chips: Sequence[int], **options: Any) -> dict[int, MeshDevice]:
+    next(mesh_device._ids)  # ttnn opens a mesh around them first, and loaders put a device's id in file names
+    return {chip: open_mesh_device(MeshShape(1, 1), physical_device_ids=[chip], **options) for chip in chips}
+
+
 @named
 def open_device(device_id: int, **options: Any) -> MeshDevice:
     chip = as_device_number(device_id, "device_id")
-    return open_mesh_device(MeshShape(1, 1), physical_device_ids=[chip], **options)
+    return _open_each([chip], **options)[chip]
 
 
 @named
-def CreateDevice(
-    device_id: int,
+def CreateDevices(
+    device_ids: Sequence[int],
     num_command_queues: int = 1,
     l1_small_size: int = 0,
     trace_region_size: int = 0,
     dispatch_core_config: DispatchCoreConfig | None = None,
     *,
     worker_l1_size: int = 0,
-) -> MeshDevice:
-    sizes = l1_small_size, trace_region_size, num_command_queues
-    return open_mesh_device(MeshShape(1, 1), *sizes, dispatch_core_config, None, [device_id], worker_l1_size)
+) -> dict[int, MeshDevice]:
+    sizes = {"l1_small_size": l1_small_size, "trace_region_size": trace_region_size, "worker_l1_size": worker_l1_size}
+    return _open_each(
+        device_ids, num_command_queues=num_command_queues, dispatch_core_config=dispatch_core_config, **sizes
+    )
 
 
-def CreateDevices(device_ids: Sequence[int], *args: Any, **kwargs: Any) -> dict[int, MeshDevice]:
-    return {chip: CreateDevice(chip, *args, **kwargs) for chip in device_ids}
+@named
+def CreateDevice(device_id: int, *args: Any, **kwargs: Any) -> MeshDevice:
+    return CreateDevices([device_id], *args, **kwargs)[device_id]
 
 
 def CloseDevices(devices: dict[int, MeshDevice]) -> None:

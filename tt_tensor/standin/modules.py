@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import tt_tensor
-from tt_tensor.standin import aliases, configs, enums, helpers, machine, runtime, settings
+from tt_tensor.standin import aliases, configs, enums, group_norm, helpers, machine, runtime, settings
 from tt_tensor.standin.stops import Absent, absent_class
 from tt_tensor.standin.table import ALIASES, CONFIGS, ENUMS, MODULES
 
@@ -19,7 +19,7 @@ _WRITTEN_AFRESH = {
 }
 # Who supplies each name. A later entry wins: the stand-in's forms of tt_tensor's names take more arguments.
 _SUPPLIERS: dict[str, ModuleType] = {
-    **{name: module for module in (aliases, helpers) for name in module.__all__},
+    **{name: module for module in (aliases, group_norm, helpers) for name in module.__all__},
     **dict.fromkeys(ENUMS, enums),
     **dict.fromkeys(tt_tensor.__all__, tt_tensor),
     **dict.fromkeys(CONFIGS, configs),
