@@ -75,6 +75,8 @@ def board():
     yield "bases", [ttnn.get_allocator_base_address(mesh, kind) for kind in (ttnn.BufferType.DRAM, ttnn.BufferType.L1)]
     yield "programs", mesh.num_program_cache_entries()
     ttnn.close_mesh_device(mesh)
+    with ttnn.manage_device(0) as device:
+        yield "ids", [mesh.id(), device.id()]
 
 
 def enums():
@@ -104,6 +106,7 @@ def configs():
     initialize, arch = ttnn.init_device_compute_kernel_config, ttnn.Arch.BLACKHOLE
     yield "initialized", [attempt(initialize, arch), attempt(initialize, arch, fp32_dest_acc_en=True)]
     yield "taken over", attempt(initialize, arch, ttnn.types.BlackholeComputeKernelConfig(), packer_l1_acc=True)
+    yield "norms", plain([ttnn.layernorm_default_compute_config(arch), ttnn.rmsnorm_default_compute_config(arch)])
     yield "slices", plain([ttnn.Conv2dL1FullSliceConfig, ttnn.Conv2dSliceConfig(slice_type=ttnn.Conv2dDRAMSliceHeight)])
     yield "text for an activation", attempt(ttnn.Conv2dConfig, activation="relu")
     yield "parameters", ttnn.UnaryWithParam(ttnn.UnaryOpType.SOFTPLUS, 0.1, 20).params

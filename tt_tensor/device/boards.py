@@ -14,6 +14,7 @@ class Arch(Choice):
 
     WORMHOLE_B0 = 2
     BLACKHOLE = 3
+    QUASAR = 4  # no board has it, but model code compares with it
 
 
 @dataclass(frozen=True)

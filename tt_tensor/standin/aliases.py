@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import tt_tensor as tt
+from tt_tensor.api.files.dump_and_load import dump_at, load_at
 from tt_tensor.arguments import named
+from tt_tensor.serialization.paths import as_path
 
 __all__ = ["dump_tensor_flatbuffer", "load_tensor_flatbuffer", "moreh_full", "moreh_full_like", "reshape_on_device"]
 
@@ -17,12 +19,12 @@ EXPERIMENTAL = frozenset({"typecast", "view"})
 def dump_tensor_flatbuffer(
     filename: str | os.PathLike[str], tensor: tt.Tensor, mode: tt.DumpTensorMode = tt.DumpTensorMode.DISTRIBUTED_GATHER
 ) -> None:
-    tt.dump_tensor(filename, tensor, mode=mode)
+    dump_at(as_path(filename), tensor, mode)
 
 
 @named
 def load_tensor_flatbuffer(file_name: str | os.PathLike[str], device: tt.MeshDevice | None = None) -> tt.Tensor:
-    return tt.load_tensor(file_name, device=device)
+    return load_at(as_path(file_name), device)
 
 
 @named

@@ -15,7 +15,12 @@ from tt_tensor.spec.cores import as_core
 from tt_tensor.standin import enums
 from tt_tensor.standin.table import CONFIGS
 
-__all__ = ["UnaryWithParam", "init_device_compute_kernel_config"]
+__all__ = [
+    "UnaryWithParam",
+    "init_device_compute_kernel_config",
+    "layernorm_default_compute_config",
+    "rmsnorm_default_compute_config",
+]
 
 _FIELD = re.compile(r"(\w+): (\S+)( \| None)?(?: = (.+))?")
 _FOLLOWS = {"out_block_h": "per_core_M", "out_block_w": "per_core_N"}  # when they are left out
@@ -140,3 +145,14 @@ def init_device_compute_kernel_config(arch: Arch, device_kernel_config: Config |
     if device_kernel_config is not None:
         return kind(**vars(expect(device_kernel_config, kind, "device_kernel_config")))
     return kind(**{"math_fidelity": enums.MathFidelity.LoFi, **fields})
+
+
+@named
+def layernorm_default_compute_config(arch: Arch) -> Any:
+    exact = {"math_approx_mode": False, "fp32_dest_acc_en": True}
+    return init_device_compute_kernel_config(arch, math_fidelity=enums.MathFidelity.HiFi4, **exact)
+
+
+@named
+def rmsnorm_default_compute_config(arch: Arch) -> Any:
+    return init_device_compute_kernel_config(arch, math_fidelity=enums.MathFidelity.HiFi4)

@@ -8,24 +8,18 @@ from typing import Any
 from tt_tensor import MemoryConfig, MeshDevice, Tensor
 from tt_tensor.arguments import named
 from tt_tensor.standin import machine, runtime, settings
-from tt_tensor.standin.modules import Finder
+from tt_tensor.standin.modules import CheckoutFinder, Finder
 from tt_tensor.standin.stops import Absent, StandInError, stop
 from tt_tensor.standin.table import METHODS
 
 _FINDER = Finder()
 _OPERATORS = {
-    "add": "add",
-    "radd": "add",
-    "sub": "subtract",
-    "rsub": "subtract",
-    "mul": "multiply",
-    "rmul": "multiply",
-    "truediv": "divide",
-    "rtruediv": "rdiv",
-    "gt": "gt",
-    "ge": "ge",
-    "lt": "lt",
-    "le": "le",
+    "add": ("add", "radd"),
+    "subtract": ("sub", "rsub"),
+    "multiply": ("mul", "rmul"),
+    "divide": ("truediv",),
+    "rdiv": ("rtruediv",),
+    **{kernel: (kernel,) for kernel in ("matmul", "gt", "ge", "lt", "le")},
 }
 
 
@@ -38,7 +32,7 @@ def install(board: str = "n150") -> None:
     if _FINDER not in sys.meta_path:
         settings.read_environment()
         _extend_classes()
-        sys.meta_path.insert(0, _FINDER)
+        sys.meta_path[:] = [_FINDER, *sys.meta_path, CheckoutFinder()]
     if not present:
         sys.modules.pop("ttnn", None)  # None there forbids the import
 
@@ -51,8 +45,9 @@ def _extend_classes() -> None:
         for name in METHODS[kind.__name__]:
             if not hasattr(kind, name):
                 setattr(kind, name, Absent(f"ttnn.{kind.__name__}.{name}", is_kernel=False))
-    for operator, kernel in _OPERATORS.items():
-        setattr(Tensor, f"__{operator}__", Absent(f"ttnn.{kernel}", is_kernel=True))
+    for kernel, operators in _OPERATORS.items():
+        for operator in operators:
+            setattr(Tensor, f"__{operator}__", Absent(f"ttnn.{kernel}", is_kernel=True))
     for operator in ("eq", "ne"):
         setattr(Tensor, f"__{operator}__", _comparison(operator))
     MemoryConfig.__hash__ = MemoryConfig._hash_as_ttnn  # type: ignore[method-assign]

@@ -3,8 +3,10 @@
 import functools
 import importlib
 import importlib.abc
+import os
+import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -91,3 +93,12 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             __getattr__=functools.partial(_member, path),
             __dir__=lambda: sorted({*vars(module), *_kinds_in(path)}),
         )
+
+
+class CheckoutFinder(importlib.abc.MetaPathFinder):
+    """Installing ttnn also brings `tt_lib`, plain Python that older models import. A checkout has it under `ttnn/`."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name != "tt_lib":
+            return None
+        return PathFinder.find_spec(name, [os.path.join(folder, "ttnn") for folder in sys.path])

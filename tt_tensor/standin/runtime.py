@@ -1,11 +1,13 @@
 """The runtime's set-up calls. With no kernel to run, they give handles that do nothing and take no memory."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import tt_tensor
-from tt_tensor import BufferType, CoreRangeSet, MeshDevice
+from tt_tensor import BufferType, CoreRangeSet, MeshDevice, QueueId
 from tt_tensor.arguments import as_int, as_items, expect, named
 from tt_tensor.device.mesh_device import as_device
 from tt_tensor.standin import enums
@@ -18,8 +20,10 @@ __all__ = [
     "SubDevice",
     "SubDeviceId",
     "SubDeviceManagerId",
+    "command_queue",
     "create_global_circular_buffer",
     "create_global_semaphore",
+    "get_current_command_queue_id_for_thread",
     "get_fabric_config",
     "global_circular_buffer",
     "global_semaphore",
@@ -36,6 +40,7 @@ IDLE_FUNCTIONS = frozenset(
         *("wait_for_event", "event_synchronize", "ClearKernelCache", "dump_stack_trace_on_segfault"),
         *("EnableMemoryReports", "DisableMemoryReports", "dump_device_memory_state", "DumpDeviceMemoryState"),
         *("ReadDeviceProfiler", "start_tracy_zone", "stop_tracy_zone", "tracy_message", "tracy_frame"),
+        "set_printoptions",
     }
 )
 _IDLE_METHODS = (
@@ -45,6 +50,7 @@ _IDLE_METHODS = (
     *("set_sub_device_stall_group", "reset_sub_device_stall_group"),
 )
 
+_queue: ContextVar[QueueId | None] = ContextVar("queue", default=None)
 _default_device: MeshDevice | None = None
 _fabric_config = enums.FabricConfig.DISABLED
 
@@ -129,6 +135,19 @@ def record_event(
 ) -> MeshEvent:
     tt_tensor.synchronize_device(mesh_device, cq_id)
     return MeshEvent()
+
+
+@contextlib.contextmanager
+def command_queue(cq_id: int | QueueId) -> Iterator[None]:
+    token = _queue.set(cq_id if isinstance(cq_id, QueueId) else QueueId(cq_id))
+    try:
+        yield
+    finally:
+        _queue.reset(token)
+
+
+def get_current_command_queue_id_for_thread() -> QueueId:
+    return _queue.get() or QueueId(0)
 
 
 def is_trace_capture_active(device: MeshDevice) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from tt_tensor import activity
 from tt_tensor.api.files.tensor_files import SUFFIX, parts_of, read_file, sweep_now_and_then
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import expect, named
@@ -36,7 +37,11 @@ def dump_tensor(
 
     The file has no checksum; those of `as_tensor` do.
     """
-    path = _tensorbin_path(file_name)
+    dump_at(_tensorbin_path(file_name), tensor, mode)
+
+
+def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode) -> None:
+    """`dump_tensor`, to a file of any name."""
     expect(mode, DumpTensorMode, "mode")
     if not isinstance(as_tt_tensor(tensor)._storage, HostStorage):
         tensor = from_device(tensor)
@@ -50,6 +55,7 @@ def dump_tensor(
         )
     sweep_now_and_then(os.path.dirname(path))
     write_atomically(path, parts)
+    activity.note_file(path, "written")
 
 
 @named
@@ -66,13 +72,19 @@ def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Ten
     ...     tt.to_numpy(tt.load_tensor(path)).tolist()
     [0, 1, 2]
     """
-    tensor, file = read_file(_tensorbin_path(file_name))
-    try:
-        file.verify()
-    except FormatError as error:
-        if file.trailer:
-            raise
-        warn(f"load_tensor: {error}", UserWarning)  # ttnn allows anything after the last shard
+    return load_at(_tensorbin_path(file_name), device)
+
+
+def load_at(path: str, device: MeshDevice | None) -> Tensor:
+    """`load_tensor`, from a file of any name."""
+    with activity.using_file(path):
+        tensor, file = read_file(path)
+        try:
+            file.verify()
+        except FormatError as error:
+            if file.trailer:
+                raise
+            warn(f"load_tensor: {error}", UserWarning)  # ttnn allows anything after the last shard
     return tensor if device is None else to_device(tensor, device, tensor.memory_config())
 
 
