@@ -147,7 +147,12 @@ def group_norm():
             )
             del placed, first, _
         for rows, by_height, row_major in itertools.product((64, 1000, 8192), (False, True), (False, True)):
-            options = dict(num_channels=channels, num_groups=groups, input_nhw=rows, is_height_sharded=by_height)
+            options = {
+                "num_channels": channels,
+                "num_groups": groups,
+                "input_nhw": rows,
+                "is_height_sharded": by_height,
+            }
             choose = ttnn.determine_expected_group_norm_sharded_config_and_grid_size
             yield (
                 f"shards {channels} {rows} {by_height} {row_major}",

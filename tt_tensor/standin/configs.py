@@ -126,10 +126,14 @@ def _as_json(value: object) -> object:
     return {"x": core.x, "y": core.y}
 
 
-@functools.cache
 def __getattr__(name: str) -> Any:
     if name not in CONFIGS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _config(name)
+
+
+@functools.cache
+def _config(name: str) -> Any:
     fields = {field: _Field(*rest) for field, *rest in _FIELD.findall("\n".join(CONFIGS[name]))}
     members: dict[str, object] = {"_fields": fields, "__module__": __name__}
     if name == "Op2DSliceConfig":
@@ -141,7 +145,7 @@ def __getattr__(name: str) -> Any:
 def init_device_compute_kernel_config(arch: Arch, device_kernel_config: Config | None = None, **fields: Any) -> Any:
     """Return a copy of `device_kernel_config`, or else a config of `fields`. Both families of chips take the same."""
     expect(arch, Arch, "arch")
-    kind = __getattr__("WormholeComputeKernelConfig")
+    kind = _config("WormholeComputeKernelConfig")
     if device_kernel_config is not None:
         return kind(**vars(expect(device_kernel_config, kind, "device_kernel_config")))
     return kind(**{"math_fidelity": enums.MathFidelity.LoFi, **fields})
@@ -149,7 +153,7 @@ def init_device_compute_kernel_config(arch: Arch, device_kernel_config: Config |
 
 @named
 def layernorm_default_compute_config(arch: Arch) -> Any:
-    exact = {"math_approx_mode": False, "fp32_dest_acc_en": True}
+    exact: dict[str, Any] = {"math_approx_mode": False, "fp32_dest_acc_en": True}
     return init_device_compute_kernel_config(arch, math_fidelity=enums.MathFidelity.HiFi4, **exact)
 
 

@@ -8,11 +8,15 @@ from tt_tensor.spec.value import Choice
 from tt_tensor.standin.table import ENUMS
 
 
-@functools.cache
 def __getattr__(name: str) -> Any:
     if name not in ENUMS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _enum(name)
+
+
+@functools.cache
+def _enum(name: str) -> Any:
     if name in tt_tensor.__all__:
         return getattr(tt_tensor, name)
     members = {key: int(value) for key, value in (member.split("=") for member in ENUMS[name])}
-    return Choice(name, members, module=__name__)  # type: ignore[call-arg, arg-type]
+    return Choice(name, members, module=__name__)  # type: ignore[call-arg]

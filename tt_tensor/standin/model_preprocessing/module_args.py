@@ -55,7 +55,7 @@ def _describe(module: nn.Module, inputs: list[torch.Tensor], device: Any) -> dic
     if kind is None:
         return DotAccessDict()
     shape = inputs[0].shape
-    found = kind({name: getattr(module, name) for name in settings.split()})
+    found: trees.ModuleArgs = kind({name: getattr(module, name) for name in settings.split()})
     found.update(batch_size=shape[0], input_height=shape[-2], input_width=shape[-1], dtype=tt.bfloat16)
     if kind is trees.MaxPool2dArgs:
         found.update(input_channels=shape[1])

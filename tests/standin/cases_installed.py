@@ -1,0 +1,139 @@
+"""Cases that need the stand-in in their own process. test_installed.py runs them."""
+
+import copy
+import importlib
+import operator
+import pickle
+import sys
+import weakref
+
+import pytest
+
+import tt_tensor as tt
+from tt_tensor import standin
+from tt_tensor.standin.table import MODULES
+
+standin.install(board="t3k")
+ttnn = importlib.import_module("ttnn")
+
+
+def test_it_has_tt_tensors_names_and_they_win_over_kernels():
+    own = {"open_device", "open_mesh_device", "manage_device", "create_mesh_device", "synchronize_device"}
+    own |= {"MatmulMultiCoreReuseMultiCastProgramConfig", "MatmulMultiCoreReuseMultiCast1DProgramConfig"}
+    assert {name for name in tt.__all__ if getattr(ttnn, name) is not getattr(tt, name)} == own
+
+
+@pytest.mark.parametrize("path", [*MODULES, "ttnn.dot_access"])
+def test_no_module_makes_up_a_name(path):
+    module = importlib.import_module(path)
+    assert not hasattr(module, "no_such_name")
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module(f"{path}.no_such_name")
+    for name in dir(module):
+        assert not hasattr(getattr(module, name), "no_such_name"), name
+
+
+def test_a_name_is_one_object_wherever_ttnn_has_it():
+    assert ttnn._ttnn.multi_device.MeshDevice is ttnn.device.Device is tt.MeshDevice
+    assert ttnn.types.BufferType is tt.BufferType
+    assert ttnn._ttnn.operations.ccl.Topology is ttnn.Topology
+    assert ttnn.Conv1dConfig is ttnn.Conv2dConfig
+    assert not hasattr(ttnn, "GrayskullComputeKernelConfig")
+
+
+def test_a_kernel_can_be_stored_and_raises_when_called():
+    class Layer:
+        activation = ttnn.gelu
+
+    assert copy.deepcopy(Layer.activation) is Layer().activation is ttnn.gelu
+    for kernel in (Layer().activation, ttnn.experimental.all_gather_async, ttnn.transformer.concatenate_heads):
+        with pytest.raises(standin.StandInError, match=rf"{kernel.__name__} is a kernel.*cases_installed.py:\d+"):
+            kernel(tt.ones([2]))
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "matmul", "eq", "ne", "lt", "ge"])
+def test_an_operator_of_tensors_is_a_kernel(name):
+    for other in (tt.ones([2]), 1):
+        with pytest.raises(standin.StandInError, match="is a kernel"):
+            getattr(operator, name)(tt.ones([2]), other)
+
+
+def test_tensors_still_serve_as_keys():
+    tensor = tt.ones([2])
+    assert tensor in weakref.WeakSet([tensor])
+    assert {tensor: 1}[tensor] == 1
+
+
+def test_what_is_not_emulated_says_so():
+    semaphore = ttnn.create_global_semaphore(ttnn.open_device(0), tt.CoreRangeSet([]), 0)
+    for call in (
+        ttnn.ProgramDescriptor,
+        lambda: ttnn.get_global_semaphore_address(semaphore),
+        lambda: ttnn.open_device(0).worker_core_from_logical_core(tt.CoreCoord(0, 0)),
+    ):
+        with pytest.raises(standin.StandInError, match="needs the real ttnn"):
+            call()
+    assert not isinstance(semaphore, ttnn.ProgramDescriptor | None)
+
+
+def test_the_runtime_is_set_up_and_takes_no_memory():
+    ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D, ttnn.FabricReliabilityMode.STRICT_INIT)
+    assert ttnn.get_fabric_config() is ttnn.FabricConfig.FABRIC_1D
+    with ttnn.create_mesh_device(num_command_queues=2) as mesh:
+        cores = tt.num_cores_to_corerangeset(8, mesh.compute_with_storage_grid_size())
+        mesh.load_sub_device_manager(mesh.create_sub_device_manager([ttnn.SubDevice([cores])], 0))
+        mesh.set_sub_device_stall_group([ttnn.SubDeviceId(0)])
+        mesh.enable_program_cache()
+        ttnn.reset_global_semaphore_value(ttnn.create_global_semaphore(mesh, cores, 0), 1)
+        ttnn.wait_for_event(0, ttnn.record_event(mesh, 1))
+        ttnn.synchronize_device(mesh, sub_device_ids=[ttnn.SubDeviceId(0)])
+        ttnn.SetDefaultDevice(mesh)
+        assert ttnn.GetDefaultDevice() is mesh
+        assert tt.get_memory_view(mesh, tt.BufferType.L1).total_bytes_allocated_per_bank == 0
+    assert ttnn.GetDefaultDevice() is None
+
+
+def test_the_chosen_board_is_the_default_and_dispatch_costs_cores():
+    assert ttnn.open_device(device_id=0).board == ttnn.open_mesh_device().board == "t3k"
+    assert ttnn.open_device(device_id=0, board="p150").arch() is ttnn.Arch.BLACKHOLE
+    workers = ttnn.DispatchCoreConfig(ttnn.DispatchCoreType.WORKER)
+    assert ttnn.open_device(0, dispatch_core_config=workers).core_grid == tt.CoreGrid(x=8, y=7)
+    column = ttnn.DispatchCoreConfig(axis=ttnn.DispatchCoreAxis.COL)
+    assert ttnn.open_mesh_device(dispatch_core_config=column, board="galaxy").core_grid == tt.CoreGrid(x=7, y=10)
+    with pytest.raises(tt.DeviceError, match="does not fit t3k"):
+        ttnn.open_mesh_device(tt.MeshShape(8, 4))
+
+
+def test_a_config_changes_copies_and_takes_no_other_field():
+    config = ttnn.Conv2dConfig(activation=ttnn.UnaryOpType.RELU)
+    config.act_block_h_override = 64
+    for twin in (copy.deepcopy(config), pickle.loads(pickle.dumps(config))):
+        assert (twin.act_block_h_override, twin.activation.op_type) == (64, ttnn.UnaryOpType.RELU)
+    with pytest.raises(AttributeError, match="did you mean 'shard_layout'"):
+        config.shard_layuot = None
+    with pytest.raises(tt.Error, match="act_block_w_div must be an integer"):
+        config.act_block_w_div = 0.5
+
+
+def test_old_aliases_are_tt_tensors_ops():
+    filled = ttnn.moreh_full([32, 64], 2, ttnn.open_device(0))
+    assert filled.layout is tt.TILE_LAYOUT
+    assert (tt.to_numpy(ttnn.moreh_full_like(filled, 3)) == 3).all()
+    assert list(ttnn.reshape_on_device(filled, 1, 2, 16, 64).shape) == [1, 2, 16, 64]
+    assert ttnn.experimental.typecast(filled, tt.float32).dtype is tt.float32
+
+
+def test_a_checkouts_tt_lib_is_found(tmp_path, monkeypatch):
+    (tmp_path / "ttnn" / "tt_lib").mkdir(parents=True)
+    (tmp_path / "ttnn" / "tt_lib" / "__init__.py").write_text("VALUE = 7")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert importlib.import_module("tt_lib").VALUE == 7
+
+
+def test_installing_again_changes_the_board_and_another_ttnn_is_refused(monkeypatch):
+    standin.install(board="p150")
+    assert ttnn.get_arch_name() == "blackhole"
+    standin.install(board="t3k")
+    monkeypatch.setitem(sys.modules, "ttnn", tt)
+    with pytest.raises(standin.StandInError, match="another ttnn is imported"):
+        standin.install()
