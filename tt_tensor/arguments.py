@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import inspect
 import numbers
 import operator
 import reprlib
@@ -55,6 +56,19 @@ def named(function: F) -> F:
     owner, _, name = function.__qualname__.rpartition(".")
     # A value that cannot be built is named inside other calls too.
     return named_as(owner if name.startswith("__") else function.__qualname__, nested=name.startswith("__"))(function)
+
+
+def showing(function: F, keywords: Iterable[str]) -> F:
+    """Make the signature of a wrapper show optional `keywords` that it takes, in place of any `**options`."""
+    signature = inspect.signature(function)
+    own = [each for each in signature.parameters.values() if each.name != "options"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+        for name in keywords
+        if name not in signature.parameters
+    ]
+    function.__signature__ = signature.replace(parameters=sorted(own + added, key=lambda each: each.kind))  # type: ignore[attr-defined]
+    return function
 
 
 def in_call(message: str) -> str:

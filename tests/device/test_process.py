@@ -60,7 +60,7 @@ def test_a_queue_never_mixes_two_writes():
 
 
 def test_the_collector_may_free_a_buffer_in_the_middle_of_an_allocation(monkeypatch):
-    device, edit = tt.open_device(0), Allocator._edit
+    device, edit = tt.open_device(0), Allocator._settled
     garbage = [tt.allocate_buffer(device, num_pages=1, page_size=64)]
     start = garbage[0].address()
     garbage.append(garbage)
@@ -73,7 +73,7 @@ def test_the_collector_may_free_a_buffer_in_the_middle_of_an_allocation(monkeypa
 
         return edit(allocator, interrupted)
 
-    monkeypatch.setattr(Allocator, "_edit", edit_and_collect)
+    monkeypatch.setattr(Allocator, "_settled", edit_and_collect)
     gc.disable()
     try:
         del garbage

@@ -17,7 +17,7 @@ from tt_tensor.arguments import named
 from tt_tensor.core.extracting import extract_shard
 from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
-from tt_tensor.device.queues import Queue
+from tt_tensor.device.queues import Queue, queued
 from tt_tensor.distributed import MeshToTensor
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.host_ops.clone import clone
@@ -41,6 +41,8 @@ class Tensor(OpMethods):
         """Take ttnn's forms: `Tensor(array, data_type, ...)` or `Tensor(values, shape, data_type, layout, ...)`."""
         self._become(construct(*args, **kwargs))
 
+    @named
+    @queued
     def to(
         self,
         device: MeshDevice | Layout | None = None,
@@ -56,6 +58,8 @@ class Tensor(OpMethods):
         memory_config = self.memory_config() if mem_config is None else mem_config
         return to_device(self, cast("MeshDevice", device), memory_config, queue_id=cq_id)
 
+    @named
+    @queued
     def cpu(self, blocking: bool = True, cq_id: Queue = None) -> Tensor:
         return from_device(self, blocking, queue_id=cq_id)
 

@@ -1,11 +1,10 @@
 """Running an op on each shard of its inputs, wherever they are. On a device that is: read, compute, write."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tt_tensor.arguments import F, named_as, show
+from tt_tensor.arguments import F, named_as, show, showing
 from tt_tensor.core import specs
 from tt_tensor.core.respec import check_same_kind, in_memory, with_spec
 from tt_tensor.core.step import Step
@@ -13,7 +12,7 @@ from tt_tensor.core.storage import HostStorage, Stored
 from tt_tensor.core.tensor import Axes, BaseTensor, T, as_tt_tensor
 from tt_tensor.core.transfers import download, overwrite, upload
 from tt_tensor.device.mesh_device import MeshDevice
-from tt_tensor.device.queues import MAX_QUEUES, Queue, check_queue
+from tt_tensor.device.queues import Queue, check_queue
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import MemoryConfig, PlacementShard, TensorSpec
 
@@ -22,13 +21,7 @@ _SHARED = ("memory_config", "queue_id", "output_tensor", "cq_id")
 
 def op(function: F, name: str | None = None) -> F:
     """Make a function a public op: its errors are named, and its `**options` are the keywords that `run` takes."""
-    signature = inspect.signature(function)
-    *own, _ = signature.parameters.values()
-    shared = [name for name in _SHARED if name not in signature.parameters]
-    keywords = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in shared]
-    public = named_as(name or function.__name__)(function)
-    public.__signature__ = signature.replace(parameters=[*own, *keywords])  # type: ignore[attr-defined]
-    return public
+    return showing(named_as(name or function.__name__)(function), _SHARED)
 
 
 def method(function: F) -> F:
@@ -64,7 +57,7 @@ def run(
     outputs: Any = output_tensor if isinstance(output_tensor, list | tuple) else [output_tensor]
     device = _common_device(inputs if output_tensor is None else [*inputs, *outputs])
     for queue in (queue_id, cq_id):
-        check_queue(queue, MAX_QUEUES if device is None else device._queues)
+        check_queue(queue, inputs[0]._queues)
     if device is not None:
         read = functools.cache(functools.partial(download, counted=False))  # an input may be given many times
         inputs = list(map(read, inputs))
@@ -90,6 +83,21 @@ def run(
         else:
             overwrite(output, result, counted=False)
     return list(outputs)
+
+
+def with_output(options: dict[str, Any], output: BaseTensor | None) -> dict[str, Any]:
+    """Return `options` with `output`, for an op that has a name of its own for `output_tensor`."""
+    if output is not None and options.get("output_tensor") is not None:
+        raise SpecError("the output tensor is given twice; leave out output_tensor")
+    return options if output is None else options | {"output_tensor": output}
+
+
+def stays_in_place(tensor: BaseTensor, options: dict[str, Any]) -> bool:
+    """Check the shared keywords, and tell whether they let the result share the buffer of a device tensor."""
+    for keyword in ("queue_id", "cq_id"):
+        check_queue(options.get(keyword), tensor._queues)
+    elsewhere = options.get("memory_config") not in (None, tensor.memory_config())
+    return not elsewhere and options.get("output_tensor") is None and options.keys() <= set(_SHARED)
 
 
 def forgetting_memory(tensor: BaseTensor) -> TensorSpec:
@@ -124,7 +132,7 @@ def _on_each_shard(step: Step, hosts: Sequence[T]) -> T:
         shards[at] = made[key]
     # Replicas joined with shards are shards, so the topology is that of the input that splits the most.
     leader = max(hosts, key=lambda host: sum(isinstance(p, PlacementShard) for p in host._topology.placements()))
-    axes = _axes_after(leader, step.dims) if _lie_alike(hosts) else None
+    axes = axes_after(leader, step.dims) if _lie_alike(hosts) else None
     return leader._of(step.spec, HostStorage(first.mesh_shape, shards), leader._topology, axes)
 
 
@@ -133,7 +141,7 @@ def _lie_alike(hosts: Sequence[BaseTensor]) -> bool:
     return len(ways) == 1 or all(host._is_whole() for host in hosts)
 
 
-def _axes_after(tensor: BaseTensor, dims: Sequence[int | None] | None) -> Axes:
+def axes_after(tensor: BaseTensor, dims: Sequence[int | None] | None) -> Axes:
     if tensor._axes is None or dims is None:
         return tensor._axes
     axes = tuple(None if dim is None else dims[dim] for dim in tensor._axes)

@@ -8,6 +8,7 @@ from tt_tensor.arguments import as_flag, as_items, named_as, show
 from tt_tensor.core.storage import DeviceStorage, HostStorage, StorageType
 from tt_tensor.device.buffer import BufferPage
 from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.queues import MAX_QUEUES
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import (
     DataType,
@@ -62,6 +63,10 @@ class BaseTensor:
             raise DeviceError(f"the tensor of shape {list(self.shape)} is on the host; call to_device first")
         self._storage.buffer._live()
         return self._storage
+
+    @property
+    def _queues(self) -> int:
+        return self._storage.device._queues if isinstance(self._storage, DeviceStorage) else MAX_QUEUES
 
     def _host(self) -> HostStorage:
         if not isinstance(self._storage, HostStorage):

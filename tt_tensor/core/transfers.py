@@ -9,7 +9,7 @@ from tt_tensor.core.storage import DeviceStorage, HostStorage
 from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
 from tt_tensor.device.memory import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
-from tt_tensor.device.queues import Queue
+from tt_tensor.device.queues import Queue, queued
 from tt_tensor.errors import DeviceError
 from tt_tensor.spec import (
     DRAM_MEMORY_CONFIG,
@@ -62,6 +62,7 @@ def from_device(tensor: T, blocking: bool = True, *, queue_id: Queue = None, cq_
 
 
 @named
+@queued
 def copy_host_to_device_tensor(host_tensor: BaseTensor, device_tensor: BaseTensor, cq_id: Queue = None) -> None:
     """Overwrite `device_tensor` in place, at the same address. It takes on the topology of `host_tensor`."""
     _check_pair(host_tensor, device_tensor, cq_id)
@@ -70,6 +71,7 @@ def copy_host_to_device_tensor(host_tensor: BaseTensor, device_tensor: BaseTenso
 
 
 @named
+@queued
 def copy_device_to_host_tensor(
     device_tensor: BaseTensor, host_tensor: BaseTensor, blocking: bool = True, cq_id: Queue = None
 ) -> None:

@@ -65,6 +65,15 @@ def packed(view: NDArray[Any]) -> Stored:
     return codec.freeze(out)
 
 
+def repeat(source: NDArray[Any], counts: Sequence[int], out: NDArray[Any], *, each: bool = False) -> None:
+    """Fill `out`, which lies in one piece, with `counts` copies of each dimension: as a whole, or of `each` index."""
+    axes = [[(count, 1), (size, size)][:: -1 if each else 1] for count, size in zip(counts, source.shape, strict=True)]
+    # Axes of size 1 are left out, since NumPy 1 allows only 32.
+    kept = [axis for pair in axes for axis in pair if axis[0] > 1] or [(1, 1)]
+    copies, once = zip(*kept, strict=True)
+    codec.copy(np.broadcast_to(source.reshape(once), copies), out.reshape(copies))
+
+
 def read(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
     """Return the values of a box that is not empty, in `out` if given. Only the tiles under it are decoded."""
     if spec.layout is Layout.TILE:

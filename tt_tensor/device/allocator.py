@@ -1,12 +1,11 @@
 """Metal's allocator: one free list that stands for all the banks of a region."""
 
-import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tt_tensor.arguments import named
 from tt_tensor.device.boards import Board
+from tt_tensor.device.free_blocks import FreeBlocks
 from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import DeviceError, OutOfMemoryError
 from tt_tensor.spec import BufferType
@@ -34,54 +33,40 @@ class Allocator:
 
     def __init__(self, region: BufferType, banks: int, base: int, size: int) -> None:
         self.region, self.banks, self.base, self.size = region, banks, base, size
-        self.free_blocks: tuple[Block, ...] = ((base, base + size),) if size else ()
+        self._free = FreeBlocks()
+        self._free.give(base, size)
+        # The lock does not keep out a garbage-collected free in this very thread, so frees wait here.
+        self._released: list[Block] = []
+
+    @property
+    def free_blocks(self) -> list[Block]:
+        with LOCK:
+            return self._settled(sorted)
 
     def allocate(self, size: int) -> int:
         """Reserve `size` bytes in every bank, and return their address."""
-
-        def take(blocks: list[Block]) -> int:
-            fitting = [index for index, (start, end) in enumerate(blocks) if end - start >= size]
-            if not fitting:
-                raise OutOfMemoryError(f"{self._shortage(size)}")
-            upwards = self.region == BufferType.DRAM
-            index = fitting[0 if upwards else -1]
-            start, end = blocks[index]
-            rest = (start + size, end) if upwards else (start, end - size)
-            blocks[index : index + 1] = [rest] if end - start > size else []
-            return start if upwards else end - size
-
-        return self._edit(take)
+        upwards = self.region == BufferType.DRAM
+        with LOCK:
+            if (start := self._settled(lambda free: free.first_fit(size, upwards))) is not None:
+                return self._free.take(start, size, upwards)
+        raise OutOfMemoryError(self._shortage(size))
 
     def release(self, address: int, size: int) -> None:
-        def give_back(blocks: list[Block]) -> None:
-            start, end = address, address + size
-            index = bisect.bisect(blocks, (start, end))
-            if index < len(blocks) and blocks[index][0] == end:
-                end = blocks.pop(index)[1]
-            if index > 0 and blocks[index - 1][1] == start:
-                index -= 1
-                start = blocks.pop(index)[0]
-            blocks.insert(index, (start, end))
+        self._released.append((address, size))
 
-        self._edit(give_back)
-
-    @named
     def view(self) -> MemoryView:
-        sizes = [end - start for start, end in self.free_blocks]
-        return MemoryView(self.banks, self.size, self.size - sum(sizes), sum(sizes), max(sizes, default=0))
-
-    def _edit(self, change: Callable[[list[Block]], _Result]) -> _Result:
-        # The lock does not keep out a garbage-collected free in this very thread. So edit a copy, and start again
-        # if one came in between.
         with LOCK:
-            while True:
-                before = self.free_blocks
-                blocks = list(before)
-                result = change(blocks)
-                after = tuple(blocks)
-                if self.free_blocks is before:
-                    self.free_blocks = after
-                    return result
+            free, largest = self._settled(lambda free: (free.total, free.largest()))
+        return MemoryView(self.banks, self.size, self.size - free, free, largest)
+
+    def _settled(self, look: Callable[[FreeBlocks], _Result]) -> _Result:
+        """Return `look` of the free blocks, with every release counted."""
+        while True:
+            while self._released:
+                self._free.give(*self._released.pop())
+            result = look(self._free)
+            if not self._released:
+                return result
 
     def _shortage(self, size: int) -> str:
         name, view = self.region.name, self.view()

@@ -13,7 +13,7 @@ from tt_tensor.device.images import Bytes, Images
 from tt_tensor.device.lock import LOCK
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.paging import Bank, Paging
-from tt_tensor.device.queues import Queue
+from tt_tensor.device.queues import Queue, queued
 from tt_tensor.errors import DeviceError, OutOfMemoryError
 from tt_tensor.spec import BufferType, CoreCoord, MeshCoordinate
 
@@ -85,6 +85,7 @@ class MeshBuffer:
         return [BufferPage._make((index, *places[bank], address)) for index, (bank, address) in found]
 
     @named
+    @queued
     def write(
         self, data: Any, first_page: int = 0, *, coord: MeshCoordinate | None = None, queue_id: Queue = None
     ) -> None:
@@ -104,6 +105,7 @@ class MeshBuffer:
         self._write(dict.fromkeys(chips, pages), first)
 
     @named
+    @queued
     def read(
         self,
         first_page: int = 0,
@@ -134,6 +136,10 @@ class MeshBuffer:
 
     def __reduce__(self) -> NoReturn:
         raise DeviceError("device memory cannot be pickled or copied; read it to the host first")
+
+    @property
+    def _queues(self) -> int:
+        return self._device._queues
 
     def _live(self) -> Images:
         self._device._check_open()

@@ -9,7 +9,7 @@ from tt_tensor.arguments import as_device_number, as_ints, named, show
 from tt_tensor.device.allocator import Regions
 from tt_tensor.device.boards import BOARDS, Board, board_named, smallest_board_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device, chips_within
-from tt_tensor.device.queues import MAX_QUEUES, Queue
+from tt_tensor.device.queues import MAX_QUEUES, Queue, queued
 from tt_tensor.errors import DeviceError
 from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.spec.mesh import as_mesh_shape
@@ -127,6 +127,7 @@ def manage_device(device_id: int, **options: Any) -> Iterator[MeshDevice]:
 
 
 @named
+@queued
 def synchronize_device(device: MeshDevice, cq_id: Queue = None) -> None:
     """Wait for a device's queues. Emulated transfers finish before they return, so this only checks its arguments."""
     as_device(device)._check_open()

@@ -55,6 +55,11 @@ class Paging:
         self.bytes_per_bank = self.shards_per_bank * math.prod(shard) * self.stride
         self.reservation = round_up(self.bytes_per_bank, board.dram.alignment)
 
+    def lies_like(self, other: "Paging") -> bool:
+        """Tell whether both have the same pages at the same places."""
+        mine, theirs = ((p.region, p.page_size, p.shape, p.shard, p.banks, p.in_turn) for p in (self, other))
+        return mine == theirs
+
     @functools.cached_property
     def dealer(self) -> Dealer:
         shape, shard = list(self.shape), list(self.shard)

@@ -1,12 +1,16 @@
 """Command queues, and the count of what went through them."""
 
+import functools
+import inspect
 import numbers
 from dataclasses import dataclass
+from typing import Any, cast
 
-from tt_tensor.arguments import as_device_number, named, show
+from tt_tensor.arguments import F, as_device_number, named, show, showing
 from tt_tensor.errors import DeviceError
 
 MAX_QUEUES = 2
+_KEYWORDS = ("queue_id", "cq_id")
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +38,25 @@ def check_queue(queue: Queue, queues: int) -> None:
         return
     advice = "0, or open the device with num_command_queues=2" if queues == 1 else "0 or 1"
     raise DeviceError(f"the device has no command queue {show(queue)}; use {advice}")
+
+
+def queued(function: F) -> F:
+    """Let a function that can touch a device take its command queue by both of ttnn's names.
+
+    The emulated device does all work at once, so the queue only has to exist.
+    """
+    code = inspect.unwrap(function).__code__
+    lacking = [name for name in _KEYWORDS if name not in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for name in _KEYWORDS if kwargs else ():
+            if (queue := kwargs.pop(name, None) if name in lacking else kwargs.get(name)) is not None:
+                given = (*args, *kwargs.values())
+                check_queue(queue, min((getattr(each, "_queues", MAX_QUEUES) for each in given), default=MAX_QUEUES))
+        return function(*args, **kwargs)
+
+    return showing(cast(F, call), lacking)
 
 
 @dataclass(frozen=True)

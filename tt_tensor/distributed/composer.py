@@ -35,7 +35,10 @@ class MeshToTensor(ConfigOnMesh[MeshComposerConfig]):
 
     def _plan(self, shard_shape: Sequence[int], mesh_shape: MeshShape, held: Collection[MeshCoordinate]) -> Join:
         region, limits = self._region, list(mesh_shape)
-        dims = resolve_dims(self._config._dims, shard_shape)
+        # As in ttnn, a lone part is the whole, whatever dim it would be joined along.
+        dims = resolve_dims(
+            [None] * len(region.sizes) if len(region.coordinates) == 1 else self._config._dims, shard_shape
+        )
         # A region's last coordinate is not its farthest on every axis when it wraps around the mesh's rows.
         reach = [max(axis) for axis in zip(*region.coordinates, strict=True)]
         if len(reach) != len(limits) or any(index >= limit for index, limit in zip(reach, limits, strict=True)):

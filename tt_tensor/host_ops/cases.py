@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.spec import TensorSpec
@@ -29,6 +30,9 @@ class Given:
         """Choose a number from 0 to `size`, often a multiple of 16, where groups and tiles begin."""
         at = self.random.randint(0, size)
         return self.random.choice([at, at - at % 16, size])
+
+    def indices(self, size: int, shape: list[int]) -> NDArray[np.int64]:
+        return np.random.default_rng(self.random.getrandbits(32)).integers(0, size, shape)
 
 
 class Case:

@@ -6,7 +6,6 @@ from tt_tensor.spec.cores import (
     CoreRange,
     CoreRangeSet,
     corerange_to_cores,
-    num_cores_to_corerangeset,
 )
 from tt_tensor.spec.defaults import default_spec
 from tt_tensor.spec.dtype import (
@@ -48,6 +47,12 @@ from tt_tensor.spec.tensor_layout import TensorLayout
 from tt_tensor.spec.tensor_spec import ShardShapeAlignment, TensorSpec
 from tt_tensor.spec.tile import ROW_MAJOR_LAYOUT, TILE_LAYOUT, TILE_SIZE, Layout, PageConfig, Tile, tile_size
 from tt_tensor.spec.topology import PlacementReplicate, PlacementShard, TensorTopology
+from tt_tensor.spec.work_split import (
+    grid_to_cores,
+    num_cores_to_corerangeset,
+    num_cores_to_corerangeset_in_subcoregrids,
+    split_work_to_cores,
+)
 
 __all__ = [
     "DRAM_MEMORY_CONFIG",
@@ -96,9 +101,12 @@ __all__ = [
     "element_size",
     "float32",
     "fp8_e4m3",
+    "grid_to_cores",
     "int8",
     "int32",
     "num_cores_to_corerangeset",
+    "num_cores_to_corerangeset_in_subcoregrids",
+    "split_work_to_cores",
     "tile_size",
     "uint8",
     "uint16",

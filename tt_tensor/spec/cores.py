@@ -245,20 +245,3 @@ def corerange_to_cores(
     )
     cores = (core for part in ranges for core in part._cores(row_wise))
     return list(itertools.islice(cores, None if max_cores is None else as_int(max_cores, "max_cores")))
-
-
-@named
-def num_cores_to_corerangeset(
-    target_num_cores: int, grid_size: CoreCoord | tuple[int, int], row_wise: bool = False
-) -> CoreRangeSet:
-    """Return the first cores of a grid, counted column by column unless `row_wise`.
-
-    >>> tt.num_cores_to_corerangeset(10, (8, 8), row_wise=True)
-    CoreRangeSet([CoreRange((0, 0), (7, 0)), CoreRange((0, 1), (1, 1))])
-    """
-    size = as_core(grid_size, "grid_size")
-    count = as_int(target_num_cores, "target_num_cores", 0, size.x * size.y + 1)
-    line = size.x if as_flag(row_wise, "row_wise") else size.y
-    full, rest = divmod(count, line or 1)
-    corners = [(0, 0, line - 1, full - 1), (0, full, rest - 1, full)]
-    return CoreRangeSet(_nonempty(corners if row_wise else [(y0, x0, y1, x1) for x0, y0, x1, y1 in corners]))

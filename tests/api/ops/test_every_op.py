@@ -194,7 +194,7 @@ def test_an_empty_tensor_can_have_sizes_that_numpy_cannot(dtype):
         (lambda t: tt.concat([t, t[:, :2]]), r"concat: .*\[4, 2\]"),
         (lambda t: tt.concat([t, tt.to_dtype(t, tt.int32)]), "concat: .*INT32"),
         (lambda t: tt.concat([t, on_mesh([4, 6], (None, None))]), "concat: .*different devices"),
-        (lambda t: tt.concat([t, t], groups=2), "concat: groups=2"),
+        (lambda t: tt.concat([t, t], groups=3), "concat: groups=3"),
         (lambda t: tt.concat([t, t], groups=np.ones(2)), "concat: groups"),
         (lambda t: tt.tilize(tt.tilize(t), tile=np.array([32, 32])), "tilize: tile"),
         (lambda t: tt.zeros_like(t, np.ones(2)), "zeros_like: dtype"),

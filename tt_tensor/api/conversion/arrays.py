@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tt_tensor.api.conversion.dlpack import from_dlpack
 from tt_tensor.arguments import show
 from tt_tensor.errors import ConversionError
 
@@ -31,7 +32,7 @@ def as_array(value: Any) -> NDArray[Any]:
         if loaded_torch is not None and isinstance(value, loaded_torch.Tensor):
             return _from_torch(value)
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            return np.from_dlpack(value)
+            return from_dlpack(value)
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         reason = str(error).partition("\n")[0]
@@ -48,6 +49,13 @@ def as_array(value: Any) -> NDArray[Any]:
 def _from_torch(tensor: torch.Tensor) -> NDArray[Any]:
     if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
         tensor = tensor.detach().cpu().resolve_neg()
+    loaded_torch, kind = sys.modules["torch"], type(tensor)
+    if (
+        kind.__torch_dispatch__ is not loaded_torch.Tensor.__torch_dispatch__
+        and kind.numpy is loaded_torch.Tensor.numpy
+    ):
+        # torch shows NumPy no such subclass, whose memory need not hold its values. So ask it for them.
+        tensor = loaded_torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
     disguise = _disguises().get(tensor.dtype)
     if disguise is None:
         return tensor.numpy()

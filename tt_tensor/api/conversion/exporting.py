@@ -15,6 +15,7 @@ from tt_tensor.arguments import as_int, expect, named, show
 from tt_tensor.codec.elements import WRITABLE, writable
 from tt_tensor.core.tensor import BaseTensor
 from tt_tensor.core.transfers import from_device
+from tt_tensor.device.queues import queued
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.spec.dtype import numpy_dtype
@@ -33,6 +34,7 @@ _BY_NAME = {dtype.name: dtype for dtype in WRITABLE if dtype.name != "float8_e4m
 
 @named
 @distributing("mesh_composer")
+@queued
 def to_numpy(
     tensor: BaseTensor,
     dtype: DTypeLike | None = None,
@@ -59,6 +61,7 @@ def to_numpy(
 
 @named
 @distributing("mesh_composer")
+@queued
 def to_torch(
     tensor: BaseTensor,
     dtype: torch.dtype | None = None,

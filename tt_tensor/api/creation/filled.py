@@ -9,6 +9,7 @@ from tt_tensor.arguments import as_indices, as_number, named
 from tt_tensor.core import filling
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.device.queues import queued
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
 
@@ -16,6 +17,7 @@ _OF_ONE_LAYOUT = (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.FP8_E4M3)
 
 
 @named
+@queued
 def zeros(
     shape: Sequence[int],
     dtype: DataType | None = None,
@@ -32,6 +34,7 @@ def zeros(
 
 
 @named
+@queued
 def ones(
     shape: Sequence[int],
     dtype: DataType | None = None,
@@ -48,6 +51,7 @@ def ones(
 
 
 @named
+@queued
 def full(
     shape: Sequence[int],
     fill_value: float,
@@ -68,6 +72,7 @@ def full(
 
 
 @named
+@queued
 def empty(
     shape: Sequence[int],
     dtype: DataType | None = None,
@@ -84,6 +89,7 @@ def empty(
 
 
 @named
+@queued
 def zeros_like(
     tensor: Tensor,
     dtype: DataType | None = None,
@@ -101,6 +107,7 @@ def zeros_like(
 
 
 @named
+@queued
 def ones_like(
     tensor: Tensor,
     dtype: DataType | None = None,
@@ -118,6 +125,7 @@ def ones_like(
 
 
 @named
+@queued
 def full_like(
     tensor: Tensor,
     fill_value: float,
@@ -136,6 +144,7 @@ def full_like(
 
 
 @named
+@queued
 def empty_like(
     tensor: Tensor,
     *,
@@ -214,7 +223,7 @@ def _filled(
             raise SpecError(f"{wanted} was asked for, and optional_tensor has {found}; make them agree")
     stored = filling.full(spec, value)
     if isinstance(output._storage, HostStorage):
-        output._storage = output._storage.map(lambda _: stored)
+        output._storage = output._storage.map(lambda _: stored[:])  # parts of a split stay distinct buffers
     else:
         copy_host_to_device_tensor(placed(Tensor, spec, stored, None), output)
     return output

@@ -8,12 +8,14 @@ from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
 from tt_tensor.codec import Rounding
 from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.queues import queued
 from tt_tensor.distributed import TensorToMesh
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
 
 
 @named
 @distributing("mesh_mapper")
+@queued
 def from_numpy(
     tensor: Any,
     dtype: DataType | None = None,
@@ -62,6 +64,7 @@ def from_numpy(
 
 @named
 @distributing("mesh_mapper")
+@queued
 def from_torch(
     tensor: Any,
     dtype: DataType | None = None,

@@ -12,6 +12,7 @@ from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_int, named
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core.assembling import assemble
+from tt_tensor.device.queues import queued
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig
 from tt_tensor.spec.dtype import is_float
@@ -20,6 +21,7 @@ _ARANGE_LIMIT = 2**62  # so that no difference of two bounds overflows 64 bits
 
 
 @named
+@queued
 def arange(
     start: int | None = None,
     end: int | None = None,
@@ -55,6 +57,7 @@ def arange(
 
 
 @named
+@queued
 def from_buffer(
     buffer: Any,
     shape: Sequence[int],

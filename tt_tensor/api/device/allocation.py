@@ -11,6 +11,7 @@ from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.core.transfers import replicated
 from tt_tensor.device.memory import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
+from tt_tensor.device.queues import queued
 from tt_tensor.spec import (
     DataType,
     Layout,
@@ -35,6 +36,7 @@ def allocate_tensor_on_device(
     memory_config: MemoryConfig | None = None,
 ) -> Tensor: ...
 @named
+@queued
 def allocate_tensor_on_device(*args: Any, **kwargs: Any) -> Tensor:
     """Reserve a tensor on every chip of a mesh. Its values are undefined, and it takes no host memory until written.
 
@@ -72,6 +74,7 @@ def allocate_tensor_on_host(*args: Any, **kwargs: Any) -> Tensor:
 
 
 @named
+@queued
 def deallocate(tensor: Tensor, force: bool = True) -> None:
     """Free a device tensor's buffer for all tensors that share it; without `force`, only if no other does.
 

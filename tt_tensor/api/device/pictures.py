@@ -163,8 +163,10 @@ def _address_map(allocator: Allocator) -> str:
     """A character for each equal part of a region, lowest address first: full, partly used or free."""
     edges = [allocator.base + allocator.size * part // _MAP_WIDTH for part in range(_MAP_WIDTH + 1)]
 
+    blocks = allocator.free_blocks
+
     def mark(low: int, high: int) -> str:
-        free = sum(max(min(high, end) - max(low, start), 0) for start, end in allocator.free_blocks)
+        free = sum(max(min(high, end) - max(low, start), 0) for start, end in blocks)
         return "." if free == high - low else "+" if free else "#"
 
     return "".join(itertools.starmap(mark, itertools.pairwise(edges)))

@@ -1,23 +1,21 @@
 """Bringing a tensor to the form that a program wants, and leaving it alone if it has it."""
 
-from typing import Any
-
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
 from tt_tensor.core.applying import run
-from tt_tensor.core.respec import in_memory, with_spec
+from tt_tensor.core.respec import with_spec
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import as_tt_tensor
-from tt_tensor.core.transfers import alias, download, from_device, upload
+from tt_tensor.core.transfers import download, from_device, upload
 from tt_tensor.device.mesh_device import MeshDevice, as_device
-from tt_tensor.device.queues import Queue
+from tt_tensor.device.queues import queued
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.to_layout import to_layout
-from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
-from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec import Layout, TensorSpec
 
 
 @named
+@queued
 def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) -> Tensor:
     """Return `tensor` with the dtype, layout and memory config of `spec`: on `device`, or else where it is.
 
@@ -43,31 +41,11 @@ def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) 
 
 
 @named
+@queued
 def to_host(tensor: Tensor, untilize: bool = False) -> Tensor:
     """Return `tensor` on the host, and with `untilize` in row-major layout. If it is that already, it is returned."""
     host = from_device(as_tt_tensor(tensor))
     return to_layout(host, Layout.ROW_MAJOR) if as_flag(untilize, "untilize") and host.layout is Layout.TILE else host
-
-
-@named
-def to_memory_config(
-    tensor: Tensor,
-    memory_config: MemoryConfig,
-    dtype: DataType | None = None,
-    *,
-    output_tensor: Tensor | None = None,
-    queue_id: Queue = None,
-) -> Tensor:
-    """Return `tensor` in other memory, or with other shards. If nothing would change, the two share a buffer."""
-    spec = in_memory(as_tt_tensor(tensor).spec, memory_config)
-    if dtype is not None and dtype is not spec.dtype:
-        spec = make_spec(spec.shape, dtype, spec.layout, memory_config, spec.tile, spec.padded_shape)
-    device = tensor.device()
-    if spec == tensor.spec and output_tensor is None and device is not None:
-        device._check_queue(queue_id)
-        return alias(tensor)
-    options: dict[str, Any] = {"memory_config": memory_config, "queue_id": queue_id, "output_tensor": output_tensor}
-    return run(lambda host: [with_spec(host, spec)], [tensor], **options)[0]
 
 
 def _without_replicas(host: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from tt_tensor.api.files.entries import Entry
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import expect, named, show
 from tt_tensor.core.transfers import to_device
+from tt_tensor.device.queues import queued
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization.paths import FilePath
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 
 @named
+@queued
 def as_tensor(
     tensor: Any,
     dtype: DataType | None = None,

@@ -12,6 +12,7 @@ from tt_tensor.arguments import expect, named
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.core.transfers import from_device, to_device
+from tt_tensor.device.queues import queued
 from tt_tensor.errors import FormatError, warn
 from tt_tensor.serialization import write_atomically
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -30,6 +31,7 @@ class DumpTensorMode(Choice):
 
 
 @named
+@queued
 def dump_tensor(
     file_name: FilePath, tensor: Tensor, *, mode: DumpTensorMode = DumpTensorMode.DISTRIBUTED_GATHER
 ) -> None:
@@ -59,6 +61,7 @@ def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode) -> None:
 
 
 @named
+@queued
 def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Tensor:
     """Map a `.tensorbin` file of ttnn 0.63.0 or later, and move the tensor to `device` if one is given.
 

@@ -11,6 +11,7 @@ from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.queues import queued
 from tt_tensor.distributed.composer import MeshToTensor, as_composer
 from tt_tensor.distributed.mapper import TensorToMesh, as_mapper
 from tt_tensor.errors import SpecError
@@ -20,6 +21,7 @@ _INTERLEAVE_FIRST = "give it an interleaved one first, with clone(tensor, memory
 
 
 @named
+@queued
 def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDevice | None = None) -> Tensor:
     """Return `tensor` split as `mapper` says: on the host, or on `mesh_device` if one is given.
 
@@ -40,6 +42,7 @@ def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDev
 
 
 @named
+@queued
 def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
     """Return the shards of `tensor` joined into one host tensor, of the same dtype, layout and memory config.
 
@@ -57,6 +60,7 @@ def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
 
 
 @named
+@queued
 def redistribute(
     tensor: Tensor,
     mapper: TensorToMesh,

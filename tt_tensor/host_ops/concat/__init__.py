@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tt_tensor.arguments import as_dimension, as_index, show
+from tt_tensor.arguments import as_dimension, as_int
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs, windows
 from tt_tensor.core.applying import apply, op
@@ -24,25 +24,28 @@ def concat(
 ) -> T:
     """Join tensors of one dtype along `dim`, in the first one's layout. Mesh tensors join device by device.
 
+    With `groups`, each tensor is cut into that many parts along `dim`, and the tensors take turns.
+
     >>> tt.concat([tt.zeros([1, 2], tt.int32), tt.ones([1, 1], tt.int32)], dim=-1).to_list()
     [[0, 0, 1]]
     """
-    if as_index(groups, "groups") != 1:
-        raise SpecError(f"groups={show(groups)} is not supported; slice the groups and join the slices")
-    return apply(lambda *parts: plan_concat(parts, dim), *as_tt_tensors(tensors), **options)
+    count = as_int(groups, "groups", 1)
+    return apply(lambda *parts: plan_concat(parts, dim, count), *as_tt_tensors(tensors), **options)
 
 
-def plan_concat(parts: Sequence[TensorSpec], dim: int) -> Step:
+def plan_concat(parts: Sequence[TensorSpec], dim: int, groups: int = 1) -> Step:
     """The result has the first part's layout and tile. Tiles that stay whole keep their padding."""
     first = parts[0]
     dim = as_dimension(dim, len(first.shape))
-    _check(parts, dim)
+    _check(parts, dim, groups)
     if len(parts) == 1:
         return relabel(first)
     starts = [0, *itertools.accumulate(part.shape[dim] for part in parts)]
     new = specs.resized(first, (*first.shape[:dim], starts[-1], *first.shape[dim + 1 :]))
     rank = len(windows.logical_box(new))
     cell, axis = windows.cell_shape(new, rank), dim + rank - len(first.shape)
+    if groups > 1:
+        return rearrange(parts, _in_turns(parts, axis, groups) if new.nbytes else [], new)
     cells_stay = all(
         part.tensor_layout.page_config == new.tensor_layout.page_config and start % cell[axis] == 0
         for part, start in zip(parts, starts, strict=False)
@@ -56,7 +59,18 @@ def plan_concat(parts: Sequence[TensorSpec], dim: int) -> Step:
     return rearrange(parts, pieces, new)
 
 
-def _check(parts: Sequence[TensorSpec], dim: int) -> None:
+def _in_turns(parts: Sequence[TensorSpec], axis: int, groups: int) -> list[Piece]:
+    pieces, start = [], 0
+    for group, (at, part) in itertools.product(range(groups), enumerate(parts)):
+        whole = windows.logical_box(part)
+        size = len(whole[axis]) // groups
+        first = boxes.replaced(whole, axis, range(size))
+        pieces.append(Piece(at, boxes.shifted(first, axis, group * size), boxes.shifted(first, axis, start)))
+        start += size
+    return pieces
+
+
+def _check(parts: Sequence[TensorSpec], dim: int, groups: int) -> None:
     first = parts[0]
     for at, part in enumerate(parts):
         if part.dtype is not first.dtype:
@@ -68,3 +82,5 @@ def _check(parts: Sequence[TensorSpec], dim: int) -> None:
                 f"tensor {at} has the shape {list(part.shape)} and tensor 0 has {list(first.shape)}; "
                 f"they may differ in dim {dim} only"
             )
+        if part.shape[dim] % groups:
+            raise SpecError(f"groups={groups} does not divide the size {part.shape[dim]} of tensor {at}; pad it")

@@ -30,7 +30,8 @@ def pad(
 ) -> T:
     """Grow the shape: `pad(tensor, padding, value)`, with a `(before, after)` pair for each of the last dimensions.
 
-    ttnn's other form, `pad(tensor, output_padded_shape, input_tensor_start, value)`, is `Tensor.pad`.
+    ttnn's other form, `pad(tensor, output_padded_shape, input_tensor_start, value)`, is `Tensor.pad` on the host.
+    On a device it grows the shape to `output_padded_shape`.
 
     >>> tt.pad(tt.arange(1, 3, dtype=tt.int32), [(1, 2)], 9).to_list()
     [9, 1, 2, 9, 9]
@@ -41,6 +42,8 @@ def pad(
         given: list[Any] = [each for each in in_order if each is not None]
         if len(given) not in (2, 3):
             raise SpecError("give padding and value, or output_padded_shape, input_tensor_start and value")
+        if len(given) == 3 and input_tensor.device() is not None:
+            given = [_pairs(spec, *given[:2]), given[2]]
         form: Callable[..., Step] = plan_pad if len(given) == 2 else plan_pad_storage
         step = form(forgetting_memory(input_tensor), *given)
         # With nothing to add, ttnn returns its input, memory config and all.
@@ -104,18 +107,29 @@ def plan_pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -
     return place(spec, boxes.box_of(spec.shape), new, start, value)
 
 
-def plan_pad_storage(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[int], value: float) -> Step:
-    """Put what is stored at `start` in a new padded shape. The logical shape stays."""
-    padded_shape = as_indices(padded_shape, "the padded shape")
-    if len(padded_shape) != len(spec.shape):
-        as_indices(padded_shape, "the padded shape", len(spec.padded_shape))
-    start = as_indices(start, "start", len(padded_shape))
+def _pairs(spec: TensorSpec, shape: Sequence[int], start: Sequence[int]) -> list[tuple[int, int]]:
+    rank = len(spec.shape)
+    shape, start = as_indices(shape, "output_padded_shape", rank), as_indices(start, "input_tensor_start", rank)
+    _check_room(spec, shape, start)
+    return [(at, room - size - at) for at, size, room in zip(start, spec.shape, shape, strict=True)]
+
+
+def _check_room(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[int]) -> None:
     shape = spec.shape.to_rank(len(padded_shape))
     if any(at < 0 or at + size > room for at, size, room in zip(start, shape, padded_shape, strict=True)):
         raise SpecError(
             f"the shape {list(spec.shape)} does not fit in {list(padded_shape)} when it starts at {list(start)}; "
             "give a larger padded shape, or a start nearer to 0"
         )
+
+
+def plan_pad_storage(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[int], value: float) -> Step:
+    """Put what is stored at `start` in a new padded shape. The logical shape stays."""
+    padded_shape = as_indices(padded_shape, "the padded shape")
+    if len(padded_shape) != len(spec.shape):
+        as_indices(padded_shape, "the padded shape", len(spec.padded_shape))
+    start = as_indices(start, "start", len(padded_shape))
+    _check_room(spec, padded_shape, start)
     return _repad(spec, padded_shape, start, value)
 
 

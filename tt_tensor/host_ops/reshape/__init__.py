@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -77,7 +78,7 @@ def plan_reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -
         return relabel(_keeping_memory(spec, shape, padded_shape), dims)
     new = specs.resized(spec, shape)
     if spec.layout is Layout.TILE:
-        return Step(new, lambda stored: _retile(stored, spec, new, pad_value), dims)
+        return plan_in_flat_order(spec, new, pad_value)._replace(dims=dims)
     return Step(new, lambda stored: windows.packed(windows.cells(stored, spec, windows.logical_box(spec))), dims)
 
 
@@ -162,18 +163,20 @@ def _with_rows_of(spec: TensorSpec, width: int) -> MemoryConfig:
     return MemoryConfig(memory.memory_layout, memory.buffer_type, reshaped)
 
 
-def _retile(stored: Stored, spec: TensorSpec, new: TensorSpec, pad_value: float) -> Stored:
+def plan_in_flat_order(spec: TensorSpec, new: TensorSpec, pad_value: float = 0, shift: int = 0) -> Step:
+    """Give `new` the values of `spec` in their flat order, rolled by `shift`."""
     old_shape, new_shape = (boxes.sizes(windows.logical_box(each)) for each in (spec, new))
+    volume = math.prod(old_shape)
 
-    def values(band: Box) -> NDArray[Any]:
-        start = sum(span.start * math.prod(new_shape[dim + 1 :]) for dim, span in enumerate(band))
-        flat, at = windows.scratch([math.prod(boxes.sizes(band))], spec.dtype), 0
-        for box in boxes.flat_run(old_shape, start, start + flat.size):
-            count = math.prod(boxes.sizes(box))
-            windows.read(stored, spec, box, flat[at : at + count].reshape(boxes.sizes(box)))
-            at += count
+    def values(stored: Stored, band: Box) -> NDArray[Any]:
+        start = (sum(span.start * math.prod(new_shape[dim + 1 :]) for dim, span in enumerate(band)) - shift) % volume
+        flat, at = windows.scratch([boxes.volume(band)], spec.dtype), 0
+        stop = start + flat.size
+        for box in boxes.flat_run(old_shape, start, min(stop, volume)) + boxes.flat_run(old_shape, 0, stop - volume):
+            windows.read(stored, spec, box, flat[at : at + boxes.volume(box)].reshape(boxes.sizes(box)))
+            at += boxes.volume(box)
         return flat.reshape(boxes.sizes(band))
 
     # A band of whole rows is one run of the flat order.
     grain = (*windows.cell_shape(new, len(new_shape))[:-1], new.padded_shape[-1])
-    return assemble(new, values, pad_value, grain=grain, regrouping=spec)
+    return Step(new, lambda stored: assemble(new, partial(values, stored), pad_value, grain=grain, regrouping=spec))

@@ -129,7 +129,7 @@ def plan_to_layout(
     dtype = spec.dtype if dtype is None else dtype
     if spec.layout is Layout.ROW_MAJOR:
         return _tilize(spec, dtype, tile, pad_value)
-    new = _keeping_memory(spec, dtype, layout, tile, None)
+    new = keeping_memory(spec, dtype, layout, tile, None)
     grain = tuple(map(max, *(windows.cell_shape(each, len(windows.logical_box(spec))) for each in (spec, new))))
     regrouping = spec if dtype is spec.dtype and new.tile.transpose_of_faces != spec.tile.transpose_of_faces else None
 
@@ -142,7 +142,7 @@ def plan_to_layout(
 def _tilize(spec: TensorSpec, dtype: DataType, tile: Tile | None, pad_value: float) -> Step:
     # Padding that the rows already have is kept. If it fills whole tiles, ttnn also keeps its alignment.
     least = make_spec(spec.padded_shape, dtype, Layout.TILE, None, tile).padded_shape
-    new = _keeping_memory(spec, dtype, Layout.TILE, tile, least)
+    new = keeping_memory(spec, dtype, Layout.TILE, tile, least)
     if least == spec.padded_shape and len(spec.tensor_layout.alignment) > 1:
         with contextlib.suppress(SpecError):
             new = TensorSpec(
@@ -153,7 +153,7 @@ def _tilize(spec: TensorSpec, dtype: DataType, tile: Tile | None, pad_value: flo
 
 
 def _untilize(spec: TensorSpec, dtype: DataType) -> Step:
-    new = _keeping_memory(spec, dtype, Layout.ROW_MAJOR, None, None)
+    new = keeping_memory(spec, dtype, Layout.ROW_MAJOR, None, None)
 
     def run(stored: Stored) -> Stored:
         padded = new.padded_shape[-1] != new.shape.to_rank(len(new.padded_shape))[-1]
@@ -165,10 +165,17 @@ def _untilize(spec: TensorSpec, dtype: DataType) -> Step:
     return Step(new, run)
 
 
-def _keeping_memory(
-    spec: TensorSpec, dtype: DataType, layout: Layout, tile: Tile | None, padded_shape: Sequence[int] | None
+def keeping_memory(
+    spec: TensorSpec,
+    dtype: DataType,
+    layout: Layout,
+    tile: Tile | None,
+    padded_shape: Sequence[int] | None,
+    shape: Sequence[int] | None = None,
 ) -> TensorSpec:
+    """Return a spec in the memory of `spec`: with its shards if they fit, and otherwise interleaved."""
+    shape = spec.shape if shape is None else shape
     try:
-        return make_spec(spec.shape, dtype, layout, spec.memory_config, tile, padded_shape)
+        return make_spec(shape, dtype, layout, spec.memory_config, tile, padded_shape)
     except SpecError:
-        return make_spec(spec.shape, dtype, layout, specs.interleaved(spec), tile, padded_shape)
+        return make_spec(shape, dtype, layout, specs.interleaved(spec), tile, padded_shape)

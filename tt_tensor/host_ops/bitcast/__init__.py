@@ -1,0 +1,31 @@
+"""The same bits in another dtype."""
+
+from typing import Any
+
+from tt_tensor.arguments import expect
+from tt_tensor.core.applying import apply, op
+from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.tensor import T
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import CoreRangeSet, DataType, TensorLayout, TensorSpec
+from tt_tensor.spec.dtype import is_block_float, item_size
+
+__all__ = ["bitcast"]
+
+
+@op
+def bitcast(input_tensor: T, dtype: DataType, *, sub_core_grids: CoreRangeSet | None = None, **options: Any) -> T:
+    """Read the bits of each value as another dtype of the same size.
+
+    >>> hex(tt.bitcast(tt.ones([1]), tt.uint16).item())
+    '0x3f80'
+    """
+
+    def plan(spec: TensorSpec) -> Step:
+        both = (spec.dtype, expect(dtype, DataType, "dtype"))
+        if dtype is not spec.dtype and (any(map(is_block_float, both)) or item_size(dtype) != item_size(spec.dtype)):
+            raise SpecError(f"values of {spec.dtype.name} and {dtype.name} differ in size; convert them with typecast")
+        old = spec.tensor_layout
+        return relabel(TensorSpec(spec.shape, TensorLayout(dtype, old.page_config, old.memory_config, old.alignment)))
+
+    return apply(plan, input_tensor, **options)

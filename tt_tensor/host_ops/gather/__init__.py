@@ -1,0 +1,53 @@
+"""Picking values by their indices."""
+
+import functools
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tt_tensor import codec
+from tt_tensor.arguments import as_dimension
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
+from tt_tensor.core import lines, specs, windows
+from tt_tensor.core.applying import apply, op, with_output
+from tt_tensor.core.step import Step, Stored
+from tt_tensor.core.tensor import T
+from tt_tensor.host_ops.gather import _native
+from tt_tensor.spec import CoreRangeSet, TensorSpec
+
+__all__ = ["gather"]
+
+
+@op
+def gather(
+    input: T,
+    dim: int,
+    index: T,
+    *,
+    sparse_grad: bool = False,
+    out: T | None = None,
+    sub_core_grids: CoreRangeSet | None = None,
+    **options: Any,
+) -> T:
+    """Return the values that `index` names along `dim`, in its shape, as `torch.gather` does.
+
+    >>> tt.gather(tt.arange(10, 13, dtype=tt.int32), 0, tt.from_buffer([2, 0], [2], tt.uint32)).to_list()
+    [12, 10]
+    """
+
+    def plan(spec: TensorSpec, index_spec: TensorSpec) -> Step:
+        along = as_dimension(dim, len(spec.shape))
+        lines.check_index(index_spec, spec, along, "input")
+        new, axis, size = specs.resized(spec, index_spec.shape), lines.axis_of(spec, along), spec.shape[along]
+
+        def pick(stored: Stored, indices: Stored, band: Box) -> NDArray[Any]:
+            wanted = lines.read_index(indices, index_spec, band, axis, size)
+            values = windows.read(stored, spec, boxes.replaced(band, axis, range(size)))
+            picked = codec.empty(boxes.sizes(band), values.dtype)
+            _native.gather(lines.folded(values, axis), wanted, lines.folded(picked, axis))
+            return picked
+
+        return Step(new, lambda *stored: lines.assemble_lines(new, functools.partial(pick, *stored), axis, size, spec))
+
+    return apply(plan, input, index, **with_output(options, out))

@@ -1,0 +1,16 @@
+"""A NumPy model of `gather`."""
+
+import numpy as np
+
+from tt_tensor.host_ops.cases import Case, Given
+
+
+def gather(given: Given) -> Case | None:
+    if not (x := given.x).ndim or not x.size:
+        return None
+    dim, shape = given.dim(), [given.upto(size) or size for size in x.shape]
+    shape[dim] = given.upto(80)
+    index = given.indices(x.shape[dim], shape)
+    at = list(np.indices(shape))
+    at[dim] = index
+    return Case(x[tuple(at)], x, dim, index)

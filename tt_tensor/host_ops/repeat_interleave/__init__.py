@@ -1,0 +1,53 @@
+"""Each index of a dimension several times in a row."""
+
+import functools
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tt_tensor import codec
+from tt_tensor.arguments import as_dimension, as_int
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
+from tt_tensor.core import lines, specs, windows
+from tt_tensor.core.applying import apply, op
+from tt_tensor.core.assembling import assemble
+from tt_tensor.core.step import Step, Stored
+from tt_tensor.core.tensor import T
+from tt_tensor.host_ops.repeat_interleave import _native
+from tt_tensor.spec import Layout, TensorSpec
+
+__all__ = ["repeat_interleave"]
+
+
+@op
+def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -> T:
+    """Repeat each index of `dim` `repeats` times before the next, as `np.repeat` does.
+
+    >>> tt.repeat_interleave(tt.arange(2, dtype=tt.int32), 2, 0).to_list()
+    [0, 0, 1, 1]
+    """
+
+    def plan(spec: TensorSpec) -> Step:
+        along, count = as_dimension(dim, len(spec.shape)), as_int(repeats, "repeats")
+        new = specs.resized(spec, [size * count if at == along else size for at, size in enumerate(spec.shape)])
+        axis, whole = lines.axis_of(spec, along), windows.logical_box(spec)
+
+        def move_cells(stored: Stored) -> Stored:
+            cells, out = windows.cells(stored, spec, whole), codec.allocate(new.nbytes)
+            counts = [count if at == axis else 1 for at in range(len(whole))]
+            windows.repeat(cells, counts, windows.cells(out, new, windows.logical_box(new)), each=True)
+            return codec.freeze(out)
+
+        def values(stored: Stored, band: Box) -> NDArray[Any]:
+            first, skipped = divmod(band[axis].start, count)
+            found = windows.read(stored, spec, boxes.replaced(band, axis, range(first, band[axis][-1] // count + 1)))
+            repeated = codec.empty(boxes.sizes(band), found.dtype)
+            _native.repeat(lines.folded(found, axis), count, skipped, lines.folded(repeated, axis))
+            return repeated
+
+        if axis < len(whole) - (2 if spec.layout is Layout.TILE else 1):
+            return Step(new, move_cells)
+        return Step(new, lambda stored: assemble(new, functools.partial(values, stored), regrouping=spec))
+
+    return apply(plan, input_tensor, **options)

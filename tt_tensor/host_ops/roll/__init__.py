@@ -1,0 +1,55 @@
+"""Shifting values around in a circle."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tt_tensor.arguments import as_dimension, as_index, as_indices
+from tt_tensor.core import specs
+from tt_tensor.core.applying import apply, op
+from tt_tensor.core.rearranging import Piece, rearrange
+from tt_tensor.core.step import Step
+from tt_tensor.core.tensor import T
+from tt_tensor.errors import SpecError
+from tt_tensor.host_ops.reshape import plan_in_flat_order
+from tt_tensor.spec import TensorSpec
+
+__all__ = ["roll"]
+
+
+@op
+def roll(input_tensor: T, shifts: int | Sequence[int], dim: int | Sequence[int] | None = None, **options: Any) -> T:
+    """Shift values along each `dim`, or else along the flattened tensor. What leaves one end comes in at the other.
+
+    >>> tt.roll(tt.arange(4, dtype=tt.int32), 1, 0).to_list()
+    [3, 0, 1, 2]
+    """
+
+    def plan(spec: TensorSpec) -> Step:
+        amounts, new = _listed(shifts, "shifts"), specs.resized(spec, spec.shape)
+        dims = () if dim is None else _listed(dim, "dim")
+        if len(amounts) != (len(dims) or 1):
+            raise SpecError(f"got the shifts {list(amounts)} and the dims {list(dims)}; give one shift for each dim")
+        if not dims:
+            return plan_in_flat_order(spec, new, shift=amounts[0])
+        totals = [0] * len(spec.shape)
+        for amount, each in zip(amounts, dims, strict=True):
+            totals[as_dimension(each, len(totals))] += amount
+        halves = itertools.product(*map(_halves, spec.shape, totals))
+        return rearrange([spec], [Piece(0, *zip(*spans, strict=True)) for spans in halves], new)
+
+    return apply(plan, input_tensor, **options)
+
+
+def _listed(values: int | Sequence[int], name: str) -> tuple[int, ...]:
+    return as_indices(values, name) if isinstance(values, Iterable) else (as_index(values, name),)
+
+
+def _halves(size: int, shift: int) -> list[tuple[range, range]]:
+    """The spans of one dimension that stay together, each with where it goes."""
+    shift %= size or 1
+    return [
+        pair
+        for pair in [(range(size - shift), range(shift, size)), (range(size - shift, size), range(shift))]
+        if pair[0]
+    ]

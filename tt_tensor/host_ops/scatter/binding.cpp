@@ -1,0 +1,28 @@
+#include "tt_tensor/native/lines.hpp"
+
+namespace py = pybind11;
+using namespace tt_tensor;
+
+namespace {
+
+// out[i, index[i, j, k], k] = values[i, j, k]. Of two values with one index, the later stays.
+void scatter(const py::array& values_array, const py::array& index_array, const py::array& out_array) {
+  with_bits_of(out_array, [&]<class Bits>(Bits) {
+    const auto values = lines<const Bits>(values_array);
+    const auto index = lines<const std::uint32_t>(index_array);
+    auto out = lines<Bits>(out_array);
+    require_same_lines(out, index);
+    if (index.shape() != values.shape()) throw py::value_error("the values need the shape of the index");
+    py::gil_scoped_release released;
+    for (std::size_t i = 0; i < index.shape(0); ++i)
+      for (std::size_t j = 0; j < index.shape(1); ++j)
+        for (std::size_t k = 0; k < index.shape(2); ++k) {
+          if (index(i, j, k) >= out.shape(1)) throw py::index_error("an index is out of range");
+          out(i, index(i, j, k), k) = values(i, j, k);
+        }
+  });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) { module.def("scatter", &scatter); }

@@ -1,0 +1,17 @@
+"""A NumPy model of `scatter`."""
+
+import numpy as np
+
+from tt_tensor.host_ops.cases import Case, Given
+
+
+def scatter(given: Given) -> Case | None:
+    if not (x := given.x).ndim or not x.size:
+        return None
+    dim, shape = given.dim(), [given.upto(size) or size for size in x.shape]
+    index, src, expected = given.indices(x.shape[dim], shape), np.roll(x, 1, 0) if x.ndim > 2 else x, x.copy()
+    for position in np.ndindex(*shape):
+        at = list(position)
+        at[dim] = index[position]
+        expected[tuple(at)] = src[position]
+    return Case(expected, x, dim, index, src)

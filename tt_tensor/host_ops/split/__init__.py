@@ -1,0 +1,62 @@
+"""Cutting a tensor into several along a dimension."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tt_tensor.arguments import as_dimension, as_int, as_ints, show
+from tt_tensor.core.applying import apply_each, op
+from tt_tensor.core.step import Step
+from tt_tensor.core.tensor import T
+from tt_tensor.errors import SpecError
+from tt_tensor.host_ops.narrow import plan_narrow
+from tt_tensor.spec import TensorSpec
+from tt_tensor.spec.value import ceil_div
+
+__all__ = ["chunk", "split"]
+
+_MOST_PARTS = 1 << 20
+
+
+@op
+def split(input_tensor: T, split_size: int | Sequence[int], dim: int = 0, **options: Any) -> list[T]:
+    """Cut `dim` into parts of `split_size`, of which the last may be smaller, or into parts of the sizes listed.
+
+    >>> [part.to_list() for part in tt.split(tt.arange(5, dtype=tt.int32), 2)]
+    [[0, 1], [2, 3], [4]]
+    """
+
+    def plan(spec: TensorSpec) -> list[Step]:
+        axis = as_dimension(dim, len(spec.shape))
+        if not isinstance(split_size, Iterable):
+            return _equal_parts(spec, axis, as_int(split_size, "split_size", 1, 2**63))
+        sizes = as_ints(split_size, "split_size")
+        if sum(sizes) != spec.shape[axis] or not sizes:
+            raise SpecError(f"the sizes {show(list(sizes))} must add up to {spec.shape[axis]}, the size of dim {dim}")
+        ends = itertools.accumulate(sizes, initial=0)
+        return [plan_narrow(spec, axis, range(*pair)) for pair in itertools.pairwise(ends)]
+
+    return apply_each(plan, input_tensor, **options)
+
+
+@op
+def chunk(input_tensor: T, chunks: int, dim: int = 0, **options: Any) -> list[T]:
+    """Cut `dim` into at most `chunks` parts of one size, of which the last may be smaller.
+
+    >>> [part.to_list() for part in tt.chunk(tt.arange(5, dtype=tt.int32), 2, 0)]
+    [[0, 1, 2], [3, 4]]
+    """
+
+    def plan(spec: TensorSpec) -> list[Step]:
+        axis = as_dimension(dim, len(spec.shape))
+        return _equal_parts(spec, axis, ceil_div(spec.shape[axis], as_int(chunks, "chunks", 1)) or 1)
+
+    return apply_each(plan, input_tensor, **options)
+
+
+def _equal_parts(spec: TensorSpec, dim: int, size: int) -> list[Step]:
+    whole = range(spec.shape[dim])
+    starts = whole[::size] or range(1)
+    if len(starts) > _MOST_PARTS:
+        raise SpecError(f"that makes {len(starts)} tensors, and the limit is {_MOST_PARTS}; ask for larger parts")
+    return [plan_narrow(spec, dim, whole[start : start + size]) for start in starts]
