@@ -19,31 +19,52 @@ from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.codec.elements import BFLOAT16
 
-# Takes a box that is not empty and has steps of 1. Its values are for reading, and may be in a narrower dtype that
-# holds them exactly.
+# Takes a box that is not empty and has steps of 1. Its values are for reading, last until the next call, and may be in
+# a narrower dtype that holds them exactly.
 Windows = Callable[[Box], Array]
 
 
-def windows_of(weight: Weight, mapped: Callable[[Weight], Weight] = Weight._mapped) -> Windows:
+class _Scratch:
+    """Memory that the steps at one depth of a weight take turns to use. Fresh pages would cost more than the steps."""
+
+    def __init__(self) -> None:
+        self._bytes = codec.allocate(0)
+
+    @functools.cached_property
+    def deeper(self) -> "_Scratch":
+        return _Scratch()
+
+    def array(self, box: Box, dtype: np.dtype[Any]) -> Array:
+        if (size := math.prod(boxes.sizes(box)) * dtype.itemsize) > self._bytes.size:
+            self._bytes = codec.allocate(size)
+        return np.ndarray(boxes.sizes(box), dtype, self._bytes)
+
+
+def windows_of(
+    weight: Weight, mapped: Callable[[Weight], Weight] = Weight._mapped, scratch: _Scratch | None = None
+) -> Windows:
     """`mapped` maps a weight that is stored, or that is decoded from stored parts."""
-    step, arguments = weight._step, weight._arguments
+    step, scratch = weight._step, scratch or _Scratch()
     if step is Stored.read:
         return functools.partial(_part, mapped(weight).read())
     if weight._decodes:
         decoder, dtype = mapped(weight), BFLOAT16 if weight._exact_in_bfloat16 else weight.dtype
-        return lambda box: decoder._window(boxes.slices(box), codec.empty(boxes.sizes(box), dtype))
-    if step not in _PUSHERS:  # user code, which takes and gives whole arrays
-        whole = functools.cache(weight.read)
-        return lambda box: _part(whole(), box)
-    inputs = [windows_of(argument, mapped) for argument in arguments if isinstance(argument, Weight)]
-    return _PUSHERS[step](weight, *inputs)
+        return lambda box: decoder._window(boxes.slices(box), scratch.array(box, dtype))
+    if step in _VIEWS:
+        return _VIEWS[step](weight, windows_of(weight._arguments[0], mapped, scratch))
+    if step in _COPIES:
+        parts = [part for part in weight._arguments if isinstance(part, Weight)]
+        inners = [windows_of(part, mapped, scratch.deeper) for part in parts]
+        return _assembled(weight, list(zip(_places(weight, parts), inners, strict=True)), scratch)
+    whole = functools.cache(weight.read)  # user code takes and gives whole arrays
+    return lambda box: _part(whole(), box)
 
 
 def whole_bytes(weight: Weight) -> int:
     """About the memory of the steps that cannot work on a window."""
     if weight._step is Stored.read or weight._decodes:
         return 0
-    if weight._step not in _PUSHERS:
+    if weight._step not in (*_VIEWS, *_COPIES):
         return weight._peak_bytes()
     return sum(whole_bytes(argument) for argument in weight._arguments if isinstance(argument, Weight))
 
@@ -91,7 +112,11 @@ def _reshaped(weight: Weight, inner: Windows) -> Windows:
     def flattened(needed: Box) -> Array:
         return inner(needed).reshape([math.prod(boxes.sizes(needed[before])) for before, _ in groups])
 
-    remembered = functools.lru_cache(maxsize=1)(flattened)  # for boxes that need far more than themselves
+    @functools.lru_cache(maxsize=1)
+    def remembered(needed: Box) -> Array:
+        """For boxes that need far more than themselves. What can be written to may be scratch."""
+        values = flattened(needed)
+        return values.copy() if values.flags.writeable else values
 
     def window(box: Box) -> Array:
         needed: Box = ()
@@ -136,48 +161,30 @@ def _covering(shape: Sequence[int], first: int, last: int) -> tuple[Box, int, in
     return tuple(box), start, start + 1
 
 
-def _cast(weight: Weight, inner: Windows) -> Windows:
+def _places(weight: Weight, parts: list[Weight]) -> list[Box]:
+    """Where the parts lie in a weight that joins them, or pads or casts one."""
+    if weight._step is not steps._concatenate:
+        return [boxes.box_of(parts[0].shape)]
+    whole, axis = boxes.box_of(weight.shape), weight._arguments[1]
+    spans = itertools.pairwise([0, *itertools.accumulate(part.shape[axis] for part in parts)])
+    return [(*whole[:axis], range(*span), *whole[axis + 1 :]) for span in spans]
+
+
+def _assembled(weight: Weight, parts: list[tuple[Box, Windows]], scratch: _Scratch) -> Windows:
     def window(box: Box) -> Array:
-        values = inner(box)
-        result = np.empty_like(values, weight.dtype)  # in the same order, so that nothing is transposed twice
-        codec.copy(values, result)
+        pieces = [(shared, place, inner) for place, inner in parts if all(shared := boxes.overlap(box, place))]
+        is_covered = [shared for shared, _, _ in pieces] == [box]
+        if is_covered and weight._step is not steps._astype:
+            return pieces[0][2](boxes.within(box, pieces[0][1]))
+        result = scratch.array(box, weight.dtype)
+        if weight._step is steps._pad:
+            result.fill(0)
+        for shared, place, inner in pieces:
+            codec.copy(inner(boxes.within(shared, place)), _part(result, boxes.within(shared, box)))
         return result
 
     return window
 
 
-def _padded(weight: Weight, inner: Windows) -> Windows:
-    return _assembled(weight, [(boxes.box_of(weight._arguments[0].shape), inner)], np.zeros)
-
-
-def _joined(weight: Weight, *inners: Windows) -> Windows:
-    _, axis, *parts = weight._arguments
-    whole = boxes.box_of(weight.shape)
-    spans = itertools.pairwise([0, *itertools.accumulate(part.shape[axis] for part in parts)])
-    places = [(*whole[:axis], range(*span), *whole[axis + 1 :]) for span in spans]
-    return _assembled(weight, list(zip(places, inners, strict=True)), np.empty)
-
-
-def _assembled(weight: Weight, parts: list[tuple[Box, Windows]], blank: Callable[..., Array]) -> Windows:
-    def window(box: Box) -> Array:
-        result = None
-        for place, inner in parts:
-            if all(shared := boxes.overlap(box, place)):
-                values = inner(boxes.within(shared, place))
-                if shared == box:
-                    return values
-                result = blank(boxes.sizes(box), weight.dtype) if result is None else result
-                codec.copy(values, _part(result, boxes.within(shared, box)))
-        return blank(boxes.sizes(box), weight.dtype) if result is None else result
-
-    return window
-
-
-_PUSHERS: dict[Callable[..., Array], Callable[..., Windows]] = {
-    steps._transpose: _transposed,
-    steps._index: _indexed,
-    steps._reshape: _reshaped,
-    steps._astype: _cast,
-    steps._pad: _padded,
-    steps._concatenate: _joined,
-}
+_VIEWS = {steps._transpose: _transposed, steps._index: _indexed, steps._reshape: _reshaped}
+_COPIES = (steps._astype, steps._pad, steps._concatenate)
