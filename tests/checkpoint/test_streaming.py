@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import json
 import os
 import queue
 import signal
@@ -16,10 +17,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import tt_tensor as tt
-from support.caches import contents, file_of
+from support.caches import assert_holds, contents, file_of
 from support.llama import write_checkpoint
 from support.memory import tracing
-from tt_tensor.checkpoint import Checkpoint, Output, Target, apply, concatenate, convert, verify
+from tt_tensor.checkpoint import Checkpoint, Output, Target, apply, concatenate, convert, plan, verify
 from tt_tensor.checkpoint.cache import bands, prefetching
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.windows import windows_of
@@ -33,6 +34,7 @@ MESH = tt.MeshShape(2, 2)
 @pytest.fixture
 def small_bands(monkeypatch):
     monkeypatch.setattr(bands, "BAND_VOLUME", 3000)
+    monkeypatch.setattr(bands, "_PIECE_VOLUME", 4096)
     monkeypatch.setattr(writer, "_GATHERED", 5000)
 
 
@@ -83,6 +85,11 @@ def test_a_window_is_numpy_s_part_of_the_whole(counting, data):
         assert window.dtype == expected.dtype and np.array_equal(window, expected)
 
 
+def cast_and_transposed(w):
+    """Large enough for bands, and made on the way, so that it is encoded in pieces."""
+    return w.astype(np.float32).reshape(2, 216, 100).transpose(0, 2, 1)
+
+
 def block_sharded(width):
     grid = tt.CoreRangeSet([tt.CoreRange(tt.CoreCoord(0, 0), tt.CoreCoord(7, 0))])
     shard = tt.ShardSpec(grid, (288, width), tt.ShardOrientation.ROW_MAJOR)
@@ -100,7 +107,9 @@ def test_bands_give_the_file_of_the_whole(model, out, tmp_path, small_bands, sou
         (tt.bfloat16, tt.ROW_MAJOR_LAYOUT, None),
         (tt.bfloat16, tt.ROW_MAJOR_LAYOUT, block_sharded(48)),  # which pads each row
     ]
-    views = [lambda w: w, lambda w: w[1].T, lambda w: w[:, :6, :14]] + [lambda w: w[0].reshape(-1)[:150]] * (not dims)
+    views = [lambda w: w, lambda w: w[1].T, lambda w: w[:, :6, :14], cast_and_transposed] + [
+        lambda w: w[0].reshape(-1)[:150]
+    ] * (not dims)
     cases = dict(enumerate(list(itertools.product(forms, views))[: None if dims else -1]))  # no rank 1 in tall shards
 
     def recipe(model, target):
@@ -115,8 +124,34 @@ def test_bands_give_the_file_of_the_whole(model, out, tmp_path, small_bands, sou
         assert file_of(out, f"w{name}").read_bytes().startswith((tmp_path / "whole.tensorbin").read_bytes())
 
 
+@pytest.mark.parametrize("scale", [np.float32, np.uint8])  # powers of two give values that bfloat16 holds
+@pytest.mark.parametrize("transpose", ["true", "false"])
+def test_a_quantized_weight_is_decoded_band_by_band(model, out, recipe_file, monkeypatch, scale, transpose):
+    monkeypatch.setattr(bands, "BAND_VOLUME", 1 << 14)
+    monkeypatch.setattr(bands, "_PIECE_VOLUME", 1 << 13)
+    monkeypatch.setattr(writer, "_GATHERED", 0)
+    random = np.random.default_rng(0)
+    codes = random.standard_normal((1000, 992)).astype(ml_dtypes.float8_e4m3fn)
+    if scale is np.uint8:
+        scales, config = random.integers(120, 130, (1000, 31), scale), {"quant_method": "mxfp8"}
+        factors = np.exp2(scales - np.float32(127)).repeat(32, 1)
+    else:
+        scales, config = random.random((8, 8), scale), {"quant_method": "fp8"}
+        factors = scales.repeat(128, 0).repeat(128, 1)[:1000, :992]
+    write_checkpoint(model, {"w.weight": codes, "w.weight_scale_inv": scales})
+    (model / "config.json").write_text(json.dumps({"quantization_config": config}))
+    recipe = recipe_file(f'[[rule]]\nmatch = "*"\ntranspose = {transpose}\nshard = -1')
+    plan(model, recipe=recipe, mesh="1x2")  # so that no import is traced
+    with tracing() as peak:
+        convert(model, out, recipe=recipe, mesh="1x2", sync=False)
+        assert peak() < codes.nbytes / 2
+    values, mapper = codes.astype(np.float32) * factors, tt.ShardTensorToMesh(tt.MeshShape(1, 2), -1)
+    whole = tt.from_numpy(values.T if transpose == "true" else values, tt.bfloat8_b, mesh_mapper=mapper)
+    assert_holds(file_of(out, "w.weight"), whole)
+
+
 def test_no_result_and_no_step_is_held_whole(model, out, monkeypatch):
-    monkeypatch.setattr(bands, "BAND_VOLUME", 1 << 15)
+    monkeypatch.setattr(bands, "BAND_VOLUME", 1 << 13)
     values = np.ones((1024, 1024), np.float32)
 
     def recipe(source, target):
@@ -127,7 +162,7 @@ def test_no_result_and_no_step_is_held_whole(model, out, monkeypatch):
     write_checkpoint(model, {"w": values})
     with tracing() as peak:
         convert(model, out, recipe=recipe, mesh="1x2", sync=False)
-    assert peak() < values.nbytes / 2
+        assert peak() < values.nbytes / 2
 
 
 def test_a_source_of_many_files_is_hashed_once_and_user_code_runs_once(model, out, small_bands, monkeypatch):

@@ -1,6 +1,7 @@
 """A task's result as a stream of bands, each small enough to be hashed and written while it is in the cache."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,31 +12,57 @@ from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.codec.losses import check_range
 from tt_tensor.errors import ConversionError
-from tt_tensor.spec import Layout
+from tt_tensor.spec import Layout, TensorSpec
 from tt_tensor.spec.dtype import numpy_dtype
 from tt_tensor.spec.tensor_spec import make_spec
 
-BAND_VOLUME = 1 << 21
+BAND_VOLUME = 1 << 20
+# A band of a transposed weight is a strip down its source, and narrow strips are slow to read.
+_TALLER = 4
+_PIECE_VOLUME = 1 << 19
 
 
 def stored_bands(task: Task, windows: Windows) -> Iterator[memoryview]:
     """Yield the bytes of each distinct shard in turn. All bands share one buffer, and none spans two shards."""
     spec, buffer = task.header.spec, None
-    padded = boxes.box_of(spec.padded_shape)
-    grain = ((1,) * len(padded) + (spec.page_shape if spec.layout is Layout.TILE else (1, 1)))[2:]
+    padded, is_tiled = boxes.box_of(spec.padded_shape), spec.layout is Layout.TILE
+    grain = ((1,) * len(padded) + (spec.page_shape if is_tiled else (1, 1)))[2:]
     if not spec.nbytes:
         task.encode(task.weight.read(), spec)  # refuses a dtype that no tensor can hold
+    corner = windows(_corner(spec.shape)) if math.prod(spec.padded_shape) > BAND_VOLUME else np.empty(())
+    is_transposed = corner.ndim >= 2 and abs(corner.strides[-2]) < abs(corner.strides[-1])
+    # Values that are made on the way, and not mapped, must be encoded while they are in the cache.
+    in_pieces = is_tiled and is_transposed and corner.flags.writeable
+
+    def encode(box: Box, shard: Box, out: codec.Stored) -> None:
+        part = _values_in(box, shard)
+        values = windows(part) if all(part) else np.empty(boxes.sizes(part), task.weight.dtype)
+        task.encode(values, make_spec(boxes.sizes(box), spec.dtype, spec.layout), out)
+
     try:
         for shard in task.shard_boxes():
-            for band in boxes.bands(padded, grain, BAND_VOLUME):
-                band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout)
-                buffer = codec.allocate(band_spec.nbytes) if buffer is None else buffer  # the first is the largest
-                box = _values_in(band, shard)
-                values = windows(box) if all(box) else np.empty(boxes.sizes(box), task.weight.dtype)
-                yield task.encode(values, band_spec, buffer[: band_spec.nbytes]).data
+            for band in boxes.bands(padded, grain, BAND_VOLUME * (_TALLER if is_transposed else 1)):
+                size = make_spec(boxes.sizes(band), spec.dtype, spec.layout).nbytes
+                buffer = codec.allocate(size) if buffer is None else buffer  # the first band is the largest
+                for piece, out in _pieces(band, spec, buffer[:size]) if in_pieces else [(band, buffer[:size])]:
+                    encode(piece, shard, out)
+                yield buffer[:size].data
     except ConversionError:
         check_range(task.weight.read(), numpy_dtype(spec.dtype))  # a dtype that holds one band may not hold the next
         raise
+
+
+def _corner(shape: Iterable[int]) -> Box:
+    return boxes.box_of(min(size, 2) for size in shape)
+
+
+def _pieces(band: Box, spec: TensorSpec, stored: codec.Stored) -> Iterator[tuple[Box, codec.Stored]]:
+    """Cut a band of tiles into columns, each with its view of the band's bytes."""
+    width = spec.page_shape[1]
+    tiles = stored.reshape(-1, len(band[-1]) // width, spec.page_size)
+    step = max(_PIECE_VOLUME // (len(tiles) * math.prod(spec.page_shape)), 1)
+    for at in range(0, tiles.shape[1], step):
+        yield (*band[:-1], band[-1][at * width : (at + step) * width]), tiles[:, at : at + step]
 
 
 def _values_in(band: Box, shard: Box) -> Box:

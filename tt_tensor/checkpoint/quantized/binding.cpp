@@ -81,6 +81,7 @@ struct Window {
   void decode(Row row) const {
     const RowDecoder<Out> decode_row = fastest_decoder<Out>(row);
     const Size first_byte = left * row.bits / 8, end_byte = (left + out.columns()) * row.bits / 8;
+    const Size scale_byte = row.groups ? 0 : left / row.group_width * row.scales.stride;
     for (Size index = 0; index < matrices; ++index) {
       const auto *first_code = codes.matrix(index), *first_scale = scales.matrix(index);
       const auto *first_zero_point = zero_points.matrix(index), *first_out = out.matrix(index);
@@ -89,10 +90,13 @@ struct Window {
         row.codes = first_code + (top + y) * codes.row_stride();
         row.scales.data = first_scale + band * scales.row_stride();
         if (has_zero_points) row.zero_points.data = first_zero_point + band * zero_points.row_stride();
-        if (y + rows_ahead < out.rows()) {  // the processor does not foresee the next row of a narrow strip
+        if (y + rows_ahead < out.rows() && end_byte - first_byte <= narrow) {
+          // The processor does not foresee the next row of a narrow strip, which need not start a cache line.
           const auto* ahead = row.codes + rows_ahead * codes.row_stride();
-          for (Size at = first_byte; at < std::min(end_byte, first_byte + 512); at += 64)
-            __builtin_prefetch(ahead + at);
+          for (Size at = first_byte; at < end_byte + 63; at += 64) {
+            __builtin_prefetch(ahead + std::min(at, end_byte - 1), 0, 2);
+          }
+          __builtin_prefetch(first_scale + (top + y + rows_ahead) / block_height * scales.row_stride() + scale_byte);
         }
         auto* target = reinterpret_cast<Out*>(const_cast<std::uint8_t*>(first_out + y * out.row_stride()));
         decode_row(row, left, left + out.columns(), target);
@@ -100,7 +104,7 @@ struct Window {
     }
   }
 
-  static constexpr Size rows_ahead = 8;
+  static constexpr Size rows_ahead = 8, narrow = 1024;
 };
 
 void decode(const Coded& codes, const std::string& kind, const Coded& scales, const std::optional<Coded>& zero_points,
