@@ -19,6 +19,7 @@ BENCHMARKS = [
     "scaling.py",
     "device.py",
     "checkpoint_memory.py",
+    "quantized.py",
 ]
 
 if __name__ == "__main__":
