@@ -64,6 +64,7 @@ def board():
         *("DispatchCoreConfig", "using_distributed_env", "GetDefaultDevice", "get_fabric_config"),
     ):
         yield name, attempt(getattr(ttnn, name))
+    yield "through", [ttnn.GetPCIeDeviceID(chip) for chip in ttnn.get_device_ids()]
     yield "cluster", attempt(ttnn.cluster.get_cluster_type)
     yield "family", [ttnn.device.is_wormhole_b0(), ttnn.device.is_blackhole()]
     yield "system", list(ttnn._ttnn.multi_device.SystemMeshDescriptor().shape())

@@ -23,6 +23,7 @@ __all__ = [
     "DispatchCoreConfig",
     "GetNumAvailableDevices",
     "GetNumPCIeDevices",
+    "GetPCIeDeviceID",
     "SystemMeshDescriptor",
     "create_mesh_device",
     "get_allocator_base_address",
@@ -97,6 +98,12 @@ def get_device_ids() -> list[int]:
 
 def get_pcie_device_ids() -> list[int]:
     return list(range(get_num_pcie_devices()))
+
+
+@named
+def GetPCIeDeviceID(device_id: int) -> int:
+    """The chip through which the host reaches this one."""
+    return as_device_number(device_id, "device_id", 0, _board.chips - 1) % get_num_pcie_devices()
 
 
 def get_dram_alignment() -> int:

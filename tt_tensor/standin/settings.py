@@ -37,6 +37,10 @@ class Config:
     comparison_mode_pcc: float = 0.9999
     strict_ccl_topology: bool = False
 
+    @property
+    def report_path(self) -> None:
+        """No report is made here."""
+
 
 CONFIG = Config()
 
