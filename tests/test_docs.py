@@ -41,6 +41,7 @@ def run_page(page):
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     if re.search(r"\bmodel\b", "".join(code for _, _, code in BLOCK.findall(text))):
         write_llama(Path("model"))
+    Path("examples").symlink_to(ROOT / "examples")
     for language, title, code in BLOCK.findall(text):
         if title.startswith("tt_tensor/"):
             assert code == (ROOT / title).read_text(encoding="utf-8"), f"the page misquotes {title}"
