@@ -1,10 +1,12 @@
 """A call of `ttnn.as_tensor`, served by the checked cache."""
 
 import contextlib
+import json
 import os
 from collections.abc import Callable
 from typing import Any
 
+from tt_tensor import activity
 from tt_tensor.api import Tensor
 from tt_tensor.api.files.checked_cache import Request, cache_mode_from, serve
 from tt_tensor.api.files.entries import Entry
@@ -15,6 +17,7 @@ from tt_tensor.bridge.converting import UNKNOWN_ARGUMENT, PassOn
 from tt_tensor.bridge.crossing import from_ttnn, to_ttnn
 from tt_tensor.bridge.handover import load_file
 from tt_tensor.bridge.tally import FROM_TORCH, calls
+from tt_tensor.device.boards import BOARDS
 from tt_tensor.errors import CacheError
 from tt_tensor.serialization import FileAccessError, open_file
 
@@ -66,8 +69,25 @@ def through_cache(
         )
         result = to_ttnn(converted[0])
     else:
+        if device is not None and not converted:
+            _require_same_chips(entry.found(), device)
         result = _mapped(ttnn, entry.found(), before, tensor)
     return result if device is None else result.to(device, memory_config)
+
+
+def _require_same_chips(path: str, device: Any) -> None:
+    """A model pads and splits its weights to suit the chip, and a file that is only loaded cannot be compared."""
+    provenance = open_file(path).provenance
+    try:
+        board = BOARDS[json.loads(provenance.target if provenance else "")["board"]]
+    except (ValueError, TypeError, KeyError, RecursionError):  # it does not say
+        return
+    if (board.arch.name, board.dram_banks) != (device.arch().name, device.dram_grid_size().x):
+        activity.note_file(path, "refused")
+        raise CacheError(
+            f"{path} was made for the board {board.name}, which has other chips than this device. Use another cache, "
+            'or run with the real weights and cache_mode="check" to compare the file with them. ' + _WHERE
+        )
 
 
 def _mapped(ttnn: Any, path: str, checked: object, tensor: Tensor) -> Any:

@@ -1,6 +1,7 @@
 """Which calls of `ttnn.from_torch` are known to give the same result in tt_tensor, and that result."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tt_tensor.bridge.peer import is_tested_release
 from tt_tensor.bridge.translating import our_dtype, our_layout, our_mapper, our_memory_config, our_spec, our_tile
 from tt_tensor.errors import Error
 from tt_tensor.spec import DataType
+from tt_tensor.spec.dtype import is_float
 
 BLOCK_FLOATS = ("BFLOAT8_B", "BFLOAT4_B")
 _SOURCES = {"float64", "float32", "float16", "bfloat16", "bool"}
@@ -21,6 +23,7 @@ class PassOn(Exception):
 
 
 UNKNOWN_ARGUMENT = "an argument that tt_tensor does not know"
+_REFUSED = "one of the libraries refuses it"
 
 
 def our_options(ttnn: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -49,16 +52,22 @@ def our_options(ttnn: Any, options: dict[str, Any]) -> dict[str, Any]:
 def convert(source: Any, options: dict[str, Any]) -> Tensor:
     """Return what ttnn would make of `source` on the host, given `our_options`."""
     require_plain(source)
-    dtype = options["spec"].dtype if "spec" in options else options.get("dtype")
-    kind = _kind(source)
-    ttnn_refuses = (dtype is None and kind == "float64") or (dtype is DataType.FP8_E4M3 and kind != "float32")
+    kind, spec = _kind(source), options.get("spec")
+    dtype, memory = (spec.dtype, spec.memory_config) if spec else (options.get("dtype"), options.get("memory_config"))
+    sharded = memory is not None and memory.is_sharded()
+    if (dtype is None and kind == "float64") or (dtype is DataType.FP8_E4M3 and (kind != "float32" or sharded)):
+        raise PassOn(_REFUSED)
+    pads_with_zero = repr(options.get("pad_value", 0.0)) == "0.0"
+    if not pads_with_zero and not ("float" in kind and (dtype is None or is_float(dtype))):
+        raise PassOn("a pad_value, which ttnn wraps or rounds among integers")
+    torch_casts = kind in ("float64", "float16") or (kind == "float32" and sharded and dtype is not DataType.FLOAT32)
+    if torch_casts and _has_nan(source):
+        raise PassOn("NaN, whose bits ttnn leaves to torch")
     try:
-        if not ttnn_refuses:
-            unmapped: dict[str, Any] = {"mesh_mapper": None}  # whatever our own `distribute` says
-            return from_torch(source, **unmapped | options)
+        unmapped: dict[str, Any] = {"mesh_mapper": None}  # whatever our own `distribute` says
+        return from_torch(source, **unmapped | options)
     except Error:
-        pass
-    raise PassOn("one of the libraries refuses it")
+        raise PassOn(_REFUSED) from None
 
 
 def require_plain(source: Any) -> None:
@@ -85,6 +94,12 @@ def require_host_conversion(ttnn: Any, device: Any, theirs: dict[str, Any]) -> N
 def require_one_host(ttnn: Any) -> None:
     if ttnn.distributed_context_is_initialized() and int(ttnn.distributed_context_get_size()) > 1:
         raise PassOn("the mesh spans several hosts")
+
+
+def _has_nan(source: Any) -> bool:
+    if isinstance(source, np.ndarray):
+        return math.isnan(source.max(initial=0))
+    return math.isnan(source.detach().sum())  # also true of opposite infinities, which is harmless
 
 
 def _kind(source: Any) -> str:

@@ -110,7 +110,7 @@ class Takeover:
             bound = signature.bind(*args, **keywords)
         except TypeError:
             raise PassOn(UNKNOWN_ARGUMENT) from None
-        given = {"layout": self._ttnn.ROW_MAJOR_LAYOUT} | bound.arguments
+        given = {"layout": signature.parameters["layout"].default} | bound.arguments
         return through_cache(self._ttnn, self._theirs[FROM_TORCH], self._warn_once, given, **self._cache_options)
 
     def _leave_unchecked(self, args: tuple[Any, ...], options: dict[str, Any], why: str) -> None:

@@ -96,7 +96,7 @@ def our_mapper(ttnn: Any, mapper: Any) -> TensorToMesh:
         shape = [1] * front + [0] + [1] * back
         for dim in dims:
             shape[dim] = _SPLITS_EVENLY
-        probe = ttnn.Tensor(torch.empty(shape, dtype=torch.float32), mesh_mapper=mapper)
+        probe = ttnn.Tensor(torch.empty(shape, dtype=torch.float32, device="cpu"), mesh_mapper=mapper)
     except (AttributeError, TypeError, RuntimeError):
         raise SpecError("this mapper does not show how it deals out shards") from None
     topology = our_topology(probe.tensor_topology())

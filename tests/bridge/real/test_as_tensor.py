@@ -197,6 +197,24 @@ def test_another_dim_mapper_memory_config_or_mesh_is_refused_and_overwrites_noth
         refuses("it has", source, mode, **asked)
 
 
+@pytest.mark.parametrize("board", ["n150", "p150"])
+def test_a_file_that_convert_made_for_other_chips_is_taken_only_once_it_is_compared(mesh, board):
+    torch.save({"w": WEIGHT}, "model.pt")
+    tt.checkpoint.convert("model.pt", "cache", dtype="bfloat8_b", board=board)
+    options = {"device": mesh, "memory_config": ttnn.DRAM_MEMORY_CONFIG}
+    assert get(WEIGHT, "check", **options).shape == WEIGHT.shape
+    if board == "n150":
+        assert get(None, "load", **options).shape == WEIGHT.shape
+    else:
+        refuses("made for the board p150", None, "load", **options)
+
+
+def test_a_lazy_checkpoints_weight_is_taken_over_and_its_file_names_the_source():
+    torch.save({"w": WEIGHT}, "model.pt")
+    assert holds(get(tt.checkpoint.Checkpoint("model.pt").state_dict()["w"].T), WEIGHT.T)
+    assert '"w"' in open_file(PATH).provenance.source
+
+
 def test_a_placeholder_is_never_stored():
     refuses("No such file", PLACEHOLDER, "load")
     for mode in MODES:

@@ -109,7 +109,7 @@ def test_any_mix_of_source_dtype_padding_memory_and_mapper_is_ttnns(source):
         warnings.simplefilter("ignore")
         for options, wanted in zip(calls, expected, strict=True):
             assert outcome(lambda options=options: ttnn.from_torch(tensor, **options)) == wanted, options
-    assert acceleration.taken_over > len(calls) * 0.8
+    assert acceleration.taken_over > len(calls) * 0.4
 
 
 @pytest.mark.parametrize(
@@ -147,6 +147,8 @@ class Subclass(torch.Tensor):
         (lambda: ttnn.from_torch(WEIGHT, ttnn.bfloat8_b, memory_config=tt.L1_MEMORY_CONFIG), "does not know"),
         (lambda: ttnn.from_torch(WEIGHT.as_subclass(Subclass), ttnn.bfloat8_b), "no plain tensor"),
         (lambda: ttnn.from_torch(WEIGHT.float().numpy()[::-1], ttnn.bfloat8_b), "no plain tensor"),
+        (lambda: ttnn.from_torch(WEIGHT[1:].to(torch.uint8), ttnn.bfloat8_b, pad_value=-2.5), "pad_value"),
+        (lambda: ttnn.from_torch(WEIGHT.double().log(), ttnn.bfloat4_b), "NaN"),
         (lambda: ttnn.from_torch(WEIGHT, ttnn.bfloat8_b, layout=ttnn.ROW_MAJOR_LAYOUT), "refuse"),
         (lambda: ttnn.from_torch(WEIGHT, ttnn.bfloat8_b, mesh_mapper=mapper((3, 2), 0, 1)), "refuse"),
     ],
