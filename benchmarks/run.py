@@ -20,6 +20,7 @@ BENCHMARKS = [
     "device.py",
     "checkpoint_memory.py",
     "quantized.py",
+    "many_files.py",
 ]
 
 if __name__ == "__main__":

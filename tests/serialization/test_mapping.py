@@ -71,6 +71,16 @@ def test_a_file_that_was_read_cannot_change(path):
     assert np.all(data == 1) and data.size == SIZE and not data.flags.writeable
 
 
+def test_load_tensor_can_read_instead_of_mapping(tmp_path):
+    path, values = tmp_path / "w.tensorbin", np.arange(SIZE, dtype=np.int32)
+    tt.dump_tensor(path, tt.from_numpy(values))
+    loaded = tt.load_tensor(path, mmap=False)
+    os.truncate(path, 1000)
+    assert np.array_equal(tt.to_numpy(loaded), values)
+    with pytest.raises(tt.FormatError, match="cut short"):
+        tt.load_tensor(path, mmap=False)
+
+
 def test_an_error_keeps_its_errno_and_its_message_through_pickle(tmp_path):
     with pytest.raises(OSError) as caught:
         map_file(str(tmp_path / "absent"))

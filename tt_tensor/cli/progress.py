@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from tt_tensor.cli.printing import say, size_text
 
 SECONDS_BETWEEN_LINES = 10.0
+_QUIET_SECONDS = 25.0  # while nothing is done yet, so that a failure to start is the only line
 
 Progress = Callable[[int, int], None]
 
@@ -20,13 +21,14 @@ def showing_progress() -> contextlib.AbstractContextManager[Progress]:
 
 @contextlib.contextmanager
 def lines_now_and_then(describe: Callable[[], str], write: Callable[[str], None]) -> Iterator[None]:
-    """Print from a thread, so that the lines keep coming while one long step takes its time."""
+    """Write each description that is not empty from a thread, so that lines keep coming during one long step."""
     start, ended = time.monotonic(), threading.Event()
 
     def keep_saying() -> None:
         with contextlib.suppress(OSError, ValueError):  # the log was closed
             while not ended.wait(SECONDS_BETWEEN_LINES):
-                write(f"tt-tensor: after {_clock(time.monotonic() - start)}: {describe()}")
+                if description := describe():
+                    write(f"tt-tensor: after {_clock(time.monotonic() - start)}: {description}")
 
     thread = threading.Thread(target=keep_saying, name="tt-tensor progress", daemon=True)
     thread.start()
@@ -45,15 +47,16 @@ def share_done(done: int, total: int, seconds: float) -> str:
 
 @contextlib.contextmanager
 def _lines() -> Iterator[Progress]:
-    latest: tuple[int, int] | None = None
-    start = 0.0
+    latest, start, first_call = (0, 0), time.monotonic(), 0.0
 
     def note(done: int, total: int) -> None:
-        nonlocal latest, start
-        start, latest = start or time.monotonic(), (done, total)
+        nonlocal latest, first_call
+        first_call, latest = first_call or time.monotonic(), (done, total)
 
     def describe() -> str:
-        return share_done(*latest, time.monotonic() - start) if latest else "still preparing"
+        if not latest[0] and time.monotonic() - start < _QUIET_SECONDS:
+            return ""
+        return share_done(*latest, time.monotonic() - first_call) if first_call else "still preparing"
 
     with lines_now_and_then(describe, lambda line: say(line, err=True)):
         yield note

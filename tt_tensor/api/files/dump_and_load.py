@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tt_tensor import activity
 from tt_tensor.api.files.tensor_files import SUFFIX, parts_of, read_file, sweep_now_and_then
 from tt_tensor.api.tensor import Tensor
-from tt_tensor.arguments import expect, named
+from tt_tensor.arguments import as_flag, expect, named
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.core.transfers import from_device, to_device
@@ -62,11 +62,11 @@ def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode) -> None:
 
 @named
 @queued
-def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Tensor:
+def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None, mmap: bool = True) -> Tensor:
     """Map a `.tensorbin` file of ttnn 0.63.0 or later, and move the tensor to `device` if one is given.
 
-    Every size is checked first, and so is the checksum of a cache file. The file may be replaced or deleted while
-    the tensor lives, but truncating it kills the process, as with any mapping.
+    Every size is checked first, and so is the checksum of a cache file. Truncating the file while the tensor lives
+    kills the process, and on NFS so can replacing it. With `mmap=False` the file is read, and then plays no part.
 
     >>> import os, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -75,13 +75,13 @@ def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None) -> Ten
     ...     tt.to_numpy(tt.load_tensor(path)).tolist()
     [0, 1, 2]
     """
-    return load_at(_tensorbin_path(file_name), device)
+    return load_at(_tensorbin_path(file_name), device, mmap=as_flag(mmap, "mmap"))
 
 
-def load_at(path: str, device: MeshDevice | None) -> Tensor:
+def load_at(path: str, device: MeshDevice | None, *, mmap: bool = True) -> Tensor:
     """`load_tensor`, from a file of any name."""
     with activity.using_file(path):
-        tensor, file = read_file(path)
+        tensor, file = read_file(path, mmap=mmap)
         try:
             file.verify()
         except FormatError as error:

@@ -57,9 +57,9 @@ def tensor_in(file: TensorFile) -> Tensor:
     return Tensor._of(spec, HostStorage(mesh_shape, shards), topology, believable_axes(spec, topology, shards))
 
 
-def read_file(path: FilePath) -> tuple[Tensor, TensorFile]:
+def read_file(path: FilePath, *, mmap: bool = True) -> tuple[Tensor, TensorFile]:
     """Return the tensor in a file, and the file with its header and trailer. The checksum is left to `verify`."""
-    file = open_file(path)
+    file = open_file(path, mmap=mmap)
     return tensor_in(file), file
 
 

@@ -68,10 +68,8 @@ class _Cluster(Workers):
 @contextlib.contextmanager
 def _without_logs() -> Iterator[None]:
     """The client logs a traceback for what we report in a line."""
-    logger = logging.getLogger("distributed.client")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL + 1)
-    try:
+    with contextlib.ExitStack() as undoing:
+        for logger in map(logging.getLogger, ("distributed.client", "distributed.batched", "tornado.application")):
+            undoing.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
         yield
-    finally:
-        logger.setLevel(level)
