@@ -175,6 +175,19 @@ def test_a_file_that_is_written_again_meanwhile_stays(source, out, monkeypatch):
     assert prune(out, source, delete=True).files == [] and len(os.listdir(out)) == 2
 
 
+def test_a_folder_that_cannot_be_entered_is_left_out(source, out, monkeypatch):
+    def guarded_open(path, *arguments, **options):
+        if path == "lost+found":
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        return real_open(path, *arguments, **options)
+
+    (out / "lost+found").mkdir()
+    real_open = os.open
+    monkeypatch.setattr(os, "open", guarded_open)
+    with pytest.warns(UserWarning, match=r"'lost\+found' within .* was left out: Permission denied"):
+        assert len(prune(out, source).files) == 1
+
+
 def test_a_file_that_cannot_be_deleted_is_named(source, out, monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))

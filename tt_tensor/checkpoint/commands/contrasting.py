@@ -23,7 +23,7 @@ def contrast(first: api.Tensor, second: api.Tensor) -> Contrast | None:
     # The judge lets only its first tensor have lost its placement.
     placed = first._axes is not None and second._axes is not None
     unsure, sure = (second, first) if second._axes is None else (first, second)
-    if difference_from_tensor(unsure, sure) is None:
+    if (verdict := difference_from_tensor(unsure, sure)) is None:
         return None
     shapes = [list(grid_of(tensor).whole_shape(tensor.shape) if placed else tensor.shape) for tensor in (first, second)]
     comparable = _squeezed(shapes[0]) == _squeezed(shapes[1])
@@ -42,7 +42,7 @@ def contrast(first: api.Tensor, second: api.Tensor) -> Contrast | None:
             details["values"] = [_how_far(measures)]
         elif not (moved or details["spec"] or all(same_bytes(*pair) for pair in _shard_pairs(first, second))):
             details["bytes"] = ["the values are equal, but their padding or their encoding is not"]
-    return Contrast({kind: lines for kind, lines in details.items() if lines}, measures)
+    return Contrast({kind: lines for kind, lines in details.items() if lines} or {"spec": [verdict]}, measures)
 
 
 def _spec_differences(first: api.Tensor, second: api.Tensor) -> Iterator[str]:

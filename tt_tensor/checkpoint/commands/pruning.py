@@ -131,13 +131,14 @@ def _is_link(path: str) -> bool:
 def _walk(cache: str) -> Iterator[_Entry]:
     """All in and below `cache`. By descriptors, so that a folder that becomes a link meanwhile is not followed."""
 
-    def refuse(error: OSError) -> None:
-        raise error
+    def skip(error: OSError) -> None:  # such as lost+found, or another user's folder
+        if not isinstance(error, FileNotFoundError):
+            warn(f"a folder {error.filename!r} within {cache} was left out: {error.strerror}", UserWarning)
 
     try:
         top = os.open(cache, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            for folder, folders, names, descriptor in os.fwalk(".", onerror=refuse, dir_fd=top):
+            for folder, folders, names, descriptor in os.fwalk(".", onerror=skip, dir_fd=top):
                 home = os.fstat(descriptor)
                 for name in folders + names:
                     try:
