@@ -12,7 +12,6 @@ from tt_tensor.checkpoint.quantized import fp8
 from tt_tensor.checkpoint.quantized.choosing import Reading, interpret
 from tt_tensor.checkpoint.quantized.suspects import holds_codes
 from tt_tensor.checkpoint.sources import files
-from tt_tensor.checkpoint.sources.choosing import SLICES
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.extras import require
@@ -139,8 +138,8 @@ class Checkpoint(Mapping[str, Weight]):
         """Refuse a checkpoint whose tensors, as listed, are not the weights of a model."""
         if self._reading.refusal:
             raise FormatError(f"{self._path}: {self._reading.refusal}; {WAY_OUT}")
-        if not self._raw and files.is_slice(self._location):
-            raise FormatError(f"{self._path}: this and its numbered neighbours {SLICES}")
+        if not self._raw and (reason := files.why_no_model(self._location, self._tensors)):
+            raise FormatError(f"{self._path}: {reason}")
 
     def _require_explained(self, weight: Weight, as_floats: bool) -> None:
         """Refuse a weight that would lose its scales."""

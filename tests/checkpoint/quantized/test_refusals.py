@@ -42,6 +42,10 @@ REFUSED = {
     "'p.dequant_scale' looks like": ({"p.weight": FP8, "p.dequant_scale": ROWS}, None),
     "'p.scale' looks like": ({"p.weight": INT8, "p.scale": ROWS}, None),
     "'up_scales' looks like": ({"up_blocks": UINT8, "up_scales": BYTES}, None),
+    "'r.weight_scale' looks like": ({"r.weight": UINT8, "r.weight_scale": FP8}, None),
+    "'p.wscale' looks like": ({"p.weight": FP8, "p.wscale": ROWS}, None),
+    "'p.zero' looks like": ({"p.W_q": UINT8, "p.zero": ROWS}, None),
+    "'p.weight_quantizer.scale' looks like": ({"p.weight": FP8, "p.weight_quantizer.scale": ROWS}, None),
     "what such scales mean": ({"p.weight": FP8, "p.weight_scale": BYTES}, None),
     "scales.*are missing": ({"p.weight": FP8}, {"quant_method": "fp8"}),
     "'up_scales', are missing": ({"up_blocks": UINT8}, {"quant_method": "mxfp4"}),
@@ -77,6 +81,15 @@ def test_what_is_not_understood_is_refused_by_name_and_can_be_taken_raw(model, o
 def test_mlx_is_known_by_its_config(model):
     with pytest.raises(tt.FormatError, match="MLX"):
         plan(write_tensors(model, {"p.weight": FLOATS}, text_config={"quantization": {"bits": 4}}))
+
+
+def test_any_kind_of_adapter_is_known_by_its_file(model):
+    (write_tensors(model, {"prompt_embeddings": FLOATS}) / "model.safetensors").rename(
+        model / "adapter_model.safetensors"
+    )
+    with pytest.raises(tt.FormatError, match=r"it is an adapter.*--raw"):
+        plan(model)
+    assert plan(model, raw=True).files
 
 
 def test_learned_scales_and_those_of_activations_are_ordinary_tensors(model):

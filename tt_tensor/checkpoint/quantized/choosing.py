@@ -39,7 +39,9 @@ def interpret(tensors: Tensors, config: Mapping[str, Any]) -> Reading:
         weights = _found(method, tensors, settings)
     except FormatError as error:
         return Reading({weight.key: weight for weight in fp8.find(tensors, {})}, str(error))
-    explained = {part for weight in weights.values() for part in weight.parts}
+    # An fp8 tensor with no scale may be a scale itself, or have one under a name that we do not know.
+    whole = (weight for weight in weights.values() if weight.parts[1:] or not fp8.is_fp8(tensors[weight.parts[0]]))
+    explained = {part for weight in whole for part in weight.parts}
     refusal = suspects.foreign_format(tensors.keys() - explained)
     return Reading(weights, refusal, suspects.unexplained_scales(tensors, explained))
 

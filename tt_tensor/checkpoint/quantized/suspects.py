@@ -1,7 +1,7 @@
 """Telling from names and dtypes that tensors are not the weights that they seem to be."""
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Set
 
 from tt_tensor.arguments import show
 from tt_tensor.checkpoint.quantized.fp8 import is_fp8
@@ -15,12 +15,14 @@ _FOREIGN = {
 }
 _OF_A_WEIGHT = re.compile(r"_?weight[._]_?(\w*scale\w*|zero_point|g_idx|packed)|qscale_weight|scale_weight")
 # Alone, these say nothing: a norm or a router may have a learned `scale`.
-_SCALE_LIKE = re.compile(r"(?:(.*?)_)??(scales?|scaler|zeros|zero_points?|biases)(_\w+)?")
+_SCALE_LIKE = re.compile(r"(?i)scale|zero|biases|amax")
 _OF_ACTIVATIONS = re.compile(
-    r"(input|output|activation|act|[qkv]|kv|prob)_\w*(scale|zero_point)\w*|q?scale_(input|act)"
+    r"(input|output|activation|act|[qkv]|kv|prob)_\w*(scale|zero_point|amax)\w*|q?scale_(input|act)"
 )
 _NOT_CODES = re.compile(r".*(ids|index|indices|mask|bias)")
 _ADAPTER = re.compile(r"(.*)[._]lora[._](A|B|down|up)\b.*")
+_LONGEST_NAME = 200  # the patterns are quadratic in it
+_MOST_OWNERS = 64
 
 
 def foreign_format(keys: Set[str]) -> str:
@@ -35,22 +37,29 @@ def foreign_format(keys: Set[str]) -> str:
 
 
 def unexplained_scales(tensors: Tensors, explained: Set[str]) -> dict[str, str]:
-    """Give a reason to refuse each scale-like tensor that no weight takes in, and the tensor that it is for."""
+    """Give a reason to refuse each scale-like tensor that no weight takes in, and the tensors that it may be for."""
+    loose = [key for key in tensors if key not in explained]
+    codes: dict[str, list[str]] = {}  # by module
+    for key in (key for key in loose if is_fp8(tensors[key]) or holds_codes(tensors[key])):
+        codes.setdefault(key.rpartition(".")[0], []).append(key)
     doubts: dict[str, str] = {}
-    for key in (key for key in tensors if key not in explained):
-        module, dot, name = key.rpartition(".")
-        is_sure, like = _OF_A_WEIGHT.fullmatch(name[:200]), _SCALE_LIKE.fullmatch(name[:200])
-        if not is_sure and (not like or _OF_ACTIVATIONS.fullmatch(name[:200])):
+    for key in loose:
+        module, _, name = key.rpartition(".")
+        is_sure = _OF_A_WEIGHT.fullmatch(name[:_LONGEST_NAME])
+        if not is_sure and (not _SCALE_LIKE.search(name) or _OF_ACTIVATIONS.fullmatch(name[:_LONGEST_NAME])):
             continue
-        stem = like and like[1]
-        names = ["weight", "weight_packed", "blocks", "_data", *([stem, f"{stem}_blocks"] if stem else [])]
-        owners = _present([module, *(module + dot + name for name in names)], tensors)
-        owners = [owner for owner in owners if is_sure or is_fp8(owner) or holds_codes(owner)]
+        # It may lie a level below its weight, as `weight.scale` and `weight_quantizer.scale` do.
+        parent, _, last = module.rpartition(".")
+        home = parent if last.startswith("weight") or module in tensors else module
+        owners = [owner for owner in codes.get(home, ())[:_MOST_OWNERS] if owner != key]
+        weight = tensors.get(f"{home}.weight" if home else "weight")
+        if weight and (is_sure or is_fp8(weight) or holds_codes(weight)):
+            owners.append(weight.key)
         if owners or is_sure:
             reason = f"{show(key)} looks like part of a quantized weight, and config.json does not explain it"
-            if name in ("scales", "biases") and owners[0].dtype.name == "uint32":
+            if name in ("scales", "biases") and weight and weight.dtype.name == "uint32":
                 reason = f"{show(key)} shows that it is quantized with MLX, which is not read"
-            doubts |= dict.fromkeys([key, *(owner.key for owner in owners)], reason)
+            doubts |= dict.fromkeys([key, *owners], reason)
     return doubts
 
 
@@ -58,7 +67,3 @@ def holds_codes(tensor: Stored) -> bool:
     """Whether these are integers that may stand for a weight, unlike positions, masks and counters."""
     is_narrow = tensor.dtype.kind in "iu" and tensor.dtype.itemsize < 8
     return is_narrow and len(tensor.shape) >= 2 and not _NOT_CODES.fullmatch(tensor.key)
-
-
-def _present(keys: Iterable[str], tensors: Tensors) -> list[Stored]:
-    return [tensors[key] for key in keys if key in tensors]

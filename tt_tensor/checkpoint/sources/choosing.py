@@ -29,6 +29,7 @@ _VARIANT = re.compile(r"\.(fp16|fp32|bf16|ema|non_ema)(?=[.-])")
 _NUMBERED = re.compile(r"(.*?[-_.])(\d{1,9})(?:(-of-)(\d{1,9}))?((?:\.[A-Za-z]\w*)+)")
 _SLICE = re.compile(r"consolidated\.(\d+)\.(pth|pt|safetensors)")
 
+ADAPTER = "adapter_model"
 SLICES = "are Meta's model-parallel files, each with a slice of every matrix; use the model's Hugging Face form"
 
 
@@ -36,7 +37,7 @@ def choose(names: list[str]) -> list[str]:
     """Return the files of the model, or its index."""
     found = candidates(names)
     models = [name for name in found if not _TRAINERS.fullmatch(name) and not name.endswith(".gguf")]
-    models = [name for name in models if not name.startswith("adapter_model")] or models
+    models = [name for name in models if not name.startswith(ADAPTER)] or models
     # Of a model in several precisions, the one with the plain name is the default.
     plain = set(models)
     models = [name for name in models if not (_VARIANT.search(name) and _VARIANT.sub("", name) in plain)]

@@ -69,9 +69,14 @@ def read_tensors(location: Location, stated: object = None) -> dict[str, Stored]
     return tensors
 
 
-def is_slice(location: Location) -> bool:
-    name = location.name or ""
-    return name.startswith("consolidated.") and choosing.is_slice(name, location.folder.names())
+def why_no_model(location: Location, tensors: dict[str, Stored]) -> str:
+    """Say why files that could be read are still not a model, or nothing."""
+    name = os.path.basename(next(iter(tensors.values())).file.path)
+    if name.startswith(choosing.ADAPTER):
+        return "it is an adapter, without the model that it adapts; merge the two, or take it with --raw (raw=True)"
+    if name.startswith("consolidated.") and choosing.is_slice(name, location.folder.names()):
+        return f"this and its numbered neighbours {choosing.SLICES}"
+    return ""
 
 
 def parse_index(data: bytes) -> dict[str, str]:
