@@ -1,5 +1,6 @@
 """The start of `tt-tensor`. It stands outside the package because it must run before NumPy is imported."""
 
+import gc
 import os
 
 _TIMEOUT = "OPENBLAS_THREAD_TIMEOUT"
@@ -10,8 +11,11 @@ def main() -> None:
     # so takes the core from the conversion. It reads this limit, a power of two in cycles, only as it is loaded.
     ours = _TIMEOUT not in os.environ
     os.environ.setdefault(_TIMEOUT, "4")
+    gc.disable()  # importing makes many objects and no garbage
     from tt_tensor import cli
 
+    gc.freeze()
+    gc.enable()
     if ours:
         del os.environ[_TIMEOUT]
     cli.main()

@@ -42,15 +42,15 @@ def _is_large(task: Task) -> bool:
 
 
 def _bring_in(stored: Stored, ended: threading.Event) -> None:
-    """Sending to the null device copies nothing and, unlike `posix_fadvise`, fills the cache with large pages."""
+    """Sending to the null device copies nothing, and takes less processor time than `posix_fadvise`."""
     size = Weight._of(stored).nbytes
     if stored.values is not None:
         return
     with open(stored.file.path, "rb", buffering=0) as source, open(os.devnull, "wb", buffering=0) as sink:
-        for done in range(0, size, _PIECE):
-            start, count = stored.offset + done, min(_PIECE, size - done)
-            if not ended.is_set() and not _is_cached(source.fileno(), start + count - 1):
-                os.sendfile(sink.fileno(), source.fileno(), start, count)
+        # One probe only, as each disturbs the kernel's own read-ahead.
+        for done in () if _is_cached(source.fileno(), stored.offset + size - 1) else range(0, size, _PIECE):
+            if not ended.is_set():
+                os.sendfile(sink.fileno(), source.fileno(), stored.offset + done, min(_PIECE, size - done))
 
 
 def _is_cached(descriptor: int, offset: int) -> bool:
