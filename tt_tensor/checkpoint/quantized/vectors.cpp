@@ -1,9 +1,14 @@
-// Sixteen codes at a time, with AVX2. Float codes go through float16, which holds them all and has no slow subnormals.
+// Sixteen codes at a time with AVX2, and twice as many of the usual kinds with AVX-512. Float codes go through
+// float16, which holds them all and has no slow subnormals.
 #include "tt_tensor/checkpoint/quantized/rows.hpp"
 
 #if defined(__x86_64__)
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"  // GCC 12 says so of its own AVX-512 header
+#endif
 #include <immintrin.h>
 #define TT_AVX2 [[gnu::target("avx2,f16c")]]
+#define TT_AVX512 [[gnu::target("avx512bw,f16c")]]
 #endif
 
 namespace tt::quantized {
@@ -88,12 +93,63 @@ TT_AVX2 void decode_vectors(const Row& given, Size first, Size end, Out* out) {
   if (stop < end) decode_plainly(given, stop, end, out + (stop - first));
 }
 
+// Four bits have sixteen values, so one vector holds all that a group can decode to, and each code picks its own.
+TT_AVX512 inline void store_picked(__m512 values, __m512i codes, float* out) {
+  _mm512_storeu_ps(out, _mm512_permutexvar_ps(_mm512_cvtepu16_epi32(_mm512_castsi512_si256(codes)), values));
+  _mm512_storeu_ps(out + 16, _mm512_permutexvar_ps(_mm512_cvtepu16_epi32(_mm512_extracti64x4_epi64(codes, 1)), values));
+}
+
+TT_AVX512 inline void store_picked(__m512 values, __m512i codes, std::uint16_t* out) {
+  const __m512i bits = _mm512_castps_si512(values), odd = _mm512_srli_epi32(bits, 16) & _mm512_set1_epi32(1);
+  const __m512i sums = _mm512_add_epi32(_mm512_add_epi32(bits, odd), _mm512_set1_epi32(0x7FFF));
+  const __m512i upper_halves = _mm512_slli_epi16(codes, 1) | _mm512_set1_epi16(1);
+  _mm512_storeu_si512(out, _mm512_permutexvar_epi16(upper_halves, sums));
+}
+
+// Any codes of four bits, or e4m3 as in `from_e4m3`.
+template <int bits, class Out>
+TT_AVX512 void decode_wide_vectors(const Row& given, Size first, Size end, Out* out) {
+  constexpr Size wide = 2 * lanes;
+  const Row row = given;
+  const Size start = std::min(end, (first + wide - 1) / wide * wide), stop = std::max(start, end / wide * wide);
+  const __m512 unscaled = _mm512_loadu_ps(row.values);
+  if (first < start) decode_plainly(given, first, start, out);
+  for (Size group = start / row.group_width, column = start; column < stop; ++group) {
+    const float scale = tamed(row.scale(group)), zero_point = tamed(row.zero_point(group));
+    for (const Size edge = std::min(stop, (group + 1) * row.group_width); column < edge; column += wide) {
+      const std::uint8_t* codes = row.codes + (column >> (bits == 4));
+      Out* const to = out + (column - first);
+      if constexpr (bits == 4) {
+        const __m512i pairs = _mm512_cvtepu8_epi32(load<__m128i>(codes));
+        const __m512i nibbles = (pairs | _mm512_slli_epi32(pairs, 12)) & _mm512_set1_epi16(15);
+        store_picked((unscaled - zero_point) * scale, nibbles, to);
+      } else {
+        const __m512i bytes = _mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes)));
+        const __m512i moved = _mm512_slli_epi16(bytes, 7), all_set = _mm512_set1_epi16(0x3F80);
+        const __m512i number = moved & _mm512_set1_epi16(static_cast<short>(0xBF80));
+        const __m512i halves = _mm512_mask_blend_epi16(_mm512_cmpeq_epi16_mask(moved & all_set, all_set), number,
+                                                       number ^ _mm512_set1_epi16(0x3F80 ^ 0x7E00));
+        _mm512_storeu_ps(to, (_mm512_cvtph_ps(_mm512_castsi512_si256(halves)) * 256.0f - zero_point) * scale);
+        _mm512_storeu_ps(to + 16,
+                         (_mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1)) * 256.0f - zero_point) * scale);
+      }
+    }
+  }
+  if (stop < end) decode_plainly(given, stop, end, out + (stop - first));
+}
+
 }  // namespace
 #endif
 
 template <class Out>
 RowDecoder<Out> fastest_decoder([[maybe_unused]] const Row& row) {
 #ifdef TT_AVX2
+  if (__builtin_cpu_supports("avx512bw") && !row.groups && row.group_width % (2 * lanes) == 0) {
+    if (row.bits == 4) return decode_wide_vectors<4, Out>;
+    if constexpr (sizeof(Out) == sizeof(float)) {
+      if (row.kind == Kind::e4m3) return decode_wide_vectors<8, Out>;
+    }
+  }
   // Every processor with AVX2 has F16C.
   if (__builtin_cpu_supports("avx2") && !row.groups && row.group_width % lanes == 0) {
     switch (row.kind) {
