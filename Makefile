@@ -76,6 +76,7 @@ clean:
 
 .venv/built: $(BUILD_INPUTS) | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable ".[hub]"
+	$(BIN)/python -m compileall -q tt_tensor _tt_tensor_command
 	@touch $@
 
 .venv/has-%: requirements-%.txt | .venv/pyvenv.cfg
