@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 # What not every program needs is imported on first use: these packages, and the names of these modules.
-LAZY_PACKAGES = ["checkpoint", "constraints", "mlir", "standin", "testing", "torch_device"]
+LAZY_PACKAGES = ["checkpoint", "constraints", "mlir", "quantize", "standin", "testing", "torch_device"]
 LAZY_MODULES = ["bridge"]
 
 MARK = "# `make generate` writes the rest of this file.\n"

@@ -19,7 +19,7 @@ from tt_tensor.cli.commands import commands
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 RELEASED_LINES, RELEASED_DIGEST = 561, "79b97d08609d96fe5a8cca68b20ac6f0da56b32e1cdb637d802686905ef95428"
-MODULES = [tt, tt.checkpoint, tt.constraints, tt.mlir, tt.standin, tt.testing, tt.torch_device]
+MODULES = [tt, tt.checkpoint, tt.constraints, tt.mlir, tt.quantize, tt.standin, tt.testing, tt.torch_device]
 # Users get these from functions, so how they are built is private.
 NOT_BUILT_BY_USERS = (
     tt.DistributedHostBuffer,

@@ -229,6 +229,7 @@ if _typing.TYPE_CHECKING:
     from tt_tensor import checkpoint as checkpoint
     from tt_tensor import constraints as constraints
     from tt_tensor import mlir as mlir
+    from tt_tensor import quantize as quantize
     from tt_tensor import testing as testing
     from tt_tensor import torch_device as torch_device
     from tt_tensor.bridge import Acceleration, accelerate, from_ttnn, to_ttnn
@@ -267,7 +268,7 @@ if _typing.TYPE_CHECKING:
 else:
     __getattr__, _, _ = _lazy_loader.attach(
         __name__,
-        ["checkpoint", "constraints", "mlir", "standin", "testing", "torch_device"],
+        ["checkpoint", "constraints", "mlir", "quantize", "standin", "testing", "torch_device"],
         {
             "bridge": ["Acceleration", "accelerate", "from_ttnn", "to_ttnn"],
             "host_ops.bitcast": ["bitcast"],

@@ -12,6 +12,7 @@ from tt_tensor import checkpoint
 from tt_tensor.cli import reports, upkeep
 from tt_tensor.cli.printing import say, say_json
 from tt_tensor.cli.progress import showing_progress
+from tt_tensor.cli.quantize import quantize
 from tt_tensor.cli.run import run
 from tt_tensor.device.boards import BOARDS
 
@@ -51,6 +52,7 @@ def commands(context: click.Context) -> None:
         warnings.showwarning = lambda message, *_, **__: say(f"tt-tensor: warning: {message}", err=True)
 
 
+commands.add_command(quantize)
 commands.add_command(run)
 
 

@@ -1,0 +1,131 @@
+"""The folder that a run writes: a Hugging Face checkpoint with a file for each layer.
+
+Until the run is over, it holds a hidden folder of work and no config.json, so that nothing loads it by mistake.
+"""
+
+import contextlib
+import fcntl
+import json
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from tt_tensor.arguments import naming
+from tt_tensor.checkpoint.documents import read_json_object
+from tt_tensor.errors import CacheError
+from tt_tensor.quantize.decoder import Layer
+from tt_tensor.quantize.model import Model, layer_key
+from tt_tensor.quantize.report import Quantization, QuantizedTensor, Score
+from tt_tensor.quantize.workspace import Workspace, save_tensors
+from tt_tensor.serialization.atomic import sweep_leftovers, write_atomically
+
+_WORK, _SETTINGS, _REPORT = ".quantizing", "settings.json", "quantization.json"
+
+
+def refuse_a_foreign_folder(path: Path) -> None:
+    if os.path.lexists(path) and not path.is_dir():
+        raise CacheError(f"{path} is not a folder; name a new or empty one")
+    if path.is_dir() and not ((path / _WORK / _SETTINGS).exists() or (path / _REPORT).exists()):
+        for name in sorted(set(os.listdir(path)) - {_WORK, ".DS_Store", "lost+found"}):
+            raise CacheError(f"{path} holds something else, such as {name}; name a new or empty folder")
+
+
+class Folder:
+    def __init__(self, path: Path, model: Model, settings: dict[str, Any]) -> None:
+        """`settings` is all that the result depends on. Only a run with the same may go on in the folder."""
+        self._path, self._model, self._settings = path, model, settings
+        self.work = Workspace(path / _WORK)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        self._path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self._path, os.O_RDONLY)
+        try:
+            with contextlib.suppress(OSError):  # some network file systems have no locks
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise CacheError(f"another run is writing {self._path}; wait for it, or name another") from None
+            yield
+        finally:
+            os.close(descriptor)
+
+    def finished(self) -> Quantization | None:
+        """Return the report of an earlier run that left nothing to do."""
+        if not (self._path / _REPORT).exists():
+            return None
+        saved = self._read_own(self._path / _REPORT)
+        wanted = [*map(self._shard, range(self._model.depth + 1)), "config.json", "precision.json"]
+        if (self._path / _WORK).exists() or not all((self._path / name).exists() for name in wanted):
+            return None
+        try:
+            scores = [Score(**_with_nans(fields)) for fields in saved.pop("scores")]
+            tensors = [QuantizedTensor(**_with_nans(fields)) for fields in saved.pop("tensors")]
+            return Quantization(scores, tensors, **saved)
+        except (KeyError, TypeError, AttributeError):
+            raise CacheError(f"{self._path / _REPORT} was edited; name another folder") from None
+
+    def begin(self) -> None:
+        settings = self._path / _WORK / _SETTINGS
+        if settings.exists():
+            self._read_own(settings)
+        settings.parent.mkdir(exist_ok=True)
+        self.write_json(f"{_WORK}/{_SETTINGS}", {"settings": self._settings})
+        sweep_leftovers(self._path)
+
+    def has_layer(self, index: int) -> bool:
+        return (self._path / self._shard(index)).exists()
+
+    def read_layer(self, index: int) -> Layer:
+        tensors = safetensors.torch.load_file(self._path / self._shard(index))
+        return {name: tensors[layer_key(index, name)] for name in self._model.shapes}
+
+    def write_layer(self, index: int, layer: Layer) -> None:
+        save_tensors(self._path / self._shard(index), {layer_key(index, name): layer[name] for name in layer})
+
+    def write_text(self, name: str, text: str) -> None:
+        write_atomically(self._path / name, [text.encode()])
+
+    def write_json(self, name: str, document: dict[str, Any]) -> None:
+        self.write_text(name, json.dumps(document, indent=2) + "\n")
+
+    def finish(self, companions: dict[str, bytes], report: Quantization) -> None:
+        """Add all but the layers."""
+        model = self._model
+        save_tensors(self._path / self._shard(model.depth), {key: model.read(key) for key in model.other_keys()})
+        shards = {layer_key(n, name): self._shard(n) for n in range(model.depth) for name in model.shapes}
+        shards |= dict.fromkeys(model.other_keys(), self._shard(model.depth))
+        size = sum((self._path / name).stat().st_size for name in set(shards.values()))
+        self.write_json("model.safetensors.index.json", {"metadata": {"total_size": size}, "weight_map": shards})
+        for name, data in companions.items():
+            write_atomically(self._path / name, [data])
+        self.write_json(_REPORT, {"settings": self._settings, **asdict(report, dict_factory=_without_nans)})
+        config = {name: value for name, value in model.source.config.items() if name != "quantization_config"}
+        self.write_json("config.json", config)
+        shutil.rmtree(self._path / _WORK)
+
+    def _shard(self, index: int) -> str:
+        return f"model-{index + 1:05}-of-{self._model.depth + 1:05}.safetensors"
+
+    def _read_own(self, path: Path) -> dict[str, Any]:
+        with naming(str(path)):
+            saved = read_json_object(str(path))
+        settings = saved.pop("settings", None)
+        for name, wanted in self._settings.items():
+            if not isinstance(settings, dict) or settings.get(name) != wanted:
+                raise CacheError(f"{self._path} is from a run with another {name}; delete it, or name another folder")
+        return saved
+
+
+def _without_nans(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: None if isinstance(value, float) and not math.isfinite(value) else value for name, value in fields}
+
+
+def _with_nans(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: math.nan if value is None else value for name, value in fields.items()}

@@ -1,0 +1,121 @@
+"""A checkpoint as a model to quantize: checked first, and then read a layer at a time."""
+
+import copy
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+
+from tt_tensor.arguments import show
+from tt_tensor.checkpoint import Checkpoint
+from tt_tensor.errors import FormatError
+from tt_tensor.quantize.decoder import Decoder, Layer
+from tt_tensor.quantize.groups import GROUPS, SHARING, Group
+
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
+_SHORTEST_PASSAGE, _LONGEST_PASSAGE = 8, 256
+_MOST_LAYERS = 1024
+_EMBEDDING, _NORM, _HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
+
+
+class Model:
+    def __init__(self, source: Checkpoint) -> None:
+        _check_family(source.config)
+        source._require_understood()
+        self.source = source
+        try:
+            self.config = transformers.AutoConfig.for_model(**source.config)
+            self.shapes, self.head_size = _describe_a_layer(self.config)
+        except Exception as error:  # transformers checks each field in its own way
+            raise FormatError(f"transformers makes no model of config.json: {error!r:.300}") from None
+        self.depth: int = self.config.num_hidden_layers
+        self.width: int = self.config.hidden_size
+        self.kv_heads: int = self.config.num_key_value_heads
+        # Within a sliding window, attention is plain.
+        window = getattr(self.config, "sliding_window", None) or _LONGEST_PASSAGE
+        self.length: int = min(_LONGEST_PASSAGE, self.config.max_position_embeddings, window)
+        if self.length < _SHORTEST_PASSAGE:
+            raise FormatError(f"config.json lets the model attend to only {self.length} tokens; correct it")
+        self._check_weights()
+        self._mapped: dict[str, Tensor] = {}
+
+    def decoder(self, device: torch.device, dtype: torch.dtype) -> Decoder:
+        return Decoder(self.config, self.head_size, self.length, device, dtype)
+
+    def layer(self, index: int, *, keep: bool = False) -> Layer:
+        return {name: self.read(layer_key(index, name), keep=keep) for name in self.shapes}
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.read(_EMBEDDING)[tokens].float()
+
+    def head(self, decoder: Decoder) -> tuple[Tensor, Tensor]:
+        """The last norm's weight and the output layer's."""
+        return self.read(_NORM).to(decoder.device, decoder.dtype), self.read(_HEAD).to(decoder.device, decoder.dtype)
+
+    def read(self, key: str, *, keep: bool = False) -> Tensor:
+        """With `keep`, a tensor that is only a view of the file stays mapped until `release`."""
+        if key in self._mapped:
+            return self._mapped[key]
+        values = self.source[key].read()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            if values.dtype.name == "bfloat16":
+                tensor = torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+            else:
+                tensor = torch.from_numpy(values)
+        if keep and not values.flags.writeable:
+            self._mapped[key] = tensor
+        return tensor
+
+    def release(self) -> None:
+        self._mapped.clear()
+
+    def other_keys(self) -> list[str]:
+        """The keys outside the layers."""
+        return [key for key in self.source if not key.startswith("model.layers.")]
+
+    def shape_of(self, group: Group) -> tuple[int, int]:
+        """The outputs of all the group's projections, and their inputs."""
+        shapes = [self.shapes[f"{name}.weight"] for name in group.projections]
+        return sum(shape[0] for shape in shapes), shapes[0][1]
+
+    def _check_weights(self) -> None:
+        table = (self.config.vocab_size, self.width)
+        wanted = {layer_key(index, name): shape for index in range(self.depth) for name, shape in self.shapes.items()}
+        wanted |= {_EMBEDDING: table, _NORM: (self.width,), _HEAD: table}
+        for key, shape in wanted.items():
+            if (found := self.source[key].shape) != shape:
+                raise FormatError(f"{key} has the shape {list(found)}, but config.json calls for {list(shape)}")
+        for key, weight in self.source.items():
+            self.source._require_explained(weight, as_floats=True)
+            if key not in wanted and not key.endswith("rotary_emb.inv_freq"):
+                raise FormatError(f"{key} is no part of the model that config.json describes; correct one of them")
+        for name in (name for group in GROUPS for name in group.projections):
+            if (outputs := self.shapes[f"{name}.weight"][0]) % SHARING:
+                raise FormatError(f"{name} has {outputs} outputs, which do not make whole groups of {SHARING}")
+
+
+def layer_key(index: int, name: str) -> str:
+    return f"model.layers.{index}.{name}"
+
+
+def _check_family(fields: dict[str, Any]) -> None:
+    if not fields:
+        raise FormatError("it needs the model's config.json beside the weights")
+    if (family := fields.get("model_type")) not in FAMILIES:
+        raise FormatError(f"config.json has the model_type {show(family)}; it takes {', '.join(FAMILIES)}")
+    depth = fields.get("num_hidden_layers")
+    if not isinstance(depth, int) or not 1 <= depth <= _MOST_LAYERS:
+        raise FormatError(f"config.json has num_hidden_layers = {show(depth)}; it must be from 1 to {_MOST_LAYERS}")
+
+
+def _describe_a_layer(config: Any) -> tuple[dict[str, tuple[int, ...]], int]:
+    """The shape of each of its tensors, and the size of a head."""
+    config = copy.deepcopy(config)
+    config.num_hidden_layers = 1
+    with torch.device("meta"):
+        layer = transformers.AutoModel.from_config(config).layers[0]  # type: ignore[no-untyped-call]
+    return {name: tuple(tensor.shape) for name, tensor in layer.state_dict().items()}, layer.self_attn.head_dim

@@ -1,0 +1,94 @@
+"""The second moments of a projection's inputs (H) and of the gradients at its outputs (G), and their factors.
+
+Both come from few tokens, and weights that fit them exactly would fit those tokens alone. So a share of the diagonal
+is added to them, which is called damping.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tt_tensor.quantize.groups import SHARING
+
+_LEAST_DAMPING, _DAMPING_FOR_SPARSE_TEXT, _OUTPUT_DAMPING = 0.1, 5, 0.3
+_RETRIES = (1, 10, 100)
+_LONGEST_RUN = 1024
+_STRIP = 512
+
+
+class Inputs(NamedTuple):
+    """H, damped and with its channels in `order`, is `factor @ factor.T`. The factor is upper triangular."""
+
+    order: Tensor
+    factor: Tensor
+
+    def solve(self, products: Tensor) -> Tensor:
+        """Return `products`, [output, input], times the inverse of H."""
+        half = torch.linalg.solve_triangular(self.factor.T, products[:, self.order], upper=False, left=False)
+        solved: Tensor = torch.linalg.solve_triangular(self.factor, half, upper=True, left=False)
+        return solved[:, self.order.argsort()]
+
+
+class Moments:
+    """H. It is symmetric, so only the strips on and above its diagonal are multiplied out."""
+
+    def __init__(self, channels: int, device: torch.device) -> None:
+        self._upper, self._tokens = torch.zeros(channels, channels, device=device), 0
+        self._sample = torch.empty(0)
+
+    def add(self, rows: Tensor) -> None:
+        for start in range(0, rows.shape[1], _STRIP):
+            self._upper[start : start + _STRIP, start:] += rows[:, start : start + _STRIP].T @ rows[:, start:]
+        self._sample = self._sample if self._tokens else rows
+        self._tokens += len(rows)
+
+    def energies(self, weight: Tensor) -> Tensor:
+        """The sum of squares of each output of `weight`, over the first rows that were added."""
+        return (self._sample @ weight.to(self._sample.dtype).T).square_().sum(0, dtype=torch.float32)
+
+    def factor(self, weight: Tensor) -> Inputs | None:
+        """The inputs whose errors cost most come first, since the most others can then make up for them."""
+        self._upper.triu_().add_(self._upper.triu(1).T)
+        order = (self._upper.diagonal() * weight.square().mean(0)).argsort(descending=True, stable=True)
+        factor = _factor(self._upper, order, _LEAST_DAMPING + _DAMPING_FOR_SPARSE_TEXT * len(order) / self._tokens)
+        return None if factor is None else Inputs(order, factor)
+
+
+def output_moments(gradients: Tensor) -> Tensor:
+    """G, for runs of neighbouring outputs: row i holds output i against the outputs of its run."""
+    outputs = gradients.shape[1]
+    run = SHARING * -(-outputs // (SHARING * -(-outputs // _LONGEST_RUN)))
+    moments = torch.zeros(outputs, run)
+    for rows, part in zip(torch.split(moments, run), torch.split(gradients, run, 1), strict=True):
+        rows[:, : len(rows)] = part.T @ part
+    return moments
+
+
+def factor_outputs(moments: Tensor) -> tuple[Tensor, Tensor]:
+    """Return U, in runs, and D, for which G is U @ D @ U.T. A run that cannot be factored gets the identity."""
+    outputs, longest = moments.shape
+    unit, diagonal = torch.zeros_like(moments), torch.ones(outputs)
+    for start in range(0, outputs, longest):
+        size = min(longest, outputs - start)
+        run = slice(start, start + size)
+        if (factor := _factor(moments[run, :size], torch.arange(size), _OUTPUT_DAMPING)) is not None:
+            unit[run, :size], diagonal[run] = factor / factor.diagonal(), factor.diagonal().square()
+    return unit, diagonal
+
+
+def _factor(moments: Tensor, order: Tensor, damping: float) -> Tensor | None:
+    """Cholesky's factor of the matrix reversed is, reversed again, the upper triangular one."""
+    backwards = order.flip(0)
+    damped = moments[backwards[:, None], backwards]
+    diagonal = damped.diagonal().clone()
+    # The less a channel was used, the less its own diagonal can be trusted.
+    padding = (diagonal + diagonal.median()) / 2 + 1e-8 * diagonal.mean()
+    for more in _RETRIES:
+        damped.diagonal().copy_(diagonal + more * damping * padding)
+        lower, failed = torch.linalg.cholesky_ex(damped)
+        if not failed and lower.diagonal().isfinite().all():
+            del damped
+            upper: Tensor = lower.flip(0, 1)
+            return upper
+    return None

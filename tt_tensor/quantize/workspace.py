@@ -1,0 +1,53 @@
+"""What a run keeps on disk: the results of finished steps, and arrays too large to hold in memory."""
+
+import math
+import mmap
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from tt_tensor.serialization.atomic import write_atomically
+
+Tensors = dict[str, Tensor]
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def has(self, name: str) -> bool:
+        return self._path(name).exists()
+
+    def load(self, name: str) -> Tensors:
+        return safetensors.torch.load_file(self._path(name))
+
+    def save(self, name: str, tensors: Tensors) -> None:
+        save_tensors(self._path(name), tensors)
+
+    def remember(self, name: str, make: Callable[[], Tensors]) -> Tensors:
+        """Return what `make` returned, in this run or in one that was killed."""
+        if not self.has(name):
+            self.save(name, make())
+        return self.load(name)
+
+    def scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """An array in a nameless file, which the system can page out, and deletes when the array is dropped."""
+        size = math.prod(shape) * dtype.itemsize
+        with tempfile.TemporaryFile(dir=self._folder) as file:
+            if hasattr(os, "posix_fallocate"):  # so that a full disk is an error here, and no SIGBUS later
+                os.posix_fallocate(file.fileno(), 0, size)
+            file.truncate(size)
+            return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=dtype).view(*shape)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.safetensors"
+
+
+def save_tensors(path: Path, tensors: Tensors) -> None:
+    plain = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+    write_atomically(path, [safetensors.torch.save(plain, metadata={"format": "pt"})])
