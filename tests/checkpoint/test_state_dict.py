@@ -195,6 +195,7 @@ IMMEDIATE = [
     lambda w: (torch.manual_seed(0) and w["a"].normal_(), torch.randn_like(w["b"]), F.dropout(w["b"]), w["a"]),
     lambda w: (w["a"] + torch.ones(4096, 8, 12)).sum(0),
     lambda w: (w["a"].to_sparse().to_dense(), w["a"].to(torch.complex64).conj().imag, w["ids"].resize_(2, 2)),
+    lambda w: (torch.tensor([w["a"][0, 0], w["one"]]), torch.tensor([w["ids"][2]]), w["b"].apply_(abs)),
     copied_into_zeros,
     written_through_numpy,
     written_often,
@@ -254,6 +255,13 @@ def test_wrong_arguments_raise_at_once(path):
     weights = Checkpoint(path).state_dict()
     with pytest.raises(RuntimeError, match="must match"):
         weights["a"] + weights["b"].T
+    with pytest.raises(RuntimeError, match="single memory location"):
+        weights["a"].add_(weights["a"][:1])
+
+
+def test_code_that_goes_around_torch_gets_no_null_pointer(path):
+    with pytest.raises(RuntimeError, match="data pointer"):
+        torch.utils.dlpack.to_dlpack(Checkpoint(path).state_dict()["a"])
 
 
 def test_a_quantized_weight_comes_decoded(tmp_path):

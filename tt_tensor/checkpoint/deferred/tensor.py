@@ -83,6 +83,19 @@ class LazyTensor(torch.Tensor):
     def tolist(self) -> Any:
         return self._tt_values().tolist()
 
+    def __float__(self) -> float:
+        return float(self._tt_values())
+
+    def __int__(self) -> int:
+        return int(self._tt_values())
+
+    def __index__(self) -> int:
+        return self._tt_values().__index__()
+
+    def apply_(self, callable: Any) -> torch.Tensor:
+        self._pinned().apply_(callable)
+        return self
+
     def data_ptr(self) -> int:
         return self._pinned().data_ptr()
 
@@ -134,6 +147,7 @@ def _wrap(cell: Cell, geometry: Geometry) -> LazyTensor:
     dtype, shape, strides, offset = geometry
     with torch.inference_mode(False):  # or else torch refuses to tie a view to its base
         tensor = LazyTensor._make_wrapper_subclass(LazyTensor, shape, strides, offset, dtype=dtype, device=_CPU)
+    torch._C._set_throw_on_mutable_data_ptr(tensor)  # C++ that asks for its memory would get a null pointer
     tensor._cell = cell
     return tensor
 
@@ -190,7 +204,7 @@ def _defer(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     tensors = _tensors_in((args, kwargs))
     if kind not in (Kind.CALL, Kind.WRITE) or not _can_wait(tensors, kwargs):
         return NotImplemented
-    if kind is Kind.WRITE and not (isinstance(first, LazyTensor) and _frozen(first).node.writes < _MOST_WRITES):
+    if kind is Kind.WRITE and not _can_write_later(tensors):
         return NotImplemented
     meta_args, meta_kwargs = pytree.tree_map_only(torch.Tensor, _meta, (args, kwargs))
     try:
@@ -212,6 +226,12 @@ def _can_wait(tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> bool:
     others = [each for each in tensors if not (isinstance(each, LazyTensor) and isinstance(each._cell.content, Node))]
     stays = torch.device(kwargs.get("device") or "cpu").type == "cpu" and not kwargs.get("pin_memory")
     return stays and all(map(_is_plain, others)) and sum(each.nbytes for each in others) <= _MOST_COPIED_BYTES
+
+
+def _can_write_later(tensors: list[torch.Tensor]) -> bool:
+    """Not if an operand shares the target's storage: only the real op knows what it makes of an overlap."""
+    target, *cells = (getattr(tensor, "_cell", None) for tensor in tensors)
+    return target is not None and target not in cells and target.content.writes < _MOST_WRITES
 
 
 def _frozen(tensor: torch.Tensor) -> Any:
