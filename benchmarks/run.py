@@ -13,6 +13,7 @@ HERE = Path(__file__).resolve().parent
 CHART = HERE.parent / "docs" / "images" / "speed.svg"
 BENCHMARKS = [
     "kernels.py",
+    "beside_copy.py",
     "whole_job.py",
     "beside_cp.py",
     "cliffs.py",
