@@ -4,7 +4,7 @@ BIN := .venv/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 
 CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/%,$(CPP))
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/% tests/native/reference%,$(CPP))
 
 .PHONY: demo generate test lint benchmark record sanitize test-ttnn benchmark-ttnn test-huge test-neon clean
 

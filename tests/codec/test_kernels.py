@@ -102,7 +102,7 @@ def test_every_float16_packs_as_in_the_reference(dtype, step):
 @pytest.mark.parametrize("source", BYTE_FLOATS)
 def test_every_byte_of_every_small_float_packs_as_its_value(source):
     codes = np.random.default_rng(3).integers(0, 1 << ml_dtypes.finfo(source).bits, (96, 200), np.uint8)
-    codes[:32] = np.sort(codes[:32])  # groups of like values, some of which are then free of NaN
+    codes[:32] = np.sort(codes[:32])  # groups of like values, most of which are then free of NaN
     whole = codes.view(source)
     for array in (whole, whole[:, :192], whole[:, :192].T, whole.T, whole[::-1, ::2]):
         values = array.astype(np.float32)

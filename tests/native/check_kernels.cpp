@@ -133,7 +133,9 @@ float float16_as_bfloat16(uint32_t bits) {
 // Every value, among neighbours whose bits lie `step` apart.
 void check_every_value(const Kernels& kernels, uint32_t step) {
   ByteTable table;
-  for (auto& entry : table) entry = std::uint16_t((random_bits() & 0x83FF) | 0x3C00);
+  for (uint32_t i = 0; i < 256; ++i)
+    table[i] = std::uint16_t(std::bit_cast<uint32_t>(float16_as_bfloat16(i << 8)) >> 16);
+  if (step > 100) std::ranges::shuffle(table, random_bits);  // no longer float8_e5m2, or any float
   for (const Element source : {Element::BFloat16, Element::Float16, Element::UInt8}) {
     Matrix values = Matrix::from_shape({256, 256});
     std::vector<uint32_t> bits(values.size());

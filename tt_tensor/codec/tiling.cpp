@@ -36,7 +36,9 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
   };
 
   return tiling.each_block(workers, [&](TiledBlock block) {
-    block.tiles.rounding = rounding, block.tiles.streaming = streaming;
+    block.tiles.rounding = rounding;
+    // Waiting for the stores after each small block would cost more than they save.
+    block.tiles.streaming = streaming && block.whole.rows * block.whole.columns >= block_capacity / 4;
     if (by_columns && block.is_full()) {
       const Matrix columns = block.values.transposed();
       if (direct && columns.has_rows()) return kernels.pack_transposed(columns.rows(), block.tiles);

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor import codec
 from tt_tensor.arguments import in_call
 from tt_tensor.codec import Stored
 from tt_tensor.codec.boxes import Box
@@ -29,7 +28,7 @@ class Roundings:
     def count(self, values: NDArray[Any], out: Stored, box: Box) -> None:
         """Compare `values` with what they became, in `box` of the result `out`."""
         if is_block_float(self._new.dtype) and sum(self._counts) < _ENOUGH:
-            kept = windows.read(out, self._new, box, codec.empty(values.shape, values.dtype))
+            kept = windows.read(out, self._new, box, np.empty_like(values))  # in one order, to compare fast
             bits = f"u{values.itemsize}"
             if changed := int(np.count_nonzero(kept.view(bits) != values.view(bits))):
                 self._counts.append(changed)

@@ -87,7 +87,9 @@ struct Avx2 {
     return _mm256_permute4x64_epi64(_mm256_packus_epi32(first, second), 0xD8);
   }
 
-  static __m256i load_byte_pairs(const Byte* from) { return _mm256_cvtepi8_epi16(load<__m128i>(from)); }
+  static xsimd::batch<std::int32_t, xsimd::avx2> load_byte_pairs(const Byte* from) {
+    return _mm256_cvtepi8_epi16(load<__m128i>(from));
+  }
 
   static __m256i load_bytes(const Byte* from) {
     return _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<std::int64_t>(from)));

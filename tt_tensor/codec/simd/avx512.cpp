@@ -85,6 +85,7 @@ struct Avx512 {
 
   // The low bytes of the table fill four registers, and so do the high ones.
   struct LookUp {
+    static constexpr size_t count = U8::size;
     U8 low[4], high[4];
 
     explicit LookUp(const ByteTable& table) {
@@ -114,7 +115,7 @@ struct Avx512 {
 Kernels avx512_kernels() {
   Kernels kernels = avx2_kernels;
   kernels.name = "avx512";
-  kernels.widen = &widen_rows<Avx512>;
+  kernels.widen = &widen_rows<Avx512, Avx512::LookUp>;
   kernels.pack = &pack<Packer<Avx512>>;
   kernels.pack_transposed = &Packer<Avx512>::pack_transposed;
   return kernels;

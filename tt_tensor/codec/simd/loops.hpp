@@ -47,9 +47,11 @@ inline void with_types(Element from, Element to, const Use& use) {
 template <class Isa>
 void pack_values(Rows from, const TileBlock& to) {
   with_types(from.element, to.format.element, [&]<class From, class To>(From, To) {
-    for_each_group<sizeof(From), packing_strip>(from, to, [](const Byte* values, Byte* tile, size_t group) {
-      move_group<Isa, From, To>(values, tile + group * group_size * sizeof(To));
-    });
+    for_each_group<sizeof(From), packing_strip>(
+        from, to, [=](const Byte* values, Byte* tile, size_t group) __attribute__((always_inline)) {
+          prefetch<2>(values, from.ahead);
+          move_group<Isa, From, To>(values, tile + group * group_size * sizeof(To));
+        });
   });
 }
 

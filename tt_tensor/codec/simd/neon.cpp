@@ -61,7 +61,7 @@ struct Neon {
 
   static uint16x8_t narrow(uint32x4_t first, uint32x4_t second) { return vmovn_high_u32(vmovn_u32(first), second); }
 
-  static int32x4_t load_byte_pairs(const Byte* from) {
+  static xsimd::batch<std::int32_t, xsimd::neon64> load_byte_pairs(const Byte* from) {
     return vreinterpretq_s32_s16(vmovl_s8(vreinterpret_s8_u8(vld1_u8(from))));
   }
 

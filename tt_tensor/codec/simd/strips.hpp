@@ -70,11 +70,15 @@ template <size_t item, size_t strip, class Visit, class Announce = Silent>
 template <size_t item, class Visit>
 [[gnu::always_inline]] inline void for_each_transposed_tile(const Rows rows, const TileBlock tiles,
                                                             const Visit& visit) {
+  const size_t prefetched = tiles.streaming ? 0 : tiles.format.bytes();
   for (size_t i = 0; i < tiles.across; ++i) {
     const Byte* const values = rows.data + ptrdiff_t(i * usual_side) * rows.stride;
     Byte* const first_tile = tiles.data + ptrdiff_t(i) * tiles.step_across;
     for (size_t done = 0; done < tiles.rows; done += usual_side) {
-      visit(values + done * item, first_tile + ptrdiff_t((tiles.first_row + done) / usual_side) * tiles.step_down);
+      Byte* const tile = first_tile + ptrdiff_t((tiles.first_row + done) / usual_side) * tiles.step_down;
+      // A store reads its line first, and the processor does not foresee tiles that lie so far apart.
+      for (size_t at = 0; at < prefetched; at += cache_line) prefetch<2>(tile, tiles.step_across + ptrdiff_t(at));
+      visit(values + done * item, tile);
     }
   }
 }

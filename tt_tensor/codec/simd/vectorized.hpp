@@ -97,13 +97,9 @@ struct Vectorized {
   }
 
   [[gnu::always_inline]] static void convert(float, const Byte* from, Byte* to) {
-    U32 bits[words];
-    for (size_t i = 0; i < words; ++i) {
-      const U32 value = load_batch<U32>(from, i);
-      const auto is_nan = xsimd::batch_bool_cast<uint32_t>(xsimd::isnan(xsimd::bitwise_cast<float>(value)));
-      bits[i] = xsimd::select(is_nan, U32(0x7FC00000), value + U32(0x7FFF) + (value >> 16 & U32(1)));  // as `round_off`
+    for (size_t i = 0; i < group_size / U16::size; ++i) {
+      store_batch(Packer<Ops>::template load_bfloat16s<float>(from + i * U16::size * sizeof(float)), to, i);
     }
-    store_group<BFloat16>(bits, to);
   }
 
   [[gnu::always_inline]] static void convert(BFloat16, const Byte* from, Byte* to) {
