@@ -25,7 +25,7 @@ from tt_tensor.checkpoint.cache import bands, prefetching
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.windows import windows_of
 from tt_tensor.checkpoint.sources.stored import Stored
-from tt_tensor.serialization import writer
+from tt_tensor.serialization import TensorFile, writer
 
 VALUES = np.random.default_rng(0).standard_normal((3, 72, 200), np.float32)
 MESH = tt.MeshShape(2, 2)
@@ -240,3 +240,9 @@ def test_cold_sources_are_read_in_order_and_only_a_few_tasks_ahead(model, monkey
         read_on(tasks[0])
         assert [asked.get(timeout=30) for _ in range(3)] == [start + 2**20 - 1 for start in starts[:3]]
     assert asked.empty() and sent == ([] if cached else [(start, 2**20) for start in starts[:3]])
+
+
+def test_a_sound_file_is_checked_without_being_mapped_in(model, out, monkeypatch):
+    convert(write_checkpoint(model, {"w": np.ones((1000, 1000), np.float32)}), out, sync=False)
+    monkeypatch.setattr(TensorFile, "verify", lambda file: pytest.fail("it read the mapping"))
+    assert convert(model, out).up_to_date == os.listdir(out)

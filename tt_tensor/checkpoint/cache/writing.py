@@ -1,5 +1,6 @@
 """Bringing one cache file up to date. Doing so twice, or twice at once, is harmless."""
 
+import contextlib
 import functools
 import os
 from typing import NamedTuple
@@ -13,9 +14,10 @@ from tt_tensor.checkpoint.cache.windows import Windows, whole_bytes, windows_of
 from tt_tensor.checkpoint.sources.stored import Stored
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import FormatError, collected_warnings, warn
-from tt_tensor.serialization import FileAccessError, open_file
+from tt_tensor.serialization import FileAccessError, TensorFile, open_file
 from tt_tensor.serialization.writer import write_bands
 
+_READ_AT_ONCE = 1 << 19
 _WORKING_BYTES = 16 << 20  # a band, and the windows that it is made from
 _SMALLEST_BUDGET = 96 << 20  # with the interpreter's own, under the 150 MB that any conversion may take
 
@@ -49,13 +51,23 @@ class Writer(NamedTuple):
             found = Record.read(file.provenance)
             if found is None or found.difference(record):
                 return False
-            file.verify()
+            if not _reads_as_sound(file):
+                file.verify()
         except FormatError as error:
             warn(f"{error}; writing it again", UserWarning)
             return False
         except FileAccessError:
             return False
         return True
+
+
+def _reads_as_sound(file: TensorFile) -> bool:
+    """Test the checksum piece by piece. Through its mapping, the whole file would be resident beside its sources."""
+    with contextlib.suppress(OSError), open(file.path, "rb", buffering=0) as opened:
+        size = file.trailer.body_size if file.trailer else 0
+        pieces = (opened.read(min(_READ_AT_ONCE, size - at)) for at in range(0, size, _READ_AT_ONCE))
+        return file.trailer is not None and file.trailer.matches(pieces)
+    return False
 
 
 def current_record(task: Task, origin: Origin) -> tuple[Record, Windows]:
