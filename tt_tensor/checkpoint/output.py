@@ -7,6 +7,7 @@ from tt_tensor.api.conversion.dtypes import default_dtype
 from tt_tensor.arguments import expect, naming
 from tt_tensor.checkpoint.target import Target
 from tt_tensor.checkpoint.weight import Weight
+from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.distributed.grid import resolve_dims
 from tt_tensor.distributed.mapper import Split, TensorToMesh
 from tt_tensor.errors import SpecError
@@ -20,7 +21,7 @@ from tt_tensor.spec.value import round_up
 class Output:
     """One cache file: `name` is what `as_tensor` takes as `cache_file_name`, and the rest are its arguments too.
 
-    With no `dtype` or `layout`, the weight gets those of a conversion with no recipe.
+    With no `dtype`, `layout` or `rounding` (which is `from_numpy`'s), it gets those of a conversion with no recipe.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Output:
     layout: Layout | None = None
     mesh_mapper: TensorToMesh | None = None
     memory_config: MemoryConfig | None = None
+    rounding: Rounding | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,13 @@ def shard_spec(output: Output, shape: Sequence[int], target: Target) -> TensorSp
     if is_block_float(dtype) and output.layout is Layout.ROW_MAJOR:
         raise SpecError(f"{dtype.name.lower()} exists in tiles only; choose the tile layout, or bfloat16")
     return make_spec(shape, dtype, output.layout or default_spec(shape, dtype).layout, output.memory_config)
+
+
+def rounding_of(output: Output, spec: TensorSpec, target: Target) -> Rounding:
+    """Only block floats have a choice."""
+    with naming("Output"):
+        rounding = target.rounding if output.rounding is None else as_rounding(output.rounding)
+    return rounding if is_block_float(spec.dtype) else "ttnn"
 
 
 def _default_dtype(output: Output, target: Target) -> DataType:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tt_tensor.arguments import as_int, named, show, suggest
+from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.device.boards import BOARDS, Board, smallest_board_for
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import (
@@ -29,13 +30,21 @@ _LONGEST_LINE = 8
 
 
 class Target:
-    """What a recipe converts for: a `board`'s name, a `mesh`, and the `dtype` of weights that it has no opinion on.
+    """What a recipe converts for: a `board`'s name, a `mesh`, and a default `dtype` and `rounding` for weights.
 
     The default mesh is a line through the board's chips, or Galaxy's 8x4. The default board is the smallest
     Wormhole board that holds the mesh, and None if the mesh is larger than any.
     """
 
-    def __init__(self, board: str | None = None, mesh: MeshArgument = None, dtype: DTypeArgument = None) -> None:
+    def __init__(
+        self,
+        board: str | None = None,
+        mesh: MeshArgument = None,
+        dtype: DTypeArgument = None,
+        *,
+        rounding: Rounding | None = None,
+    ) -> None:
+        self.rounding: Rounding = "ttnn" if rounding is None else as_rounding(rounding)
         self.dtype: DataType = DataType.BFLOAT8_B if dtype is None else dtype_named(dtype)
         if self.dtype not in _WEIGHT_DTYPES:
             names = ", ".join(choice.name.lower() for choice in _WEIGHT_DTYPES)
@@ -65,7 +74,8 @@ class Target:
         return MemoryConfig(TensorMemoryLayout.WIDTH_SHARDED, BufferType.DRAM, shard)
 
     def __repr__(self) -> str:
-        return f"Target(board={self.board!r}, mesh={mesh_text(self.mesh)!r}, dtype={self.dtype.name.lower()!r})"
+        fields = f"board={self.board!r}, mesh={mesh_text(self.mesh)!r}, dtype={self.dtype.name.lower()!r}"
+        return f"Target({fields})" if self.rounding == "ttnn" else f"Target({fields}, rounding={self.rounding!r})"
 
     def _require_board(self) -> Board:
         if self._board is None:

@@ -28,6 +28,7 @@ def _recipe_options(command: Command) -> Command:
         ("--revision", "NAME", "The branch, tag or commit of a Hugging Face model."),
         ("--mesh", "RxC", "The mesh, such as 1x8. Default: a line through the board's chips."),
         ("--board", "NAME", f"{', '.join(BOARDS)}. Default: the smallest Wormhole board for the mesh."),
+        ("--rounding", "NAME", "For block floats: ttnn (the default), or search, which loses less."),
         ("--dtype", "NAME", "For float weights: bfloat8_b (the default), bfloat4_b, bfloat16 or float32."),
         (
             "--recipe",

@@ -17,6 +17,7 @@ from tt_tensor.checkpoint.recipes.loading import RecipeArgument, load_recipe, re
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.sources.stored import File
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
+from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.errors import CacheError, Error, FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.mapping import guarded
@@ -31,6 +32,7 @@ class Options(NamedTuple):
     dtype: DTypeArgument
     board: str | None
     mesh: MeshArgument
+    rounding: Rounding | None
 
     @property
     def given(self) -> bool:
@@ -139,7 +141,9 @@ def _by_conversion(paths: list[str]) -> dict[tuple[str, Origin | None], list[str
 
 def _target(options: Options, origin: Origin | None) -> Target:
     if origin is None or not origin.mesh:  # a model's own code records no target
-        return Target(options.board, options.mesh, options.dtype)
+        return Target(options.board, options.mesh, options.dtype, rounding=options.rounding)
+    dtype = options.dtype or origin.dtype
+    rounding = as_rounding(origin.rounding if options.rounding is None else options.rounding)
     if options.board is None and options.mesh is None:
-        return Target(origin.board or None, origin.mesh, options.dtype or origin.dtype)
-    return Target(options.board, options.mesh, options.dtype or origin.dtype)
+        return Target(origin.board or None, origin.mesh, dtype, rounding=rounding)
+    return Target(options.board, options.mesh, dtype, rounding=rounding)

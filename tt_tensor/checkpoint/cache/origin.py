@@ -29,9 +29,9 @@ class Origin(NamedTuple):
     recipe_digest: str = ""  # of the whole recipe, where `recipe` is only an excerpt
 
     @staticmethod
-    def of(recipe: Recipe, target: Target, raw: bool = False, rounding: str = "ttnn") -> "Origin":
+    def of(recipe: Recipe, target: Target, raw: bool = False) -> "Origin":
         board, mesh, dtype = target.board or "", mesh_text(target.mesh), target.dtype.name.lower()
-        return Origin(recipe.text, recipe.kind, board, mesh, dtype, raw, rounding, recipe.digest)
+        return Origin(recipe.text, recipe.kind, board, mesh, dtype, raw, target.rounding, recipe.digest)
 
     @staticmethod
     def of_code() -> "Origin":

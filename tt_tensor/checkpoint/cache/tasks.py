@@ -10,7 +10,7 @@ from tt_tensor import api, codec
 from tt_tensor.api.conversion.dtypes import route
 from tt_tensor.api.files import cache_file_name
 from tt_tensor.arguments import naming, show
-from tt_tensor.checkpoint.output import Output, RuledOutput, even_split, shard_spec
+from tt_tensor.checkpoint.output import Output, RuledOutput, even_split, rounding_of, shard_spec
 from tt_tensor.checkpoint.sources.stored import AnyFile, Array
 from tt_tensor.checkpoint.target import Target, mesh_text
 from tt_tensor.checkpoint.weight import Weight
@@ -42,6 +42,7 @@ class Task(NamedTuple):
     cells: tuple[Cell, ...]  # where each distinct shard lies in the weight, in the order of the file
     excerpt: str  # the part of the recipe that made it
     fingerprints: Fingerprints
+    rounding: codec.Rounding
 
     @property
     def stored_bytes(self) -> int:
@@ -55,6 +56,7 @@ class Task(NamedTuple):
             layout=spec.layout,
             memory_config=spec.memory_config,
             mesh_mapper=self.mapper,
+            rounding=self.rounding,
         )
 
     def shard_boxes(self) -> Iterator[Box]:
@@ -65,14 +67,16 @@ class Task(NamedTuple):
     def encode(self, view: Array, spec: TensorSpec, out: codec.Stored | None = None) -> codec.Stored:
         """Encode some of the values as `convert` encodes them all."""
         via = route(self.weight.dtype, self.header.spec, False)
-        return codec.encode(view, spec, out=out, via_bfloat16=via == BFLOAT16)
+        return codec.encode(view, spec, out=out, via_bfloat16=via == BFLOAT16, rounding=self.rounding)
 
     def steps(self, result: Iterable[memoryview] = ()) -> list[str]:
         """A fingerprint of the way from the sources to the file, and then the first release's, if that differs.
 
         Only the bytes of the `result` vouch for user code.
         """
-        return fingerprints_of(dict.fromkeys(self.weight._steps(typed) for typed in (False, True)), self.header, result)
+        rounding = "" if self.rounding == "ttnn" else f" rounded by {self.rounding}"
+        texts = dict.fromkeys(self.weight._steps(typed) + rounding for typed in (False, True))
+        return fingerprints_of(texts, self.header, result)
 
 
 def fingerprints_of(steps: Iterable[str], header: Header, result: Iterable[memoryview] = ()) -> list[str]:
@@ -110,7 +114,8 @@ def make_task(output: Output, target: Target, fingerprints: Fingerprints) -> Tas
         encode_header(header)  # refuses what a file cannot hold
         distinct = tuple(dict.fromkeys(cells.values()))
         excerpt = output.excerpt if isinstance(output, RuledOutput) else ""
-        return Task(_file_name(output.name, spec), output.weight, mapper, header, distinct, excerpt, fingerprints)
+        file_name, rounding = _file_name(output.name, spec), rounding_of(output, spec, target)
+        return Task(file_name, output.weight, mapper, header, distinct, excerpt, fingerprints, rounding)
 
 
 def name_key(file_name: str) -> str:

@@ -10,6 +10,7 @@ from tt_tensor.api.files import read_file
 from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.cache.existing import Options, cache_files, expected_tasks
 from tt_tensor.checkpoint.cache.job import make_job
+from tt_tensor.checkpoint.cache.origin import Record
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.commands.measuring import measure
 from tt_tensor.checkpoint.messages import warn_about
@@ -17,6 +18,7 @@ from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.sources.stored import Array
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
+from tt_tensor.codec import Rounding
 from tt_tensor.errors import CacheError, collected_warnings, warn
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -46,6 +48,7 @@ def compare(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    rounding: Rounding | None = None,
     raw: bool = False,
     revision: str | None = None,
     subfolder: str | None = None,
@@ -57,13 +60,15 @@ def compare(
     work: list[tuple[Task, str | None]]
     checkpoint = as_checkpoint(source, raw, revision, subfolder)
     if cache is None:
-        work = [(task, None) for task in make_job(checkpoint, recipe, Target(board, mesh, dtype)).tasks]
+        work = [
+            (task, None) for task in make_job(checkpoint, recipe, Target(board, mesh, dtype, rounding=rounding)).tasks
+        ]
     else:
-        work = list(_match(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh)))
+        work = list(_match(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh, rounding)))
     errors = []
     for task, path in work:
         with naming(task.weight._name), collected_warnings() as warnings, guarded():
-            errors.append(_measure(task, task.convert() if path is None else _load(path, task)))
+            errors.append(_measure(task, task.convert() if path is None else _load(path, task, rounding)))
         warn_about(task.weight._name, warnings)
     return sorted(errors, key=lambda error: -math.inf if math.isnan(error.relative_error) else -error.relative_error)
 
@@ -82,9 +87,12 @@ def _match(cache: str, source: Checkpoint, options: Options) -> list[tuple[Task,
     return [(expected.tasks[path][0], path) for path in paths if path in expected.tasks]
 
 
-def _load(path: str, task: Task) -> api.Tensor:
+def _load(path: str, task: Task, rounding: Rounding | None) -> api.Tensor:
     tensor, file = read_file(path)
     file.verify()
+    record = Record.read(file.provenance)
+    if rounding not in (None, made := record.origin.rounding if record else "ttnn"):
+        raise CacheError(f"{path} was made with the rounding {made}; to measure {rounding}, name no cache")
     found, wanted = ((list(h.spec.shape), sorted(at for at, _ in h.offsets)) for h in (file.header, task.header))
     if found != wanted:
         raise CacheError(

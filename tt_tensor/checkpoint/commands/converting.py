@@ -18,6 +18,7 @@ from tt_tensor.checkpoint.messages import task_failures, warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
+from tt_tensor.codec import Rounding
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization import sweep_leftovers
 from tt_tensor.serialization.mapping import guarded
@@ -48,6 +49,7 @@ def convert(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    rounding: Rounding | None = None,
     raw: bool = False,
     revision: str | None = None,
     subfolder: str | None = None,
@@ -66,7 +68,9 @@ def convert(
     _check_arguments(executor, dask, progress)
     folder = as_path(out)
     with guarded():
-        job = make_job(as_checkpoint(source, raw, revision, subfolder), recipe, Target(board, mesh, dtype))
+        job = make_job(
+            as_checkpoint(source, raw, revision, subfolder), recipe, Target(board, mesh, dtype, rounding=rounding)
+        )
     job.warn_of_padding()
     writer = Writer(os.path.abspath(folder), job.origin, bool(sync), bool(force))
     sweep_leftovers(folder)

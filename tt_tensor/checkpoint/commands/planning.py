@@ -9,6 +9,7 @@ from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
+from tt_tensor.codec import Rounding
 from tt_tensor.device.boards import Board
 from tt_tensor.device.paging import paging_of
 from tt_tensor.serialization import file_size
@@ -61,12 +62,13 @@ def plan(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    rounding: Rounding | None = None,
     raw: bool = False,
     revision: str | None = None,
     subfolder: str | None = None,
 ) -> Plan:
     """Return what `convert` would write with these arguments, having read only headers and written nothing."""
-    target = Target(board, mesh, dtype)
+    target = Target(board, mesh, dtype, rounding=rounding)
     job = make_job(as_checkpoint(source, raw, revision, subfolder), recipe, target)
     job.warn_of_padding()
     files = [_planned_file(task, job.origin) for task in job.tasks]

@@ -15,6 +15,7 @@ from tt_tensor.checkpoint.cache.tasks import name_key
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
+from tt_tensor.codec import Rounding
 from tt_tensor.errors import CacheError, SpecError, warn
 from tt_tensor.serialization.atomic import is_leftover
 from tt_tensor.serialization.paths import FilePath, access_error, as_path
@@ -61,6 +62,7 @@ def prune(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    rounding: Rounding | None = None,
     raw: bool = False,
     revision: str | None = None,
     subfolder: str | None = None,
@@ -72,10 +74,12 @@ def prune(
     Only `delete` removes them. The recipe and target default to those that the files record. A source judges the
     folder `cache` itself, and a report those below it too. With neither, only killed writers' leftovers are listed.
     """
-    cache, options, delete = as_path(cache), Options(recipe, dtype, board, mesh), as_flag(delete, "delete")
+    cache, options, delete = as_path(cache), Options(recipe, dtype, board, mesh, rounding), as_flag(delete, "delete")
     reports = [report] if isinstance(report, str | os.PathLike) else as_items(report or (), "report")
     if source is None and (options.given or raw or revision or subfolder):
-        raise SpecError("a recipe, dtype, board, mesh, raw or revision makes no files without a source; name it too")
+        raise SpecError(
+            "a recipe, dtype, board, mesh, rounding, raw or revision makes no files without a source; name it too"
+        )
     if delete and _is_link(cache):
         raise CacheError(f"{cache} is a link, and nothing is deleted through one; name {os.path.realpath(cache)}")
     used = [path for name in reports for path in files_of_report(as_path(name))]

@@ -14,6 +14,7 @@ from tt_tensor.checkpoint.cache.writing import current_record
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
+from tt_tensor.codec import Rounding
 from tt_tensor.core.sameness import difference_from_tensor
 from tt_tensor.errors import FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, TensorFile, UnsupportedError, open_file
@@ -58,6 +59,7 @@ def verify(
     dtype: DTypeArgument = None,
     board: str | None = None,
     mesh: MeshArgument = None,
+    rounding: Rounding | None = None,
     raw: bool = False,
     revision: str | None = None,
     subfolder: str | None = None,
@@ -69,10 +71,10 @@ def verify(
     The recipe and target default to those that the files record. A Python recipe runs only if it is named.
     `strict` makes any file that is not "ok" a failure. `progress` is called with the bytes done and the bytes in all.
     """
-    cache, options, strict = as_path(cache), Options(recipe, dtype, board, mesh), as_flag(strict, "strict")
+    cache, options, strict = as_path(cache), Options(recipe, dtype, board, mesh, rounding), as_flag(strict, "strict")
     if source is None and (options.given or raw or revision or subfolder):
         raise SpecError(
-            "verify: a recipe, dtype, board, mesh, raw or revision can only be checked against a source; name it too"
+            "verify: a recipe, dtype, rounding, board, mesh, raw or revision needs a source to check; name it too"
         )
     paths = cache_files(cache, overlapped=True)
     checkpoint = None if source is None else as_checkpoint(source, raw, revision, subfolder)

@@ -10,6 +10,7 @@ from tt_tensor.arguments import naming, show, suggest
 from tt_tensor.checkpoint.documents import is_whole, syntax_error
 from tt_tensor.checkpoint.recipes.rules import DRAM_WIDTH_SHARDED, Rule
 from tt_tensor.checkpoint.target import dtype_named
+from tt_tensor.codec import ROUNDINGS
 from tt_tensor.errors import FormatError
 from tt_tensor.spec import BufferType, Layout, MemoryConfig, ShardOrientation, ShardSpec, TensorMemoryLayout
 from tt_tensor.spec.cores import rectangle
@@ -174,6 +175,7 @@ _RULE_FIELDS: dict[str, Callable[[Any], Any]] = {
     "transpose": _transpose,
     "pad": _sizes,
     "dtype": dtype_named,
+    "rounding": _choice({name: name for name in ROUNDINGS}),
     "layout": _choice(_LAYOUTS),
     "op": _text,
     "operand": _text,

@@ -11,6 +11,7 @@ from tt_tensor.checkpoint.output import Output, RuledOutput, even_split, shard_s
 from tt_tensor.checkpoint.source import Checkpoint
 from tt_tensor.checkpoint.target import Target
 from tt_tensor.checkpoint.weight import Weight
+from tt_tensor.codec import Rounding
 from tt_tensor.distributed import ShardTensor2dMesh, ShardTensorToMesh, TensorToMesh
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, default_spec
@@ -29,6 +30,7 @@ class Rule:
     transpose: bool | tuple[int, ...] = False
     pad: tuple[int, ...] = ()
     dtype: DataType | None = None
+    rounding: Rounding | None = None
     layout: Layout | None = None
     op: str | None = None
     operand: str | None = None
@@ -119,7 +121,9 @@ def _output(rule: Rule, key: str, weight: Weight, target: Target) -> Output:
         memory_config = target.dram_width_sharded(math.prod(outer) * rows, width)
 
     name = key if rule.rename is None else _filled(rule.rename, captures(rule.match, key) or [])
-    output = Output(name, weight, rule.dtype, layout=layout, mesh_mapper=mapper, memory_config=memory_config)
+    output = Output(
+        name, weight, rule.dtype, layout=layout, mesh_mapper=mapper, memory_config=memory_config, rounding=rule.rounding
+    )
     shard_spec(output, shard, target)  # so that a refusal names the rule
     return output
 
