@@ -84,7 +84,8 @@ def decoding_speed(model: Path) -> float:
     weight = next(weight for weight in Checkpoint(model)["0.weight"]._walk() if weight._decodes)._mapped()
     band = np.empty((1, 64, COLUMNS), ml_dtypes.bfloat16)
     boxes = [np.s_[:1, top : top + 64, :] for top in range(0, ROWS, 64)]
-    return ROWS * COLUMNS / min(timeit.repeat(lambda: [weight._window(box, band) for box in boxes], number=1))
+    seconds = timeit.repeat(lambda: [weight._window(box, band) for box in boxes], repeat=200, number=1)
+    return ROWS * COLUMNS / min(seconds)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import pytest
 import tt_tensor as tt
 from support.caches import file_of
 from support.quantized import compressed_config, random_bytes, write_tensors
-from tt_tensor.checkpoint import Checkpoint, Output, apply, convert, verify
+from tt_tensor.checkpoint import Checkpoint, Output, apply, compare, convert, verify
 from tt_tensor.checkpoint.quantized import _native
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -179,3 +179,24 @@ def test_a_changed_scale_or_block_makes_a_cache_stale(model, out):
     assert not verify(out, write_tensors(model, tensors, {"weight_block_size": [4, 4]})).ok
     tensors["w_scale"] *= 2
     assert not verify(out, write_tensors(model, tensors, {"weight_block_size": [3, 3]})).ok
+
+
+@pytest.mark.parametrize("rule", ["", "shard = -1", 'shard = 1\nlayout = "row_major"', 'dtype = "bfloat4_b"'])
+def test_compare_measures_in_bands_what_it_would_measure_whole(tmp_path, model, out, recipe_file, monkeypatch, rule):
+    monkeypatch.setattr("tt_tensor.checkpoint.cache.bands.BAND_VOLUME", 2048)
+    codes, scales = random_bytes((2, 70, 100), E4M3, high=120), RANDOM.random((2, 70, 1), np.float32)
+    options = {"recipe": recipe_file(f'[[rule]]\nmatch = "w"\n{rule}'), "mesh": "1x2"}
+    (wanted,) = compare(write_tensors(tmp_path / "plain", {"w": times(codes, scales)}), **options)
+    convert(write_tensors(model, {"w": codes, "w_scale": scales}), out, sync=False, **options)
+    monkeypatch.setattr(_native, "decode", limited(_native.decode, 2048))
+    for (found,) in (compare(model, out), compare(model, **options)):
+        assert found.max_error == wanted.max_error > 0
+        assert found.relative_error == pytest.approx(wanted.relative_error)
+
+
+def limited(decode, most):
+    def checked(*arguments):
+        assert arguments[-1].size <= most
+        decode(*arguments)
+
+    return checked

@@ -8,6 +8,7 @@ import numpy as np
 from tt_tensor import codec
 from tt_tensor.checkpoint.cache.tasks import Task
 from tt_tensor.checkpoint.cache.windows import Windows
+from tt_tensor.checkpoint.sources.stored import Array
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.codec.losses import check_range
@@ -25,8 +26,7 @@ _PIECE_VOLUME = 1 << 19
 def stored_bands(task: Task, windows: Windows) -> Iterator[memoryview]:
     """Yield the bytes of each distinct shard in turn. All bands share one buffer, and none spans two shards."""
     spec, buffer = task.header.spec, None
-    padded, is_tiled = boxes.box_of(spec.padded_shape), spec.layout is Layout.TILE
-    grain = ((1,) * len(padded) + (spec.page_shape if is_tiled else (1, 1)))[2:]
+    is_tiled = spec.layout is Layout.TILE
     if not spec.nbytes:
         task.encode(task.weight.read(), spec)  # refuses a dtype that no tensor can hold
     corner = windows(_corner(spec.shape)) if math.prod(spec.padded_shape) > BAND_VOLUME else np.empty(())
@@ -41,7 +41,7 @@ def stored_bands(task: Task, windows: Windows) -> Iterator[memoryview]:
 
     try:
         for shard in task.shard_boxes():
-            for band in boxes.bands(padded, grain, BAND_VOLUME * (_TALLER if is_transposed else 1)):
+            for band in _bands_of(spec, BAND_VOLUME * (_TALLER if is_transposed else 1)):
                 size = make_spec(boxes.sizes(band), spec.dtype, spec.layout).nbytes
                 buffer = codec.allocate(size) if buffer is None else buffer  # the first band is the largest
                 for piece, out in _pieces(band, spec, buffer[:size]) if in_pieces else [(band, buffer[:size])]:
@@ -50,6 +50,28 @@ def stored_bands(task: Task, windows: Windows) -> Iterator[memoryview]:
     except ConversionError:
         check_range(task.weight.read(), numpy_dtype(spec.dtype))  # a dtype that holds one band may not hold the next
         raise
+
+
+def band_values(task: Task, windows: Windows, shards: Iterable[codec.Stored | None]) -> Iterator[tuple[Array, Array]]:
+    """Yield each band's source values and stored ones. `shards` has the bytes of each distinct shard, or None."""
+    spec = task.header.spec
+    for shard, stored in zip(task.shard_boxes(), shards, strict=True):
+        end = 0
+        for band in _bands_of(spec, BAND_VOLUME):
+            band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout)
+            start, end = end, end + band_spec.nbytes
+            if all(part := _values_in(band, shard)):
+                values = windows(part)
+                data = task.encode(values, band_spec) if stored is None else stored[start:end]
+                sizes = (1,) * (len(band) - values.ndim) + values.shape
+                yield values, codec.values(data, band_spec)[tuple(map(slice, sizes))].reshape(values.shape)
+
+
+def _bands_of(spec: TensorSpec, volume: int) -> Iterator[Box]:
+    """Boxes of the padded shape whose bytes follow each other."""
+    padded = boxes.box_of(spec.padded_shape)
+    grain = ((1,) * len(padded) + (spec.page_shape if spec.layout is Layout.TILE else (1, 1)))[2:]
+    return boxes.bands(padded, grain, volume)
 
 
 def _corner(shape: Iterable[int]) -> Box:

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from tt_tensor import api, codec
 from tt_tensor.api.files import read_file
 from tt_tensor.arguments import naming
+from tt_tensor.checkpoint.cache.bands import band_values
 from tt_tensor.checkpoint.cache.existing import Options, cache_files, expected_tasks
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.origin import Record
 from tt_tensor.checkpoint.cache.tasks import Task
+from tt_tensor.checkpoint.cache.windows import windows_of
 from tt_tensor.checkpoint.commands.measuring import measure
 from tt_tensor.checkpoint.messages import warn_about
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
@@ -68,7 +70,7 @@ def compare(
     errors = []
     for task, path in work:
         with naming(task.weight._name), collected_warnings() as warnings, guarded():
-            errors.append(_measure(task, task.convert() if path is None else _load(path, task, rounding)))
+            errors.append(_measure(task, None if path is None else _load(path, task, rounding)))
         warn_about(task.weight._name, warnings)
     return sorted(errors, key=lambda error: -math.inf if math.isnan(error.relative_error) else -error.relative_error)
 
@@ -102,9 +104,22 @@ def _load(path: str, task: Task, rounding: Rounding | None) -> api.Tensor:
     return tensor
 
 
-def _measure(task: Task, tensor: api.Tensor) -> Comparison:
-    measures = measure(_shard_values(task, tensor))
-    return Comparison(task.file_name, list(task.weight._sources()), tensor.dtype.name.lower(), *measures[:3])
+def _measure(task: Task, tensor: api.Tensor | None) -> Comparison:
+    """With no `tensor`, convert in memory."""
+    spec = task.header.spec if tensor is None else tensor.spec
+    if spec == task.header.spec and any(weight._decodes for weight in task.weight._walk()):
+        measures = measure(_decoded_values(task, tensor))
+    else:
+        measures = measure(_shard_values(task, task.convert() if tensor is None else tensor))
+    return Comparison(task.file_name, list(task.weight._sources()), spec.dtype.name.lower(), *measures[:3])
+
+
+def _decoded_values(task: Task, tensor: api.Tensor | None) -> Iterator[tuple[Array, Array]]:
+    """A band at a time, since a stack of quantized experts may be too large to decode whole."""
+    shards = tensor._host().shards if tensor is not None else {}
+    cells = task.mapper._split(task.weight.shape).cells if task.mapper else dict.fromkeys(shards, task.cells[0])
+    stored = {cell: shards.get(at) for at, cell in cells.items()}
+    return band_values(task, windows_of(task.weight, lambda leaf: leaf._mapped()), map(stored.get, task.cells))
 
 
 def _shard_values(task: Task, tensor: api.Tensor) -> Iterator[tuple[Array, Array]]:

@@ -79,13 +79,17 @@ def _pattern(target: str) -> re.Pattern[str]:
         raise FormatError(f"its target {show(target)} is no regular expression ({error})") from None
 
 
+def _whole(value: object) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _group(weights: Any) -> Group:
     if not isinstance(weights, dict):
         raise FormatError(f"it has the weights {show(weights)}, and not an object")
-    kind, bits = weights.get("type", "int"), weights.get("num_bits", 8)
+    kind, bits = weights.get("type", "int"), _whole(weights.get("num_bits", 8))
     if not is_whole(bits, 1) or not ((kind == "int" and bits <= 8) or (kind == "float" and bits in (4, 8))):
         raise FormatError(f"its weights of type {show(kind)} with {show(bits)} bits are not read")
-    size: Any = weights.get("group_size")
+    size = _whole(weights.get("group_size"))
     strategy = weights.get("strategy") or ("tensor" if size is None else "channel" if size == -1 else "group")
     block: tuple[int, ...] | None = None
     if strategy in ("group", "tensor_group") and (is_whole(size, 1) or size == -1):
