@@ -45,3 +45,11 @@ def test_a_new_conversion_stores_the_same_tensors(case, out, tmp_path):
     source, options = case
     convert(source, tmp_path / "new", sync=False, **options)
     assert bodies(tmp_path / "new") == bodies(out)
+
+
+def test_weights_that_the_release_misread_are_stale(out):
+    """It took MXFP8's exponents for factors."""
+    source = RELEASED / "sources" / "mxfp8"
+    shutil.copytree(RELEASED / "caches" / "mxfp8_misread", out)
+    assert [file.status for file in verify(out, source).files] == ["stale"]
+    assert len(convert(source, out, sync=False).written) == 1

@@ -1,3 +1,4 @@
+import pickle
 import warnings
 
 import ml_dtypes
@@ -93,6 +94,12 @@ def test_gpt_oss_decodes_as_transformers_does(model, out):
     assert np.array_equal(tt.to_numpy(tt.load_tensor(file_of(out, "up"))), wanted)
 
 
+def test_a_decoded_weight_can_be_sent_to_a_worker(model):
+    write_experts(model)
+    weight = Checkpoint(model)["up"]
+    assert_same(pickle.loads(pickle.dumps(weight)).read(), weight.read())
+
+
 def test_a_large_weight_is_shared_among_threads(model):
     codes, scales = random_bytes((2, 1025, 512), E4M3, high=120), RANDOM.random((2, 9, 4), np.float32)
     write_tensors(model, {"w": codes, "w_scale_inv": scales})
@@ -109,12 +116,16 @@ WINDOWED = {
 }
 
 
+@pytest.mark.parametrize("group", [16, 32])
 @pytest.mark.parametrize("name", WINDOWED)
-def test_any_window_is_that_part_of_the_whole(model, name):
+def test_any_window_is_that_part_of_the_whole(model, name, group):
     """Windows of one column go through the plain decoder, and wide ones through the vector code."""
     codes, bits, kind, format = WINDOWED[name]
-    tensors = codes | {"weight_scale": RANDOM.random((2, 9, 4), np.float32), "weight_shape": np.array([2, 9, 100])}
-    write_tensors(model, tensors, compressed_config(f"{format}-quantized", num_bits=bits, type=kind, group_size=32))
+    tensors = codes | {
+        "weight_scale": RANDOM.random((2, 9, 100 // group + 1), np.float32),
+        "weight_shape": np.array([2, 9, 100]),
+    }
+    write_tensors(model, tensors, compressed_config(f"{format}-quantized", num_bits=bits, type=kind, group_size=group))
     weight = Checkpoint(model)["weight"]._mapped()
     whole = np.concatenate([weight._window(np.s_[:, :, at : at + 1]) for at in range(100)], -1)
     edges = [0, 1, 15, 16, 17, 31, 32, 33, 64, 99, 100]
