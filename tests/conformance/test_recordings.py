@@ -1,6 +1,7 @@
 """Replays calls that were recorded from ttnn 0.81.1 on mock boards, and loads files that its releases wrote."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -21,12 +22,24 @@ def outcome(suite, case):
 
 
 @pytest.mark.filterwarnings("ignore::tt_tensor.PrecisionWarning")
-@pytest.mark.parametrize("name", record.recorded_suites())
+@pytest.mark.parametrize("name", [name for name in record.recorded_suites() if name != "device_ops"])
 def test_every_recorded_call_has_ttnns_result(name):
     suite, rows = record.suite_named(name), record.rows_of(name)
     assert len(rows) >= 100
     for row in rows:
         assert outcome(suite, row["case"]) == row["expected"], row["case"]
+
+
+def test_an_op_on_a_device_has_ttnns_spec_but_for_the_shards_that_some_kernels_choose():
+    suite, rows, other_shards = record.suite_named("device_ops"), record.rows_of("device_ops"), Counter()
+    for row in rows:
+        found, case = outcome(suite, row["case"]), row["case"]
+        if found != row["expected"]:
+            assert "grid" in case["memory"], case
+            assert all(found[part] == row["expected"][part] for part in ("shape", "dtype", "layout")), case
+            other_shards[case["op"]] += 1
+    assert len(rows) > 1000
+    assert other_shards == {}
 
 
 @pytest.mark.parametrize("name", record.recorded_suites())

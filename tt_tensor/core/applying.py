@@ -12,6 +12,7 @@ from tt_tensor.core.storage import HostStorage, Stored
 from tt_tensor.core.tensor import Axes, BaseTensor, T, as_tt_tensor
 from tt_tensor.core.transfers import download, overwrite, upload
 from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.paging import paging_of
 from tt_tensor.device.queues import Queue, check_queue
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import MemoryConfig, PlacementShard, TensorSpec
@@ -37,7 +38,13 @@ def apply(plan: Callable[..., Step], *inputs: T, **options: Any) -> T:
 def apply_each(plan: Callable[..., Sequence[Step]], *inputs: T, **options: Any) -> list[T]:
     """As `apply`, for an op with several results."""
     steps = plan(*(as_tt_tensor(tensor).spec for tensor in inputs))
-    return run(lambda *hosts: [_on_each_shard(step, hosts) for step in steps], inputs, **options)
+    chooses = inputs[0].device() is not None and options.get("memory_config") is options.get("output_tensor") is None
+
+    def compute(*hosts: T) -> list[T]:
+        results = [_on_each_shard(step, hosts) for step in steps]
+        return [_as_a_kernel(inputs[0], *pair) for pair in zip(steps, results, strict=True)] if chooses else results
+
+    return run(compute, inputs, **options)
 
 
 def run(
@@ -134,6 +141,17 @@ def _on_each_shard(step: Step, hosts: Sequence[T]) -> T:
     leader = max(hosts, key=lambda host: sum(isinstance(p, PlacementShard) for p in host._topology.placements()))
     axes = axes_after(leader, step.dims) if _lie_alike(hosts) else None
     return leader._of(step.spec, HostStorage(first.mesh_shape, shards), leader._topology, axes)
+
+
+def _as_a_kernel(source: BaseTensor, step: Step, result: T) -> T:
+    """Give a result the memory that ttnn's kernels choose. Where the board has no such shards, it stays as planned."""
+    try:
+        spec = in_memory(step.spec, step.device_memory or specs.following_shards(source.spec, step.spec))
+        if spec != step.spec:
+            paging_of(source._on_device().device._board, spec)
+    except (SpecError, DeviceError):
+        return result
+    return with_spec(result, spec)
 
 
 def _lie_alike(hosts: Sequence[BaseTensor]) -> bool:

@@ -2,8 +2,20 @@
 
 from collections.abc import Sequence
 
-from tt_tensor.spec import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG, BufferType, MemoryConfig, TensorSpec
+from tt_tensor.spec import (
+    DRAM_MEMORY_CONFIG,
+    L1_MEMORY_CONFIG,
+    BufferType,
+    Layout,
+    MemoryConfig,
+    ShardOrientation,
+    ShardSpec,
+    TensorMemoryLayout,
+    TensorSpec,
+)
+from tt_tensor.spec.shape import as_matrix
 from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec.value import ceil_div, round_up
 
 
 def interleaved(spec: TensorSpec) -> MemoryConfig:
@@ -21,3 +33,21 @@ def in_dram(spec: TensorSpec) -> TensorSpec:
     if spec.memory_config == DRAM_MEMORY_CONFIG:
         return spec
     return make_spec(spec.shape, spec.dtype, spec.layout, None, spec.tile, spec.padded_shape)
+
+
+def following_shards(old: TensorSpec, new: TensorSpec) -> MemoryConfig:
+    """Return the memory that a kernel gives `new` if it is not told: the cores of `old`, with shards to suit."""
+    memory, shard = old.memory_config, old.memory_config.shard_spec
+    if shard is None or new.memory_config.is_sharded() or not new.nbytes:
+        return new.memory_config
+    if as_matrix(new.shape) == as_matrix(old.shape) and new.layout is old.layout:
+        return memory
+    shape, grid = list(as_matrix(new.padded_shape)), shard.grid.bounding_box().grid_size()
+    cores = {
+        TensorMemoryLayout.HEIGHT_SHARDED: (shard.num_cores(), 1),
+        TensorMemoryLayout.WIDTH_SHARDED: (1, shard.num_cores()),
+    }.get(memory.memory_layout, (grid.y, grid.x)[:: 1 if shard.orientation is ShardOrientation.ROW_MAJOR else -1])
+    for dim, unit in enumerate(new.page_shape if new.layout is Layout.TILE else (1, 1)):
+        stays = cores[dim] > 1 and shape[dim] == as_matrix(old.padded_shape)[dim] and shard.shape[dim] % unit == 0
+        shape[dim] = shard.shape[dim] if stays else round_up(ceil_div(shape[dim], cores[dim]), unit)
+    return MemoryConfig(memory.memory_layout, memory.buffer_type, ShardSpec(shard.grid, shape, shard.orientation))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tt_tensor.codec import Stored as Stored
-from tt_tensor.spec import TensorSpec
+from tt_tensor.spec import MemoryConfig, TensorSpec
 
 
 class Step(NamedTuple):
@@ -15,6 +15,8 @@ class Step(NamedTuple):
     """From the stored bytes of each input to those of the result, read-only."""
     dims: Sequence[int | None] | None = None
     """Which dimension each of the input's becomes (None: it is gone). Left out if all stay in place."""
+    device_memory: MemoryConfig | None = None
+    """Where the result goes on a device by default. Left out if it follows the shards of the first input."""
 
     @property
     def relabels(self) -> bool:

@@ -108,12 +108,25 @@ def _whole(grid_size: object) -> CoreRangeSet:
 
 def _run(grid: CoreRangeSet, run: range, row_wise: bool) -> CoreRangeSet:
     """The cores whose numbers are in `run`. Of each rectangle, that is part of a line, whole lines, and part of one."""
-    found, parts = [], grid.ranges()
+    if len(run) == grid.num_cores():
+        return grid
+    found: list[CoreRange] = []
+    parts = grid.ranges()
     for part, before in zip(parts, itertools.accumulate(map(CoreRange._count, parts), initial=0), strict=False):
         start, stop = max(run.start - before, 0), min(run.stop - before, part._count())
         line = part.grid_size().x if row_wise else part.grid_size().y
         whole = (at for at in (start + -start % line, stop - stop % line) if start < at < stop)
         for first, end in itertools.pairwise(sorted({start, stop, *whole})) if start < stop else ():
             corners = (divmod(at, line)[:: -1 if row_wise else 1] for at in (first, end - 1))
-            found.append(CoreRange(*((part.start.x + x, part.start.y + y) for x, y in corners)))
+            start_core, end_core = (CoreCoord(part.start.x + x, part.start.y + y) for x, y in corners)
+            if found and _continues(found[-1], start_core, end_core, row_wise):
+                start_core = found.pop().start
+            found.append(CoreRange(start_core, end_core))
     return CoreRangeSet(found)
+
+
+def _continues(last: CoreRange, start: CoreCoord, end: CoreCoord, row_wise: bool) -> bool:
+    """Whether the lines from `start` to `end` are more of the same after those of `last`."""
+    if row_wise:
+        return (start.x, end.x, start.y) == (last.start.x, last.end.x, last.end.y + 1)
+    return (start.y, end.y, start.x) == (last.start.y, last.end.y, last.end.x + 1)

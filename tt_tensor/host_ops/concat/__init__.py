@@ -12,10 +12,13 @@ from tt_tensor.core.rearranging import Piece, rearrange
 from tt_tensor.core.step import Step, relabel
 from tt_tensor.core.tensor import T, as_tt_tensors
 from tt_tensor.errors import SpecError
-from tt_tensor.spec import CoreRangeSet, TensorSpec
+from tt_tensor.spec import DRAM_MEMORY_CONFIG, CoreRangeSet, TensorMemoryLayout, TensorSpec
 from tt_tensor.spec.value import round_up
 
 __all__ = ["concat"]
+
+# On a device, ttnn keeps the shards only where each core joins its own.
+_JOINED_WITHIN_SHARDS = {-1: TensorMemoryLayout.HEIGHT_SHARDED, -2: TensorMemoryLayout.WIDTH_SHARDED}
 
 
 @op
@@ -30,7 +33,13 @@ def concat(
     [[0, 0, 1]]
     """
     count = as_int(groups, "groups", 1)
-    return apply(lambda *parts: plan_concat(parts, dim, count), *as_tt_tensors(tensors), **options)
+
+    def plan(*parts: TensorSpec) -> Step:
+        step, layout = plan_concat(parts, dim, count), parts[0].memory_config.memory_layout
+        within_shards = layout is _JOINED_WITHIN_SHARDS.get(dim % len(step.spec.shape) - len(step.spec.shape))
+        return step if within_shards or len(parts) == 1 else step._replace(device_memory=DRAM_MEMORY_CONFIG)
+
+    return apply(plan, *as_tt_tensors(tensors), **options)
 
 
 def plan_concat(parts: Sequence[TensorSpec], dim: int, groups: int = 1) -> Step:

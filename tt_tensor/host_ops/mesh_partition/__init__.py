@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from tt_tensor.arguments import as_dimension
-from tt_tensor.core.applying import op, run
-from tt_tensor.core.step import Stored
+from tt_tensor.core.applying import apply, op, run
+from tt_tensor.core.step import Stored, relabel
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import Axes, T, as_tt_tensor
 from tt_tensor.errors import SpecError
@@ -34,6 +34,8 @@ def mesh_partition(input_tensor: T, dim: int, cluster_axis: int | None = None, *
             f"dim {dim} has size {spec.shape[dim]}, which {devices} devices do not divide; "
             f"pad it to {(size + 1) * devices}"
         )
+    if devices == 1:
+        return apply(relabel, input_tensor, **options)
     steps = [plan_narrow(spec, dim, range(at * size, (at + 1) * size)) for at in range(devices)]
 
     def compute(host: T) -> list[T]:

@@ -17,7 +17,7 @@ from tt_tensor.core.tensor import T, as_tt_tensors
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.concat import plan_concat
 from tt_tensor.host_ops.squeeze import plan_unsqueeze
-from tt_tensor.spec import TensorSpec
+from tt_tensor.spec import DRAM_MEMORY_CONFIG, TensorSpec
 
 __all__ = ["stack"]
 
@@ -41,10 +41,11 @@ def stack(input_tensors: Sequence[T], dim: int = 0, **options: Any) -> T:
         axis = as_dimension(dim, len(first.shape) + 1)
         lifts = [plan_unsqueeze(part, axis) for part in parts]
         join = plan_concat([lift.spec for lift in lifts], axis)
+        join = join._replace(dims=lifts[0].dims, device_memory=DRAM_MEMORY_CONFIG)
         if all(lift.relabels for lift in lifts):
-            return join._replace(dims=lifts[0].dims)
+            return join
         # Lifted by itself, each part would be padded to whole tiles in the new dimension.
-        return Step(join.spec, lambda *stored: _interleave(stored, parts, join.spec, axis), lifts[0].dims)
+        return join._replace(run=lambda *stored: _interleave(stored, parts, join.spec, axis))
 
     return apply(plan, *as_tt_tensors(input_tensors), **options)
 

@@ -1,19 +1,14 @@
 """From rows to tiles, with chosen padding."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_ints, as_number, expect
-from tt_tensor.codec import boxes
-from tt_tensor.core import windows
 from tt_tensor.core.applying import apply, op
-from tt_tensor.core.assembling import assemble
-from tt_tensor.core.rearranging import place
 from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
-from tt_tensor.host_ops.to_layout import keeping_memory
+from tt_tensor.host_ops.to_layout import keeping_memory, plan_recode
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, TensorSpec
 
 __all__ = ["tilize_with_val_padding", "tilize_with_zero_padding"]
@@ -30,7 +25,7 @@ def tilize_with_val_padding(
     sub_core_grids: CoreRangeSet | None = None,
     **options: Any,
 ) -> T:
-    """Return the tensor in tiles whose padded shape is `output_tensor_shape`, with `pad_value` in the padding.
+    """Return rows in tiles whose padded shape is `output_tensor_shape`, with `pad_value` in the padding.
 
     >>> tt.tilize_with_val_padding(tt.zeros([3, 5]), [32, 64], 1.0).padded_shape
     Shape([32, 64])
@@ -48,7 +43,7 @@ def tilize_with_zero_padding(
     sub_core_grids: CoreRangeSet | None = None,
     **options: Any,
 ) -> T:
-    """Return the tensor in as few tiles as hold it, with zeros in the padding.
+    """Return rows in as few tiles as hold them, with zeros in the padding.
 
     >>> tt.tilize_with_zero_padding(tt.zeros([3, 40])).padded_shape
     Shape([32, 64])
@@ -58,9 +53,7 @@ def tilize_with_zero_padding(
 
 def _plan(spec: TensorSpec, dtype: DataType | None, padded_shape: Sequence[int] | None, value: float) -> Step:
     dtype = spec.dtype if dtype is None else expect(dtype, DataType, "dtype")
-    new = keeping_memory(spec, dtype, Layout.TILE, spec.tile, padded_shape)
-    if spec.layout is Layout.ROW_MAJOR:
-        return Step(new, lambda stored: codec.encode(codec.values(stored, spec), new, value))
-    if dtype is spec.dtype:
-        return place(spec, boxes.box_of(spec.shape), new, (), value)
-    return Step(new, lambda stored: assemble(new, functools.partial(windows.read, stored, spec), value))
+    if spec.layout is Layout.TILE:  # as in ttnn, tiles keep the padding that they have
+        return plan_recode(spec, dtype)
+    new = keeping_memory(spec, dtype, Layout.TILE, None, padded_shape)
+    return Step(new, lambda stored: codec.encode(codec.values(stored, spec), new, value))
