@@ -5,6 +5,7 @@ Usage: python cliffs.py [WORD]      With WORD, only the cases whose names contai
 
 import sys
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ import tt_tensor as tt
 
 BFLOAT16, TILE, ROWS = np.dtype(ml_dtypes.bfloat16), tt.TILE_LAYOUT, tt.ROW_MAJOR_LAYOUT
 SHAPE, ODD, BATCHED = (4096, 14336), (50257, 768), (8, 16, 512, 896)
+COLUMNS = ("Case", "tt_tensor", "Copy", "Copies", "Temporary memory")
 MESH = tt.MeshShape(2, 4)
 NOISE = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
 
@@ -111,6 +113,8 @@ def host_ops() -> Iterator[Case]:
 
 
 def nbytes(value: Any) -> int:
+    if isinstance(value, list):
+        return sum(map(nbytes, value))
     return (
         sum(shard.spec.nbytes for shard in tt.get_device_tensors(value))
         if isinstance(value, tt.Tensor)
@@ -130,8 +134,9 @@ def measure(name: str, source: Any, call: Callable[[Any], Any]) -> None:
 
 
 def main(word: str = "") -> None:
+    warnings.simplefilter("ignore", tt.PrecisionWarning)
     for title, cases in (("Awkward conversions", conversions()), ("Host ops", host_ops())):
-        header(title, "Case", "tt_tensor", "Copy", "Copies", "Temporary memory")
+        header(title, *COLUMNS)
         for name, make, call in cases:
             if word in name:
                 measure(name, make(), call)

@@ -17,6 +17,7 @@ BENCHMARKS = [
     "whole_job.py",
     "beside_cp.py",
     "cliffs.py",
+    "data_movement.py",
     "scaling.py",
     "device.py",
     "checkpoint_memory.py",

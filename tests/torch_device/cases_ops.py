@@ -35,6 +35,13 @@ OPS = {
     "linear without a bias": (functional.linear, [(40,), (5, 40)]),
     "softmax": (lambda x: x.softmax(-1), [(3, 40)]),
     "softmax into float32": (lambda x: functional.softmax(x, 0, dtype=torch.float32), [(3, 40)]),
+    "fill": (lambda x: torch.fill(x, 2) + aten.zero(x) + x, [(3, 40)]),
+    "copy": (aten.copy.default, [(3, 40), (40,)]),
+    "cat and stack": (lambda x, y: torch.stack([torch.cat([x, y]), torch.cat([y, x])], 1), [(3, 40), (1, 40)]),
+    "split, chunk and narrow": (lambda x: x.split(7, 1)[1].chunk(2)[0].narrow(1, 1, 3), [(3, 40)]),
+    "pad": (lambda x: functional.pad(x, (1, 2), value=3), [(3, 40)]),
+    "flip and roll": (lambda x: x.flip(0).roll(3, 1).roll(2), [(3, 40)]),
+    "repeat and expand": (lambda x: x.repeat(2, 1).repeat_interleave(2, 1).expand(2, -1, -1), [(3, 40)]),
 }
 
 
@@ -54,6 +61,14 @@ def test_an_op_matches_the_cpu_and_is_no_transfer(device, wrapped, op, shapes, d
         result = op(*held)
     assert device.transfer_stats() == before
     assert_same(result, op(*inputs))
+
+
+def test_gather_and_scatter(wrapped):
+    values, index = torch.randn(3, 40), torch.randint(0, 40, (3, 1), dtype=torch.int32)
+    held, places = values.to(wrapped), index.to(wrapped)
+    assert_same(held.gather(1, places), values.gather(1, index))
+    assert_same(held.scatter(1, places, held), values.scatter(1, index, values))
+    assert_same(held.scatter_(1, places, 7), values.scatter_(1, index, 7))
 
 
 def test_ops_on_integers(wrapped):

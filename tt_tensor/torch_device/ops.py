@@ -67,6 +67,26 @@ _AS_ON_THE_CPU: tuple[Any, ...] = (
     aten.fill_.Tensor,
     aten.uniform_.default,
     aten.normal_.default,
+    # Their out-of-place twins.
+    aten.zero.default,
+    aten.fill.Scalar,
+    aten.fill.Tensor,
+    aten.uniform.default,
+    aten.normal_functional.default,
+    aten.copy.default,
+    # The ops that only move data. Those that torch gives as views, such as split and expand, need no entry.
+    aten.cat.default,
+    aten.stack.default,
+    aten.constant_pad_nd.default,
+    aten.flip.default,
+    aten.roll.default,
+    aten.repeat.default,
+    aten.repeat_interleave.self_int,
+    aten.gather.default,
+    aten.scatter.src,
+    aten.scatter.value,
+    aten.scatter_.src,
+    aten.scatter_.value,
 )
 for _op in _AS_ON_THE_CPU:
     register_op(_op)(_op)

@@ -26,7 +26,7 @@ def recut(old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cells
     with Roundings(old, new, len(wanted)) as roundings:
         if pieces > max(_MOST_PIECES, len(wanted), len(shards)):
             origin, whole = (0,) * len(old.shape), _whole(old, shards)
-            old, shards = whole, {origin: _shard(old, shards, whole, origin, roundings)}
+            old, shards = whole, {origin: _shard(old, shards, whole, origin, Roundings(old, whole))}
         return {cell: _shard(old, shards, new, cell, roundings) for cell in wanted}
 
 
