@@ -76,6 +76,15 @@ def test_each_side_of_the_feedback_lowers_the_error_of_products():
     assert loss(both) < 0.7 * loss(one_side) < 0.7 * 0.5 * loss(packed(weight, 4, "search"))
 
 
+def test_moments_from_few_tokens_do_little_harm():
+    generator = torch.Generator().manual_seed(0)
+    weight, inputs, gradients = (torch.randn(rows, 256, generator=generator) for rows in (256, 64, 64))
+    moments = Moments(256, weight.device)
+    moments.add(inputs)
+    rounded = round_matrix(weight, 4, moments.factor(weight), output_moments(gradients))
+    assert (weight - rounded).norm() < 1.05 * (weight - packed(weight, 4, "search")).norm()
+
+
 def test_the_factor_solves_the_damped_moments():
     generator = torch.Generator().manual_seed(0)
     rows = torch.randn(900, 600, generator=generator)  # wider than a strip

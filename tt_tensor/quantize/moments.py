@@ -11,7 +11,8 @@ from torch import Tensor
 
 from tt_tensor.quantize.groups import SHARING
 
-_LEAST_DAMPING, _DAMPING_FOR_SPARSE_TEXT, _OUTPUT_DAMPING = 0.1, 5, 0.3
+_LEAST_DAMPING = 0.1
+_INPUT_DAMPING, _OUTPUT_DAMPING = 5, 2  # more, times the channels over the tokens
 _RETRIES = (1, 10, 100)
 _LONGEST_RUN = 1024
 _STRIP = 512
@@ -51,7 +52,7 @@ class Moments:
         """The inputs whose errors cost most come first, since the most others can then make up for them."""
         self._upper.triu_().add_(self._upper.triu(1).T)
         order = (self._upper.diagonal() * weight.square().mean(0)).argsort(descending=True, stable=True)
-        factor = _factor(self._upper, order, _LEAST_DAMPING + _DAMPING_FOR_SPARSE_TEXT * len(order) / self._tokens)
+        factor = _factor(self._upper, order, _LEAST_DAMPING + _INPUT_DAMPING * len(order) / self._tokens)
         return None if factor is None else Inputs(order, factor)
 
 
@@ -62,6 +63,7 @@ def output_moments(gradients: Tensor) -> Tensor:
     moments = torch.zeros(outputs, run)
     for rows, part in zip(torch.split(moments, run), torch.split(gradients, run, 1), strict=True):
         rows[:, : len(rows)] = part.T @ part
+        rows.diagonal().add_(_OUTPUT_DAMPING * run / len(gradients) * _padding(rows.diagonal()))
     return moments
 
 
@@ -72,7 +74,7 @@ def factor_outputs(moments: Tensor) -> tuple[Tensor, Tensor]:
     for start in range(0, outputs, longest):
         size = min(longest, outputs - start)
         run = slice(start, start + size)
-        if (factor := _factor(moments[run, :size], torch.arange(size), _OUTPUT_DAMPING)) is not None:
+        if (factor := _factor(moments[run, :size], torch.arange(size), _LEAST_DAMPING)) is not None:
             unit[run, :size], diagonal[run] = factor / factor.diagonal(), factor.diagonal().square()
     return unit, diagonal
 
@@ -82,13 +84,16 @@ def _factor(moments: Tensor, order: Tensor, damping: float) -> Tensor | None:
     backwards = order.flip(0)
     damped = moments[backwards[:, None], backwards]
     diagonal = damped.diagonal().clone()
-    # The less a channel was used, the less its own diagonal can be trusted.
-    padding = (diagonal + diagonal.median()) / 2 + 1e-8 * diagonal.mean()
     for more in _RETRIES:
-        damped.diagonal().copy_(diagonal + more * damping * padding)
+        damped.diagonal().copy_(diagonal + more * damping * _padding(diagonal))
         lower, failed = torch.linalg.cholesky_ex(damped)
         if not failed and lower.diagonal().isfinite().all():
             del damped
             upper: Tensor = lower.flip(0, 1)
             return upper
     return None
+
+
+def _padding(diagonal: Tensor) -> Tensor:
+    """The less a channel was used, the less its own diagonal can be trusted."""
+    return (diagonal + diagonal.median()) / 2 + 1e-8 * diagonal.mean()
