@@ -1,5 +1,6 @@
 """Whole runs on a tiny model, judged by transformers and by plain packing."""
 
+import errno
 import json
 import os
 import shutil
@@ -343,3 +344,12 @@ def test_the_command_prints_the_scores(model, done, capsys):
     assert "4 of 14 projections are in bfloat4_b" in table
     assert all(f"{score.divergence:.4f}" in table for score in done[1].scores)
     assert json.loads(brace + rest)["scores"][0] == vars(done[1].scores[0])
+
+
+def test_a_full_disk_is_named(model, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "posix_fallocate", refuse, raising=False)
+    with pytest.raises(tt.Error, match=r"bytes of work in .*quantizing: No space left"):
+        quantize(model, tmp_path)

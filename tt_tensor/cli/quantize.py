@@ -57,13 +57,13 @@ def _showing_steps() -> contextlib.AbstractContextManager[Progress]:
 
 @contextlib.contextmanager
 def _lines() -> Iterator[Progress]:
-    latest = "still preparing"
+    latest = ""
 
     def note(step: str, done: int, total: int) -> None:
         nonlocal latest
         latest = f"{step.lower()}, {done} of {total}"
 
-    with lines_now_and_then(lambda: latest):
+    with lines_now_and_then(lambda: latest, lambda line: say(line, err=True)):
         yield note
 
 

@@ -28,8 +28,8 @@ def round_matrix(weight: Tensor, bits: int, inputs: Inputs, outputs: Tensor) -> 
         importance, sweeps = outputs.cpu(), _SWEEPS
 
     def round_band(weights: Tensor, targets: Tensor, down: Tensor) -> Tensor:
-        arrays = (part.cpu().numpy() for part in (weights, targets, down, right, importance))
-        return torch.from_numpy(_native.round_band(*arrays, bits=bits, threads=get_num_threads())).to(weights.device)
+        arrays = weights.cpu().numpy(), targets.cpu().numpy(), down.cpu().numpy(), right.numpy(), importance.numpy()
+        return torch.from_numpy(_native.round_band(*arrays, bits, get_num_threads())).to(weights.device)
 
     weights = weight.T[inputs.order].contiguous()
     errors, rounded = torch.empty_like(weights), torch.empty_like(weights)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tt_tensor.serialization.atomic import write_atomically
+from tt_tensor.serialization.paths import access_error
 
 Tensors = dict[str, Tensor]
 
@@ -38,11 +39,14 @@ class Workspace:
     def scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         """An array in a nameless file, which the system can page out, and deletes when the array is dropped."""
         size = math.prod(shape) * dtype.itemsize
-        with tempfile.TemporaryFile(dir=self._folder) as file:
-            if hasattr(os, "posix_fallocate"):  # so that a full disk is an error here, and no SIGBUS later
-                os.posix_fallocate(file.fileno(), 0, size)
-            file.truncate(size)
-            return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=dtype).view(*shape)
+        try:
+            with tempfile.TemporaryFile(dir=self._folder) as file:
+                if hasattr(os, "posix_fallocate"):  # so that a full disk is an error here, and no SIGBUS later
+                    os.posix_fallocate(file.fileno(), 0, size)
+                file.truncate(size)
+                return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=dtype).view(*shape)
+        except OSError as error:
+            raise access_error(f"keep {size:,} bytes of work in", str(self._folder), error) from None
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.safetensors"
