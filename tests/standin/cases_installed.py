@@ -58,6 +58,12 @@ def test_an_operator_of_tensors_is_a_kernel(name):
             getattr(operator, name)(tt.ones([2]), other)
 
 
+def test_a_kernels_twin_in_torch_is_a_kernel_too():
+    twin = ttnn.get_fallback_function(ttnn.softmax)
+    with pytest.raises(standin.StandInError, match=r"twin of ttnn\.softmax"):
+        twin(tt.ones([2]))
+
+
 def test_tensors_still_serve_as_keys():
     tensor = tt.ones([2])
     assert tensor in weakref.WeakSet([tensor])
@@ -120,6 +126,10 @@ def test_old_aliases_are_tt_tensors_ops():
     assert filled.layout is tt.TILE_LAYOUT
     assert (tt.to_numpy(ttnn.moreh_full_like(filled, 3)) == 3).all()
     assert list(ttnn.reshape_on_device(filled, 1, 2, 16, 64).shape) == [1, 2, 16, 64]
+    for sizes in ((1, 1, 32, 64), ([1, 1, 32, 64],)):
+        assert ttnn.experimental.view(filled, *sizes).buffer_address() == filled.buffer_address()
+    with pytest.raises(standin.StandInError, match="is a kernel"):
+        ttnn.operations.moreh.arange(0, 4)
     assert ttnn.experimental.typecast(filled, tt.float32).dtype is tt.float32
 
 

@@ -113,6 +113,19 @@ def configs():
     yield "parameters", ttnn.UnaryWithParam(ttnn.UnaryOpType.SOFTPLUS, 0.1, 20).params
 
 
+def pages():
+    with ttnn.manage_device(0) as device:
+        shards = ttnn.create_sharded_memory_config([64, 32], ttnn.CoreGrid(x=1, y=2), ttnn.ShardStrategy.HEIGHT)
+        tiles = ttnn.Shape([64, 32]), ttnn.bfloat16, ttnn.TILE_LAYOUT, device
+        held = [
+            ttnn.allocate_tensor_on_device(*tiles, where)
+            for where in (ttnn.DRAM_MEMORY_CONFIG, ttnn.L1_MEMORY_CONFIG, shards)
+        ]
+        found = ttnn._ttnn.reports.get_buffer_pages(device)
+        yield "in L1", sorted([p.address, p.page_index, p.page_address, p.page_size] for p in found)
+        held.clear()
+
+
 def shapes():
     yield "rounding", [[ttnn.core.divup(a, 32), ttnn.core.roundup(a, 32)] for a in (0, 1, 32, 33)]
     yield "tiles", list(ttnn._ttnn.device.pad_to_tile_shape([2, 3, 33, 5]))

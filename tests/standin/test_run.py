@@ -88,7 +88,7 @@ def test_files_of_the_low_level_calls_and_of_late_threads_are_reported(run):
 
 
 FALLING_BACK = """
-    import ttnn
+    import pytest, ttnn  # models import pytest outside tests too
     try:
         weight = ttnn.{call}
     except {caught}:

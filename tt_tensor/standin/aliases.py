@@ -6,13 +6,10 @@ from typing import Any
 
 import tt_tensor as tt
 from tt_tensor.api.files.dump_and_load import dump_at, load_at
-from tt_tensor.arguments import named
+from tt_tensor.arguments import named, named_as
 from tt_tensor.serialization.paths import as_path
 
 __all__ = ["dump_tensor_flatbuffer", "load_tensor_flatbuffer", "moreh_full", "moreh_full_like", "reshape_on_device"]
-
-# The names under `ttnn.experimental` that are tt_tensor's ops. Its others are kernels, whatever they are called.
-EXPERIMENTAL = frozenset({"typecast", "view"})
 
 
 @named
@@ -54,3 +51,15 @@ def moreh_full_like(
 @named
 def reshape_on_device(input_tensor: tt.Tensor, W: int, Z: int, Y: int, X: int, **options: Any) -> tt.Tensor:
     return tt.reshape(input_tensor, (W, Z, Y, X), **options)
+
+
+@named_as("experimental.view")
+def _view(input_tensor: tt.Tensor, *sizes: Any, **options: Any) -> tt.Tensor:
+    """Takes a shape, or its four sizes one by one."""
+    if "shape" in options or len(sizes) == 1:
+        return tt.view(input_tensor, *sizes, **options)
+    return tt.view(input_tensor, sizes, **options)
+
+
+# Any other op of an inner module is a kernel, even if it has the name of one of tt_tensor's.
+INNER_OPS: dict[str, object] = {"ttnn.experimental.typecast": tt.typecast, "ttnn.experimental.view": _view}

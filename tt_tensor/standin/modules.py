@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import tt_tensor
-from tt_tensor.standin import aliases, configs, enums, group_norm, helpers, machine, runtime, settings
+from tt_tensor.standin import aliases, configs, enums, group_norm, helpers, machine, operations, runtime, settings
 from tt_tensor.standin.stops import Absent, absent_class
 from tt_tensor.standin.table import ALIASES, CONFIGS, ENUMS, MODULES
 
@@ -21,7 +21,7 @@ _WRITTEN_AFRESH = {
 }
 # Who supplies each name. A later entry wins: the stand-in's forms of tt_tensor's names take more arguments.
 _SUPPLIERS: dict[str, ModuleType] = {
-    **{name: module for module in (aliases, group_norm, helpers) for name in module.__all__},
+    **{name: module for module in (aliases, group_norm, helpers, operations) for name in module.__all__},
     **dict.fromkeys(ENUMS, enums),
     **dict.fromkeys(tt_tensor.__all__, tt_tensor),
     **dict.fromkeys(CONFIGS, configs),
@@ -62,9 +62,11 @@ def _member(path: str, name: str) -> Any:
         return importlib.import_module(full)
     if kind == "shared":
         return _member("ttnn", name)
+    if full in aliases.INNER_OPS:
+        return aliases.INNER_OPS[full]
     meant = ALIASES.get(name, name)
-    is_namesake = ".experimental" in path and kind != "classes"
-    if meant in _SUPPLIERS and (not is_namesake or (path == "ttnn.experimental" and name in aliases.EXPERIMENTAL)):
+    is_namesake = path != "ttnn" and (kind == "kernels" or (kind == "functions" and ".experimental" in path))
+    if meant in _SUPPLIERS and not is_namesake:
         return getattr(_SUPPLIERS[meant], meant)
     if name in runtime.IDLE_FUNCTIONS:
         return runtime.do_nothing

@@ -42,7 +42,7 @@ def run_program(
             ending.stops.append(stop)
         if not is_expected(stop):
             raise KernelReached(str(stop))
-        if "PYTEST_CURRENT_TEST" in os.environ and "pytest" in sys.modules:  # the next test may build another model
+        if _is_under_pytest():  # its next test may build another model
             sys.modules["pytest"].skip(str(stop), allow_module_level=True)
         sys.exit(0)
 
@@ -53,6 +53,10 @@ def run_program(
     if not all(map(is_expected, ending.stops)):
         ending.status = ending.status or 1
     return ending
+
+
+def _is_under_pytest() -> bool:
+    return any(frame.f_globals.get("__name__") == "_pytest.runner" for frame, _ in traceback.walk_stack(None))
 
 
 def _run_as_main(target: str, arguments: Sequence[str], is_module: bool) -> int:

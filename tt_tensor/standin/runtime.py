@@ -13,6 +13,7 @@ from tt_tensor.device.mesh_device import as_device
 from tt_tensor.standin import enums
 
 __all__ = [
+    "BufferPageInfo",
     "ClearDefaultDevice",
     "GetDefaultDevice",
     "MeshEvent",
@@ -23,6 +24,7 @@ __all__ = [
     "command_queue",
     "create_global_circular_buffer",
     "create_global_semaphore",
+    "get_buffer_pages",
     "get_current_command_queue_id_for_thread",
     "get_fabric_config",
     "global_circular_buffer",
@@ -41,6 +43,7 @@ IDLE_FUNCTIONS = frozenset(
         *("EnableMemoryReports", "DisableMemoryReports", "dump_device_memory_state", "DumpDeviceMemoryState"),
         *("ReadDeviceProfiler", "start_tracy_zone", "stop_tracy_zone", "tracy_message", "tracy_frame"),
         "set_printoptions",
+        "attach_golden_function",
     }
 )
 _IDLE_METHODS = (
@@ -148,6 +151,30 @@ def command_queue(cq_id: int | QueueId) -> Iterator[None]:
 
 def get_current_command_queue_id_for_thread() -> QueueId:
     return _queue.get() or QueueId(0)
+
+
+@dataclass(frozen=True)
+class BufferPageInfo:
+    """It names no core, as Metal shuffles the L1 banks and the emulation does not."""
+
+    device_id: int
+    address: int
+    buffer_type: BufferType
+    page_index: int
+    page_address: int
+    page_size: int
+
+
+@named
+def get_buffer_pages(devices: MeshDevice | Sequence[MeshDevice]) -> list[BufferPageInfo]:
+    """As in ttnn, these are the pages in L1 only."""
+    return [
+        BufferPageInfo(mesh.id(), buffer.address(), buffer.buffer_type(), page.index, page.address, buffer.page_size())
+        for mesh in map(as_device, devices if isinstance(devices, Sequence) else [devices])
+        for buffer in list(mesh._buffers)
+        if buffer.is_allocated() and buffer.buffer_type() is not BufferType.DRAM
+        for page in buffer.pages()
+    ]
 
 
 def is_trace_capture_active(device: MeshDevice) -> bool:
