@@ -108,6 +108,7 @@ def test_a_kernel_fails_the_run_and_no_fallback_reaches_a_file(run, tmp_path):
 
 def test_a_swallowed_kernel_still_fails_the_run(run):
     assert "ttnn.gelu" in run(code=FALLING_BACK.format(call="gelu(1)", caught="BaseException"), status=1).stderr
+    assert "might write another" in run("--until-compute", "script.py", status=1).stderr
 
 
 def test_only_a_kernel_is_the_normal_end(run):

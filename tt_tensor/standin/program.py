@@ -26,12 +26,13 @@ class Ending:
     activity: Activity
     status: int = 0
     stops: list[Stop] = field(default_factory=list)
+    written_after_stop: list[str] = field(default_factory=list)
 
 
 def run_program(
     target: str, arguments: Sequence[str], activity: Activity, *, is_module: bool = False, until_compute: bool = False
 ) -> Ending:
-    """Run `target` as `__main__`. Its own status is kept, unless that is 0 after a stop that was not asked for."""
+    """Run `target` as `__main__`. Its own status is kept, unless that is 0 after a stop that was no clean end."""
     ending = Ending(activity)
 
     def is_expected(stop: Stop) -> bool:
@@ -46,11 +47,17 @@ def run_program(
             sys.modules["pytest"].skip(str(stop), allow_module_level=True)
         sys.exit(0)
 
+    def note_fallback(path: str, outcome: str) -> None:
+        """A bare `except:` catches even a stop, and what the program writes then may not be what ttnn would."""
+        if ending.stops and outcome == "written" and not _is_under_pytest():
+            ending.written_after_stop.append(path)
+
+    activity.listeners.append(note_fallback)
     with handling_stops(end_at):
         ending.status = _run_as_main(target, arguments, is_module)
         if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.main_thread()):
             threading._shutdown()  # type: ignore[attr-defined]  # Python's own wait, which also ends idle pools
-    if not all(map(is_expected, ending.stops)):
+    if ending.written_after_stop or not all(map(is_expected, ending.stops)):
         ending.status = ending.status or 1
     return ending
 
