@@ -43,6 +43,8 @@ class LazyTensor(torch.Tensor):
 
     _cell: Cell
 
+    # ttnn's bindings make an argument contiguous only if the name of its module says that it is torch's.
+    __module__ = "torch"
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
