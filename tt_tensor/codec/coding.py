@@ -44,8 +44,9 @@ def encode(
 ) -> Stored:
     """Return the bytes of `spec` with `array` at their origin and `pad_value` wherever it does not reach.
 
-    They are fresh and read-only, unless `out` is there to take them. `via_bfloat16` rounds the values
-    to that before they become block floats. `rounding` says how their groups get exponents; other dtypes ignore it.
+    They are fresh and read-only, unless `out` is there to take them; it may be a window of rows of a larger result.
+    `via_bfloat16` rounds the values to that before they become block floats.
+    `rounding` says how their groups get exponents; other dtypes ignore it.
     """
     if pad_value and not is_float(spec.dtype) and not losses.holds(numpy_dtype(spec.dtype), pad_value):
         raise losses.out_of_range(np.array(pad_value), numpy_dtype(spec.dtype), "pad_value")

@@ -104,11 +104,7 @@ def _read_in_bands(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any]
 def write(out: Stored, spec: TensorSpec, band: Box, values: NDArray[Any], pad_value: float = 0) -> None:
     """Encode a box of whole cells. What `values` does not fill of it is padding."""
     band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout, None, spec.tile)
-    window = cells(out, spec, band)
-    if window.flags.c_contiguous:
-        codec.encode(values, band_spec, pad_value, out=window.reshape(-1).view(np.uint8))
-    else:
-        codec.copy(codec.encode(values, band_spec, pad_value).view(window.dtype).reshape(window.shape), window)
+    codec.encode(values, band_spec, pad_value, out=cells(out, spec, band))
 
 
 def nothing(band: Box) -> NDArray[Any]:
