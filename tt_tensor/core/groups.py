@@ -1,20 +1,16 @@
-"""Moving block floats group by group, with the exponents and codes that they have.
+"""Moving tiled values group by group, undecoded, so that block floats keep their exponents and codes.
 
 A group is sixteen neighbours in a line: a row, or a column if the tile is transposed.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tt_tensor.codec import boxes
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core import windows
-from tt_tensor.core.storage import Stored
+from tt_tensor.codec.views import format_of
+from tt_tensor.core import _native, windows
 from tt_tensor.spec import TensorSpec
-from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS
+from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.spec.tile import FACE_SIZE as GROUP_SIZE
 
 
@@ -22,50 +18,39 @@ def group_dim(spec: TensorSpec) -> int:
     return -2 if spec.tile.transpose_within_face else -1
 
 
+def line_dim(spec: TensorSpec) -> int:
+    return -3 - group_dim(spec)
+
+
 def are_whole(box: Box, spec: TensorSpec) -> bool:
     span = box[group_dim(spec)]
-    return span.start % GROUP_SIZE == span.stop % GROUP_SIZE == 0 and all(each.step == 1 for each in box)
+    return span.step == 1 and span.start % GROUP_SIZE == span.stop % GROUP_SIZE == 0
 
 
-def move(pieces: Iterable[tuple[Stored, TensorSpec, Box, Box]], out: Stored, new: TensorSpec, band: Box) -> None:
-    """Fill a band of tiles with zeros, and with each piece: a tensor, a box in it, and its place in the band."""
-    windows.cells(out, new, band)[...] = 0
-    # NumPy 1 allows 32 axes and the planes add three, so leading dimensions of size 1 are left out.
-    kept = [dim for dim, span in enumerate(band[:-2]) if len(span) > 1]
-    targets = _planes(out, new, band, kept)
-    filled = [np.zeros(_in_lines(target), target.dtype) for target in targets]
-    for stored, old, source, place in pieces:
-        starts = zip(source, windows.cell_shape(old, len(source)), strict=True)
-        cover = tuple(range(span.start - span.start % unit, span.stop) for span, unit in starts)
-        for plane, lines in zip(_planes(stored, old, cover, kept), filled, strict=True):
-            found = plane.reshape(_in_lines(plane))
-            lines[_index(place, new, kept)] = found[_index(boxes.within(source, cover), old, kept)]
-    for target, lines in zip(targets, filled, strict=True):
-        target[...] = lines.reshape(target.shape)
+def can_move(source: Box, target: Box, spec: TensorSpec) -> bool:
+    """Plain values may come from anywhere in a line, and block floats only as the groups that they are in."""
+    in_order = are_whole(source, spec) if is_block_float(spec.dtype) else source[group_dim(spec)].step == 1
+    return in_order and are_whole(target, spec)
 
 
-def _planes(stored: Stored, spec: TensorSpec, box: Box, kept: list[int]) -> list[NDArray[Any]]:
-    """View the exponents and the codes under `box`, an item for each group.
-
-    The last axes are [tile, face, line] across the lines and then [tile, face] along them.
-    """
-    cells = windows.cells(stored, spec, box)
-    tiles = cells.reshape(*(cells.shape[dim] for dim in kept), cells.shape[-2], -1, spec.page_size)
-    lines, length = spec.tile.tile_shape
-    if spec.tile.transpose_within_face:
-        tiles, lines, length = tiles.swapaxes(-3, -2), length, lines
-    count, code_bytes = lines * length // GROUP_SIZE, GROUP_SIZE * BLOCK_FLOAT_BITS[spec.dtype] // 8
-    faces = (*tiles.shape[:-1], -1, length // GROUP_SIZE, min(lines, GROUP_SIZE))
-    planes = tiles[..., :count], tiles[..., -count * code_bytes :].view(f"V{code_bytes}")
-    return [np.moveaxis(plane.reshape(faces), (-3, -1), (-4, -3)) for plane in planes]
-
-
-def _in_lines(plane: NDArray[Any]) -> tuple[int, ...]:
-    *outer, tiles, faces, lines, tiles_along, faces_along = plane.shape
-    return (*outer, tiles * faces * lines, tiles_along * faces_along)
+def move(
+    stored: Stored,
+    old: TensorSpec,
+    source: Box,
+    out: Stored,
+    new: TensorSpec,
+    target: Box,
+    lines: Sequence[int] | None = None,
+) -> None:
+    """Copy between tensors of one dtype and tile. `lines` takes the place of those of `source`, in any order."""
+    along, across = group_dim(new), line_dim(new)
+    taken, corner = source[across] if lines is None else lines, (target[across].start, target[along].start)
+    tiles, out_tiles = _tiles(stored, old, source), _tiles(out, new, target)
+    _native.move_groups(tiles, taken, source[along].start, out_tiles, corner, len(target[along]), format_of(new))
 
 
-def _index(box: Box, spec: TensorSpec, kept: list[int]) -> tuple[slice, ...]:
-    lines, along = box[:-3:-1] if spec.tile.transpose_within_face else box[-2:]
-    groups = range(along.start // GROUP_SIZE, along.stop // GROUP_SIZE)
-    return boxes.slices((*(box[dim] for dim in kept), lines, groups))
+def _tiles(stored: Stored, spec: TensorSpec, box: Box) -> Stored:
+    """View all tiles of the matrices in `box`. Dimensions of size 1 are left out, since NumPy 1 allows only 32."""
+    cells = windows.cells(stored, spec, box[:-2] + windows.padded_box(spec)[-2:])
+    tiles = cells.reshape(*(size for size in boxes.sizes(box[:-2]) if size > 1), cells.shape[-2], -1, spec.page_size)
+    return tiles.swapaxes(-2, -3) if spec.tile.transpose_within_face else tiles

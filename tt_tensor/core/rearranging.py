@@ -1,10 +1,11 @@
 """The one engine that copies boxes of tensors into another.
 
-Whole tiles move as bytes, and so do whole groups of block floats. Only the rest is decoded, a band at a time.
+Whole tiles move as bytes, and so do whole groups of 16 values. Only the rest is decoded, a band at a time.
 """
 
 import bisect
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -128,12 +129,13 @@ def _build(
     places = [boxes.within(piece.target, band) for piece in pieces]
     along = groups.group_dim(new)
     pads_groups = bool(value) and is_block_float(new.dtype)
-    groups_stay = not pads_groups and all(
-        _stored_alike(inputs[piece.input][1], new) and _in_step(piece, along, FACE_SIZE) for piece in pieces
-    )
-    if groups_stay and is_block_float(new.dtype) and all(groups.are_whole(piece.source, new) for piece in pieces):
-        moves = [(*inputs[piece.input], piece.source, place) for piece, place in zip(pieces, places, strict=True)]
-        groups.move(moves, out, new, band)
+    alike = all(_stored_alike(inputs[piece.input][1], new) for piece in pieces)
+    covered = sum(map(boxes.volume, places)) == boxes.volume(band)
+    if alike and (covered or not pads_groups) and all(groups.can_move(*piece[1:], new) for piece in pieces):
+        if not covered or math.prod(new.page_shape) < FACE_SIZE**2:  # a small tile has zeros after its exponents
+            windows.write(out, new, band, windows.nothing(band), 0 if covered else value)
+        for at, source, target in pieces:
+            groups.move(*inputs[at], source, out, new, target)
         return
 
     # The codec pads behind the values. Block floats are read as bfloat16, which would round `value` too early.
@@ -144,6 +146,9 @@ def _build(
     for piece, place in zip(pieces, places, strict=True):
         windows.read(*inputs[piece.input], piece.source, values[boxes.slices(place)])
     windows.write(out, new, band, values, value)
-    if not groups_stay or any(place[along].start % FACE_SIZE for place in places):
+    keeps_groups = (
+        _in_step(piece, along, FACE_SIZE) and piece.target[along].start % FACE_SIZE == 0 for piece in pieces
+    )
+    if pads_groups or not alike or not all(keeps_groups):
         for piece, place in zip(pieces, places, strict=True):
             roundings.count(values[boxes.slices(place)], out, piece.target)

@@ -3,19 +3,22 @@
 import functools
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_dimension, as_int
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core import lines, specs, windows
+from tt_tensor.core import groups, lines, specs, windows
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.assembling import assemble
 from tt_tensor.core.step import Step, Stored
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.repeat_interleave import _native
 from tt_tensor.spec import Layout, TensorSpec
+from tt_tensor.spec.tile import DEFAULT_TILE
+from tt_tensor.threads import share_out
 
 __all__ = ["repeat_interleave"]
 
@@ -46,6 +49,19 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -
             _native.repeat(lines.folded(found, axis), count, skipped, lines.folded(repeated, axis))
             return repeated
 
+        def move_lines(stored: Stored) -> Stored:
+            out, everything = codec.allocate(new.nbytes), windows.padded_box(new)
+
+            def move(band: Box) -> None:
+                taken = np.arange(band[axis].start, band[axis].stop) // count
+                groups.move(stored, spec, band, out, new, band, taken.tolist())
+
+            share_out(move, list(boxes.bands(everything, windows.cell_shape(new, len(whole)), windows.BAND_VOLUME)))
+            return codec.freeze(out)
+
+        unpadded = spec.padded_shape == spec.shape and spec.tile == DEFAULT_TILE
+        if spec.layout is Layout.TILE and unpadded and axis == len(whole) - 2:
+            return Step(new, move_lines)
         if axis < len(whole) - (2 if spec.layout is Layout.TILE else 1):
             return Step(new, move_cells)
         return Step(new, lambda stored: assemble(new, functools.partial(values, stored), regrouping=spec))

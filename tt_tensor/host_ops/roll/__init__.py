@@ -31,7 +31,7 @@ def roll(input_tensor: T, shifts: int | Sequence[int], dim: int | Sequence[int] 
         if len(amounts) != (len(dims) or 1):
             raise SpecError(f"got the shifts {list(amounts)} and the dims {list(dims)}; give one shift for each dim")
         if not dims:
-            return plan_in_flat_order(spec, new, shift=amounts[0])
+            return _plan_flat(spec, new, amounts[0])
         totals = [0] * len(spec.shape)
         for amount, each in zip(amounts, dims, strict=True):
             totals[as_dimension(each, len(totals))] += amount
@@ -39,6 +39,19 @@ def roll(input_tensor: T, shifts: int | Sequence[int], dim: int | Sequence[int] 
         return rearrange([spec], [Piece(0, *zip(*spans, strict=True)) for spans in halves], new)
 
     return apply(plan, input_tensor, **options)
+
+
+def _plan_flat(spec: TensorSpec, new: TensorSpec, shift: int) -> Step:
+    """In a matrix, the columns that stay in their row move down by whole rows, and the others by one more."""
+    if len(spec.shape) != 2 or not spec.nbytes:
+        return plan_in_flat_order(spec, new, shift=shift)
+    rows, columns = spec.shape
+    pieces = [
+        Piece(0, (from_rows, from_columns), (to_rows, to_columns))
+        for wraps, (from_columns, to_columns) in enumerate(_halves(columns, shift))
+        for from_rows, to_rows in _halves(rows, shift // columns + wraps)
+    ]
+    return rearrange([spec], pieces, new)
 
 
 def _listed(values: int | Sequence[int], name: str) -> tuple[int, ...]:

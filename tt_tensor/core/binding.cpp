@@ -1,0 +1,129 @@
+// Moves groups of 16 values between tiles of one format without decoding them. tile_format.hpp draws a tile.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "tt_tensor/codec/tile_format.hpp"
+
+namespace py = pybind11;
+using namespace tt_tensor;
+
+namespace {
+
+constexpr size_t rows_at_once = 32, groups_at_once = 16;
+
+// Where the groups of one matrix of tiles are, in a plane that has `size` bytes for each.
+struct Plane {
+  Byte* data;
+  ptrdiff_t down, across;
+  TileFormat format;
+  size_t size;
+
+  Byte* row(size_t at) const {
+    return data + ptrdiff_t(at / format.height) * down + format.first_group(at % format.height) * size;
+  }
+  ptrdiff_t group(size_t at) const {
+    const size_t per_tile = format.width / group_size;
+    return ptrdiff_t(at / per_tile) * across + ptrdiff_t(at % per_tile * format.face_rows() * size);
+  }
+};
+
+struct Move {
+  std::vector<size_t> rows;  // of the source, one for each row of the target from `first_row` on
+  size_t from_column, first_row, first_group, groups;
+};
+
+// Goes face by face, where rows touch. Groups that start inside others are first laid end to end.
+template <size_t size>
+void move_plane(const Plane& from, const Plane& to, const Move& move) {
+  const size_t shift = move.from_column % group_size * size / group_size, from_group = move.from_column / group_size;
+  std::array<const Byte*, rows_at_once> sources;
+  std::array<Byte*, rows_at_once> targets;
+  Byte staged[rows_at_once][(groups_at_once + 1) * size];
+  for (size_t top = 0; top < move.rows.size(); top += rows_at_once) {
+    const size_t rows = std::min(rows_at_once, move.rows.size() - top);
+    for (size_t r = 0; r < rows; ++r) {
+      sources[r] = from.row(move.rows[top + r]), targets[r] = to.row(move.first_row + top + r);
+    }
+    for (size_t left = 0; left < move.groups; left += groups_at_once) {
+      const size_t groups = std::min(groups_at_once, move.groups - left);
+      for (size_t g = 0; shift && g <= groups; ++g) {
+        const ptrdiff_t source = from.group(from_group + left + g);
+        for (size_t r = 0; r < rows; ++r) std::memcpy(staged[r] + g * size, sources[r] + source, size);
+      }
+      for (size_t g = 0; g < groups; ++g) {
+        const ptrdiff_t source = from.group(from_group + left + g), target = to.group(move.first_group + left + g);
+        for (size_t r = 0; r < rows; ++r) {
+          std::memcpy(targets[r] + target, shift ? staged[r] + g * size + shift : sources[r] + source, size);
+        }
+      }
+    }
+  }
+}
+
+void move_matrix(Plane from, Plane to, const Move& move) {
+  if (from.format.code_bits) move_plane<1>(from, to, move);
+  for (Plane* plane : {&from, &to})
+    plane->data += plane->format.exponent_bytes(), plane->size = plane->format.group_bytes();
+  if (from.size == 8) return move_plane<8>(from, to, move);
+  if (from.size == 16) return move_plane<16>(from, to, move);
+  if (from.size == 32) return move_plane<32>(from, to, move);
+  move_plane<64>(from, to, move);
+}
+
+void require(bool holds, const char* otherwise) {
+  if (!holds) throw py::value_error(otherwise);
+}
+
+void check(const py::array& tiles, TileFormat format, size_t rows, size_t columns) {
+  const auto rank = tiles.ndim();
+  require(tiles.itemsize() == 1 && size_t(tiles.shape(rank - 1)) == format.bytes() && tiles.strides(rank - 1) == 1,
+          "the tiles are of another size");
+  require(rows <= tiles.shape(rank - 3) * format.height && columns <= tiles.shape(rank - 2) * format.width,
+          "the groups lie outside the tiles");
+}
+
+// Both arrays are bytes: [..., tiles down, tiles across, bytes of a tile].
+void move_groups(const py::array& from, std::vector<size_t> rows, std::uint32_t from_column, py::array to,
+                 std::array<std::uint32_t, 2> corner, std::uint32_t columns, std::array<size_t, 4> numbers) {
+  const TileFormat format{numbers[0], numbers[1], Element(numbers[2]), numbers[3]};
+  require(format.height && format.height <= 32 && (format.width == 16 || format.width == 32), "no tile has this shape");
+  require(
+      numbers[2] < element_count && format.code_bits % 4 == 0 && format.code_bits <= 8 && format.group_bytes() <= 64,
+      "no tile stores this element");
+  require(corner[1] % group_size == 0 && columns % group_size == 0, "only whole groups can be written");
+  require(!format.code_bits || from_column % group_size == 0, "block floats move in whole groups only");
+  const auto stack = from.ndim() - 3;
+  require(stack >= 0 && to.ndim() == from.ndim() && std::equal(from.shape(), from.shape() + stack, to.shape()),
+          "the leading sizes differ");
+  if (rows.empty() || !columns || !to.size()) return;
+  check(from, format, std::min<size_t>(std::ranges::max(rows), UINT32_MAX) + 1, size_t{from_column} + columns);
+  check(to, format, corner[0] + rows.size(), size_t{corner[1]} + columns);
+
+  const Move move{std::move(rows), from_column, corner[0], corner[1] / group_size, columns / group_size};
+  const Plane source{static_cast<Byte*>(const_cast<void*>(from.data())), from.strides(stack), from.strides(stack + 1),
+                     format, 1};
+  const Plane target{static_cast<Byte*>(to.mutable_data()), to.strides(stack), to.strides(stack + 1), format, 1};
+  const std::vector<ptrdiff_t> sizes(from.shape(), from.shape() + stack);
+  const std::vector<ptrdiff_t> from_steps(from.strides(), from.strides() + stack),
+      to_steps(to.strides(), to.strides() + stack);
+  ptrdiff_t matrices = 1;
+  for (const ptrdiff_t size : sizes) matrices *= size;
+  py::gil_scoped_release released;
+  for (ptrdiff_t number = 0; number < matrices; ++number) {
+    Plane one = source, other = target;
+    for (ptrdiff_t dim = stack - 1, rest = number; dim >= 0; rest /= sizes[dim--]) {
+      one.data += rest % sizes[dim] * from_steps[dim], other.data += rest % sizes[dim] * to_steps[dim];
+    }
+    move_matrix(one, other, move);
+  }
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) { module.def("move_groups", &move_groups); }
