@@ -2,12 +2,11 @@
 
 import contextlib
 import logging
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from tt_tensor.checkpoint.commands.running import Workers
+from tt_tensor.checkpoint.commands.running import POLL_SECONDS, Workers
 from tt_tensor.errors import Error
 from tt_tensor.extras import require
 
@@ -35,7 +34,7 @@ class _Cluster(Workers):
     def __init__(self, client: Any, address: str) -> None:
         super().__init__(client.get_executor(pure=False))
         self._client, self._address = client, address
-        self._unmanned_since: float | None = None
+        self._seconds_unmanned = 0.0  # counted in polls, so that a pause of this process uses up no patience
 
     def run(self, calls: Iterable[Callable[[], T]], collect: Callable[[T], None]) -> None:
         try:
@@ -51,8 +50,8 @@ class _Cluster(Workers):
         except Exception:
             raise self._lost() from None
         # Tasks are waiting meanwhile, which is what makes an adaptive cluster start workers.
-        self._unmanned_since = None if workers else self._unmanned_since or time.monotonic()
-        if self._unmanned_since and time.monotonic() - self._unmanned_since > PATIENCE_SECONDS:
+        self._seconds_unmanned = 0.0 if workers else self._seconds_unmanned + POLL_SECONDS
+        if self._seconds_unmanned > PATIENCE_SECONDS:
             raise Error(
                 f"the Dask scheduler at {self._address} has had no workers for {PATIENCE_SECONDS:g} s; "
                 f"start some with `dask worker {self._address}`, and convert again"

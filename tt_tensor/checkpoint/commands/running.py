@@ -9,7 +9,7 @@ from tt_tensor.checkpoint.messages import task_failures
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
 
 class Workers:
@@ -38,7 +38,7 @@ class Workers:
                     take(ended.get())
             while pending:
                 try:
-                    future = ended.get(timeout=_POLL_SECONDS)
+                    future = ended.get(timeout=POLL_SECONDS)
                 except queue.Empty:
                     self.require_alive()
                 else:
