@@ -15,7 +15,7 @@ using namespace tt_tensor;
 
 namespace {
 
-constexpr size_t rows_at_once = 32, groups_at_once = 16;
+constexpr size_t rows_at_once = 32;
 
 // Where the groups of one matrix of tiles are, in a plane that has `size` bytes for each.
 struct Plane {
@@ -38,28 +38,52 @@ struct Move {
   size_t from_column, first_row, first_group, groups;
 };
 
-// Goes face by face, where rows touch. Groups that start inside others are first laid end to end.
+// Rows that follow each other within a face on both sides.
+struct Run {
+  const Byte* from;
+  Byte* to;
+  size_t bytes;
+};
+
+// A group that starts `shift` bytes into `first` has its rest at the start of `second`. Both are read whole, as if
+// they went on, which stays between the two, and a mask chooses.
 template <size_t size>
-void move_plane(const Plane& from, const Plane& to, const Move& move) {
+void splice(const Byte* __restrict first, const Byte* __restrict second, Byte* __restrict to, size_t bytes,
+            size_t shift, const std::array<Byte, size> mask) {
+  first += shift, second -= size - shift;
+  for (size_t row = 0; row < bytes; row += size) {
+    for (size_t i = 0; i < size; ++i) to[row + i] = (first[row + i] & mask[i]) | (second[row + i] & ~mask[i]);
+  }
+}
+
+template <size_t size>
+void move_plane(const Plane from, const Plane to, const Move& move) {
   const size_t shift = move.from_column % group_size * size / group_size, from_group = move.from_column / group_size;
-  std::array<const Byte*, rows_at_once> sources;
-  std::array<Byte*, rows_at_once> targets;
-  Byte staged[rows_at_once][(groups_at_once + 1) * size];
-  for (size_t top = 0; top < move.rows.size(); top += rows_at_once) {
-    const size_t rows = std::min(rows_at_once, move.rows.size() - top);
-    for (size_t r = 0; r < rows; ++r) {
-      sources[r] = from.row(move.rows[top + r]), targets[r] = to.row(move.first_row + top + r);
-    }
-    for (size_t left = 0; left < move.groups; left += groups_at_once) {
-      const size_t groups = std::min(groups_at_once, move.groups - left);
-      for (size_t g = 0; shift && g <= groups; ++g) {
-        const ptrdiff_t source = from.group(from_group + left + g);
-        for (size_t r = 0; r < rows; ++r) std::memcpy(staged[r] + g * size, sources[r] + source, size);
+  std::array<Byte, size> mask{};
+  std::fill_n(mask.begin(), size - shift, 0xFF);
+  std::vector<std::array<ptrdiff_t, 3>> groups;
+  for (size_t g = 0; g < move.groups; ++g) {
+    groups.push_back({from.group(from_group + g), from.group(from_group + g + 1), to.group(move.first_group + g)});
+  }
+  std::vector<Run> runs;
+  for (size_t top = 0; top < move.rows.size(); top += rows_at_once, runs.clear()) {
+    for (size_t r = top; r < std::min(top + rows_at_once, move.rows.size()); ++r) {
+      const Run row{from.row(move.rows[r]), to.row(move.first_row + r), size};
+      Run* last = runs.empty() ? nullptr : &runs.back();
+      if (last && last->from + last->bytes == row.from && last->to + last->bytes == row.to) {
+        last->bytes += size;
+      } else {
+        runs.push_back(row);
       }
-      for (size_t g = 0; g < groups; ++g) {
-        const ptrdiff_t source = from.group(from_group + left + g), target = to.group(move.first_group + left + g);
-        for (size_t r = 0; r < rows; ++r) {
-          std::memcpy(targets[r] + target, shift ? staged[r] + g * size + shift : sources[r] + source, size);
+    }
+    for (const auto [source, next, target] : groups) {
+      for (const Run run : runs) {
+        if (shift) {
+          splice<size>(run.from + source, run.from + next, run.to + target, run.bytes, shift, mask);
+        } else if (run.bytes == size) {
+          std::memcpy(run.to + target, run.from + source, size);  // a constant size needs no call
+        } else {
+          std::memcpy(run.to + target, run.from + source, run.bytes);
         }
       }
     }
@@ -86,6 +110,7 @@ void check(const py::array& tiles, TileFormat format, size_t rows, size_t column
           "the tiles are of another size");
   require(rows <= tiles.shape(rank - 3) * format.height && columns <= tiles.shape(rank - 2) * format.width,
           "the groups lie outside the tiles");
+  require(tiles.shape(rank - 2) == 1 || tiles.strides(rank - 2) >= tiles.shape(rank - 1), "the tiles are out of order");
 }
 
 // Both arrays are bytes: [..., tiles down, tiles across, bytes of a tile].
