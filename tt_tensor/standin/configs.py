@@ -129,11 +129,11 @@ def _as_json(value: object) -> object:
 def __getattr__(name: str) -> Any:
     if name not in CONFIGS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _config(name)
+    return config_named(name)
 
 
 @functools.cache
-def _config(name: str) -> Any:
+def config_named(name: str) -> Any:
     fields = {field: _Field(*rest) for field, *rest in _FIELD.findall("\n".join(CONFIGS[name]))}
     members: dict[str, object] = {"_fields": fields, "__module__": __name__}
     if name == "Op2DSliceConfig":
@@ -145,7 +145,7 @@ def _config(name: str) -> Any:
 def init_device_compute_kernel_config(arch: Arch, device_kernel_config: Config | None = None, **fields: Any) -> Any:
     """Return a copy of `device_kernel_config`, or else a config of `fields`. Both families of chips take the same."""
     expect(arch, Arch, "arch")
-    kind = _config("WormholeComputeKernelConfig")
+    kind = config_named("WormholeComputeKernelConfig")
     if device_kernel_config is not None:
         return kind(**vars(expect(device_kernel_config, kind, "device_kernel_config")))
     return kind(**{"math_fidelity": enums.MathFidelity.LoFi, **fields})

@@ -34,7 +34,7 @@ DEFAULT_L1_SMALL_SIZE = DEFAULT_TRACE_REGION_SIZE = DEFAULT_WORKER_L1_SIZE = 0
 Conv2dDRAMSliceHeight = Op2DDRAMSliceHeight = enums.SliceTypeEnum.DRAMSliceHeight
 Conv2dDRAMSliceWidth = Op2DDRAMSliceWidth = enums.SliceTypeEnum.DRAMSliceWidth
 Conv2dL1Full = Op2DL1Full = enums.SliceTypeEnum.L1Full
-Conv2dL1FullSliceConfig = Op2DL1FullSliceConfig = configs.Op2DSliceConfig(slice_type=Op2DL1Full)
+Conv2dL1FullSliceConfig = Op2DL1FullSliceConfig = configs.config_named("Op2DSliceConfig")(slice_type=Op2DL1Full)
 
 
 def divup(a: int, b: int) -> int:
