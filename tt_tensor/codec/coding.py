@@ -80,15 +80,17 @@ def _encode_tiles(
     if not parts or (len(spec.padded_shape) > 2 and array.shape[:-2] != spec.padded_shape[:-2]):
         # The kernel pads rows and columns only, so whole matrices of padding are written first.
         parts.insert(0, views.facing(np.empty((*spec.padded_shape[:-2], 0, 0), array.dtype), stored, spec))
-    fits_bfloat16 = (array.dtype == BFLOAT16 or is_coded(array.dtype)) and not pad_value
-    target = BFLOAT16 if via_bfloat16 and is_block_float(spec.dtype) else numpy_dtype(spec.dtype)
+    target, packs_bfloat16 = numpy_dtype(spec.dtype), False
+    if is_block_float(spec.dtype):
+        target = BFLOAT16 if via_bfloat16 else target
+        packs_bfloat16 = via_bfloat16 or ((array.dtype == BFLOAT16 or is_coded(array.dtype)) and not pad_value)
     for matrices, held, stored_as in parts:
-        if is_block_float(spec.dtype) and (via_bfloat16 or fits_bfloat16):
+        if packs_bfloat16:
             stored_as = views.packed_from_bfloat16(stored_as)
         lost = 0
         for piece, element, tiles in readable(matrices, held, target, stored_as[:2]):
             threads = threads_for(piece.nbytes + tiles.nbytes)
-            lost |= _native.encode(piece, element, tiles, stored_as, pad_value, threads, search=rounding == "search")
+            lost |= _native.encode(piece, element, tiles, stored_as, pad_value, threads, rounding == "search")
         if lost:
             losses.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
 

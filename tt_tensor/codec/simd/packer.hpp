@@ -199,7 +199,7 @@ struct Packer {
   }
 
   template <class From, int code_bits, bool search>
-  [[gnu::flatten]] static Losses pack_strips(const Rows from, const TileBlock to) {
+  TT_TENSOR_FLATTEN static Losses pack_strips(const Rows from, const TileBlock to) {
     const size_t codes = to.format.exponent_bytes();
     const Run run(from, to.format);
     U16 largest(0);
@@ -230,7 +230,7 @@ struct Packer {
   }
 
   template <class From, int code_bits, bool search>
-  [[gnu::flatten]] static Losses pack_transposed_tiles(const Rows from, const TileBlock to) {
+  TT_TENSOR_FLATTEN static Losses pack_transposed_tiles(const Rows from, const TileBlock to) {
     U16 largest(0);
     for_each_transposed_tile<sizeof(From)>(from, to, [&](const Byte* corner, Byte* tile) {
       Byte exponents[usual_side * usual_side / group_size];
@@ -247,7 +247,7 @@ struct Packer {
   }
 
   template <class From>
-  [[gnu::flatten]] static Losses tilize_transposed(const Rows from, const TileBlock to) {
+  TT_TENSOR_FLATTEN static Losses tilize_transposed(const Rows from, const TileBlock to) {
     for_each_transposed_tile<sizeof(From)>(from, to, [&](const Byte* corner, Byte* tile) {
       for_each_part<From>(corner, from, [&](const Byte* values, size_t group) {
         std::array<U8, group_size> rows;

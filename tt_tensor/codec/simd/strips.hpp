@@ -3,6 +3,13 @@
 
 #include "tt_tensor/codec/simd/casts.hpp"
 
+// Inlines all that a kernel calls. With the sanitizers' checks in it, such a kernel would take minutes to compile.
+#if defined(__SANITIZE_ADDRESS__)
+#define TT_TENSOR_FLATTEN
+#else
+#define TT_TENSOR_FLATTEN [[gnu::flatten]]
+#endif
+
 namespace tt_tensor {
 namespace {
 

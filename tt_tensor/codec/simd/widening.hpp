@@ -57,8 +57,8 @@ class LookUpByLine {
 
 // Calls `step(from, to)` for each `count` values of each row, and `widen_each` for what is left.
 template <size_t item, size_t count>
-[[gnu::flatten]] void widen_in_steps(const Rows from, const ByteTable* table, const Rows to, size_t rows,
-                                     size_t columns, const auto step) {
+TT_TENSOR_FLATTEN void widen_in_steps(const Rows from, const ByteTable* table, const Rows to, size_t rows,
+                                      size_t columns, const auto step) {
   const size_t whole = columns / count * count;
   for (size_t row = 0; row < rows; ++row) {
     const Byte* const in = from.data + ptrdiff_t(row) * from.stride;
