@@ -1,7 +1,9 @@
 """What a program does with tensor files and with DRAM, for whoever wants to report on it."""
 
 import contextlib
+import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -9,6 +11,8 @@ from typing import Literal, NamedTuple
 from tt_tensor.errors import Error
 
 Outcome = Literal["written", "hit", "refused"]
+
+JOURNAL_VARIABLE = "TT_TENSOR_RUN_JOURNAL"  # a file in which the children of a watched process note their files
 
 
 class DramUse(NamedTuple):
@@ -26,6 +30,15 @@ class Activity:
     dram: dict[int, DramUse] = field(default_factory=dict)
     weights: dict[str, int] = field(default_factory=dict)  # the bytes of each key that was handed out lazily
     listeners: list[Callable[[str, Outcome], None]] = field(default_factory=list)
+    children: set[str] = field(default_factory=set)  # the programs that it started, where those are followed
+    started: float = field(default_factory=time.time)
+    process: int = field(default_factory=os.getpid)
+
+    def add_file(self, path: str, outcome: Outcome) -> bool:
+        """A hit counts only for a file that was not written or refused before. Return whether this one counts."""
+        if counts := outcome != "hit" or path not in self.files:
+            self.files[path] = outcome
+        return counts
 
 
 _watchers: list[Activity] = []
@@ -46,13 +59,24 @@ def is_watched() -> bool:
 
 
 def note_file(path: str, outcome: Outcome) -> None:
-    """A hit counts only for a file that was not written or refused before."""
+    journal = os.environ.get(JOURNAL_VARIABLE)
+    if not (_watchers or journal):
+        return
+    folder, name = os.path.split(path)
+    # `abspath` would take "link/.." for the folder that holds the link.
+    full = os.path.join((os.path.realpath if os.pardir in folder else os.path.abspath)(folder), name)
     for activity in _watchers:
-        full = os.path.abspath(path)
-        if outcome != "hit" or full not in activity.files:
-            activity.files[full] = outcome
+        if activity.add_file(full, outcome):
             for listener in activity.listeners:
                 listener(full, outcome)
+    if journal and not (_watchers and _watchers[0].process == os.getpid()):
+        _append(journal, json.dumps([full, outcome]))
+
+
+def _append(journal: str, line: str) -> None:
+    """If this fails, the run has ended, or its report says all the same that it may lack its children's files."""
+    with contextlib.suppress(OSError), open(os.open(journal, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
+        file.write(f"{line}\n".encode())
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -46,8 +47,8 @@ def deleted_by(tmp_path):
 
 @pytest.fixture
 def report(tmp_path):
-    def report(*paths, name="report.json", complete=True):
-        save_report(str(tmp_path / name), dict.fromkeys(map(str, paths), "hit"), complete)
+    def report(*paths, name="report.json", complete=True, gaps=()):
+        save_report(str(tmp_path / name), dict.fromkeys(map(str, paths), "hit"), complete, time.time(), gaps)
         return tmp_path / name
 
     return report
@@ -163,6 +164,34 @@ def test_reports_keep_what_any_of_them_used_by_whichever_path(source, out, tmp_p
     assert deleted_by(out, source, report=[first, second]) == ["w"]
     assert file_of(out, "w").exists()
     assert deleted_by(out, report=[first, second]) == ["w"]
+
+
+def test_a_file_that_is_younger_than_a_run_stays(source, out, report, deleted_by):
+    saved = report(file_of(out, "w"))
+    os.utime(file_of(out, "old"), (time.time() + 1,) * 2)
+    assert deleted_by(out, report=saved) == [] and prune(out, report=saved).unjudged == 1
+
+
+def test_a_file_that_a_run_used_under_another_mount_stays(source, out, tmp_path, report, deleted_by):
+    saved = report(file_of(out, "w"), tmp_path / "unmounted" / file_of(out, "old").name)
+    assert deleted_by(out, report=saved) == []
+
+
+@pytest.mark.parametrize("doubt", ["may lack files .*: it was cut", "names no file of this cache", "has the shape"])
+def test_a_doubt_warns_and_deleting_then_takes_force(source, out, tmp_path, report, doubt):
+    options = {
+        "may": {"report": report(file_of(out, "w"), name="cut.json", gaps=["it was cut"])},
+        "names": {"report": [report(file_of(out, "w")), report(name="empty.json")]},
+        "has": {"source": write_checkpoint(tmp_path / "smaller", {"w": ONES[:16]})},
+    }[doubt.split()[0]]
+    with pytest.warns(UserWarning, match=doubt):
+        assert len(prune(out, **options).files) == len(prune(out, **options, force=True).files) == 1
+    with pytest.raises(tt.CacheError, match=f"{doubt}.*nothing was deleted.*--force"):
+        prune(out, **options, delete=True)
+    assert len(os.listdir(out)) == 2
+    with pytest.warns(UserWarning, match=doubt):
+        prune(out, **options, delete=True, force=True)
+    assert os.listdir(out) == [file_of(out, "w").name]
 
 
 def test_a_file_that_is_written_again_meanwhile_stays(source, out, monkeypatch):

@@ -60,6 +60,60 @@ ttnn.dump_tensor("dumped.tensorbin", ttnn.load_tensor("loaded.tensorbin"))
         prune("cache", report="report.json")
 
 
+def fill_cache(*stems):
+    for stem in stems:
+        tt.as_tensor(ONES, cache_file_name=f"cache/{stem}")
+
+
+USE = "def use(stem): ttnn.as_tensor(None, cache_file_name=stem)\n"
+CHILDREN = """
+import multiprocessing, subprocess, sys
+use("cache/parent")
+pooled = multiprocessing.get_context("fork").Process(target=use, args=["cache/pooled"])
+pooled.start(), pooled.join()
+subprocess.run([sys.executable, "-c", "import tt_tensor; tt_tensor.as_tensor(None, cache_file_name='cache/spawned')"])
+if not os.fork():
+    use("cache/forked")
+    sys.exit()
+os.wait()
+"""
+
+
+def test_a_report_has_the_files_of_child_processes():
+    fill_cache("parent", "pooled", "spawned", "forked", "unused")
+    ended = run(USE + CHILDREN, "--report", "report.json")
+    assert re.findall(r"\d+ files?: .*", ended.stderr) == ["4 files: 0 written, 4 hit, 0 refused"]
+    with pytest.warns(UserWarning, match=r"started other processes \(a fork, python"):
+        (gone,) = prune("cache", report="report.json", delete=True, force=True).files
+    assert gone.path.startswith("cache/unused_")
+
+
+@pytest.mark.parametrize(
+    ("then", "gap"),
+    [
+        ("ttnn.matmul()", "stopped at .*matmul"),
+        ("os.system('true')", r"other processes \(sh\)"),
+        ("import multiprocessing as m; m.get_context('spawn').Process(daemon=True).start()", "multiprocessing"),
+        ("try: use('cache/absent')\nexcept Exception: pass", "was refused .*absent"),
+    ],
+)
+def test_a_run_that_may_have_missed_files_deletes_none(then, gap):
+    fill_cache("early", "late")
+    assert run(f"{USE}use('cache/early')\n{then}", "--until-compute", "--report", "report.json").returncode == 0
+    with pytest.raises(tt.CacheError, match=f"may lack files .*{gap}"):
+        prune("cache", report="report.json", delete=True)
+    assert len(os.listdir("cache")) == 2
+
+
+def test_a_path_that_leaves_a_linked_folder_is_reported_as_it_was_opened():
+    fill_cache("plain", "roundabout", "below/unused")
+    os.symlink("cache/below", "link")
+    script = "use('cache/plain'); use('link/../roundabout'); import platform; platform.processor()"  # runs uname
+    assert run(USE + script, "--report", "report.json").returncode == 0
+    (gone,) = prune("cache", report="report.json", delete=True).files
+    assert gone.path.startswith("cache/below/unused_")
+
+
 @pytest.mark.parametrize(("path", "message"), [("absent/report.json", "folder"), ("script.py", "is no report")])
 def test_a_report_that_cannot_be_saved_is_refused_before_the_program_runs(path, message):
     ended = run("print('ran')", "--report", path)

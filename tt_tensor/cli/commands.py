@@ -147,6 +147,7 @@ def diff(first: str, second: str, as_json: bool) -> int:
 @_recipe_options
 @click.option("--report", metavar="FILE", multiple=True, help="Keep the files that this run used. May be repeated.")
 @click.option("--delete", is_flag=True, help="Delete the files, and do not only list them.")
+@click.option("--force", is_flag=True, help="Delete even if a report may lack files, or the source seems another.")
 @_json_option
 def prune(cache: str, as_json: bool, **options: Any) -> None:
     """List the files that a cache no longer needs.

@@ -50,6 +50,7 @@ def run(
     from tt_tensor import standin
     from tt_tensor.api.files.checked_cache import MODE_VARIABLE
     from tt_tensor.bridge.launching import accelerating_on_import
+    from tt_tensor.cli.run_children import following_children
     from tt_tensor.cli.run_progress import save_run, showing_run
     from tt_tensor.standin.program import run_program
 
@@ -69,9 +70,12 @@ def run(
     with (
         watching() as activity,
         showing_run(activity, report),
+        following_children(activity) if report else contextlib.nullcontext(),
         accelerating_on_import() if real else contextlib.nullcontext() as acceleration,
     ):
         ending = run_program(script, arguments, activity, is_module=is_module, until_compute=until_compute)
+    if os.getpid() != activity.process:  # a child of `os.fork`, which knows only its part
+        return ending.status
     show_ending(ending, until_compute)
     for line in acceleration.report().splitlines() if acceleration else ():
         say(f"tt-tensor: {line}", err=True)

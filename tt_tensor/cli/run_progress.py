@@ -39,11 +39,23 @@ def save_run(path: str, ending: Ending, command: list[str]) -> None:
         path,
         activity.files,
         complete=ending.status == 0,
+        started=activity.started,
+        gaps=list(_gaps(ending)),
         command=command,
         status=ending.status,
         stops=[dataclasses.asdict(stop) for stop in ending.stops],
         dram={chip: use._asdict() for chip, use in sorted(activity.dram.items())},
     )
+
+
+def _gaps(ending: Ending) -> Iterator[str]:
+    """Why a run that ended well may not have seen every file that its program needs."""
+    if ending.stops:
+        yield f"its run stopped at {ending.stops[0].name}"
+    if ending.activity.children:
+        yield f"its program started other processes ({', '.join(sorted(ending.activity.children))})"
+    if refused := [path for path, outcome in ending.activity.files.items() if outcome == "refused"]:
+        yield f"its program was refused {refused[0]}"
 
 
 class _Meter:

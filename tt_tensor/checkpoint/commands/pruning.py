@@ -1,5 +1,7 @@
 """What a cache no longer needs. Whatever is in doubt stays."""
 
+import contextlib
+import math
 import os
 import stat
 from collections import Counter
@@ -9,15 +11,17 @@ from typing import NamedTuple
 
 from tt_tensor.api.files.tensor_files import SUFFIX
 from tt_tensor.arguments import as_flag, as_items, named
-from tt_tensor.checkpoint.cache.existing import Options, expected_tasks
-from tt_tensor.checkpoint.cache.run_report import files_of_report
+from tt_tensor.checkpoint.cache.existing import Expected, Options, expected_tasks
+from tt_tensor.checkpoint.cache.run_report import Report, read_report
 from tt_tensor.checkpoint.cache.tasks import name_key
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
 from tt_tensor.codec import Rounding
-from tt_tensor.errors import CacheError, SpecError, warn
+from tt_tensor.errors import CacheError, FormatError, SpecError, warn
+from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.atomic import is_leftover
+from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, access_error, as_path
 
 _Place = tuple[int, int, str]  # a folder's device and inode, and a name in it: the same by whichever path
@@ -68,43 +72,46 @@ def prune(
     subfolder: str | None = None,
     report: FilePath | Sequence[FilePath] | None = None,
     delete: bool = False,
+    force: bool = False,
 ) -> Pruning:
     """List the files that neither the conversion of `source` makes nor the run of any `report` used.
 
     Only `delete` removes them. The recipe and target default to those that the files record. A source judges the
     folder `cache` itself, and a report those below it too. With neither, only killed writers' leftovers are listed.
+    If a report may lack files, or the source seems to be another model, deleting takes `force` too.
     """
     cache, options, delete = as_path(cache), Options(recipe, dtype, board, mesh, rounding), as_flag(delete, "delete")
-    reports = [report] if isinstance(report, str | os.PathLike) else as_items(report or (), "report")
+    force = as_flag(force, "force")
+    names = [report] if isinstance(report, str | os.PathLike) else as_items(report or (), "report")
     if source is None and (options.given or raw or revision or subfolder):
         raise SpecError(
             "a recipe, dtype, board, mesh, rounding, raw or revision makes no files without a source; name it too"
         )
     if delete and _is_link(cache):
         raise CacheError(f"{cache} is a link, and nothing is deleted through one; name {os.path.realpath(cache)}")
-    used = [path for name in reports for path in files_of_report(as_path(name))]
+    reports = [read_report(as_path(name)) for name in names]
 
     entries = list(_walk(cache))
     tensors = [entry for entry in entries if entry.path.endswith(SUFFIX) and not stat.S_ISDIR(entry.status.st_mode)]
     judged = {entry.path for entry in tensors} if reports else set()
+    expected = Expected({}, {}, set())
     if source is not None:
         flat = [entry.path for entry in tensors if entry.path == os.path.join(cache, os.path.basename(entry.path))]
         expected = expected_tasks(flat, as_checkpoint(source, raw, revision, subfolder), options)
         for failure in expected.failures.values():
             raise failure
-        used += expected.tasks
         # A file whose recipe cannot be run may belong to the source, whatever a report says.
         judged = (judged - set(flat)) | expected.dropped
-    needed = _places(used)
+    judged -= _unknown_to(reports, tensors)
+    needed = _places([*expected.tasks, *(path for report in reports for path in report.files)])
     linked = _places(entry.path for entry in entries if stat.S_ISLNK(entry.status.st_mode))
     unused = [entry for entry in tensors if entry.path in judged and entry.place not in needed]
     if unused and not any(entry.place in needed for entry in tensors):
-        doubt = (
-            f"no file of {cache} is in use, so the folder, the source, the recipe or the report may be the wrong one"
-        )
-        if delete:
-            raise CacheError(f"{doubt}; nothing was deleted. If they are right, remove the folder yourself")
-        warn(doubt, UserWarning)
+        wrong = "the folder, the source, the recipe or the report may be the wrong one"
+        _object(f"no file of {cache} is in use, so {wrong}", "If they are right, remove the folder yourself", delete)
+    elif unused:
+        for doubt in (*_doubts_of_reports(reports, tensors), *_doubts_of_source(expected)):
+            _object(doubt, "If the files that prune lists are unused, add --force (force=True)", delete and not force)
 
     doomed = unused + [entry for entry in entries if is_leftover(entry.path)]
     doomed = [entry for entry in doomed if stat.S_ISREG(entry.status.st_mode) and entry.place not in linked]
@@ -115,6 +122,38 @@ def prune(
     kept = len(tensors) - sum(not file.leftover for file in files)
     unjudged = sum(entry.path not in judged and entry.place not in needed for entry in tensors)
     return Pruning(files, _bytes_to_win(doomed), delete, kept, unjudged)
+
+
+def _object(doubt: str, way_out: str, refuse: bool) -> None:
+    if refuse:
+        raise CacheError(f"{doubt}; nothing was deleted. {way_out}")
+    warn(doubt, UserWarning)
+
+
+def _unknown_to(reports: list[Report], tensors: list[_Entry]) -> set[str]:
+    """The files that are younger than a run, and those that it may have used under another mount or before a move."""
+    started = min((report.started for report in reports), default=math.inf)
+    lost = {name_key(os.path.basename(path)) for report in reports for path in report.files if not os.path.exists(path)}
+    return {entry.path for entry in tensors if entry.status.st_mtime > started or entry.place[2] in lost}
+
+
+def _doubts_of_reports(reports: list[Report], tensors: list[_Entry]) -> Iterator[str]:
+    for report in reports:
+        if report.gaps:
+            yield f"{report.path} may lack files that are in use: {'; '.join(map(str, report.gaps))}"
+        elif _places(report.files).isdisjoint(entry.place for entry in tensors):
+            yield f"{report.path} names no file of this cache, so it may be of another cache or another mount"
+
+
+def _doubts_of_source(expected: Expected) -> Iterator[str]:
+    """A smaller model of the same family makes the same names, but for the last layers."""
+    for path, (task, _) in expected.tasks.items():
+        with contextlib.suppress(FormatError, FileAccessError):
+            with guarded():
+                found, made = list(open_file(path).header.spec.shape), list(task.header.spec.shape)
+            if math.prod(found) != math.prod(made):
+                yield f"the source or the target may be the wrong one: {path} has the shape {found}, not {made}"
+                return
 
 
 def _warn_of_markers(entries: list[_Entry], unused: list[_Entry]) -> None:
