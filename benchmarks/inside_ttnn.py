@@ -27,15 +27,16 @@ def plain_and_accelerated(call: Callable[[], object], runs: int) -> list[float]:
 def conversions() -> None:
     weight, tile = torch.randn(14336, 4096, dtype=torch.bfloat16).T, torch.randn(32, 32, dtype=torch.bfloat16)
 
-    def tiles(dtype: ttnn.DataType) -> None:
+    def tiles(dtype: ttnn.DataType, layout: ttnn.Layout = ttnn.TILE_LAYOUT) -> None:
         for _ in range(CALLS):
-            ttnn.from_torch(tile, dtype, layout=ttnn.TILE_LAYOUT)
+            ttnn.from_torch(tile, dtype, layout=layout)
 
     header("ttnn.from_torch", "Source", "ttnn", "Accelerated", "Times as fast")
     for name, call, runs in (
         ("transposed 4096 x 14336 to bfloat8_b", lambda: ttnn.from_torch(weight, ttnn.bfloat8_b), 5),
         (f"one tile to bfloat8_b, {CALLS:,} calls", lambda: tiles(ttnn.bfloat8_b), 25),
         (f"one tile to bfloat16, {CALLS:,} calls", lambda: tiles(ttnn.bfloat16), 25),
+        (f"the same in rows, {CALLS:,} calls", lambda: tiles(ttnn.bfloat16, ttnn.ROW_MAJOR_LAYOUT), 25),
     ):
         theirs, ours = plain_and_accelerated(call, runs)
         row(name, f"{theirs:.1f} ms", f"{ours:.1f} ms", f"{theirs / ours:.2f}")

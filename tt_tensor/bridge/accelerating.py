@@ -32,12 +32,13 @@ class Acceleration:
     def __init__(self) -> None:
         self._undoing = contextlib.ExitStack()
         self._takeover: Takeover | None = None
-        self._start, self._end = tally.calls.copy(), tally.calls
+        self._start = tally.so_far()
+        self._final: Counter[tuple[str, str]] | None = None
 
     @property
     def active(self) -> bool:
         """False once it is undone, or if it stepped aside."""
-        return self._end is tally.calls and self._takeover is not None and not self._takeover.difference
+        return self._final is None and self._takeover is not None and not self._takeover.difference
 
     @property
     def taken_over(self) -> int:
@@ -60,7 +61,7 @@ class Acceleration:
     def undo(self) -> None:
         """Give ttnn its own functions back. Tensors that were made meanwhile stay valid."""
         self._undoing.close()
-        self._end = self._end.copy()
+        self._final = self._calls()
 
     def __enter__(self) -> "Acceleration":
         return self
@@ -69,7 +70,7 @@ class Acceleration:
         self.undo()
 
     def _calls(self) -> Counter[tuple[str, str]]:
-        return self._end.copy() - self._start
+        return tally.so_far() - self._start if self._final is None else self._final
 
     def _install(self, ttnn: Any, compare_now: bool, min_elements: int = MIN_ELEMENTS, **cache_options: Any) -> None:
         try:

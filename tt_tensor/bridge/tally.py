@@ -1,12 +1,16 @@
 """How many calls were taken over, and how many were passed on."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 FROM_TORCH, AS_TENSOR = "from_torch", "as_tensor"
 TAKEN = ""  # in the place of a reason
 
-# For the whole process, by function and reason.
-calls: Counter[tuple[str, str]] = Counter()
+# For the whole process, by function and reason. A Counter's slower increment would show in the time of a small tensor.
+calls: defaultdict[tuple[str, str], int] = defaultdict(int)
+
+
+def so_far() -> Counter[tuple[str, str]]:
+    return Counter(calls.copy())
 
 
 def describe(counted: Counter[tuple[str, str]]) -> list[str]:
