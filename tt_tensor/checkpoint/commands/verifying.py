@@ -4,22 +4,27 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from tt_tensor.api.files.tensor_files import tensor_in
 from tt_tensor.arguments import as_flag, naming
+from tt_tensor.checkpoint.cache.bands import stored_bands
 from tt_tensor.checkpoint.cache.existing import Expected, Options, cache_files, expected_tasks, with_progress
 from tt_tensor.checkpoint.cache.origin import Origin, Record
 from tt_tensor.checkpoint.cache.padded_mlp import misnamed_mlp
 from tt_tensor.checkpoint.cache.tasks import Task
+from tt_tensor.checkpoint.cache.windows import windows_of
 from tt_tensor.checkpoint.cache.writing import current_record
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
-from tt_tensor.codec import Rounding
+from tt_tensor.codec import Rounding, Stored
 from tt_tensor.core.sameness import difference_from_tensor
 from tt_tensor.errors import FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, TensorFile, UnsupportedError, open_file
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.serialization.replicas import same_bytes
 
 _FAILURES = ("damaged", "stale", "missing")
 
@@ -117,10 +122,30 @@ def _judge(path: str, source: Checkpoint | None, expected: Expected) -> tuple[st
 
 def _difference_from_task(file: TensorFile, task: Task) -> str:
     """Compare tensors as `as_tensor` does, and not files, since ttnn's releases frame the same shards differently."""
+    is_alike = file.header[:3] == task.header[:3]
+    if is_alike and any(weight._decodes for weight in task.weight._walk()) and _has_each_band(file, task):
+        return ""
     difference = difference_from_tensor(tensor_in(file), task.convert())
-    if difference and file.header[:3] == task.header[:3]:
+    if difference and is_alike:
         return f"its bytes are not what {task.weight._name} gives"
     return difference or ""
+
+
+def _has_each_band(file: TensorFile, task: Task) -> bool:
+    """Whether the file has the bytes that `convert` writes. A stack of experts may be too large to decode whole."""
+    shards, size = tensor_in(file)._host().shards, task.header.spec.nbytes
+    replicas: dict[int, list[Stored]] = {}  # of each distinct shard, in the order of the bands
+    if shards.keys() != dict(task.header.offsets).keys():
+        return False
+    for at, offset in sorted(task.header.offsets, key=lambda pair: pair[1]):
+        replicas.setdefault(offset, []).append(shards[at])
+    copies, done = list(replicas.values()), 0
+    for band in stored_bands(task, windows_of(task.weight)):
+        index, start = divmod(done, size)
+        if not all(same_bytes(copy[start : start + len(band)], np.asarray(band)) for copy in copies[index]):
+            return False
+        done += len(band)
+    return True
 
 
 def _changed_source(record: Record, source: Checkpoint) -> str:
