@@ -91,7 +91,7 @@ class Checkpoint(Mapping[str, Weight]):
         if found is None:
             raise UnknownKeyError(_NoSuchKey(key, self._keys))
         if found not in self._reading.weights:
-            return Weight._of(self._tensors[found])
+            return (Weight._of if self._raw else fp8.unscaled)(self._tensors[found])
         with naming(key):
             try:
                 return self._reading.weights[found].make()
@@ -115,6 +115,11 @@ class Checkpoint(Mapping[str, Weight]):
         self._reading = Reading({}) if self._raw else interpret(model, self._config)
         parts = {part for weight in self._reading.weights.values() for part in weight.parts}
         self._keys = sorted(model.keys() - parts | self._reading.weights.keys(), key=_natural_order)
+        if not self._raw and len(model) < len(self._tensors):  # such as a moving average, which has scales too
+            rest = interpret({key: tensor for key, tensor in self._tensors.items() if key not in model}, self._config)
+            weights, refusal, doubts = self._reading
+            others = {key: weight for key, weight in rest.weights.items() if key not in model}
+            self._reading = Reading(others | weights, refusal, {**rest.doubts, **doubts})
 
     def _with_raw(self, raw: bool) -> "Checkpoint":
         if raw == self._raw:
@@ -128,9 +133,7 @@ class Checkpoint(Mapping[str, Weight]):
         """The same checkpoint, in which these weights come as their codes."""
         other, weights = copy.copy(self), dict(self._reading.weights)
         for key in keys:
-            tensor = self._tensors[key]
-            make = functools.partial(fp8.unscaled if fp8.is_fp8(tensor) else Weight._of, tensor)
-            weights[key] = weights[key]._replace(make=make)
+            weights[key] = weights[key]._replace(make=functools.partial(fp8.unscaled, self._tensors[key]))
         other._reading = self._reading._replace(weights=weights)
         return other
 

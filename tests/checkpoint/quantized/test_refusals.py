@@ -46,6 +46,10 @@ REFUSED = {
     "'p.wscale' looks like": ({"p.weight": FP8, "p.wscale": ROWS}, None),
     "'p.zero' looks like": ({"p.W_q": UINT8, "p.zero": ROWS}, None),
     "'p.weight_quantizer.scale' looks like": ({"p.weight": FP8, "p.weight_quantizer.scale": ROWS}, None),
+    "'p.weight._scale' looks like": ({"p.weight._data": FP8, "p.weight._scale": ROWS}, None),
+    "'a.q_proj_scales' looks like": ({"a.q_proj": FP8, "a.q_proj_scales": ROWS}, None),
+    "'output_weight_scale' looks like": ({"output_weight": INT8, "output_weight_scale": ROWS}, None),
+    "a LoRA adapter": ({"p.lora_a": FLOATS, "p.lora_b": FLOATS}, None),
     "what such scales mean": ({"p.weight": FP8, "p.weight_scale": BYTES}, None),
     "scales.*are missing": ({"p.weight": FP8}, {"quant_method": "fp8"}),
     "'up_scales', are missing": ({"up_blocks": UINT8}, {"quant_method": "mxfp4"}),
@@ -141,6 +145,12 @@ def test_llama_refuses_too_even_within_a_python_recipe(model, recipe):
 def test_a_python_recipe_may_read_what_we_do_not(model):
     write_tensors(model, *REFUSED["GPTQ"])
     assert plan(model, recipe=lambda source, target: [Output("codes", source["p.qweight"], tt.bfloat16)]).files
+
+
+def test_a_python_recipe_gets_fp8_in_the_stated_blocks_under_any_method(model):
+    scales = np.float32([[1, 3]])
+    write_tensors(model, {"w": FP8, "w_scale": scales}, {"quant_method": "novel", "weight_block_size": [4, 24]})
+    assert Checkpoint(model)["w"].read().tolist() == [[2] * 24 + [6] * 8] * 4
 
 
 def test_a_broken_config_matters_only_where_there_may_be_codes(model):

@@ -172,6 +172,24 @@ def test_a_python_recipe_can_decode_the_parts_itself(model, out):
     assert np.array_equal(tt.to_numpy(tt.load_tensor(file_of(out, "codes"))), blocks)
 
 
+@pytest.mark.parametrize("zero", [0, 2])
+def test_fp8_zero_points_are_recorded_only_if_they_matter(model, zero):
+    codes, scales = random_bytes((4, 8), E4M3, high=120), RANDOM.random((4, 1), np.float32)
+    tensors = {"p.weight": codes, "p.weight_scale": scales, "p.weight_zero_point": np.full((4, 1), zero, E4M3)}
+    write_tensors(model, tensors, compressed_config("float-quantized", type="float", strategy="channel"))
+    weight = Checkpoint(model)["p.weight"]
+    assert_same(weight.read(), times(codes.astype(np.float32) - zero, scales))
+    assert ("p.weight_zero_point" in weight._sources()) == bool(zero)
+
+
+def test_an_fp8_part_is_widened_as_in_the_first_release(model):
+    tensors = {"p.weight_packed": random_bytes((4, 16)), "p.weight_scale": random_bytes((4, 2), E4M3, high=120)}
+    write_tensors(model, tensors, compressed_config("nvfp4-pack-quantized", type="float", num_bits=4, group_size=16))
+    scales = Checkpoint(model)["p.weight_scale"]
+    assert_same(scales.read(), tensors["p.weight_scale"].astype(np.float32))
+    assert scales._steps() == "astype('p.weight_scale', dtype('float32'))"
+
+
 @pytest.mark.parametrize(("dtype", "name"), [(np.int8, "p.weight_scale"), (E4M3, "p.scale")])
 def test_a_recipe_that_applies_the_scales_itself_does_not_get_them_twice(model, out, dtype, name):
     def recipe(source, target):
@@ -203,6 +221,20 @@ def test_compare_measures_in_bands_what_it_would_measure_whole(tmp_path, model, 
     for (found,) in (compare(model, out), compare(model, **options)):
         assert found.max_error == wanted.max_error > 0
         assert found.relative_error == pytest.approx(wanted.relative_error)
+
+
+@pytest.mark.parametrize("rule", ["", "shard = -1", 'shard = 1\nlayout = "row_major"'])
+def test_verify_compares_a_file_with_no_trailer_in_bands(model, out, recipe_file, monkeypatch, rule):
+    monkeypatch.setattr("tt_tensor.checkpoint.cache.bands.BAND_VOLUME", 2048)
+    tensors = {"w": random_bytes((2, 70, 100), E4M3, high=120), "w_scale": RANDOM.random((2, 70, 1), np.float32)}
+    options = {"recipe": recipe_file(f'[[rule]]\nmatch = "w"\n{rule}'), "mesh": "1x2"}
+    convert(write_tensors(model, tensors), out, sync=False, **options)
+    file_of(out, "w").write_bytes(file_of(out, "w").read_bytes().partition(b"TTCACHE\n")[0])
+    with monkeypatch.context() as patch:
+        patch.setattr(_native, "decode", limited(_native.decode, 2048))
+        assert [file.status for file in verify(out, model, **options).files] == ["ok"]
+    tensors["w_scale"][-1, -1] *= 2
+    assert [file.status for file in verify(out, write_tensors(model, tensors), **options).files] == ["stale"]
 
 
 def limited(decode, most):

@@ -1,4 +1,5 @@
 import argparse
+import json
 import zipfile
 
 import numpy as np
@@ -88,3 +89,32 @@ def test_a_transposed_fp8_weight(tmp_path):
     codes = torch.arange(40.0).reshape(2, 20).to(torch.float8_e4m3fnuz).T
     torch.save({"p.weight": codes, "p.weight_scale": torch.tensor(0.5)}, tmp_path / "m.pt")
     assert np.array_equal(Checkpoint(tmp_path)["p.weight"].read(), codes.float() / 2)
+
+
+@pytest.mark.parametrize(
+    ("params", "is_whole"),
+    [({"dim": 8}, False), ({"dim": 4}, True), ({"dim": 8, "n_heads": 2, "head_dim": 2}, True), ({"dim": "8"}, True)],
+)
+def test_params_json_tells_whether_metas_first_file_is_whole(tmp_path, params, is_whole):
+    torch.save({"layers.0.attention.wq.weight": torch.ones(4, 8)}, tmp_path / "consolidated.00.pth")
+    (tmp_path / "params.json").write_text(json.dumps(params))
+    assert plan(tmp_path, raw=not is_whole).files
+    if not is_whole:
+        with pytest.raises(tt.FormatError, match=r"params\.json.*Meta's model-parallel"):
+            plan(tmp_path)
+
+
+def test_weights_beside_the_model_keep_their_scales(tmp_path, recipe_file):
+    codes, scale = torch.full((2, 2), 4.0), torch.tensor(0.25)
+    ema = {"w": codes.to(torch.float8_e4m3fn), "w_scale": scale, "v": codes.to(torch.int8), "v_scale": scale}
+    torch.save({"model": {"w": codes}, "ema": ema}, path := tmp_path / "m.pt")
+    assert (Checkpoint(path)["ema.w"].read() == 1).all()
+    assert plan(path).unused_keys == ["ema.v", "ema.v_scale", "ema.w", "ema.w_scale"]
+    with pytest.raises(tt.FormatError, match=r"'ema\.v_scale' looks like"):
+        plan(path, recipe=recipe_file('[[rule]]\nmatch = "ema.v"\n'))
+
+
+def test_an_object_that_is_not_loaded_is_named(tmp_path):
+    torch.save({"state_dict": {"w": torch.ones(2)}, "folder": tmp_path}, tmp_path / "last.ckpt")
+    with pytest.raises(tt.FormatError, match=r"such as 'pathlib.*running its code"):
+        Checkpoint(tmp_path / "last.ckpt")

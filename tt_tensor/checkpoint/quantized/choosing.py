@@ -34,11 +34,11 @@ class Reading(NamedTuple):
 
 def interpret(tensors: Tensors, config: Mapping[str, Any]) -> Reading:
     """Find the quantized weights. Nothing is raised, since a Python recipe may know what we do not."""
+    settings = _settings(config)
     try:
-        method, settings = _method(config)
-        weights = _found(method, tensors, settings)
+        weights = _found(_method(config, settings), tensors, settings)
     except FormatError as error:
-        return Reading({weight.key: weight for weight in fp8.find(tensors, {})}, str(error))
+        return Reading(_plain_fp8(tensors, settings), str(error))
     # An fp8 tensor with no scale may be a scale itself, or have one under a name that we do not know.
     whole = (weight for weight in weights.values() if weight.parts[1:] or not fp8.is_fp8(tensors[weight.parts[0]]))
     explained = {part for weight in whole for part in weight.parts}
@@ -59,23 +59,36 @@ def _found(method: str, tensors: Tensors, settings: Settings) -> dict[str, Quant
     for key, weight in weights.items():
         if key in tensors and key not in weight.parts:
             raise FormatError(f"it holds both {show(key)} and {show(weight.parts[0])}, which stand for one weight")
-    # Any model may keep some weights in fp8.
-    others = fp8.find({key: tensor for key, tensor in tensors.items() if key not in taken}, {})
-    return weights | {weight.key: weight for weight in others}
+    return weights | _plain_fp8({key: tensor for key, tensor in tensors.items() if key not in taken}, settings)
 
 
-def _method(config: Mapping[str, Any]) -> tuple[str, Settings]:
-    levels = [level for level in (config, config.get("text_config")) if isinstance(level, Mapping)]
-    stated = (level.get(name) for name in ("quantization_config", "compression_config") for level in levels)
+def _plain_fp8(tensors: Tensors, settings: Any) -> dict[str, Quantized]:
+    """Under any method, a model may keep some weights in fp8, and the config may give the size of their blocks."""
+    block = settings.get("weight_block_size") if isinstance(settings, dict) else None
+    return {weight.key: weight for weight in fp8.find(tensors, {"weight_block_size": block})}
+
+
+def _levels(config: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    return [level for level in (config, config.get("text_config")) if isinstance(level, Mapping)]
+
+
+def _settings(config: Mapping[str, Any]) -> Any:
+    stated = (level.get(name) for name in ("quantization_config", "compression_config") for level in _levels(config))
     settings: Any = next(filter(None, stated), {})
+    if isinstance(settings, dict) and settings.get("quant_method") is None:
+        return {name: value for name, value in settings.items() if name != "quant_method"}
+    return settings
+
+
+def _method(config: Mapping[str, Any], settings: Any) -> str:
     if not isinstance(settings, dict):
         raise FormatError(f"config.json has the quantization_config {show(settings)}, which is not an object")
     if (method := settings.get("quant_method")) is not None:
-        return method if isinstance(method, str) else show(method), settings
-    if any(isinstance(mlx := level.get("quantization"), dict) and "bits" in mlx for level in levels):
-        return "MLX", settings
+        return method if isinstance(method, str) else show(method)
+    if any(isinstance(mlx := level.get("quantization"), dict) and "bits" in mlx for level in _levels(config)):
+        return "MLX"
     for name in filter(settings.get, _TELLING_SETTINGS):
-        return _TELLING_SETTINGS[name], settings
-    if settings.keys() - {"weight_block_size", "activation_scheme", "fmt", "quant_method"}:
+        return _TELLING_SETTINGS[name]
+    if settings.keys() - {"weight_block_size", "activation_scheme", "fmt"}:
         raise FormatError(f"config.json has the quantization_config {show(settings)}, with no quant_method")
-    return "fp8", {name: value for name, value in settings.items() if value is not None}
+    return "fp8"

@@ -31,7 +31,7 @@ def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
             yield Quantized(key, keys, functools.partial(_make, key, codes, found, groups))
         elif found and not compressed and codes.dtype.kind not in "iu":
             # The model was calibrated, but saved before it was compressed, so each tensor stands for itself.
-            yield from (Quantized(key, [key], functools.partial(Weight._of, tensors[key])) for key in keys)
+            yield from (Quantized(key, [key], functools.partial(fp8.unscaled, tensors[key])) for key in keys)
 
 
 def _make(key: str, codes: Stored, found: dict[str, Stored], groups: Groups) -> Weight:
@@ -68,7 +68,8 @@ def _decoded(key: str, codes: Stored, found: dict[str, Stored], group: Group) ->
         raise FormatError(f"{described(global_scale)}, and not one number")
     if order and (order.shape != shape[-1:] or order.dtype.kind != "i"):
         raise FormatError(f"{described(order)}, and not a group's number for each of {shape[-1]} columns")
-    if fp8.is_fp8(codes) and not (zero_point or global_scale or order):
+    # Older writers saved zero points for symmetric fp8 too. They are zeros, and the first release's trailers omit them.
+    if fp8.is_fp8(codes) and not (global_scale or order or (zero_point and zero_point.peek().astype(bool).any())):
         return fp8.scaled(codes, scale, group.block)
     zero_points = zero_point and _zero_points(zero_point, counts, group.bits)
     others = (part and Weight._of(part) for part in (global_scale, order))

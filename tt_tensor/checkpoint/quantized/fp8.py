@@ -40,6 +40,9 @@ def scale_of(key: str, tensors: Tensors) -> Stored | None:
 
 
 def unscaled(tensor: Stored) -> Weight:
+    """The tensor's own values. fp8, in which NumPy computes poorly, is widened."""
+    if not is_fp8(tensor):
+        return Weight._of(tensor)
     coding = Coding(tensor.dtype.name, 8, (1 << 32, 1 << 32))
     return Decoded(tensor.shape, coding, Parts(Weight._of(tensor)), _widened(tensor))
 

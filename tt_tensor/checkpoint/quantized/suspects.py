@@ -20,7 +20,7 @@ _OF_ACTIVATIONS = re.compile(
     r"(input|output|activation|act|[qkv]|kv|prob)_\w*(scale|zero_point|amax)\w*|q?scale_(input|act)"
 )
 _NOT_CODES = re.compile(r".*(ids|index|indices|mask|bias)")
-_ADAPTER = re.compile(r"(.*)[._]lora[._](A|B|down|up)\b.*")
+_ADAPTER = re.compile(r"(?i)(.*)[._]lora[._](A|B|down|up)\b.*")
 _LONGEST_NAME = 200  # the patterns are quadratic in it
 _MOST_OWNERS = 64
 
@@ -46,13 +46,16 @@ def unexplained_scales(tensors: Tensors, explained: Set[str]) -> dict[str, str]:
     for key in loose:
         module, _, name = key.rpartition(".")
         is_sure = _OF_A_WEIGHT.fullmatch(name[:_LONGEST_NAME])
-        if not is_sure and (not _SCALE_LIKE.search(name) or _OF_ACTIVATIONS.fullmatch(name[:_LONGEST_NAME])):
+        if not is_sure and not _SCALE_LIKE.search(name):
             continue
         # It may lie a level below its weight, as `weight.scale` and `weight_quantizer.scale` do.
         parent, _, last = module.rpartition(".")
         home = parent if last.startswith("weight") or module in tensors else module
-        owners = [owner for owner in codes.get(home, ())[:_MOST_OWNERS] if owner != key]
+        owners = [owner for at in {home, module} for owner in codes.get(at, ())[:_MOST_OWNERS] if owner != key]
         weight = tensors.get(f"{home}.weight" if home else "weight")
+        if not is_sure and _OF_ACTIVATIONS.fullmatch(name[:_LONGEST_NAME]):
+            # Unlike `q_scale`, `q_proj_scale` is for the codes that it is named after.
+            owners, weight = [owner for owner in owners if key.startswith(f"{owner}_")], None
         if weight and (is_sure or is_fp8(weight) or holds_codes(weight)):
             owners.append(weight.key)
         if owners or is_sure:

@@ -24,9 +24,13 @@ _PATTERNS = (
     "*.bin.index.json",
     "pytorch_model*.bin",
 )
-_TRAINERS = re.compile(r"(optimizer|optim|scheduler|scaler|sampler|rng_state|random_states|training_args)([-_.]\w+)*")
+# Some words count anywhere in a name, as in lr_scheduler.pt, unless the file holds the model too.
+_TRAINERS = re.compile(
+    r"((?!.*model).*[-_.])?(optimizer|optim|scheduler|rng_state|random_states|extra_state|trainer_state|dataloader)"
+    r"[-_.\d].*|(scaler|sampler|training_args)[-_.\d].*"
+)
 _VARIANT = re.compile(r"\.(fp16|fp32|bf16|ema|non_ema)(?=[.-])")
-_NUMBERED = re.compile(r"(.*?[-_.])(\d{1,9})(?:(-of-)(\d{1,9}))?((?:\.[A-Za-z]\w*)+)")
+_NUMBERED = re.compile(r"(.*?)(\d{1,9})(?:([-_]of[-_])(\d{1,9}))?((?:\.[A-Za-z]\w*)+)")
 _SLICE = re.compile(r"consolidated\.(\d+)\.(pth|pt|safetensors)")
 
 ADAPTER = "adapter_model"
@@ -51,7 +55,7 @@ def choose(names: list[str]) -> list[str]:
     if ggufs := fnmatch.filter(found, "*.gguf"):
         return ggufs  # to be refused by name
     if found:
-        raise FormatError(f"it holds a trainer's state, such as {show(found[0])}, but no model")
+        raise FormatError(f"it holds a trainer's state, such as {show(found[0])}, but no model; name the model's file")
     raise FormatError("it holds no .safetensors, .bin, .pth, .pt or .ckpt file")
 
 
@@ -75,7 +79,8 @@ def _require_every_shard(names: list[str]) -> None:
         families.setdefault((stem, of, count, suffix), []).append(number)
     for (stem, of, count, suffix), numbers in families.items():
         for missing in _missing(numbers, int(count) if count else None):
-            raise FormatError(f"the shard {stem}{missing}{of}{count}{suffix} is missing; download it")
+            otherwise = "" if count else ", or if these files are no shards, give one as the source"
+            raise FormatError(f"the shard {stem}{missing}{of}{count}{suffix} is missing; download it{otherwise}")
 
 
 def _missing(numbers: list[str], count: int | None) -> Iterator[str]:

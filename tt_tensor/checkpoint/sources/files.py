@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from tt_tensor.arguments import naming, show
-from tt_tensor.checkpoint.documents import MAX_JSON_SIZE, parse_json_object
+from tt_tensor.checkpoint.documents import MAX_JSON_SIZE, is_whole, parse_json_object
 from tt_tensor.checkpoint.sources import choosing, hub
 from tt_tensor.checkpoint.sources.folders import Folder
 from tt_tensor.checkpoint.sources.safetensors_file import read_safetensors
@@ -13,6 +13,7 @@ from tt_tensor.errors import FormatError, SpecError, warn
 from tt_tensor.threads import run_on_threads
 
 _CONFIG = "config.json"
+_PARAMS = "params.json"
 _MOST_NAMED = 10
 _REQUESTS_AT_ONCE = 8
 
@@ -76,7 +77,21 @@ def why_no_model(location: Location, tensors: dict[str, Stored]) -> str:
         return "it is an adapter, without the model that it adapts; merge the two, or take it with --raw (raw=True)"
     if name.startswith("consolidated.") and choosing.is_slice(name, location.folder.names()):
         return f"this and its numbered neighbours {choosing.SLICES}"
+    if name.startswith("consolidated.00.") and _lacks_heads(location.folder, tensors):
+        return f"{name} has fewer heads than {_PARAMS} gives, so it and its absent neighbours {choosing.SLICES}"
     return ""
+
+
+def _lacks_heads(folder: Folder, tensors: dict[str, Stored]) -> bool:
+    """Whether Meta's first file is a slice, which its name alone does not tell."""
+    queries = tensors.get("layers.0.attention.wq.weight")
+    if queries is None or len(queries.shape) != 2 or not folder.has(_PARAMS):
+        return False
+    with naming(os.path.join(folder.path, _PARAMS)):
+        params = parse_json_object(folder.file(_PARAMS).read(0, MAX_JSON_SIZE + 1))
+    heads, head_size, dim = (params.get(name, 0) for name in ("n_heads", "head_dim", "dim"))
+    rows = heads * head_size if is_whole(heads, 1) and is_whole(head_size, 1) else dim
+    return is_whole(rows) and queries.shape[0] < rows
 
 
 def parse_index(data: bytes) -> dict[str, str]:

@@ -47,9 +47,11 @@ def _load(torch: Any, source: object, device: str) -> tuple[dict[str, Any], dict
             warnings.simplefilter("ignore")
             state = torch.load(source, map_location=device, weights_only=True)
     except pickle.UnpicklingError:
-        raise FormatError(
-            "it is damaged, or holds objects that only running its code could load; save the state_dict alone"
-        ) from None
+        objects = "it is damaged, or holds objects"
+        with contextlib.suppress(Exception), _allowing_namespaces(torch):  # only newer files and torches tell which
+            if names := torch.serialization.get_unsafe_globals_in_checkpoint(source):
+                objects = f"it holds objects, such as {show(min(names))},"
+        raise FormatError(f"{objects} that only running its code could load; save the state_dict alone") from None
     except Exception as error:  # the unpickler raises all kinds on a damaged file
         raise FormatError(f"torch cannot load it: {show(error)}") from None
     for name in _WRAPPERS if isinstance(state, Mapping) else ():
