@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ _REFUSED = "one of the libraries refuses it"
 
 def our_options(ttnn: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Translate the keywords of a call that describe the result."""
-    kinds = {
+    kinds: dict[str, tuple[Any, Callable[[Any], Any]]] = {
         "dtype": (ttnn.DataType, our_dtype),
         "layout": (ttnn.Layout, our_layout),
         "memory_config": (ttnn.MemoryConfig, our_memory_config),

@@ -40,7 +40,7 @@ def load_file(ttnn: Any, path: str) -> Any:
 def shard_of(ttnn: Any, buffer: Any, at: Sequence[int]) -> codec.Stored | None:
     """Return a view of what a ttnn host buffer stores for one device."""
     shard = buffer.get_shard(ttnn.MeshCoordinate(list(at)))
-    return None if shard is None else np.from_dlpack(shard)
+    return None if shard is None else np.from_dlpack(shard).view(np.uint8)
 
 
 def hand_over(ttnn: Any, parts: Sequence[Part]) -> Any:
@@ -82,7 +82,7 @@ def _replace_mapping(address: int, size: int) -> codec.Stored:
     if _libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != address:
         raise _last_error()
     _libc.madvise(address, size, _MADV_HUGEPAGE)
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.asarray((ctypes.c_uint8 * size).from_address(address), np.uint8)
 
 
 def _fill(memory: codec.Stored, parts: Sequence[Part]) -> None:
