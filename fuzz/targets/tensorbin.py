@@ -12,6 +12,7 @@ import tt_tensor as tt
 from tt_tensor.api.files.tensor_files import parts_of, tensor_in
 from tt_tensor.serialization import flatbuffer
 from tt_tensor.serialization.reader import parse_file
+from tt_tensor.serialization.replicas import loadable_topology, merge_replicas
 from tt_tensor.serialization.spec_tables import spec_from
 
 PATH = Path("input.tensorbin")
@@ -80,11 +81,10 @@ def check(data: bytes) -> bool:
         tt.to_numpy(tensor)
     written = b"".join(parts_of(tensor))
     again = tensor_in(parse_file("again", np.frombuffer(written, np.uint8)))
-    assert (again.spec, again.tensor_topology(), stored(again)) == (
-        tensor.spec,
-        tensor.tensor_topology(),
-        stored(tensor),
-    )
+    # A topology that belies its shards is written as one that ttnn's loader accepts.
+    topology = tensor.tensor_topology()
+    topology = loadable_topology(tensor.spec, topology, merge_replicas(topology, tensor._host().shards))
+    assert (again.spec, again.tensor_topology(), stored(again)) == (tensor.spec, topology, stored(tensor))
     return True
 
 
