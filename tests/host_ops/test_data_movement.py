@@ -53,6 +53,43 @@ def test_a_queue_must_exist(device, keyword):
     assert held.is_allocated()
 
 
+def test_a_queue_means_nothing_to_a_conversion_on_the_host():
+    assert tt.from_numpy(np.int32([1]), cq_id=2).to_list() == [1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_transfer_refuses_what_is_no_tensor(order):
+    transfer = tt.copy_host_to_device_tensor if order == 1 else tt.copy_device_to_host_tensor
+    with pytest.raises(tt.SpecError, match=f"^{transfer.__name__}: expected a tt_tensor.Tensor"):
+        transfer(*[tt.zeros([2]), np.zeros(2)][::order])
+
+
+def test_an_unknown_keyword_names_the_op():
+    with pytest.raises(TypeError, match=r"^transpose: .*keyword argument 'memory'"):
+        tt.transpose(counting([2, 3]), 0, 1, memory=tt.L1_MEMORY_CONFIG)
+
+
+def test_a_method_names_itself(device):
+    freed = tt.zeros([2], device=device)
+    freed.deallocate()
+    for method, args in (("deallocate", ["yes"]), ("host_buffer", []), ("to_list", [])):
+        with pytest.raises(tt.Error, match=f"^Tensor.{method}: "):
+            getattr(freed, method)(*args)
+
+
+def test_the_bounds_of_a_slice_may_be_tensors(device):
+    held, starts, ends = counting([4, 6], device=device), indices(2, 0), tt.to_device(indices(4, 6), device)
+    assert tt.slice(held, starts, ends, slice_dim=0, num_devices=2).to_list() == held.to_list()[2:]
+    with pytest.raises(tt.SpecError, match="differ between the devices"):
+        tt.slice(held, tt.distribute_tensor(indices(0, 0, 2, 0), line(2, 0)), ends)
+
+
+def test_the_output_of_to_memory_config_may_be_its_fourth_argument(device):
+    output = tt.zeros([2], tt.int32, device=device, memory_config=tt.L1_MEMORY_CONFIG)
+    assert tt.to_memory_config(tt.to_device(indices(1, 2), device), tt.L1_MEMORY_CONFIG, None, output) is output
+    assert output.to_list() == [1, 2]
+
+
 def test_a_view_shares_the_device_buffer_where_the_pages_stay(device):
     held = counting([2, 32, 40], layout=TILE, device=device)
     same, moved = tt.view(held, [64, 40]), tt.view(held, [40, 64])
@@ -192,6 +229,9 @@ def test_no_op_holds_a_decoded_copy(call):
         (lambda t: tt.expand(t, [8, 6]), r"expand: .*\[4, 6\] cannot expand to \[8, 6\]"),
         (lambda t: tt.roll(t, [1, 2], [0]), r"roll: .*\[1, 2\].*\[0\]"),
         (lambda t: tt.flip(t, [0, -2]), "flip: .*repeats"),
+        (lambda t: tt.view(t, [10**5000]), "view: "),
+        (lambda t: tt.slice(t, [0, 0], [1, 10**5000]), "slice: "),
+        (lambda t: tt.pad(t, [(0, -(10**5000))], 0), "pad: "),
         (lambda t: tt.view(t, [5, 5]), r"view: .*\[5, 5\]"),
         (lambda t: tt.bitcast(t, tt.uint16), "bitcast: .*FLOAT32 and UINT16"),
         (lambda t: tt.gather(t[0], 0, indices(6)), "gather: the index 6 .* 0 to 5"),

@@ -39,6 +39,7 @@ OPS = {
     "copy": (aten.copy.default, [(3, 40), (40,)]),
     "cat and stack": (lambda x, y: torch.stack([torch.cat([x, y]), torch.cat([y, x])], 1), [(3, 40), (1, 40)]),
     "split, chunk and narrow": (lambda x: x.split(7, 1)[1].chunk(2)[0].narrow(1, 1, 3), [(3, 40)]),
+    "narrow_copy": (lambda x: x.narrow_copy(1, 1, 3), [(3, 40)]),
     "pad": (lambda x: functional.pad(x, (1, 2), value=3), [(3, 40)]),
     "flip and roll": (lambda x: x.flip(0).roll(3, 1).roll(2), [(3, 40)]),
     "repeat and expand": (lambda x: x.repeat(2, 1).repeat_interleave(2, 1).expand(2, -1, -1), [(3, 40)]),

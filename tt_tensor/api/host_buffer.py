@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tt_tensor.arguments import named
-from tt_tensor.core.storage import HostStorage, Stored
+from tt_tensor.codec import Stored
+from tt_tensor.core.storage import HostStorage
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
 

@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 
+from tt_tensor.codec import Stored
 from tt_tensor.core import windows
-from tt_tensor.core.storage import HostStorage, Stored
+from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import BaseTensor
 from tt_tensor.core.transfers import download
 from tt_tensor.errors import DeviceError

@@ -71,6 +71,7 @@ class Tensor(OpMethods):
         """
         return extract_shard(self, core_id if core is None else core)
 
+    @named
     def host_buffer(self) -> DistributedHostBuffer:
         """Return the stored bytes of each shard."""
         return DistributedHostBuffer(self._host())
@@ -85,6 +86,7 @@ class Tensor(OpMethods):
         """Return the values and their padding."""
         return exporting.to_torch_with_padded_shape(self)
 
+    @named
     def to_list(self) -> Any:
         """Return the values as nested lists of Python numbers. A mesh tensor is put together, as by `to_numpy`.
 

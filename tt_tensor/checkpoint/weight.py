@@ -154,9 +154,7 @@ def concatenate(weights: Iterable[Weight], axis: int = 0) -> Weight:
     """Join weights of one dtype along `axis`."""
     parts = _as_weights(weights)
     if not parts or not isinstance(axis, int) or not -parts[0].ndim <= axis < parts[0].ndim:
-        raise SpecError(
-            f"concatenate: got {len(parts)} weights and axis={axis!r}; pass some, and an axis that they have"
-        )
+        raise SpecError(f"got {len(parts)} weights and axis={axis!r}; pass some, and an axis that they have")
     first, axis = parts[0], axis % parts[0].ndim
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for part in parts:

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tt_tensor.arguments import F, named_as, show, showing
+from tt_tensor.arguments import F, expect, in_call, named_as, show, showing
+from tt_tensor.codec import Stored
 from tt_tensor.core import specs
 from tt_tensor.core.respec import check_same_kind, in_memory, with_spec
 from tt_tensor.core.step import Step
-from tt_tensor.core.storage import HostStorage, Stored
+from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import Axes, BaseTensor, T, as_tt_tensor
 from tt_tensor.core.transfers import download, overwrite, upload
 from tt_tensor.device.mesh_device import MeshDevice
@@ -55,12 +56,15 @@ def run(
     queue_id: Queue = None,
     output_tensor: T | Sequence[T] | None = None,
     cq_id: Queue = None,
+    **unknown: object,
 ) -> list[T]:
     """Return `compute(*inputs)`, which sees host tensors only, where the inputs are.
 
     The results go into `output_tensor` if it is given, and otherwise take `memory_config`. A real kernel moves
     nothing to or from the host, so none of this counts in `transfer_stats`.
     """
+    if unknown:
+        raise TypeError(in_call(f"got an unexpected keyword argument {min(unknown)!r}"))
     outputs: Any = output_tensor if isinstance(output_tensor, list | tuple) else [output_tensor]
     device = _common_device(inputs if output_tensor is None else [*inputs, *outputs])
     for queue in (queue_id, cq_id):
@@ -103,7 +107,8 @@ def stays_in_place(tensor: BaseTensor, options: dict[str, Any]) -> bool:
     """Check the shared keywords, and tell whether they let the result share the buffer of a device tensor."""
     for keyword in ("queue_id", "cq_id"):
         check_queue(options.get(keyword), tensor._queues)
-    elsewhere = options.get("memory_config") not in (None, tensor.memory_config())
+    memory = options.get("memory_config")
+    elsewhere = memory is not None and expect(memory, MemoryConfig, "memory_config") != tensor.memory_config()
     return not elsewhere and options.get("output_tensor") is None and options.keys() <= set(_SHARED)
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tt_tensor import codec
+from tt_tensor.codec import Stored
 from tt_tensor.core import specs, windows
-from tt_tensor.core.step import Stored
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype
 

@@ -2,7 +2,7 @@
 
 import math
 
-from tt_tensor.core.storage import Stored
+from tt_tensor.codec import Stored
 from tt_tensor.core.tensor import BaseTensor
 from tt_tensor.distributed.composer import MeshToTensor, as_composer
 from tt_tensor.distributed.grid import Cell, Grid

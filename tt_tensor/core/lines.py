@@ -18,7 +18,7 @@ from tt_tensor.spec.dtype import is_float
 
 def axis_of(spec: TensorSpec, dim: int) -> int:
     """Return where `dim` is in a box, which has two dimensions at least."""
-    return dim + max(2 - len(spec.shape), 0)
+    return dim if len(spec.shape) > 1 else 1
 
 
 def folded(values: NDArray[Any], axis: int) -> NDArray[Any]:

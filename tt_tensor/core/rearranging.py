@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tt_tensor import codec
-from tt_tensor.codec import boxes
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import groups, windows
 from tt_tensor.core.roundings import Roundings
-from tt_tensor.core.step import Step, Stored
+from tt_tensor.core.step import Step
 from tt_tensor.spec import Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype
 from tt_tensor.spec.tile import FACE_SIZE

@@ -2,7 +2,7 @@
 
 from tt_tensor import codec
 from tt_tensor.arguments import expect
-from tt_tensor.core.storage import Stored
+from tt_tensor.codec import Stored
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import Layout, MemoryConfig, TensorLayout, TensorSpec

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tt_tensor.codec import Stored as Stored
+from tt_tensor.codec import Stored
 from tt_tensor.spec import MemoryConfig, TensorSpec
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from tt_tensor import codec
-from tt_tensor.codec import Stored as Stored
+from tt_tensor.codec import Stored
 from tt_tensor.device.buffer import MeshBuffer
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.errors import DeviceError

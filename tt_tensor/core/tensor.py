@@ -149,6 +149,7 @@ class BaseTensor:
     def is_allocated(self) -> bool:
         return isinstance(self._storage, HostStorage) or self._storage.buffer.is_allocated()
 
+    @named_as("Tensor.deallocate")
     def deallocate(self, force: bool = False) -> None:
         """Free the device buffer, unless another tensor shares it. With `force`, free it for all of them."""
         if isinstance(self._storage, DeviceStorage):

@@ -136,4 +136,4 @@ def _spread(host: T, device: MeshDevice, coords: Sequence[MeshCoordinate]) -> T:
 def _check_pair(host_tensor: BaseTensor, device_tensor: BaseTensor, queue: Queue) -> None:
     if not isinstance(as_tt_tensor(host_tensor)._storage, HostStorage):
         raise DeviceError("host_tensor is on a device; check the order of the arguments, or call from_device")
-    device_tensor._on_device().device._check_queue(queue)
+    as_tt_tensor(device_tensor)._on_device().device._check_queue(queue)

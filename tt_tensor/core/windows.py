@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor import codec
-from tt_tensor.codec import boxes
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core.step import Stored
 from tt_tensor.spec import DataType, Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, item_size, numpy_dtype
 from tt_tensor.spec.tensor_spec import make_spec

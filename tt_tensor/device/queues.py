@@ -43,15 +43,16 @@ def check_queue(queue: Queue, queues: int) -> None:
 def queued(function: F) -> F:
     """Let a function that can touch a device take its command queue by both of ttnn's names.
 
-    The emulated device does all work at once, so the queue only has to exist.
+    The emulated device does all work at once, so the queue only has to exist. A name that the function has itself is
+    left to it.
     """
     code = inspect.unwrap(function).__code__
     lacking = [name for name in _KEYWORDS if name not in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        for name in _KEYWORDS if kwargs else ():
-            if (queue := kwargs.pop(name, None) if name in lacking else kwargs.get(name)) is not None:
+        for name in lacking:
+            if (queue := kwargs.pop(name, None)) is not None:
                 given = (*args, *kwargs.values())
                 check_queue(queue, min((getattr(each, "_queues", MAX_QUEUES) for each in given), default=MAX_QUEUES))
         return function(*args, **kwargs)

@@ -78,6 +78,7 @@ _AS_ON_THE_CPU: tuple[Any, ...] = (
     aten.cat.default,
     aten.stack.default,
     aten.constant_pad_nd.default,
+    aten.narrow_copy.default,
     aten.flip.default,
     aten.roll.default,
     aten.repeat.default,

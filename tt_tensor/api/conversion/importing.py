@@ -12,8 +12,9 @@ from tt_tensor.api.conversion.arrays import as_array
 from tt_tensor.api.conversion.dtypes import as_pad_value, default_dtype, route, routed_pad_value
 from tt_tensor.api.conversion.shards import encode_shards
 from tt_tensor.arguments import as_flag, expect
+from tt_tensor.codec import Stored
 from tt_tensor.codec.elements import BFLOAT16
-from tt_tensor.core.storage import HostStorage, Stored
+from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import T
 from tt_tensor.core.transfers import to_device
 from tt_tensor.errors import SpecError

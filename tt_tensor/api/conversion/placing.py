@@ -9,7 +9,8 @@ import numpy as np
 from tt_tensor import codec
 from tt_tensor.api.conversion.arrays import as_array
 from tt_tensor.arguments import as_indices, as_number, expect
-from tt_tensor.core.storage import HostStorage, Stored
+from tt_tensor.codec import Stored
+from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import T
 from tt_tensor.core.transfers import to_device
 from tt_tensor.device.mesh_device import MeshDevice

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor import codec
+from tt_tensor.codec import Stored
 from tt_tensor.codec.buffers import CACHE_LINE
 from tt_tensor.codec.losses import check_range
 from tt_tensor.core.joining import plan_join
-from tt_tensor.core.storage import HostStorage, Stored
+from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.distributed.composer import MeshToTensor
 from tt_tensor.distributed.grid import Cell

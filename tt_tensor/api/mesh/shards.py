@@ -74,8 +74,8 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor
         stored += shard._storage.distinct()
     storage = HostStorage(mesh_shape, dict(zip(MeshCoordinateRange(mesh_shape), stored, strict=True)))
     # ttnn's topology names the devices of a one-axis mesh as if it were one row.
-    named = MeshShape(1, len(shards)) if len(mesh_shape) == 1 else mesh_shape
-    return Tensor._of(shards[0].spec, storage, _listed(list(MeshCoordinateRange(named))), None)
+    listed = MeshShape(1, len(shards)) if len(mesh_shape) == 1 else mesh_shape
+    return Tensor._of(shards[0].spec, storage, _listed(list(MeshCoordinateRange(listed))), None)
 
 
 def _listed(coordinates: list[MeshCoordinate]) -> TensorTopology:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from tt_tensor import codec
+from tt_tensor.codec import Stored
 from tt_tensor.core.applying import apply, op
-from tt_tensor.core.step import Step, Stored
+from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.to_dtype import plan_to_dtype
 from tt_tensor.spec import DataType, TensorSpec
@@ -19,11 +20,11 @@ def clone(input: T, *, dtype: DataType | None = None, compute_kernel_config: obj
     >>> tt.clone(tt.arange(3), dtype=tt.float32).to_list()
     [0.0, 1.0, 2.0]
     """
-    return apply(lambda spec: plan_clone(spec, dtype), input, **options)
 
+    def plan(spec: TensorSpec) -> Step:
+        return Step(spec, _copied) if dtype is None or dtype is spec.dtype else plan_to_dtype(spec, dtype)
 
-def plan_clone(spec: TensorSpec, dtype: DataType | None = None) -> Step:
-    return Step(spec, _copied) if dtype is None or dtype is spec.dtype else plan_to_dtype(spec, dtype)
+    return apply(plan, input, **options)
 
 
 def _copied(stored: Stored) -> Stored:

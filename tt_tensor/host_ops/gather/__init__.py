@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_dimension
-from tt_tensor.codec import boxes
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import lines, specs, windows
 from tt_tensor.core.applying import apply, op, with_output
-from tt_tensor.core.step import Step, Stored
+from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.gather import _native
 from tt_tensor.spec import CoreRangeSet, TensorSpec
@@ -37,9 +37,10 @@ def gather(
     """
 
     def plan(spec: TensorSpec, index_spec: TensorSpec) -> Step:
-        along = as_dimension(dim, len(spec.shape))
+        along = as_dimension(dim, len(spec.shape) or 1)
         lines.check_index(index_spec, spec, along, "input")
-        new, axis, size = specs.resized(spec, index_spec.shape), lines.axis_of(spec, along), spec.shape[along]
+        new, axis = specs.resized(spec, index_spec.shape), lines.axis_of(spec, along)
+        size = len(windows.logical_box(spec)[axis])
 
         def pick(stored: Stored, indices: Stored, band: Box) -> NDArray[Any]:
             wanted = lines.read_index(indices, index_spec, band, axis, size)

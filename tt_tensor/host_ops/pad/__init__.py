@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tt_tensor.arguments import as_indices, as_number
+from tt_tensor.arguments import as_indices, as_number, show
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs
 from tt_tensor.core.applying import apply, forgetting_memory, method, op
@@ -96,9 +96,13 @@ def plan_pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -
     try:
         pairs = [as_indices(pair, "padding") for pair in padding]
     except (TypeError, SpecError):
-        raise SpecError(f"padding must be a sequence of (before, after) pairs of integers, got {padding!r}") from None
+        raise SpecError(
+            f"padding must be a sequence of (before, after) pairs of integers, got {show(padding)}"
+        ) from None
     if len(pairs) > rank or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
-        raise SpecError(f"padding is {padding!r}; give at most {rank} (before, after) pairs, with no negative amount")
+        raise SpecError(
+            f"padding is {show(padding)}; give at most {rank} (before, after) pairs, with no negative amount"
+        )
     if not any(map(any, pairs)):
         return relabel(spec)
     pairs = [(0, 0)] * (rank - len(pairs)) + pairs
@@ -118,8 +122,8 @@ def _check_room(spec: TensorSpec, padded_shape: Sequence[int], start: Sequence[i
     shape = spec.shape.to_rank(len(padded_shape))
     if any(at < 0 or at + size > room for at, size, room in zip(start, shape, padded_shape, strict=True)):
         raise SpecError(
-            f"the shape {list(spec.shape)} does not fit in {list(padded_shape)} when it starts at {list(start)}; "
-            "give a larger padded shape, or a start nearer to 0"
+            f"the shape {list(spec.shape)} does not fit in {show(list(padded_shape))} when it starts at "
+            f"{show(list(start))}; give a larger padded shape, or a start nearer to 0"
         )
 
 

@@ -6,12 +6,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tt_tensor.arguments import as_dimension, as_dimensions, as_indices, as_number
+from tt_tensor.codec import Stored
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step, Stored, relabel
-from tt_tensor.core.tensor import T
+from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.spec import Layout, TensorSpec
 
 __all__ = ["permute", "transpose"]
@@ -34,7 +35,10 @@ def transpose(input_tensor: T, dim1: int, dim2: int, pad_value: float = 0.0, **o
     >>> tt.transpose(tt.Tensor([1, 2, 3, 4], [2, 2], tt.int32, tt.TILE_LAYOUT), 0, 1).to_list()
     [[1, 3], [2, 4]]
     """
-    return apply(lambda spec: plan_transpose(spec, dim1, dim2, pad_value), input_tensor, **options)
+    order = list(range(len(as_tt_tensor(input_tensor).shape)))
+    first, second = as_dimension(dim1, len(order), "dim1"), as_dimension(dim2, len(order), "dim2")
+    order[first], order[second] = second, first
+    return permute(input_tensor, order, pad_value, **options)
 
 
 def plan_permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
@@ -62,10 +66,3 @@ def plan_permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Ste
 
     cells_stay = spec.layout is Layout.ROW_MAJOR or order[-2:] == [rank - 2, rank - 1]
     return Step(new, move_cells if cells_stay else break_tiles, inverse)
-
-
-def plan_transpose(spec: TensorSpec, dim1: int, dim2: int, pad_value: float) -> Step:
-    order = list(range(len(spec.shape)))
-    first, second = as_dimension(dim1, len(order), "dim1"), as_dimension(dim2, len(order), "dim2")
-    order[first], order[second] = second, first
-    return plan_permute(spec, order, pad_value)

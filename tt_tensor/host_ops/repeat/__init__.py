@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor import codec
-from tt_tensor.arguments import as_indices, as_ints
-from tt_tensor.codec import boxes
+from tt_tensor.arguments import as_indices, as_ints, show
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.applying import apply, op, with_output
 from tt_tensor.core.assembling import assemble
 from tt_tensor.core.rearranging import Piece, rearrange
-from tt_tensor.core.step import Step, Stored, chain
+from tt_tensor.core.step import Step, chain
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_reshape
@@ -53,7 +53,9 @@ def expand(input_tensor: T, output_shape: Sequence[int], **options: Any) -> T:
         wanted = as_indices(output_shape, "output_shape")
         sizes = list(zip((1,) * (len(wanted) - len(spec.shape)) + tuple(spec.shape), wanted, strict=False))
         if len(wanted) < len(spec.shape) or any(new < -1 or (old != 1 and new not in (old, -1)) for old, new in sizes):
-            raise SpecError(f"the shape {list(spec.shape)} cannot expand to {list(wanted)}; only sizes of 1 can change")
+            raise SpecError(
+                f"the shape {list(spec.shape)} cannot expand to {show(list(wanted))}; only sizes of 1 can change"
+            )
         return _plan(spec, [new if old == 1 and new != -1 else 1 for old, new in sizes])
 
     return apply(plan, input_tensor, **options)

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_dimension, as_int
-from tt_tensor.codec import boxes
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import groups, lines, specs, windows
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step, Stored
+from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.repeat_interleave import _native
 from tt_tensor.spec import Layout, TensorSpec

@@ -8,13 +8,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tt_tensor.arguments import as_indices, as_number
-from tt_tensor.codec import boxes
+from tt_tensor.arguments import as_indices, as_number, show
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step, Stored, chain, relabel
+from tt_tensor.core.step import Step, chain, relabel
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.pad import plan_pad_storage
@@ -109,7 +109,8 @@ def _resolved(old: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
     sizes = tuple(volume // known if size == -1 and known else size for size in shape)
     if shape.count(-1) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != volume:
         raise SpecError(
-            f"the shape {list(old)} cannot become {list(shape)}; the sizes must multiply to {volume}; one may be -1"
+            f"the shape {list(old)} cannot become {show(list(shape))}; "
+            f"the sizes must multiply to {volume}; one may be -1"
         )
     return sizes
 

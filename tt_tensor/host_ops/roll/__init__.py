@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tt_tensor.arguments import as_dimension, as_index, as_indices
+from tt_tensor.arguments import as_dimension, as_index, as_indices, show
 from tt_tensor.core import specs
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.rearranging import Piece, rearrange
@@ -29,7 +29,7 @@ def roll(input_tensor: T, shifts: int | Sequence[int], dim: int | Sequence[int] 
         amounts, new = _listed(shifts, "shifts"), specs.resized(spec, spec.shape)
         dims = () if dim is None else _listed(dim, "dim")
         if len(amounts) != (len(dims) or 1):
-            raise SpecError(f"got the shifts {list(amounts)} and the dims {list(dims)}; give one shift for each dim")
+            raise SpecError(f"got the shifts {show(shifts)} and the dims {show(dim)}; give one shift for each dim")
         if not dims:
             return _plan_flat(spec, new, amounts[0])
         totals = [0] * len(spec.shape)

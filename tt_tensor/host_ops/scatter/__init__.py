@@ -6,11 +6,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tt_tensor.arguments import as_dimension, show
-from tt_tensor.codec import boxes
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import lines, specs, windows
 from tt_tensor.core.applying import apply, op
-from tt_tensor.core.step import Step, Stored
+from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.scatter import _native
@@ -43,7 +43,7 @@ def scatter(
             raise SpecError(f"reduce={show(reduce)} is arithmetic, which tt_tensor leaves to ttnn; compute it in torch")
         if src_spec.dtype is not spec.dtype:
             raise SpecError(f"src is {src_spec.dtype.name} and input is {spec.dtype.name}; typecast one of them")
-        along = as_dimension(dim, len(spec.shape))
+        along = as_dimension(dim, len(spec.shape) or 1)
         lines.check_index(index_spec, spec, along, "input")
         lines.check_index(index_spec, src_spec, None, "src")
         new, axis = specs.resized(spec, spec.shape), lines.axis_of(spec, along)
@@ -55,7 +55,7 @@ def scatter(
             if all(part):
                 window = values[boxes.slices(boxes.within(boxes.replaced(part, axis, band[axis]), band))]
                 changed = lines.folded(window, axis)
-                places = lines.read_index(indices, index_spec, part, axis, spec.shape[along])
+                places = lines.read_index(indices, index_spec, part, axis, len(band[axis]))
                 _native.scatter(lines.folded(windows.read(sources, src_spec, part), axis), places, changed)
                 window[...] = changed.reshape(window.shape)
             return values

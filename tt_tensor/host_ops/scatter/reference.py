@@ -6,8 +6,10 @@ from tt_tensor.host_ops.cases import Case, Given
 
 
 def scatter(given: Given) -> Case | None:
-    if not (x := given.x).ndim or not x.size:
+    if not (x := given.x).size:
         return None
+    if not x.ndim:
+        return Case(x, np.zeros_like(x), given.dim(1), np.zeros((), np.int64), x)
     dim, shape = given.dim(), [given.upto(size) or size for size in x.shape]
     index, src, expected = given.indices(x.shape[dim], shape), np.roll(x, 1, 0) if x.ndim > 2 else x, x.copy()
     for position in np.ndindex(*shape):

@@ -7,15 +7,17 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tt_tensor.arguments import as_index, as_indices, as_number, named_as
-from tt_tensor.codec import boxes
+from tt_tensor import codec
+from tt_tensor.arguments import as_index, as_indices, as_number, named_as, show
+from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.applying import apply, forgetting_memory, op
 from tt_tensor.core.assembling import assemble
 from tt_tensor.core.rearranging import place
-from tt_tensor.core.step import Step, Stored, chain
+from tt_tensor.core.step import Step, chain
 from tt_tensor.core.tensor import BaseTensor, T
+from tt_tensor.core.transfers import download
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.pad import resize
 from tt_tensor.host_ops.reshape import plan_reshape
@@ -27,20 +29,23 @@ __all__ = ["slice"]
 @op
 def slice(
     input_tensor: T,
-    slice_start: Sequence[int] | None = None,
-    slice_end: Sequence[int] | None = None,
+    slice_start: Sequence[int] | T | None = None,
+    slice_end: Sequence[int] | T | None = None,
     slice_step: Sequence[int] | None = None,
     *,
-    starts: Sequence[int] | None = None,
-    ends: Sequence[int] | None = None,
+    starts: Sequence[int] | T | None = None,
+    ends: Sequence[int] | T | None = None,
     steps: Sequence[int] | None = None,
     pad_value: float | None = None,
+    slice_dim: int | None = None,
+    num_devices: int | None = None,
     sub_core_grids: CoreRangeSet | None = None,
     **options: Any,
 ) -> T:
     """Keep `start:end:step` of each dimension. ttnn also names the three lists `starts`, `ends` and `steps`.
 
     Negative bounds count from the end. Unlike in `tensor[a:b]`, a bound outside the shape is an error.
+    The bounds may be tensors. `slice_dim` and `num_devices` then tell ttnn's kernel the shape, and change nothing here.
 
     >>> tt.slice(tt.arange(8, dtype=tt.int32), [1], [-1], [2]).to_list()
     [1, 3, 5]
@@ -51,7 +56,7 @@ def slice(
         if any(first is not None and second is not None for first, second in pairs):
             raise SpecError("a list has two names here; use slice_start, slice_end and slice_step alone")
         bounds: list[Any] = [second if first is None else first for first, second in pairs]
-        start, end, step = bounds
+        start, end, step = map(_listed, bounds)
         return plan_between(forgetting_memory(input_tensor), start, end, step, 0 if pad_value is None else pad_value)
 
     return apply(plan, input_tensor, **options)
@@ -78,6 +83,17 @@ class ScalarIterationError(SpecError, TypeError):
     """Also a `TypeError`, which is how Python tells that something is not iterable."""
 
 
+def _listed(bounds: Any) -> Any:
+    """Return the values of a tensor of bounds, wherever it is. Anything else stays as it is."""
+    if not isinstance(bounds, BaseTensor):
+        return bounds
+    host = bounds if bounds.device() is None else download(bounds, counted=False)
+    first, *others = (codec.decode(stored, host.spec).ravel().tolist() for stored in host._host().distinct())
+    if any(other != first for other in others):
+        raise SpecError("the bounds differ between the devices; replicate them, or call mesh_partition")
+    return first
+
+
 def plan_between(
     spec: TensorSpec, starts: Sequence[int], ends: Sequence[int], steps: Sequence[int] | None, pad_value: float
 ) -> Step:
@@ -90,7 +106,7 @@ def plan_between(
         first, last = (bound + size if bound < 0 else bound for bound in (start, end))
         if not 0 <= first <= last <= size or step < 1:
             raise SpecError(
-                f"{start}:{end}:{step} is no slice of dim {dim} of the shape {list(spec.shape)}; "
+                f"{show(start)}:{show(end)}:{show(step)} is no slice of dim {dim} of the shape {list(spec.shape)}; "
                 f"keep start <= end <= {size} and step >= 1"
             )
         box.append(_tidy(range(first, last, step)))
@@ -145,7 +161,8 @@ def _spelled_out(key: Any, spec: TensorSpec) -> list[Any]:
     missing = len(spec.shape) - sum(part is not None and part is not ... for part in parts)
     if missing < 0 or len(gaps) > 1:
         raise SpecError(
-            f"{key!r} is no index of the shape {list(spec.shape)}; give at most {len(spec.shape)} entries and one '...'"
+            f"{show(key)} is no index of the shape {list(spec.shape)}; "
+            f"give at most {len(spec.shape)} entries and one '...'"
         )
     at = gaps[0] if gaps else len(parts)
     parts[at : at + 1] = [builtins.slice(None)] * missing
@@ -156,13 +173,15 @@ def _span(part: builtins.slice, size: int) -> range:
     try:
         return _tidy(range(size)[part])
     except (TypeError, ValueError):
-        raise SpecError(f"{part!r} is no slice; give integer bounds and a step other than 0") from None
+        raise SpecError(f"{show(part)} is no slice; give integer bounds and a step other than 0") from None
 
 
 def _position(part: Any, spec: TensorSpec, dim: int) -> range:
     if isinstance(part, bool) or getattr(part, "ndim", 0) > 0 or not hasattr(part, "__index__"):
-        raise SpecError(f"an index is an integer, a slice, None or '...', got {part!r}; index to_numpy(tensor) instead")
+        raise SpecError(
+            f"an index is an integer, a slice, None or '...', got {show(part)}; index to_numpy(tensor) instead"
+        )
     at, size = as_index(part, "an index"), spec.shape[dim]
     if not -size <= at < size:
-        raise SpecError(f"index {at} is outside dim {dim} of the shape {list(spec.shape)}; keep it below {size}")
+        raise SpecError(f"index {show(at)} is outside dim {dim} of the shape {list(spec.shape)}; keep it below {size}")
     return range(at % size, at % size + 1)

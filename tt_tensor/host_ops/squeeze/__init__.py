@@ -6,7 +6,7 @@ from typing import Any
 from tt_tensor.arguments import as_dimension, as_dimensions
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.step import Step
-from tt_tensor.core.tensor import T
+from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_reshape
 from tt_tensor.spec import TensorSpec
@@ -41,7 +41,9 @@ def unsqueeze_to_4D(tensor: T, **options: Any) -> T:
     >>> tt.unsqueeze_to_4D(tt.zeros([3, 5])).shape
     Shape([1, 1, 3, 5])
     """
-    return apply(plan_unsqueeze_to_4d, tensor, **options)
+    if len(shape := as_tt_tensor(tensor).shape) > 4:
+        raise SpecError(f"the shape {list(shape)} has more than 4 dimensions; reshape it instead")
+    return apply(lambda spec: plan_unsqueeze(spec, 0, 4 - len(shape)), tensor, **options)
 
 
 def plan_squeeze(spec: TensorSpec, dim: int | Sequence[int] | None) -> Step:
@@ -53,16 +55,7 @@ def plan_squeeze(spec: TensorSpec, dim: int | Sequence[int] | None) -> Step:
     return step._replace(dims=[kept.index(at) if at in kept else None for at in every])
 
 
-def plan_unsqueeze(spec: TensorSpec, dim: int) -> Step:
-    return _insert_ones(spec, as_dimension(dim, len(spec.shape) + 1), 1)
-
-
-def plan_unsqueeze_to_4d(spec: TensorSpec) -> Step:
-    if len(spec.shape) > 4:
-        raise SpecError(f"the shape {list(spec.shape)} has more than 4 dimensions; reshape it instead")
-    return _insert_ones(spec, 0, 4 - len(spec.shape))
-
-
-def _insert_ones(spec: TensorSpec, dim: int, count: int) -> Step:
+def plan_unsqueeze(spec: TensorSpec, dim: int, count: int = 1) -> Step:
+    dim = as_dimension(dim, len(spec.shape) + 1)
     step = plan_reshape(spec, (*spec.shape[:dim], *[1] * count, *spec.shape[dim:]))
     return step._replace(dims=[at if at < dim else at + count for at in range(len(spec.shape))])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tt_tensor.arguments import expect
+from tt_tensor.arguments import expect, show
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
@@ -46,7 +46,7 @@ def typecast(
         if len(named) not in (1, 2) or (dtype is None and output_dtype is None):
             raise SpecError("give either dtype, or input_dtype and output_dtype")
         if len(named) == 2 and named[0] is not spec.dtype:
-            raise SpecError(f"input_dtype is {named[0]!r} and the tensor is {spec.dtype}; give the new dtype alone")
+            raise SpecError(f"input_dtype is {show(named[0])} and the tensor is {spec.dtype}; give the new dtype alone")
         return plan_to_dtype(spec, named[-1])
 
     return apply(plan, input_tensor, **options)

@@ -8,10 +8,11 @@ import numpy as np
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_dimension, as_number, expect, named
+from tt_tensor.codec import Stored
 from tt_tensor.core import specs, windows
 from tt_tensor.core.applying import apply, forgetting_memory, op
 from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step, Stored, relabel
+from tt_tensor.core.step import Step, relabel
 from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, MemoryConfig, TensorSpec, Tile

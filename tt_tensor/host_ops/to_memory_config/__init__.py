@@ -30,13 +30,19 @@ __all__ = ["interleaved_to_sharded", "reshard", "sharded_to_interleaved", "to_me
 
 
 @op
-def to_memory_config(tensor: T, memory_config: MemoryConfig, dtype: DataType | None = None, **options: Any) -> T:
+def to_memory_config(
+    tensor: T,
+    memory_config: MemoryConfig,
+    dtype: DataType | None = None,
+    output_tensor: T | None = None,
+    **options: Any,
+) -> T:
     """Return the tensor in other memory, or with other shards. If nothing would change, the two share a buffer.
 
     >>> tt.to_memory_config(tt.zeros([2]), tt.L1_MEMORY_CONFIG).memory_config().buffer_type
     BufferType.L1
     """
-    spec = in_memory(as_tt_tensor(tensor).spec, memory_config)
+    spec, options = in_memory(as_tt_tensor(tensor).spec, memory_config), with_output(options, output_tensor)
     if dtype is not None and dtype is not spec.dtype:
         spec = make_spec(spec.shape, dtype, spec.layout, memory_config, spec.tile, spec.padded_shape)
     if spec == tensor.spec and tensor.device() is not None and stays_in_place(tensor, options):
@@ -105,9 +111,10 @@ def sharded_to_interleaved(
 @op
 def reshard(input_tensor: T, output_memory_config: MemoryConfig, output_tensor: T | None = None, **options: Any) -> T:
     """Return the tensor in the shards of `output_memory_config`."""
-    if options.pop("memory_config", None) not in (None, output_memory_config):
+    config, other = _sharded(output_memory_config), options.pop("memory_config", None)
+    if other is not None and _sharded(other) != config:
         raise SpecError("memory_config differs from output_memory_config; leave it out")
-    return to_memory_config(input_tensor, _sharded(output_memory_config), output_tensor=output_tensor, **options)
+    return to_memory_config(input_tensor, config, None, output_tensor, **options)
 
 
 def _sharded(config: MemoryConfig) -> MemoryConfig:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tt_tensor.arguments import as_indices
+from tt_tensor.arguments import as_indices, show
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs
 from tt_tensor.core.applying import method
@@ -32,7 +32,8 @@ class Methods(BaseTensor):
         >>> tt.zeros([3, 40]).pad_to_tile(0.0).unpad_from_tile([3, 40]).padded_shape
         Shape([3, 40])
         """
-        return resize(self, lambda spec: plan_unpad_from_tile(spec, output_tensor_shape), **options)
+        shape = as_indices(output_tensor_shape, "shape")
+        return resize(self, lambda spec: plan_unpad(spec, (0,) * len(shape), shape), **options)
 
 
 def plan_unpad(spec: TensorSpec, start: Sequence[int], end: Sequence[int]) -> Step:
@@ -44,15 +45,9 @@ def plan_unpad(spec: TensorSpec, start: Sequence[int], end: Sequence[int]) -> St
     room = spec.padded_shape[len(spec.padded_shape) - len(start) :]
     if not all(0 <= first <= last <= size for first, last, size in zip(start, end, room, strict=True)):
         raise SpecError(
-            f"{list(start)} to {list(end)} is not inside the padded shape {list(spec.padded_shape)}; "
+            f"{show(list(start))} to {show(list(end))} is not inside the padded shape {list(spec.padded_shape)}; "
             "keep 0 <= start <= end <= size in each dimension"
         )
     box = tuple(map(range, start, end))
     added = len(box) - len(spec.shape)
     return place(spec, box, specs.resized(spec, boxes.sizes(box)))._replace(dims=range(added, len(box)))
-
-
-def plan_unpad_from_tile(spec: TensorSpec, shape: Sequence[int]) -> Step:
-    """Keep the corner of this shape."""
-    shape = as_indices(shape, "shape")
-    return plan_unpad(spec, (0,) * len(shape), shape)
