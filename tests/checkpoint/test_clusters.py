@@ -154,3 +154,9 @@ def killing(process, function):
         function(*arguments)
 
     return call
+
+
+def test_an_address_without_a_port_makes_no_client_to_hang_at_our_exit(source, out, monkeypatch):
+    monkeypatch.delattr(distributed, "Client")
+    with pytest.raises(tt.Error, match=r"cannot reach a Dask scheduler at 127\.0\.0\.1: missing port"):
+        convert(source, out, dask="127.0.0.1")

@@ -194,6 +194,12 @@ def test_a_doubt_warns_and_deleting_then_takes_force(source, out, tmp_path, repo
     assert os.listdir(out) == [file_of(out, "w").name]
 
 
+def test_one_shard_of_a_model_does_not_pass_for_the_model(source, model, out):
+    shard = (model / "model.safetensors").rename(model / "model-00001-of-00002.safetensors")
+    with pytest.raises(tt.CacheError, match="only some of a model's numbered files"):
+        prune(out, shard, delete=True)
+
+
 def test_a_file_that_is_written_again_meanwhile_stays(source, out, monkeypatch):
     def late(*arguments):
         tt.dump_tensor(file_of(out, "old"), tt.from_numpy(ONES))

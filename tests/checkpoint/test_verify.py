@@ -72,3 +72,16 @@ def test_the_source_is_planned_once_however_many_folders_there_are(model, out):
         tt.as_tensor(ONES, cache_file_name=out / str(n) / "expert")
     assert statuses(out, write_checkpoint(model, {"w": ONES}), recipe=recipe)[0] == ["unchecked"] * 5 + ["missing"]
     assert len(runs) == 2  # with and without `strict`
+
+
+def test_a_linked_folder_is_not_passed_over_in_silence(tmp_path):
+    for folder in ("cache/own", "elsewhere"):
+        tt.as_tensor(np.ones((2, 2), np.float32), cache_file_name=tmp_path / folder / "w")
+    cache = tmp_path / "cache"
+    (cache / "alias").symlink_to("own")
+    assert verify(cache, strict=True).ok
+    (cache / "linked").symlink_to(tmp_path / "elsewhere")
+    assert verify(cache).ok and not verify(cache, strict=True).ok
+    assert [file.path for file in verify(cache).files if file.status == "unchecked"] == [str(cache / "linked")]
+    with pytest.warns(UserWarning, match="linked was left out"):
+        tt.checkpoint.diff(cache, tmp_path / "elsewhere")

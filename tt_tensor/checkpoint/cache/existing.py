@@ -60,6 +60,14 @@ def cache_files(path: str, *, overlapped: bool = False, may_be_empty: bool = Fal
     return found
 
 
+def linked_folders(path: str) -> list[str]:
+    """The links below `path` that lead to folders outside it. `cache_files` does not follow them."""
+    inside = os.path.join(os.path.realpath(path), "")
+    folders = (os.path.join(folder, name) for folder, names, _ in os.walk(path) for name in names)
+    links = filter(os.path.islink, folders)
+    return sorted(link for link in links if not os.path.join(os.path.realpath(link), "").startswith(inside))
+
+
 def with_progress(paths: list[str], progress: Callable[[int, int], object] | None) -> Iterator[str]:
     """Give each path, and tell `progress` the bytes of the files that are done and of all."""
     if progress is None:

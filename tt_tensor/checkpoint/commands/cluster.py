@@ -20,6 +20,7 @@ def dask_workers(address: str) -> Iterator[Workers]:
     distributed = require("distributed", extra="dask")
     with _without_logs():
         try:
+            distributed.comm.resolve_address(address)  # a client that fails on it hangs, and prints, at our exit
             client = distributed.Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
         except Exception as error:  # an address can be wrong in many ways
             raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from tt_tensor.api.files.tensor_files import tensor_in
 from tt_tensor.arguments import named, naming
-from tt_tensor.checkpoint.cache.existing import cache_files, with_progress
+from tt_tensor.checkpoint.cache.existing import cache_files, linked_folders, with_progress
 from tt_tensor.checkpoint.commands.contrasting import contrast
-from tt_tensor.errors import FormatError
+from tt_tensor.errors import FormatError, warn
 from tt_tensor.serialization import FileAccessError, UnsupportedError
 from tt_tensor.serialization.mapping import guarded, map_file
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -78,6 +78,8 @@ def _pair(first: str, second: str) -> tuple[dict[str, str], list[str], list[str]
     )
     if not ours and not theirs:
         cache_files(first)  # refuses it: two wrong folders must not pass for equal caches
+    for link in linked_folders(first) + linked_folders(second):
+        warn(f"{link} was left out, as it is a link to a folder elsewhere; compare that by itself", UserWarning)
     pairs = {ours.pop(name): theirs.pop(name) for name in ours.keys() & theirs.keys()}
     our_stems, their_stems = _by_stem(ours), _by_stem(theirs)
     for stem in our_stems.keys() & their_stems.keys():

@@ -16,6 +16,7 @@ from tt_tensor.checkpoint.cache.run_report import Report, read_report
 from tt_tensor.checkpoint.cache.tasks import name_key
 from tt_tensor.checkpoint.recipes.loading import RecipeArgument
 from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
+from tt_tensor.checkpoint.sources.choosing import require_every_shard
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
 from tt_tensor.codec import Rounding
 from tt_tensor.errors import CacheError, FormatError, SpecError, warn
@@ -94,10 +95,12 @@ def prune(
     entries = list(_walk(cache))
     tensors = [entry for entry in entries if entry.path.endswith(SUFFIX) and not stat.S_ISDIR(entry.status.st_mode)]
     judged = {entry.path for entry in tensors} if reports else set()
-    expected = Expected({}, {}, set())
+    expected, doubts = Expected({}, {}, set()), [*_doubts_of_reports(reports, tensors)]
     if source is not None:
         flat = [entry.path for entry in tensors if entry.path == os.path.join(cache, os.path.basename(entry.path))]
-        expected = expected_tasks(flat, as_checkpoint(source, raw, revision, subfolder), options)
+        checkpoint = as_checkpoint(source, raw, revision, subfolder)
+        expected = expected_tasks(flat, checkpoint, options)
+        doubts += _doubts_of_shards(checkpoint)
         for failure in expected.failures.values():
             raise failure
         # A file whose recipe cannot be run may belong to the source, whatever a report says.
@@ -110,7 +113,7 @@ def prune(
         wrong = "the folder, the source, the recipe or the report may be the wrong one"
         _object(f"no file of {cache} is in use, so {wrong}", "If they are right, remove the folder yourself", delete)
     elif unused:
-        for doubt in (*_doubts_of_reports(reports, tensors), *_doubts_of_source(expected)):
+        for doubt in (*doubts, *_doubts_of_shapes(expected)):
             _object(doubt, "If the files that prune lists are unused, add --force (force=True)", delete and not force)
 
     doomed = unused + [entry for entry in entries if is_leftover(entry.path)]
@@ -145,7 +148,14 @@ def _doubts_of_reports(reports: list[Report], tensors: list[_Entry]) -> Iterator
             yield f"{report.path} names no file of this cache, so it may be of another cache or another mount"
 
 
-def _doubts_of_source(expected: Expected) -> Iterator[str]:
+def _doubts_of_shards(source: Checkpoint) -> Iterator[str]:
+    try:
+        require_every_shard(sorted({os.path.basename(stored.file.path) for stored in source._tensors.values()}))
+    except FormatError:
+        yield "the source is only some of a model's numbered files, and its folder may have been meant"
+
+
+def _doubts_of_shapes(expected: Expected) -> Iterator[str]:
     """A smaller model of the same family makes the same names, but for the last layers."""
     for path, (task, _) in expected.tasks.items():
         with contextlib.suppress(FormatError, FileAccessError):

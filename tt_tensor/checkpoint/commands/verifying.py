@@ -9,7 +9,14 @@ import numpy as np
 from tt_tensor.api.files.tensor_files import tensor_in
 from tt_tensor.arguments import as_flag, naming
 from tt_tensor.checkpoint.cache.bands import stored_bands
-from tt_tensor.checkpoint.cache.existing import Expected, Options, cache_files, expected_tasks, with_progress
+from tt_tensor.checkpoint.cache.existing import (
+    Expected,
+    Options,
+    cache_files,
+    expected_tasks,
+    linked_folders,
+    with_progress,
+)
 from tt_tensor.checkpoint.cache.origin import Origin, Record
 from tt_tensor.checkpoint.cache.padded_mlp import misnamed_mlp
 from tt_tensor.checkpoint.cache.tasks import Task
@@ -27,6 +34,7 @@ from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.serialization.replicas import same_bytes
 
 _FAILURES = ("damaged", "stale", "missing")
+_NOT_FOLLOWED = "it is a link to a folder elsewhere; verify that by itself"
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,7 @@ def verify(
     checked = sum(finding.status not in ("unchecked", "unsupported") for finding in findings)
     if os.path.isdir(cache):
         findings += [Finding(path, "missing", "the recipe makes it") for path in sorted(expected.tasks.keys() - paths)]
+        findings += [Finding(link, "unchecked", _NOT_FOLLOWED) for link in linked_folders(cache)]
     ok = all(finding.status == "ok" if strict else finding.status not in _FAILURES for finding in findings)
     return Verification(ok, findings, checked)
 

@@ -50,7 +50,7 @@ def choose(names: list[str]) -> list[str]:
         if chosen := fnmatch.filter(models, pattern):
             if any(is_slice(name, names) for name in chosen):
                 raise FormatError(f"its consolidated.NN files {SLICES}")
-            _require_every_shard(chosen)
+            require_every_shard(chosen)
             return chosen
     if ggufs := fnmatch.filter(found, "*.gguf"):
         return ggufs  # to be refused by name
@@ -71,7 +71,7 @@ def is_slice(name: str, names: list[str]) -> bool:
     return bool(_SLICE.fullmatch(name)) and any(int(match[1]) for match in map(_SLICE.fullmatch, names) if match)
 
 
-def _require_every_shard(names: list[str]) -> None:
+def require_every_shard(names: list[str]) -> None:
     """With no index, the numbers still tell what is missing."""
     families: dict[tuple[str, ...], list[str]] = {}
     for match in filter(None, map(_NUMBERED.fullmatch, names)):
