@@ -70,7 +70,8 @@ def manual(old: str) -> str:
         functions = [("", node) for node in statements(module) if getattr(node, "name", "") in exports(module)]
         for owner, node in functions + [("t.", node) for node in method_forms(module)]:
             if not node.name.startswith("_"):
-                given = ", ".join(each.arg for each in node.args.args if each.arg not in ("self", "sub_core_grids"))
+                names = [each.arg for each in node.args.args if each.arg != "self"]
+                given = ", ".join(names + ["..."] * bool(node.args.vararg))
                 summary = " ".join(ast.get_docstring(node).partition("\n\n")[0].split())
                 rows.append((node.name, f"| `{owner}{node.name}({given})` | {summary} |\n"))
     table = "| Call | What it does |\n| --- | --- |\n" + "".join(row for _, row in sorted(rows))

@@ -103,7 +103,8 @@ def test_on_a_device_an_op_gives_the_same_bytes_and_takes_the_shared_options(op,
     device = tt.open_mesh_device(tt.MeshShape(1, 1), num_command_queues=2)
     try:
         source = tt.to_device(tensor, device, tt.L1_MEMORY_CONFIG)
-        assert op(source).memory_config() == tt.L1_MEMORY_CONFIG
+        # ttnn's concat goes to DRAM wherever its inputs are, as the recordings of device ops show.
+        assert op(source).memory_config() == (tt.DRAM_MEMORY_CONFIG if op is OPS["concat"] else tt.L1_MEMORY_CONFIG)
         result = op(source, memory_config=tt.DRAM_MEMORY_CONFIG, queue_id=1)
         assert result.spec == expected.spec
         output = tt.allocate_tensor_on_device(expected.spec, device)
