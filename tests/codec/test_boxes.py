@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tt_tensor.codec import boxes
+from tt_tensor.core.rearranging import Piece, _regions
 
 seeded = settings(deadline=None, derandomize=True, database=None)
 shapes = st.lists(st.integers(1, 7), min_size=1, max_size=4)
@@ -41,4 +42,6 @@ def test_bands_cover_a_box_once_and_stay_small(shape, volume, data):
 @given(shapes, st.data())
 def test_a_hole_and_what_is_around_it_cover_the_whole_once(shape, data):
     hole = tuple(range(*sorted(data.draw(st.integers(0, size)) for _ in range(2))) for size in shape)
-    assert (visits(shape, [hole, *boxes.around(hole, boxes.box_of(shape))]) == 1).all()
+    regions = list(_regions(boxes.box_of(shape), [Piece(0, hole, hole)] if all(hole) else [], [1] * len(shape)))
+    assert (visits(shape, [region for region, _ in regions]) == 1).all()
+    assert [region for region, pieces in regions if pieces] == ([hole] if all(hole) else [])

@@ -51,18 +51,6 @@ def pick(box: Box, positions: Box) -> Box:
     return tuple(span[at] for span, at in zip(box, slices(positions), strict=True))
 
 
-def around(hole: Box, whole: Box) -> list[Box]:
-    """Cover all of `whole` that is not in `hole`, each index once."""
-    if not all(hole):
-        return [whole]
-    return [
-        (*hole[:dim], side, *whole[dim + 1 :])
-        for dim, (inner, outer) in enumerate(zip(hole, whole, strict=True))
-        for side in (range(outer.start, inner.start), range(inner.stop, outer.stop))
-        if side
-    ]
-
-
 def bands(box: Box, grain: Sequence[int], most: int) -> Iterator[Box]:
     """Cut `box` at multiples of `grain` into pieces of up to `most` indices, or else of one grain."""
     if not all(box):

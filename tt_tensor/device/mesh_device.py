@@ -30,12 +30,7 @@ class MeshDevice:
     """An emulation of the memory of some Tenstorrent chips. Get one from `open_device` or `open_mesh_device`."""
 
     def __init__(
-        self,
-        regions: Regions,
-        shape: MeshShape,
-        chips: Sequence[int],
-        queues: int,
-        parent: MeshDevice | None = None,
+        self, regions: Regions, shape: MeshShape, chips: Sequence[int], queues: int, parent: MeshDevice | None = None
     ) -> None:
         self._regions, self._board, self._queues, self._parent = regions, regions.board, queues, parent
         self._allocators = regions.allocators()

@@ -154,10 +154,7 @@ class MemoryConfig(JsonValue):
 
     @overload
     def __init__(
-        self,
-        memory_layout: TensorMemoryLayout = ...,
-        buffer_type: BufferType = ...,
-        shard_spec: ShardSpec | None = ...,
+        self, memory_layout: TensorMemoryLayout = ..., buffer_type: BufferType = ..., shard_spec: ShardSpec | None = ...
     ) -> None: ...
     @overload
     def __init__(self, buffer_type: BufferType, nd_shard_spec: NdShardSpec) -> None: ...

@@ -83,7 +83,7 @@ def assert_pcc(actual: Any, expected: Any, minimum: float | None = None, *, dtyp
         raise SpecError(f"got minimum={show(minimum)}; pass a number from -1 to 1, or None")
     found = _correlation(got, wanted)
     if found < minimum:
-        raise AssertionError(f"assert_pcc: the correlation is {found:.9g}, and should be at least {minimum:.9g}")
+        raise _assertion(f"the correlation is {found:.9g}, and should be at least {minimum:.9g}")
 
 
 def _assertion(message: str) -> AssertionError:

@@ -11,7 +11,7 @@ from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import SpecError
-from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec
+from tt_tensor.spec import DataType, Layout, MemoryConfig
 
 _OF_ONE_LAYOUT = (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.FP8_E4M3)
 
@@ -30,7 +30,7 @@ def zeros(
     >>> tt.zeros([2], tt.int32).to_list()
     [0, 0]
     """
-    return _filled(shape, 0, dtype, layout, device, memory_config)
+    return full(shape, 0, dtype, layout, device, memory_config)
 
 
 @named
@@ -47,7 +47,7 @@ def ones(
     >>> tt.ones([2]).to_list()
     [1.0, 1.0]
     """
-    return _filled(shape, 1, dtype, layout, device, memory_config)
+    return full(shape, 1, dtype, layout, device, memory_config)
 
 
 @named
@@ -68,7 +68,23 @@ def full(
     >>> tt.full([2], 1.009).to_list()
     [1.0078125, 1.0078125]
     """
-    return _filled(shape, fill_value, dtype, layout, device, memory_config, optional_tensor)
+    value = as_number(fill_value, "fill_value")
+    if optional_tensor is None:
+        spec = new_spec(shape, dtype, layout, memory_config)
+        return placed(Tensor, spec, filling.full(spec, value), device)
+    spec = as_tt_tensor(optional_tensor).spec
+    asked = (as_indices(shape, "shape"), dtype, layout, device, memory_config)
+    present = (spec.shape, spec.dtype, spec.layout, optional_tensor.device(), spec.memory_config)
+    for wanted, found in zip(asked, present, strict=True):
+        if wanted is not None and wanted != found:
+            raise SpecError(f"{wanted} was asked for, and optional_tensor has {found}; make them agree")
+    stored = filling.full(spec, value)
+    if isinstance(optional_tensor._storage, HostStorage):
+        # The parts of a split stay distinct buffers.
+        optional_tensor._storage = optional_tensor._storage.map(lambda _: stored[:])
+    else:
+        copy_host_to_device_tensor(placed(Tensor, spec, stored, None), optional_tensor)
+    return optional_tensor
 
 
 @named
@@ -85,7 +101,9 @@ def empty(
     >>> tt.empty([2, 3]).shape
     Shape([2, 3])
     """
-    return _unwritten(new_spec(shape, dtype, layout, memory_config), device)
+    if device is None:
+        return full(shape, 0, dtype, layout, None, memory_config)
+    return allocate_tensor_on_device(new_spec(shape, dtype, layout, memory_config), device)
 
 
 @named
@@ -103,7 +121,7 @@ def zeros_like(
     >>> tt.zeros_like(tt.arange(2)).to_list()
     [0.0, 0.0]
     """
-    return _filled_like(tensor, 0, dtype, layout, device, memory_config, optional_tensor)
+    return full_like(tensor, 0, dtype, layout, device, memory_config, optional_tensor)
 
 
 @named
@@ -121,7 +139,7 @@ def ones_like(
     >>> tt.ones_like(tt.arange(2)).to_list()
     [1.0, 1.0]
     """
-    return _filled_like(tensor, 1, dtype, layout, device, memory_config, optional_tensor)
+    return full_like(tensor, 1, dtype, layout, device, memory_config, optional_tensor)
 
 
 @named
@@ -140,7 +158,10 @@ def full_like(
     >>> tt.full_like(tt.arange(2), 7, tt.uint8).to_list()
     [7, 7]
     """
-    return _filled_like(tensor, fill_value, dtype, layout, device, memory_config, optional_tensor)
+    shape = as_tt_tensor(tensor).shape
+    if optional_tensor is None:
+        dtype, layout, device, memory_config = _defaults_from(tensor, dtype, layout, device, memory_config)
+    return full(shape, fill_value, dtype, layout, device, memory_config, optional_tensor)
 
 
 @named
@@ -159,16 +180,10 @@ def empty_like(
     Shape([2])
     """
     dtype, layout, device, memory_config = _defaults_from(as_tt_tensor(tensor), dtype, layout, device, memory_config)
-    made = _unwritten(new_spec(tensor.shape, dtype, layout, memory_config), device)
+    made = empty(tensor.shape, dtype, layout, device, memory_config)
     if device is not None and device is tensor.device():
         made._topology, made._axes = tensor._topology, tensor._axes
     return made
-
-
-def _unwritten(spec: TensorSpec, device: MeshDevice | None) -> Tensor:
-    return (
-        placed(Tensor, spec, filling.full(spec, 0), None) if device is None else allocate_tensor_on_device(spec, device)
-    )
 
 
 def _defaults_from(
@@ -185,45 +200,3 @@ def _defaults_from(
         device = tensor.device() if device is None else device
         memory_config = tensor.memory_config() if memory_config is None else memory_config
     return dtype, layout, device, memory_config
-
-
-def _filled_like(
-    tensor: Tensor,
-    value: float,
-    dtype: DataType | None,
-    layout: Layout | None,
-    device: MeshDevice | None,
-    memory_config: MemoryConfig | None,
-    output: Tensor | None,
-) -> Tensor:
-    shape = as_tt_tensor(tensor).shape
-    if output is None:
-        dtype, layout, device, memory_config = _defaults_from(tensor, dtype, layout, device, memory_config)
-    return _filled(shape, value, dtype, layout, device, memory_config, output)
-
-
-def _filled(
-    shape: Sequence[int],
-    value: float,
-    dtype: DataType | None,
-    layout: Layout | None,
-    device: MeshDevice | None,
-    memory_config: MemoryConfig | None,
-    output: Tensor | None = None,
-) -> Tensor:
-    value = as_number(value, "fill_value")
-    if output is None:
-        spec = new_spec(shape, dtype, layout, memory_config)
-        return placed(Tensor, spec, filling.full(spec, value), device)
-    spec = as_tt_tensor(output).spec
-    asked = (as_indices(shape, "shape"), dtype, layout, device, memory_config)
-    present = (spec.shape, spec.dtype, spec.layout, output.device(), spec.memory_config)
-    for wanted, found in zip(asked, present, strict=True):
-        if wanted is not None and wanted != found:
-            raise SpecError(f"{wanted} was asked for, and optional_tensor has {found}; make them agree")
-    stored = filling.full(spec, value)
-    if isinstance(output._storage, HostStorage):
-        output._storage = output._storage.map(lambda _: stored[:])  # parts of a split stay distinct buffers
-    else:
-        copy_host_to_device_tensor(placed(Tensor, spec, stored, None), output)
-    return output

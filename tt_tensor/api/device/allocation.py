@@ -12,14 +12,7 @@ from tt_tensor.core.transfers import replicated
 from tt_tensor.device.memory import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.queues import queued
-from tt_tensor.spec import (
-    DataType,
-    Layout,
-    MemoryConfig,
-    MeshCoordinateRange,
-    MeshShape,
-    TensorSpec,
-)
+from tt_tensor.spec import DataType, Layout, MemoryConfig, MeshCoordinateRange, MeshShape, TensorSpec
 from tt_tensor.spec.mesh import as_mesh_shape
 from tt_tensor.spec.shape import as_shape
 from tt_tensor.spec.tensor_spec import make_spec

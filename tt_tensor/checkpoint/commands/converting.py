@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tt_tensor.arguments import show
+from tt_tensor.arguments import named_as, show
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.prefetching import reading_ahead
 from tt_tensor.checkpoint.cache.tasks import Task
@@ -135,16 +135,17 @@ class _Tally:
         return Conversion(written, kept, sum(self._written), unused_keys)
 
 
+@named_as("convert")
 def _check_arguments(executor: object, dask: object, progress: object) -> None:
     if executor is not None:
         from concurrent.futures import Executor
 
         if not isinstance(executor, Executor):
-            raise SpecError(f"convert: got executor={show(executor)}; pass a concurrent.futures.Executor")
+            raise SpecError(f"got executor={show(executor)}; pass a concurrent.futures.Executor")
     if dask is not None and (executor is not None or not isinstance(dask, str)):
-        raise SpecError(f"convert: got dask={show(dask)}; pass a scheduler's address, and no executor beside it")
+        raise SpecError(f"got dask={show(dask)}; pass a scheduler's address, and no executor beside it")
     if progress is not None and not callable(progress):
-        raise SpecError(f"convert: got progress={show(progress)}; pass a function of the bytes done and in all")
+        raise SpecError(f"got progress={show(progress)}; pass a function of the bytes done and in all")
 
 
 def _sync_names(folder: str) -> None:

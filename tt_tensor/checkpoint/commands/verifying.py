@@ -86,9 +86,7 @@ def verify(
     """
     cache, options, strict = as_path(cache), Options(recipe, dtype, board, mesh, rounding), as_flag(strict, "strict")
     if source is None and (options.given or raw or revision or subfolder):
-        raise SpecError(
-            "verify: a recipe, dtype, rounding, board, mesh, raw or revision needs a source to check; name it too"
-        )
+        raise SpecError("a recipe, dtype, rounding, board, mesh, raw or revision needs a source to check; name it too")
     paths = cache_files(cache, overlapped=True)
     checkpoint = None if source is None else as_checkpoint(source, raw, revision, subfolder)
     expected = Expected({}, {}, set()) if checkpoint is None else expected_tasks(paths, checkpoint, options)
