@@ -44,7 +44,9 @@ torch.save(tied := {"a": matrix, "tied": matrix, "turned": torch.randn(3, 2).T},
 assert_lazy(loaded := torch.load("tied.pth", map_location="cpu"), tied)
 loaded["a"].zero_()
 assert not loaded["tied"].any()
-for other in ({"a": matrix, "row": matrix[1]}, {"a": matrix, "epoch": 3}):
+loaded["turned"].contiguous().zero_()
+assert (loaded["turned"].stride(), loaded["turned"].tolist()) == (tied["turned"].stride(), tied["turned"].tolist())
+for other in ({"a": matrix, "row": matrix[1]}, {"a": matrix[:, 1:]}, {"a": matrix, "epoch": 3}):
     torch.save(other, "other.pth")
     assert type(torch.load("other.pth")["a"]) is torch.Tensor
 with pytest.raises(FileNotFoundError):

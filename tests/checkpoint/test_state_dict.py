@@ -170,7 +170,34 @@ def under_inference_mode(w):
         )
 
 
+def assigned_as_data(w):
+    parameter = torch.nn.Parameter(torch.zeros(8, 12))
+    parameter.data = w["a"]
+    w["a"].mul_(2)
+    return parameter + 1
+
+
+def set_to_an_ordinary_tensor(w):
+    other = torch.ones(8, 12)
+    w["a"].set_(other)
+    other.mul_(3)
+    return w["a"], w["b"].is_set_to(w["b"].detach())
+
+
+def under_another_default_dtype(w):
+    results = w["ids"] / 3, w["ids"] > 1.99999999
+    torch.set_default_dtype(torch.float64)
+    try:
+        return [result.tolist() for result in results]
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 IMMEDIATE = [
+    assigned_as_data,
+    set_to_an_ordinary_tensor,
+    under_another_default_dtype,
+    lambda w: torch.manual_seed(0) and torch.randint_like(w["a"], w["ids"][5]),
     lambda w: (
         w["a"].round() @ w["b"].round().T,
         w["a"].sum(0),

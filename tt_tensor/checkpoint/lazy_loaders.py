@@ -29,7 +29,6 @@ def install() -> None:
     for module in ("safetensors", "safetensors.torch", "transformers.modeling_utils"):
         wrapt.register_post_import_hook(_patch_safe_open, module)
     wrapt.register_post_import_hook(_patch_torch_load, "torch")
-    wrapt.register_post_import_hook(_patch_data, "torch")
     wrapt.register_post_import_hook(_patch_from_pretrained, "transformers.modeling_utils")
 
 
@@ -90,16 +89,6 @@ def _patch_safe_open(module: ModuleType) -> None:
     vars(module)["safe_open"] = safe_open
 
 
-def _patch_data(torch: ModuleType) -> None:
-    """`parameter.data = weight` takes the weight's raw memory, and torch does not tell the weight."""
-    real = torch.Tensor.data
-
-    def assign(tensor: Any, other: Any) -> None:
-        real.__set__(tensor, other._pinned() if hasattr(other, "_tt_values") else other)
-
-    torch.Tensor.data = property(real.__get__, assign)
-
-
 def _patch_torch_load(torch: ModuleType) -> None:
     real = torch.load
 
@@ -125,6 +114,9 @@ def _state_dict_in(torch: ModuleType, path: str) -> Any:
     places = [offset_in_file(each) for each in state.values()]
     if None in places or any(each.requires_grad for each in state.values()):
         return None
+    orders = {key: sorted(range(each.ndim), key=each.stride, reverse=True) for key, each in state.items()}
+    if not all(each.permute(orders[key]).is_contiguous() for key, each in state.items()):
+        return None
     try:
         tensors = read_torch_file(File.at(path))
     except Error:
@@ -134,9 +126,14 @@ def _state_dict_in(torch: ModuleType, path: str) -> Any:
         return None
     if views.keys() != state.keys() or len(set(views.values())) != len(set(places)):
         return None
-    lazy = {view: _lazy(tensors[key]) for key, view in reversed(views.items())}
+    lazy = {view: _in_memory_order(_lazy(tensors[key]), orders[key]) for key, view in reversed(views.items())}
     state.update({key: lazy[view].detach() for key, view in views.items()})
     return state
+
+
+def _in_memory_order(tensor: Any, order: list[int]) -> Any:
+    """Keep a saved transpose's strides. They decide whether `contiguous` and `reshape` copy or share."""
+    return tensor.permute(order).contiguous().permute([order.index(dim) for dim in range(tensor.ndim)])
 
 
 def _patch_from_pretrained(module: ModuleType) -> None:

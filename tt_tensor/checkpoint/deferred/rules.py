@@ -13,7 +13,7 @@ class Kind(enum.Enum):
     RESHAPE_IN_PLACE = enum.auto()  # the same, for the tensor that it is given
     CALL = enum.auto()  # one new tensor, from the arguments alone
     WRITE = enum.auto()  # as a call, into its first argument
-    BLANK = enum.auto()  # uses no value of its argument
+    BLANK = enum.auto()  # uses no value of its first argument
     NOW = enum.auto()
 
 
@@ -60,7 +60,7 @@ def shared_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     """The arguments that an op writes to, or whose storage its result shares."""
     name = op.overloadpacket.__name__
     given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
-    if name in _UNDECLARED_VIEWS or name == "set_":
+    if name in _UNDECLARED_VIEWS or name in ("set_", "is_set_to"):
         return list(given.values())
     # Batch norm updates its running statistics without declaring it.
     names = [each.name for each in op._schema.arguments if each.alias_info or each.name.startswith("running_")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import threading
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
@@ -136,6 +137,7 @@ class LazyTensor(torch.Tensor):
 def lazy_tensor(weight: Weight) -> torch.Tensor:
     if flaw := weight._flaw():
         raise FormatError(flaw)
+    _guard_data()
     dtype = getattr(torch, weight.dtype.name, None)
     if not isinstance(dtype, torch.dtype):
         raise ConversionError(f"torch {torch.__version__} has no dtype {weight.dtype.name}; upgrade it")
@@ -143,6 +145,17 @@ def lazy_tensor(weight: Weight) -> torch.Tensor:
         activity.note_weight(key, Weight._of(stored).nbytes)
     cell = Cell(Leaf(weight), weight.nbytes, frozenset(map(Source, weight._sources().values())))
     return _wrap(cell, Geometry.of(torch.empty(weight.shape, dtype=dtype, device="meta")))
+
+
+@functools.cache
+def _guard_data() -> None:
+    """`parameter.data = weight` takes the weight's raw memory without telling it, and would get a null pointer."""
+    real: Any = torch.Tensor.data
+
+    def assign(tensor: torch.Tensor, other: object) -> None:
+        real.__set__(tensor, other._pinned() if isinstance(other, LazyTensor) else other)
+
+    torch.Tensor.data = property(real.__get__, assign)  # type: ignore[assignment]
 
 
 def _wrap(cell: Cell, geometry: Geometry) -> LazyTensor:
@@ -194,9 +207,8 @@ def _defer(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return args[0].is_cpu and args[1].is_cpu and args[0].layout is args[1].layout
     if kind is Kind.COMPOSITE:
         return op.decompose(*args, **kwargs)
-    if kind is Kind.BLANK:
-        blanks = pytree.tree_map_only(LazyTensor, lambda tensor: torch.empty_like(_meta(tensor), device="cpu"), args)
-        return op(*blanks, **kwargs)
+    if kind is Kind.BLANK and isinstance(first, LazyTensor):
+        return op(torch.empty_like(_meta(first), device="cpu"), *args[1:], **kwargs)
     if kind is Kind.VIEW and isinstance(first, LazyTensor):
         views = op(_meta(first), *args[1:], **kwargs)
         return pytree.tree_map_only(torch.Tensor, lambda view: _wrap(first._cell, Geometry.of(view)), views)
@@ -213,9 +225,9 @@ def _defer(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = op(*meta_args, **meta_kwargs | ({"device": "meta"} if "device" in kwargs else {}))
     except Exception:  # It needs values, or its arguments are wrong. The real op will tell which.
         return NotImplemented
-    promoted = result.is_floating_point() and not any(each.is_floating_point() for each in tensors)
-    if promoted and "dtype" not in kwargs:  # to torch's default dtype, which may change
-        return NotImplemented
+    in_floats = result.is_floating_point() or any(isinstance(each, float) for each in args)
+    if in_floats and "dtype" not in kwargs and not any(each.is_floating_point() for each in tensors):
+        return NotImplemented  # It computes in torch's default dtype, which may change.
     arguments, sources = pytree.tree_map_only(torch.Tensor, _frozen, (args, kwargs)), _sources_in(tensors)
     if isinstance(first, LazyTensor) and kind is Kind.WRITE:
         first._cell.content, first._cell.sources = Write(op, arguments, first._cell.nbytes), sources
@@ -251,8 +263,8 @@ def _run_now(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     given = {id(tensor): tensor for tensor in tensors}
     real = {key: tensor._tt_values() if isinstance(tensor, LazyTensor) else tensor for key, tensor in given.items()}
     real_args, real_kwargs = pytree.tree_map_only(torch.Tensor, lambda tensor: real[id(tensor)], (args, kwargs))
-    results = op(*real_args, **real_kwargs)
     borrowed = [real[key].untyped_storage() for key, tensor in given.items() if isinstance(tensor, LazyTensor)]
+    results = op(*real_args, **real_kwargs)
 
     def wrapped(result: torch.Tensor) -> torch.Tensor:
         if not _is_plain(result):
