@@ -24,21 +24,20 @@ class DramUse(NamedTuple):
 
 @dataclass
 class Activity:
-    """Each file by its absolute path, and each chip by its number. `listeners` hear of each new entry of a file."""
+    """Each file by its absolute path, and each chip by its number. `guards` hear of a write first, and may raise."""
 
     files: dict[str, Outcome] = field(default_factory=dict)
     dram: dict[int, DramUse] = field(default_factory=dict)
     weights: dict[str, int] = field(default_factory=dict)  # the bytes of each key that was handed out lazily
-    listeners: list[Callable[[str, Outcome], None]] = field(default_factory=list)
+    guards: list[Callable[[str], None]] = field(default_factory=list)
     children: set[str] = field(default_factory=set)  # the programs that it started, where those are followed
     started: float = field(default_factory=time.time)
     process: int = field(default_factory=os.getpid)
 
-    def add_file(self, path: str, outcome: Outcome) -> bool:
-        """A hit counts only for a file that was not written or refused before. Return whether this one counts."""
-        if counts := outcome != "hit" or path not in self.files:
+    def add_file(self, path: str, outcome: Outcome) -> None:
+        """A hit counts only for a file that was not written or refused before."""
+        if outcome != "hit" or path not in self.files:
             self.files[path] = outcome
-        return counts
 
 
 _watchers: list[Activity] = []
@@ -66,9 +65,7 @@ def note_file(path: str, outcome: Outcome) -> None:
     # `abspath` would take "link/.." for the folder that holds the link.
     full = os.path.join((os.path.realpath if os.pardir in folder else os.path.abspath)(folder), name)
     for activity in _watchers:
-        if activity.add_file(full, outcome):
-            for listener in activity.listeners:
-                listener(full, outcome)
+        activity.add_file(full, outcome)
     if journal and not (_watchers and _watchers[0].process == os.getpid()):
         _append(journal, json.dumps([full, outcome]))
 
@@ -88,6 +85,15 @@ def using_file(path: str) -> Iterator[None]:
         note_file(path, "refused")
         raise
     note_file(path, "hit")
+
+
+@contextlib.contextmanager
+def writing_file(path: str) -> Iterator[None]:
+    for activity in _watchers:
+        for guard in activity.guards:
+            guard(os.path.abspath(path))
+    yield
+    note_file(path, "written")
 
 
 def note_weight(key: str, size: int) -> None:

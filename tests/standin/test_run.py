@@ -108,7 +108,24 @@ def test_a_kernel_fails_the_run_and_no_fallback_reaches_a_file(run, tmp_path):
 
 def test_a_swallowed_kernel_still_fails_the_run(run):
     assert "ttnn.gelu" in run(code=FALLING_BACK.format(call="gelu(1)", caught="BaseException"), status=1).stderr
-    assert "might write another" in run("--until-compute", "script.py", status=1).stderr
+    assert "weight.tensorbin was not written" in run("--until-compute", "script.py", status=1).stderr
+    assert not os.path.exists("weight.tensorbin")
+
+
+def test_under_pytest_a_fallback_is_denied_and_the_next_test_is_not(run):
+    Path("test_demo.py").write_text(
+        "import concurrent.futures, contextlib, numpy, ttnn\n"
+        "def cache(name):\n"
+        "    ttnn.as_tensor(numpy.ones(2, 'f'), ttnn.float32, cache_file_name=name)\n"
+        "def test_falling_back():\n"
+        "    with contextlib.suppress(BaseException):\n"
+        "        ttnn.gelu(1)\n"
+        "    cache('wrong')\n"
+        "def test_next():\n"
+        "    concurrent.futures.ThreadPoolExecutor().submit(cache, 'right').result()\n"
+    )
+    assert "1 failed, 1 passed" in run("--until-compute", "-m", "pytest", "-q", "test_demo.py", status=1).stdout
+    assert [path.name for path in Path().glob("*.tensorbin")] == ["right_dtype_FLOAT32_layout_ROW_MAJOR.tensorbin"]
 
 
 def test_only_a_kernel_is_the_normal_end(run):

@@ -96,8 +96,8 @@ def show_ending(ending: Ending, until_compute: bool) -> None:
         else:
             way_out = ". If the model is built by then, pass --until-compute" if stop.is_kernel else ""
             say(f"tt-tensor: error: {stop}{way_out}", err=True)
-    for path in ending.written_after_stop[:_MOST_LISTED]:
-        say(f"tt-tensor: error: the program went on after that, so ttnn might write another {path}", err=True)
+    for path in ending.withheld[:_MOST_LISTED]:
+        say(f"tt-tensor: error: the program went on after that, so {path} was not written", err=True)
 
 
 def _file_lines(activity: Activity) -> list[str]:

@@ -21,12 +21,12 @@ class KernelReached(BaseException):
 
 @dataclass
 class Ending:
-    """How a program ended, and each line at which the stand-in stopped it."""
+    """How a program ended, each line at which the stand-in stopped it, and the files that it was denied then."""
 
     activity: Activity
     status: int = 0
     stops: list[Stop] = field(default_factory=list)
-    written_after_stop: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
 
 
 def run_program(
@@ -34,6 +34,7 @@ def run_program(
 ) -> Ending:
     """Run `target` as `__main__`. Its own status is kept, unless that is 0 after a stop that was no clean end."""
     ending = Ending(activity)
+    stopped_tests: set[str | None] = set()
 
     def is_expected(stop: Stop) -> bool:
         return until_compute and stop.is_kernel
@@ -41,25 +42,32 @@ def run_program(
     def end_at(stop: Stop) -> NoReturn:
         if stop not in ending.stops:
             ending.stops.append(stop)
+        stopped_tests.add(_current_test())
         if not is_expected(stop):
             raise KernelReached(str(stop))
         if _is_under_pytest():  # its next test may build another model
             sys.modules["pytest"].skip(str(stop), allow_module_level=True)
         sys.exit(0)
 
-    def note_fallback(path: str, outcome: str) -> None:
+    def refuse_fallback(path: str) -> None:
         """A bare `except:` catches even a stop, and what the program writes then may not be what ttnn would."""
-        if ending.stops and outcome == "written" and not _is_under_pytest():
-            ending.written_after_stop.append(path)
+        if _current_test() in stopped_tests:
+            ending.withheld.append(path)
+            raise KernelReached(f"{path} was not written, since the program went on after it was stopped")
 
-    activity.listeners.append(note_fallback)
+    activity.guards.append(refuse_fallback)
     with handling_stops(end_at):
         ending.status = _run_as_main(target, arguments, is_module)
         if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.main_thread()):
             threading._shutdown()  # type: ignore[attr-defined]  # Python's own wait, which also ends idle pools
-    if ending.written_after_stop or not all(map(is_expected, ending.stops)):
+    if ending.withheld or not all(map(is_expected, ending.stops)):
         ending.status = ending.status or 1
     return ending
+
+
+def _current_test() -> str | None:
+    """Each test of pytest is a fresh start. Any other program has only one."""
+    return os.environ.get("PYTEST_CURRENT_TEST")
 
 
 def _is_under_pytest() -> bool:

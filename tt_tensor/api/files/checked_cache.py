@@ -156,6 +156,6 @@ def _rebuild(
 
 
 def _write(path: str, tensor: Tensor, provenance: Provenance | None, *, replace: bool = True) -> None:
-    make_folder(os.path.dirname(path) or ".")
-    write_cache(path, tensor, provenance, replace=replace)
-    activity.note_file(path, "written")
+    with activity.writing_file(path):
+        make_folder(os.path.dirname(path) or ".")
+        write_cache(path, tensor, provenance, replace=replace)

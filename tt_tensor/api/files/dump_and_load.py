@@ -56,8 +56,8 @@ def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode) -> None:
             UserWarning,
         )
     sweep_now_and_then(os.path.dirname(path))
-    write_atomically(path, parts)
-    activity.note_file(path, "written")
+    with activity.writing_file(path):
+        write_atomically(path, parts)
 
 
 @named
