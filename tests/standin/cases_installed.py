@@ -37,6 +37,8 @@ def test_a_name_is_one_object_wherever_ttnn_has_it():
     assert ttnn._ttnn.multi_device.MeshDevice is ttnn.device.Device is tt.MeshDevice
     assert ttnn.types.BufferType is tt.BufferType
     assert ttnn._ttnn.operations.ccl.Topology is ttnn.Topology
+    assert importlib.import_module("ttnn.distributed.distributed").ConcatMeshToTensor is tt.ConcatMeshToTensor
+    assert ttnn.ttnn is ttnn
     assert ttnn.Conv1dConfig is ttnn.Conv2dConfig
     assert not hasattr(ttnn, "GrayskullComputeKernelConfig")
 
@@ -119,6 +121,27 @@ def test_a_config_changes_copies_and_takes_no_other_field():
         config.shard_layuot = None
     with pytest.raises(tt.Error, match="act_block_w_div must be an integer"):
         config.act_block_w_div = 0.5
+
+
+def test_a_matmul_config_crosses_json_and_is_checked():
+    name = "MatmulMultiCoreReuseMultiCastProgramConfig"
+    sizes = dict.fromkeys(("out_subblock_h", "out_subblock_w", "per_core_M", "per_core_N"), 1)
+    fields = {"compute_with_storage_grid_size": (2, 2), "transpose_mcast": False, **sizes}
+    inputs = [tt.TensorSpec([64, 64], tt.bfloat16, tt.TILE_LAYOUT)] * 2
+
+    def verdict(library, **more):
+        return tt.constraints.check("matmul", inputs, program_config=getattr(library, name)(**fields, **more)).verdict
+
+    for width, expected in ((2, "accepted"), (3, "refused")):
+        assert verdict(ttnn, in0_block_w=width) == verdict(tt, in0_block_w=width) == expected
+    more = {"in0_block_w": 2, "fused_activation": (ttnn.UnaryOpType.GELU, 1.0)}
+    assert verdict(ttnn, **more) == "unknown"
+    cores = tt.num_cores_to_corerangeset(3, tt.CoreCoord(2, 2))
+    text = getattr(ttnn, name)(**fields, **more, allowed_worker_cores=cores).to_json()
+    back = getattr(ttnn, name).from_json(text)
+    assert (back.fused_activation.params, back.allowed_worker_cores, back.to_json()) == ([1.0], cores, text)
+    with pytest.raises(tt.Error, match="from_json"):
+        getattr(ttnn, name).from_json("[]")
 
 
 def test_old_aliases_are_tt_tensors_ops():

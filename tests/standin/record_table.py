@@ -26,6 +26,8 @@ def modules(module=ttnn, path="ttnn"):
     yield path, module
     for name, member in sorted(vars(module).items()):
         inner = f"{path}.{name}"
+        if inner == "ttnn.distributed":  # a star import hides this package behind a module of its own
+            member = sys.modules[inner]
         if isinstance(member, types.ModuleType) and PYTHON_MODULES.fullmatch(inner) and "golden" not in name:
             own = member.__name__.replace("._experimental", ".experimental") == inner or (path, member.__name__) == (
                 "ttnn.operations",

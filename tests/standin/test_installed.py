@@ -24,6 +24,7 @@ def test_an_installed_ttnn_is_never_reached(run):
     [
         ('{"enable_model_cache": true}', 0, "True"),
         ('{"enable_model_cash": 1}', 1, "did you mean"),
+        ('{"comparison_mode_pcc": "high"}', 1, "comparison_mode_pcc"),
         ("{", 1, "not JSON"),
     ],
 )

@@ -1,8 +1,10 @@
 """Judging one call: the op's own rules, and those that every op shares."""
 
+import contextlib
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tt_tensor.api import StorageType, Tensor
 from tt_tensor.arguments import as_items, expect, named, show
@@ -10,8 +12,9 @@ from tt_tensor.constraints.case import Case
 from tt_tensor.constraints.op import Op, op_named
 from tt_tensor.device.boards import board_named
 from tt_tensor.device.paging import paging_of
-from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.errors import DeviceError, Error, SpecError
 from tt_tensor.spec import BufferType, MemoryConfig, TensorSpec
+from tt_tensor.spec.program_config import MatmulProgramConfig
 
 
 class Verdict(str, enum.Enum):
@@ -64,7 +67,16 @@ def check(
     if output_memory_config is not None:
         expect(output_memory_config, MemoryConfig, "output_memory_config")
     specs, storage = zip(*map(_spec_and_storage, given), strict=True)
-    return judge(rules, Case(specs, output_memory_config, program_config, board_named(board)), storage)
+    return judge(rules, Case(specs, output_memory_config, _as_ours(program_config), board_named(board)), storage)
+
+
+def _as_ours(config: Any) -> object:
+    """Read the stand-in's or ttnn's twin of a matmul config. One that uses a field which ours lack stays unknown."""
+    for kind in MatmulProgramConfig.__subclasses__():
+        if type(config).__name__ == kind.__name__ and not isinstance(config, kind):
+            with contextlib.suppress(Error):
+                return kind.from_json(config.to_json())
+    return config
 
 
 def check_count(op: Op, given: Sequence[object], name: str) -> None:

@@ -8,11 +8,11 @@ from tt_tensor.arguments import expect, naming
 from tt_tensor.errors import FormatError
 from tt_tensor.spec.value import Value
 
-T = TypeVar("T", bound="JsonValue")
+T = TypeVar("T", bound="JsonForm")
 
 
-class JsonValue(Value):
-    """A value that ttnn can write as JSON. Each kind has `_plain`, its fields, and the inverse, `_from_plain`."""
+class JsonForm:
+    """What ttnn can write as JSON. Each kind has `_plain`, its fields, and the inverse, `_from_plain`."""
 
     _plain: Any
     _from_plain: Any
@@ -36,5 +36,9 @@ class JsonValue(Value):
             raise FormatError(f"{problem}; pass a text that {cls.__name__}.to_json wrote")
 
 
-def _plain(value: enum.Enum | JsonValue) -> object:
+class JsonValue(Value, JsonForm):
+    """An immutable value with such a form."""
+
+
+def _plain(value: enum.Enum | JsonForm) -> object:
     return value.value if isinstance(value, enum.Enum) else value._plain()

@@ -12,6 +12,7 @@ import numpy as np
 from tt_tensor import Arch, CoreCoord, CoreGrid, CoreRangeSet, SpecError
 from tt_tensor.arguments import as_flag, as_int, as_ints, as_number, expect, named, naming, show, suggest
 from tt_tensor.spec.cores import as_core
+from tt_tensor.spec.json_form import JsonForm
 from tt_tensor.standin import enums
 from tt_tensor.standin.table import CONFIGS
 
@@ -49,7 +50,15 @@ class UnaryWithParam:
         params = f", params=[{', '.join(f'{param:g}' for param in self.params)}]" if self.params else ""
         return f"UnaryWithParam(op_type=UnaryOpType::{self.op_type.name}{params})"
 
+    def _plain(self) -> object:
+        return {"op_type": self.op_type, "param": self.params}
 
+    @classmethod
+    def _from_plain(cls, plain: Any) -> "UnaryWithParam":
+        return cls(enums.UnaryOpType(plain["op_type"]), *plain["param"])
+
+
+_NESTED: dict[str, Any] = {kind.__name__: kind for kind in (CoreCoord, CoreRangeSet, UnaryWithParam)}
 _CONVERTERS: dict[str, Callable[[Any, str], Any]] = {
     "bool": as_flag,
     "int": as_int,
@@ -112,18 +121,18 @@ class Config:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self._fields)})"
 
 
-class _MatmulConfig(Config):
-    def to_json(self) -> str:
-        return json.dumps(vars(self), default=_as_json, sort_keys=True, separators=(",", ":"))
+class _MatmulConfig(Config, JsonForm):
+    def _plain(self) -> object:
+        return vars(self)
 
+    @classmethod
+    def _from_plain(cls, plain: Any) -> "_MatmulConfig":
+        return cls(**{name: cls._read(name, value) for name, value in plain.items()})
 
-def _as_json(value: object) -> object:
-    if isinstance(value, UnaryWithParam):
-        return {"op_type": value.op_type.value, "param": value.params}
-    if isinstance(value, CoreRangeSet):
-        return [{"start": cores.start, "end": cores.end} for cores in value.ranges()]
-    core = expect(value, CoreCoord, "each field")
-    return {"x": core.x, "y": core.y}
+    @classmethod
+    def _read(cls, name: str, value: object) -> object:
+        kind = _NESTED.get(cls._fields[name].kind) if name in cls._fields else None
+        return value if kind is None or value is None else kind._from_plain(value)
 
 
 def __getattr__(name: str) -> Any:

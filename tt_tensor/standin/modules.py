@@ -50,6 +50,7 @@ def _kinds_in(path: str) -> dict[str, str]:
     own = [*_CONSTANTS.get(path, ()), *(tt_tensor.__all__ if path == "ttnn" else ())]
     inner = [name for parent, _, name in (p.rpartition(".") for p in (*MODULES, *_WRITTEN_AFRESH)) if parent == path]
     recorded = {name: kind for name, kind in MODULES[path].items() if kind != "shared" or name in _kinds_in("ttnn")}
+    inner += ["ttnn"] if path == "ttnn" else []  # It imports itself, and some models write `ttnn.ttnn`.
     return {**dict.fromkeys(inner, "modules"), **recorded, **dict.fromkeys(own, "functions")}
 
 
@@ -59,7 +60,7 @@ def _member(path: str, name: str) -> Any:
     if kind is None:
         raise AttributeError(f"module {path!r} has no attribute {name!r}")
     if kind == "modules":
-        return importlib.import_module(full)
+        return importlib.import_module("ttnn" if full == "ttnn.ttnn" else full)
     if kind == "shared":
         return _member("ttnn", name)
     if full in aliases.INNER_OPS:

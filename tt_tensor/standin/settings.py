@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tt_tensor.arguments import expect, naming, show, suggest
+from tt_tensor.arguments import as_number, expect, naming, show, suggest
 from tt_tensor.errors import SpecError
 
 __all__ = ["CONFIG", "Config", "manage_config"]
@@ -64,6 +64,8 @@ def _apply(text: str | bytes, *, strict: bool) -> None:
     for name, value in expect(settings, dict, "the JSON").items():
         if isinstance(usual.get(name), Path):
             setattr(CONFIG, name, Path(expect(value, str, name)))
+        elif isinstance(usual.get(name), float):
+            setattr(CONFIG, name, as_number(value, name))
         elif name in usual:
             setattr(CONFIG, name, expect(value, bool, name) if isinstance(usual[name], bool) else value)
         elif strict:
