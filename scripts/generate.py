@@ -11,7 +11,8 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 # What not every program needs is imported on first use: these packages, and the names of these modules.
 LAZY_PACKAGES = ["checkpoint", "constraints", "mlir", "quantize", "standin", "testing", "torch_device"]
-LAZY_MODULES = ["bridge"]
+LAZY_MODULES = ["api", "bridge"]
+INNER_PACKAGES = ["api", "device", "host_ops", "serialization"]  # `tt.device` needs no import of its own
 
 MARK = "# `make generate` writes the rest of this file.\n"
 TABLE_START, TABLE_END = "<!-- `make generate` writes this table. -->\n", "<!-- The table ends here. -->\n"
@@ -51,7 +52,7 @@ def package(old: str) -> str:
     imports += [f"    from tt_tensor.{module} import {', '.join(names)}\n" for module, names in lazy.items()]
     return (
         f"{old.partition(MARK)[0]}{MARK}__all__ = {names}\n\nif _typing.TYPE_CHECKING:\n{''.join(imports)}"
-        f"else:\n    __getattr__, _, _ = _lazy_loader.attach(__name__, {LAZY_PACKAGES}, {lazy})\n"
+        f"else:\n    __getattr__, _, _ = _lazy_loader.attach(__name__, {LAZY_PACKAGES + INNER_PACKAGES}, {lazy})\n"
     )
 
 

@@ -15,9 +15,9 @@ from types import ModuleType
 from typing import Any
 
 from tt_tensor import activity
-from tt_tensor.api.files.tensor_files import SUFFIX
 from tt_tensor.bridge.accelerating import Acceleration
 from tt_tensor.extras import MissingExtraError
+from tt_tensor.serialization.paths import SUFFIX
 
 _FILE_FUNCTIONS: dict[str, activity.Outcome] = {"dump_tensor_flatbuffer": "written", "load_tensor_flatbuffer": "hit"}
 

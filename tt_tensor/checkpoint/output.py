@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from tt_tensor.api.conversion.dtypes import default_dtype
 from tt_tensor.arguments import expect, naming
 from tt_tensor.checkpoint.target import Target
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.codec import Rounding, as_rounding
+from tt_tensor.codec.routes import default_dtype
 from tt_tensor.distributed.grid import resolve_dims
 from tt_tensor.distributed.mapper import Split, TensorToMesh
 from tt_tensor.errors import SpecError

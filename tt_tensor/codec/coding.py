@@ -10,12 +10,14 @@ from tt_tensor.codec import _native, losses, views
 from tt_tensor.codec.buffers import Stored, allocate, empty, freeze
 from tt_tensor.codec.elements import BFLOAT16, is_coded, readable, widened, writable
 from tt_tensor.errors import SpecError
-from tt_tensor.spec import ROW_MAJOR_LAYOUT, TensorSpec
+from tt_tensor.spec import ROW_MAJOR_LAYOUT, DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
 from tt_tensor.threads import threads_for
 
 Rounding = Literal["ttnn", "search"]
 ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
+
+_PLAIN = {dtype: numpy_dtype(dtype) for dtype in DataType if not is_block_float(dtype)}
 
 
 def as_rounding(value: object) -> Rounding:
@@ -55,6 +57,10 @@ def encode(
         widened(array.dtype)  # refuses what no tensor can hold
     elif spec.layout is ROW_MAJOR_LAYOUT:
         _encode_rows(array, views.rows(stored, spec), pad_value)
+    elif array.dtype is _PLAIN.get(spec.dtype) and array.nbytes == spec.nbytes:
+        # Values that only move need no padding and lose nothing. Knowing so saves a small tensor much of its time.
+        matrices, held, stored_as = views.facing(array, stored, spec)
+        _native.encode(matrices, stored_as[2], held, stored_as, 0, threads_for(2 * spec.nbytes), False)
     else:
         _encode_tiles(array, stored, spec, pad_value, via_bfloat16, rounding)
     return freeze(stored) if out is None else out

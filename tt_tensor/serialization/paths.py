@@ -3,6 +3,9 @@
 import os
 
 from tt_tensor.errors import Error, SpecError
+from tt_tensor.spec import DataType, Layout
+
+SUFFIX = ".tensorbin"
 
 FilePath = str | os.PathLike[str]
 
@@ -23,6 +26,11 @@ def as_path(value: object) -> str:
     except UnicodeEncodeError:
         pass
     raise SpecError(f"{value!r:.100} is no file name; pass a str or a pathlib.Path")
+
+
+def cache_file_name(stem: FilePath, dtype: DataType | None, layout: Layout | None) -> str:
+    """Return the name that `ttnn.as_tensor` gives the cache file of `stem`."""
+    return f"{os.fspath(stem)}_dtype_{dtype and dtype.name}_layout_{layout and layout.name}{SUFFIX}"
 
 
 def access_error(action: str, path: str, cause: OSError) -> FileAccessError:

@@ -7,8 +7,9 @@ import pytest
 
 import tt_tensor as tt
 from support.tensorbin import counting
-from tt_tensor.api.files import cache_file_name, read_file, write_cache
+from tt_tensor.api.files import read_file, write_cache
 from tt_tensor.serialization import Provenance
+from tt_tensor.serialization.paths import cache_file_name
 
 FOLDER = Path(__file__).with_name("trailer_v1")
 ON_2X2 = tt.ShardTensor2dMesh(tt.MeshShape(2, 2), (2, 2), (None, -1))

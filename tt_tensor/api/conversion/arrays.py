@@ -25,12 +25,15 @@ def as_array(value: Any) -> NDArray[Any]:
     """Return a torch tensor, a DLPack object, an array or nested lists as an array, sharing memory where it can."""
     if type(value) is np.ndarray:
         return value
-    if hasattr(type(value), "_tt_values"):  # a checkpoint's lazy tensor, whose `numpy` would keep the values
-        value = value._tt_values()
     loaded_torch = sys.modules.get("torch")
+    is_plain = loaded_torch is not None and type(value) is loaded_torch.Tensor
+    if not is_plain and hasattr(type(value), "_tt_values"):  # a lazy tensor, whose `numpy` would keep the values
+        value = value._tt_values()
     try:
+        if is_plain:
+            return _from_torch(_on_host(value))
         if loaded_torch is not None and isinstance(value, loaded_torch.Tensor):
-            return _from_torch(value)
+            return _from_torch(_readable(value))
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return from_dlpack(value)
         array = np.asarray(value)
@@ -46,16 +49,22 @@ def as_array(value: Any) -> NDArray[Any]:
     return array
 
 
-def _from_torch(tensor: torch.Tensor) -> NDArray[Any]:
-    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
-        tensor = tensor.detach().cpu().resolve_neg()
-    loaded_torch, kind = sys.modules["torch"], type(tensor)
-    if (
-        kind.__torch_dispatch__ is not loaded_torch.Tensor.__torch_dispatch__
-        and kind.numpy is loaded_torch.Tensor.numpy
-    ):
-        # torch shows NumPy no such subclass, whose memory need not hold its values. So ask it for them.
+def _readable(tensor: torch.Tensor) -> torch.Tensor:
+    """torch shows NumPy no subclass that dispatches, whose memory need not hold its values. So ask it for them."""
+    loaded_torch, tensor = sys.modules["torch"], _on_host(tensor)
+    kind, plain = type(tensor), loaded_torch.Tensor
+    if kind.__torch_dispatch__ is not plain.__torch_dispatch__ and kind.numpy is plain.numpy:
         tensor = loaded_torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
+    return tensor
+
+
+def _on_host(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
+        return tensor.detach().cpu().resolve_neg()
+    return tensor
+
+
+def _from_torch(tensor: torch.Tensor) -> NDArray[Any]:
     disguise = _disguises().get(tensor.dtype)
     if disguise is None:
         return tensor.numpy()

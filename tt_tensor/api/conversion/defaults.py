@@ -1,12 +1,11 @@
 """A mapper or composer for a whole block of code."""
 
 import contextlib
-import functools
+import inspect
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, cast
 
-from tt_tensor.arguments import F, naming, show
+from tt_tensor.arguments import F, T, naming, show
 from tt_tensor.distributed import MeshToTensor, TensorToMesh
 from tt_tensor.errors import SpecError
 
@@ -35,14 +34,19 @@ def distribute(default: TensorToMesh | MeshToTensor) -> Iterator[None]:
 
 
 def distributing(keyword: str) -> Callable[[F], F]:
-    """Give a function the default of `distribute` where its caller leaves `keyword` out. None turns it off."""
+    """Let `resolved` tell a `keyword` that the caller left out from None, which turns the default of `distribute` off.
+
+    A wrapper would cost a small tensor too much, so this swaps the function's default. Its signature still shows None.
+    """
 
     def decorate(function: F) -> F:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            kwargs.setdefault(keyword, _DEFAULTS[keyword].get(None))
-            return function(*args, **kwargs)
-
-        return cast(F, call)
+        function.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        inspect.unwrap(function).__kwdefaults__[keyword] = _DEFAULTS[keyword]
+        return function
 
     return decorate
+
+
+def resolved(argument: T | None) -> T | None:
+    """Return a mapper or composer as the caller gave it, or else the default of `distribute`."""
+    return argument.get(None) if type(argument) is ContextVar else argument

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tt_tensor import codec
 from tt_tensor.api.conversion.arrays import as_torch
-from tt_tensor.api.conversion.defaults import distributing
+from tt_tensor.api.conversion.defaults import distributing, resolved
 from tt_tensor.api.conversion.shards import compose_array
 from tt_tensor.arguments import as_int, expect, named, show
 from tt_tensor.codec.elements import WRITABLE, writable
@@ -56,7 +56,7 @@ def to_numpy(
         kind = None if dtype is None else np.dtype(dtype)
     except (TypeError, ValueError):
         raise ConversionError(f"dtype must be NumPy's, such as np.float32, got {show(dtype)}") from None
-    return _read(tensor, kind, torch_rank, mesh_composer, cq_id)
+    return _read(tensor, kind, torch_rank, resolved(mesh_composer), cq_id)
 
 
 @named
@@ -76,7 +76,7 @@ def to_torch(
     kind = None
     if dtype is not None:
         kind = _BY_NAME.get(str(expect(dtype, loaded_torch.dtype, "dtype")).removeprefix("torch."))
-    result = as_torch(_read(tensor, kind, torch_rank, mesh_composer, cq_id))
+    result = as_torch(_read(tensor, kind, torch_rank, resolved(mesh_composer), cq_id))
     return result if dtype is None else result.to(dtype)
 
 

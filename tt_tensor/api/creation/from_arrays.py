@@ -2,20 +2,19 @@
 
 from typing import Any
 
-from tt_tensor.api.conversion.defaults import distributing
+from tt_tensor.api.conversion.defaults import distributing, resolved
 from tt_tensor.api.conversion.importing import convert
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
 from tt_tensor.codec import Rounding
 from tt_tensor.device.mesh_device import MeshDevice
-from tt_tensor.device.queues import queued
+from tt_tensor.device.queues import Queue
 from tt_tensor.distributed import TensorToMesh
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
 
 
 @named
 @distributing("mesh_mapper")
-@queued
 def from_numpy(
     tensor: Any,
     dtype: DataType | None = None,
@@ -32,6 +31,7 @@ def from_numpy(
     col_tilize: bool = False,
     enable_bfloat_opt: bool = False,
     rounding: Rounding = "ttnn",
+    queue_id: Queue = None,
 ) -> Tensor:
     """Pad, convert and tilize a NumPy array, or anything that speaks DLPack, in one pass. `None` gives `None`.
 
@@ -55,16 +55,16 @@ def from_numpy(
         layout,
         device,
         memory_config,
-        mesh_mapper,
+        resolved(mesh_mapper),
         cq_id,
         col_tilize,
         rounding,
+        queue_id,
     )
 
 
 @named
 @distributing("mesh_mapper")
-@queued
 def from_torch(
     tensor: Any,
     dtype: DataType | None = None,
@@ -81,6 +81,7 @@ def from_torch(
     col_tilize: bool = False,
     enable_bfloat_opt: bool = False,
     rounding: Rounding = "ttnn",
+    queue_id: Queue = None,
 ) -> Tensor:
     """Convert a torch tensor, as `from_numpy` converts an array."""
     return convert(
@@ -93,8 +94,9 @@ def from_torch(
         layout,
         device,
         memory_config,
-        mesh_mapper,
+        resolved(mesh_mapper),
         cq_id,
         col_tilize,
         rounding,
+        queue_id,
     )

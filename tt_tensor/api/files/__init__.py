@@ -2,7 +2,6 @@
 
 from tt_tensor.api.files.caching import as_tensor
 from tt_tensor.api.files.dump_and_load import DumpTensorMode, dump_tensor, load_tensor
-from tt_tensor.api.files.tensor_files import cache_file_name as cache_file_name
 from tt_tensor.api.files.tensor_files import read_file as read_file
 from tt_tensor.api.files.tensor_files import write_cache as write_cache
 

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from tt_tensor import activity
-from tt_tensor.api.files.tensor_files import SUFFIX, parts_of, read_file, sweep_now_and_then
+from tt_tensor.api.files.tensor_files import parts_of, read_file, sweep_now_and_then
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
 from tt_tensor.core.storage import HostStorage
@@ -15,7 +15,7 @@ from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import FormatError, warn
 from tt_tensor.serialization import write_atomically
-from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.serialization.paths import SUFFIX, FilePath, as_path
 from tt_tensor.serialization.replicas import believable_axes, merge_replicas
 from tt_tensor.spec.value import Choice
 

@@ -3,10 +3,9 @@
 import os
 from typing import NamedTuple
 
-from tt_tensor.api.files.tensor_files import cache_file_name
 from tt_tensor.arguments import naming
 from tt_tensor.errors import SpecError
-from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.serialization.paths import FilePath, as_path, cache_file_name
 from tt_tensor.spec import DataType, Layout
 
 OVERLAY_VARIABLE = "TT_TENSOR_CACHE_OVERLAY"

@@ -9,20 +9,12 @@ from tt_tensor.serialization import Provenance, TensorFile, Trailer, file_parts,
 from tt_tensor.serialization.atomic import Part, stream_atomically
 from tt_tensor.serialization.paths import FilePath
 from tt_tensor.serialization.replicas import believable_axes
-from tt_tensor.spec import DataType, Layout
-
-SUFFIX = ".tensorbin"
 
 # A larger write takes huge pages for the page cache. A virtual machine may have to get those back from its host first,
 # which made writing up to ten times as slow.
 _BYTES_PER_WRITE = 1 << 18
 
 _uses: Counter[str] = Counter()
-
-
-def cache_file_name(stem: FilePath, dtype: DataType | None, layout: Layout | None) -> str:
-    """Return the name that `ttnn.as_tensor` gives the cache file of `stem`."""
-    return f"{os.fspath(stem)}_dtype_{dtype and dtype.name}_layout_{layout and layout.name}{SUFFIX}"
 
 
 def parts_of(tensor: Tensor) -> list[Part]:

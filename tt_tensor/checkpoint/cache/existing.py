@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tt_tensor.api.files.tensor_files import SUFFIX
 from tt_tensor.arguments import show
 from tt_tensor.checkpoint.cache.job import make_job
 from tt_tensor.checkpoint.cache.origin import Origin, Record
@@ -21,7 +20,7 @@ from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.errors import CacheError, Error, FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.mapping import guarded
-from tt_tensor.serialization.paths import access_error
+from tt_tensor.serialization.paths import SUFFIX, access_error
 from tt_tensor.serialization.reader import OVERLAPPED_SUFFIX
 
 

@@ -2,13 +2,11 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
 
-from tt_tensor import api, codec
-from tt_tensor.api.conversion.dtypes import route
-from tt_tensor.api.files import cache_file_name
+from tt_tensor import codec
 from tt_tensor.arguments import naming, show
 from tt_tensor.checkpoint.output import Output, RuledOutput, even_split, rounding_of, shard_spec
 from tt_tensor.checkpoint.sources.stored import AnyFile, Array
@@ -16,13 +14,18 @@ from tt_tensor.checkpoint.target import Target, mesh_text
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.codec.boxes import Box
 from tt_tensor.codec.elements import BFLOAT16
+from tt_tensor.codec.routes import route
 from tt_tensor.distributed.grid import Cell
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization.header import Header, encode_header
+from tt_tensor.serialization.paths import cache_file_name
 from tt_tensor.serialization.writer import placed
 from tt_tensor.spec import MeshShape, TensorSpec
 from tt_tensor.spec.topology import SINGLE_DEVICE
+
+if TYPE_CHECKING:
+    from tt_tensor.api import Tensor
 
 _LONGEST_FILE_NAME = 255
 _ONE_DEVICE = MeshShape(1, 1)
@@ -48,7 +51,9 @@ class Task(NamedTuple):
     def stored_bytes(self) -> int:
         return self.header.spec.nbytes * len(self.cells)
 
-    def convert(self) -> api.Tensor:
+    def convert(self) -> "Tensor":
+        from tt_tensor import api  # writing a file needs no tensor, and starts sooner without it
+
         spec = self.header.spec
         return api.from_numpy(
             self.weight.read(),

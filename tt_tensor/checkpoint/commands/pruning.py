@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tt_tensor.api.files.tensor_files import SUFFIX
 from tt_tensor.arguments import as_flag, as_items, named
 from tt_tensor.checkpoint.cache.existing import Expected, Options, expected_tasks
 from tt_tensor.checkpoint.cache.run_report import Report, read_report
@@ -23,7 +22,7 @@ from tt_tensor.errors import CacheError, FormatError, SpecError, warn
 from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.atomic import is_leftover
 from tt_tensor.serialization.mapping import guarded
-from tt_tensor.serialization.paths import FilePath, access_error, as_path
+from tt_tensor.serialization.paths import SUFFIX, FilePath, access_error, as_path
 
 _Place = tuple[int, int, str]  # a folder's device and inode, and a name in it: the same by whichever path
 
