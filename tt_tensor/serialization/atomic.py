@@ -11,8 +11,10 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import itertools
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from tt_tensor.errors import Error
@@ -22,7 +24,9 @@ from tt_tensor.serialization.paths import FilePath, access_error
 _PREFIX, _SUFFIX = ".tt-tensor-", ".partial"
 _ATTEMPTS = 5
 _PARTS_PER_CALL = 1024  # IOV_MAX on Linux and macOS
-_BYTES_PER_CALL = 1 << 30  # macOS refuses 2 GiB, and Ctrl-C is seen only between calls
+# A larger write takes huge pages for the page cache. A virtual machine may have to get those back from its host first,
+# which made writing up to ten times as slow.
+_BYTES_PER_CALL = 1 << 18
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 _RESERVED_FROM = 1 << 20
 _KEEP_SIZE = 1
@@ -114,25 +118,18 @@ def _reserve(descriptor: int, size: int) -> None:
 
 
 def _write_all(descriptor: int, parts: Sequence[Part]) -> None:
-    pieces = [
-        memoryview(part)[start : start + _BYTES_PER_CALL]
-        for part in parts
-        for start in range(0, len(part), _BYTES_PER_CALL)
-    ]
-    done = 0
-    while done < len(pieces):
+    left = deque(memoryview(part) for part in parts if len(part))
+    while left:
         batch, room = [], _BYTES_PER_CALL
-        for piece in pieces[done : done + _PARTS_PER_CALL]:
-            room -= len(piece)
-            if room < 0:
+        for part in itertools.islice(left, _PARTS_PER_CALL):
+            batch.append(part[:room])
+            if (room := room - len(part)) <= 0:
                 break
-            batch.append(piece)
         written = os.writev(descriptor, batch)
-        while done < len(pieces) and written >= len(pieces[done]):
-            written -= len(pieces[done])
-            done += 1
+        while left and written >= len(left[0]):
+            written -= len(left.popleft())
         if written:
-            pieces[done] = pieces[done][written:]
+            left[0] = left[0][written:]
 
 
 def _rename_unless_taken(sibling: str, path: str) -> None:

@@ -6,13 +6,9 @@ from collections import Counter
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.serialization import Provenance, TensorFile, Trailer, file_parts, open_file, sweep_leftovers
-from tt_tensor.serialization.atomic import Part, stream_atomically
+from tt_tensor.serialization.atomic import Part, write_atomically
 from tt_tensor.serialization.paths import FilePath
 from tt_tensor.serialization.replicas import believable_axes
-
-# A larger write takes huge pages for the page cache. A virtual machine may have to get those back from its host first,
-# which made writing up to ten times as slow.
-_BYTES_PER_WRITE = 1 << 18
 
 _uses: Counter[str] = Counter()
 
@@ -31,16 +27,8 @@ def write_cache(
     """
     parts = parts_of(tensor)
     parts.append(Trailer.of(parts, provenance).encode())
-    size = sum(map(len, parts))
-    stream_atomically(path, lambda: _batches(parts, size), size, sync=sync, replace=replace)
-    return size
-
-
-def _batches(parts: list[Part], size: int) -> list[list[Part]]:
-    if size <= _BYTES_PER_WRITE:
-        return [parts]
-    starts = ((memoryview(part), start) for part in parts for start in range(0, len(part), _BYTES_PER_WRITE))
-    return [[part[start : start + _BYTES_PER_WRITE]] for part, start in starts]
+    write_atomically(path, parts, sync=sync, replace=replace)
+    return sum(map(len, parts))
 
 
 def tensor_in(file: TensorFile) -> Tensor:
