@@ -2,13 +2,16 @@
 
 import functools
 import inspect
+import os
 import threading
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from tt_tensor.api.files.checked_cache import cache_mode_from, is_placeholder
+from tt_tensor.api.files.checked_cache import cache_mode_from
+from tt_tensor.api.files.placeholders import is_meta, is_placeholder, preprocessed
+from tt_tensor.api.files.tensor_files import cache_file_name
 from tt_tensor.bridge import converting
 from tt_tensor.bridge.caching import through_cache
 from tt_tensor.bridge.comparing import first_difference
@@ -82,7 +85,7 @@ class Takeover:
             return ours(args, options)
         except PassOn as reason:
             why = str(reason)
-            if name == AS_TENSOR and not self.difference:
+            if name == AS_TENSOR:
                 self._leave_unchecked(args, options, why)
             return _ABSENT
         finally:
@@ -115,18 +118,24 @@ class Takeover:
 
     def _leave_unchecked(self, args: tuple[Any, ...], options: dict[str, Any], why: str) -> None:
         """Warn, and keep ttnn from storing what must not be stored: it calls `preprocess` only to make a file."""
-        stem = options["cache_file_name"]
-        self._warn_once(why, f"ttnn.as_tensor uses {stem} unchecked; the cause is: {why}")
+        stem, preprocess = f"{options['cache_file_name']}", options.get("preprocess")
+        if not self.difference:  # which has had its warning
+            self._warn_once(why, f"ttnn.as_tensor uses {stem} unchecked; the cause is: {why}")
+        mode = cache_mode_from(self._cache_options["cache_mode"])
+        dtype = args[1] if len(args) > 1 else options.get("dtype")
 
-        def refuse(_: object) -> NoReturn:
-            raise CacheError(
-                f"ttnn.as_tensor: ttnn has no usable file for {stem}, which was only to be loaded (it was left to "
-                f"ttnn; the cause is: {why}). To make the file, run with the real weights in another cache mode"
-            )
+        def guarded(source: Any) -> Any:
+            path = cache_file_name(stem, dtype, options.get("layout", self._ttnn.ROW_MAJOR_LAYOUT))
+            only_loads = mode == "load" or (mode == "reuse" and os.path.exists(path)) or is_meta(source)
+            weight = None if only_loads else preprocessed(source, preprocess, may_load=False)
+            if is_placeholder(weight):
+                raise CacheError(
+                    f"ttnn.as_tensor: ttnn has no usable file for {stem}, which was only to be loaded (it was left to "
+                    f"ttnn; the cause is: {why}). To make the file, run with the real weights in another cache mode"
+                )
+            return weight
 
-        source = args[0] if args else options.get("tensor")
-        if is_placeholder(source) or cache_mode_from(self._cache_options["cache_mode"]) == "load":
-            options["preprocess"] = refuse
+        options["preprocess"] = guarded
 
     def _warn_once(self, subject: str, message: str) -> None:
         if subject not in self._warned:
@@ -139,4 +148,4 @@ def _packs(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
 
 
 def stepping_aside(difference: str) -> str:
-    return f"tt_tensor leaves the installed ttnn as it is, slow and with its cache unchecked: {difference}"
+    return f"tt_tensor leaves the installed ttnn as it is, slow and with its cache unchecked in any mode: {difference}"

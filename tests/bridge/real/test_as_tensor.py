@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import ttnn
+from torch._subclasses import FakeTensorMode
 
 import tt_tensor as tt
 from conformance.suites.builders import values
@@ -110,6 +111,16 @@ def test_a_call_that_goes_to_ttnn_says_that_its_file_is_unchecked(mesh, monkeypa
     assert list(state()) == [PATH.name]
 
 
+def test_a_call_that_goes_to_ttnn_may_supply_its_weight_and_reuse_never_overwrites(mesh, monkeypatch):
+    monkeypatch.setattr(ttnn, "distributed_context_get_size", lambda: 2)
+    with tt.accelerate(cache_mode="reuse"), pytest.warns(UserWarning, match="unchecked"):
+        assert holds(ttnn.as_tensor(None, preprocess=lambda _: WEIGHT, cache_file_name="cache/w", **TILES))
+        replace(PATH, PATH.read_bytes()[:100])
+        with pytest.raises(tt.CacheError, match="several hosts"):
+            ttnn.as_tensor(PLACEHOLDER, cache_file_name="cache/w", **TILES)
+    assert PATH.stat().st_size == 100
+
+
 def test_a_file_cut_short_is_rebuilt():
     get()
     clean = PATH.read_bytes()
@@ -176,6 +187,7 @@ def test_damaged_bytes_are_never_loaded():
 def test_a_changed_checkpoint_is_refused_until_refreshed(changed):
     get()
     refuses("does not hold.*--cache-mode", changed)
+    refuses("does not hold", None, preprocess=lambda _: changed)
     assert holds(get(changed, "refresh"), changed) and holds(get(None), changed)
 
 
@@ -218,7 +230,7 @@ def test_a_lazy_checkpoints_weight_is_taken_over_and_its_file_names_the_source()
 def test_a_placeholder_is_never_stored():
     refuses("No such file", PLACEHOLDER, "load")
     for mode in MODES:
-        for source in (None, META):
+        for source in (None, META, FakeTensorMode().from_tensor(WEIGHT)):
             refuses("missing|No such file", source, mode)
     get(WEIGHT, "reuse")
     refuses('cache_mode="reuse"', PLACEHOLDER)

@@ -47,8 +47,9 @@ def as_tensor(
     - "load" only reads the file. It is the mode for placeholders: `tensor` is not touched.
     - "reuse" is "load" where the file exists, and "check" where it does not.
 
-    None or a meta tensor loads the file in any mode. `cache_overlay`, or else TT_TENSOR_CACHE_OVERLAY, names a folder
-    that is read first and takes every write, so that the cache itself can be read-only.
+    None or a meta tensor loads the file in any mode, unless `preprocess` supplies a weight to compare it with.
+    `cache_overlay`, or else TT_TENSOR_CACHE_OVERLAY, names a folder that is read first and takes every write, so that
+    the cache itself can be read-only.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from tt_tensor import activity
 from tt_tensor.api.files.entries import Entry
+from tt_tensor.api.files.placeholders import is_meta, is_placeholder, preprocessed
 from tt_tensor.api.files.repair import once_held
 from tt_tensor.api.files.tensor_files import read_file, sweep_now_and_then, tensor_in, write_cache
 from tt_tensor.api.tensor import Tensor
@@ -58,20 +59,22 @@ def serve(entry: Entry, request: Request, mode: str) -> Tensor:
     exists = os.path.exists(path)
     if mode == "load" or (mode == "reuse" and exists):
         return _load(path, request)
-    source = _preprocessed(request, may_load=exists and mode != "refresh")
-    if not is_placeholder(source):
+    source = preprocessed(request.source, request.preprocess, may_load=exists and mode != "refresh")
+    # torch can give an ordinary tensor of garbage for a meta operand, so what came of one is only compared.
+    may_store = not is_meta(request.source)
+    if not is_placeholder(source) and (exists or may_store):
         fresh = request.convert(source)
         with activity.using_file(path if exists else entry.writable):
-            _reconcile(entry, fresh, provenance_of(source), refresh=mode == "refresh")
+            _reconcile(entry, fresh, provenance_of(source), refresh=may_store and mode == "refresh")
         return fresh
     if not exists:
         activity.note_file(path, "refused")
+        what = "None" if source is None and may_store else "a meta tensor"
         raise NothingToStoreError(
-            f"{path} is missing, and {'None' if source is None else 'a meta tensor'} has no values to store: it only "
-            'reads a file, as cache_mode="load" does. To make the file, run with the real weights'
+            f'{path} is missing, and {what} has no values to store: it only reads a file, as cache_mode="load" does. '
+            "To make the file, run with the real weights"
         )
-    known = source is not None and request.preprocess is None
-    return _load(path, request, tuple(source.shape) if known else None)
+    return _load(path, request, None if source is None else tuple(source.shape))
 
 
 def mapped(entry: Entry, tensor: Tensor) -> Tensor:
@@ -82,20 +85,6 @@ def mapped(entry: Entry, tensor: Tensor) -> Tensor:
             if not difference_from_tensor(cached, tensor):
                 return tensor._with(cached._host())
     return tensor
-
-
-def is_placeholder(source: Any) -> bool:
-    return source is None or getattr(source, "is_meta", False) is True
-
-
-def _preprocessed(request: Request, *, may_load: bool) -> Any:
-    source, preprocess = request.source, request.preprocess
-    if preprocess is None or not is_placeholder(source):
-        return source if preprocess is None else preprocess(source)
-    if source is None and not may_load:
-        with contextlib.suppress(AttributeError, TypeError):  # unless it needs a source, it may fetch the weight itself
-            return preprocess(None)
-    return source
 
 
 def _load(path: str, request: Request, shape: tuple[int, ...] | None = None) -> Tensor:
