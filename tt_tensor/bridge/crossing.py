@@ -26,6 +26,8 @@ def to_ttnn(tensor: Tensor) -> Any:
     ttnn = import_ttnn()
     if is_stand_in(ttnn):
         return tensor
+    if tensor.memory_config()._given_as_nd and tensor.shape[-1] == 0:
+        raise ConversionError("ttnn dies on an ND-sharded tensor whose last dimension is 0; make it interleaved")
     try:
         return _fp8_to_ttnn(ttnn, tensor) if tensor.dtype is DataType.FP8_E4M3 else hand_over(ttnn, parts_of(tensor))
     except ConversionError:

@@ -24,12 +24,12 @@ from tt_tensor.serialization.atomic import Part
 from tt_tensor.serialization.header import read_header
 
 _MFD_CLOEXEC, _MAP_FIXED, _MADV_HUGEPAGE = 1, 0x10, 14  # ttnn runs on Linux only
-_MARK = 0xA5
+_NAME = "tt_tensor"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 _libc.mmap.restype = ctypes.c_void_p
-_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_libc.madvise.argtypes = _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def load_file(ttnn: Any, path: str) -> Any:
@@ -47,7 +47,7 @@ def hand_over(ttnn: Any, parts: Sequence[Part]) -> Any:
     """Return the ttnn tensor that a file of these parts holds. The first is the header."""
     size = sum(map(len, parts))
     try:
-        descriptor = _libc.memfd_create(b"tt_tensor", _MFD_CLOEXEC)  # some builds of Python lack os.memfd_create
+        descriptor = _libc.memfd_create(_NAME.encode(), _MFD_CLOEXEC)  # some builds of Python lack os.memfd_create
         if descriptor < 0:
             raise _last_error()
         path = f"/proc/self/fd/{descriptor}"
@@ -55,7 +55,7 @@ def hand_over(ttnn: Any, parts: Sequence[Part]) -> Any:
             file.write(parts[0])
             file.truncate(size)
             tensor = load_file(ttnn, path)
-            if address := _mapping_of(ttnn, tensor, descriptor, parts):
+            if address := _mapping_of(ttnn, tensor, parts[0], size):
                 _fill(_replace_mapping(address, size), parts)
                 return tensor
             file.writelines(parts[1:])
@@ -65,21 +65,28 @@ def hand_over(ttnn: Any, parts: Sequence[Part]) -> Any:
         raise ConversionError(f"cannot hand {size:,} bytes to ttnn: {error.strerror}") from None
 
 
-def _mapping_of(ttnn: Any, tensor: Any, descriptor: int, parts: Sequence[Part]) -> int | None:
-    """Return where ttnn has mapped the file, if a write to the file proves that it has."""
-    header, start = read_header(memoryview(parts[0]))
+def _mapping_of(ttnn: Any, tensor: Any, first: Part, size: int) -> int | None:
+    """Return where ttnn has mapped the file, if the kernel confirms one mapping of all of it, and of no more."""
+    header, start = read_header(memoryview(first))
     at, offset = header.offsets[0]
     shard = shard_of(ttnn, tensor.host_buffer(), at) if header.spec.nbytes else None
-    if shard is None or shard[0]:
+    if shard is None:
         return None
-    os.pwrite(descriptor, bytes([_MARK]), start + offset)
     address: int = shard.ctypes.data - start - offset
-    return address if shard[0] == _MARK and address % mmap.PAGESIZE == 0 else None
+    try:
+        mapped = os.readlink(f"/proc/self/map_files/{address:x}-{address + size + -size % mmap.PAGESIZE:x}")
+    except OSError:
+        return None
+    return address if mapped.startswith(f"/memfd:{_NAME} ") else None
 
 
 def _replace_mapping(address: int, size: int) -> codec.Stored:
+    # Only writable memory counts against a limit. An `mmap` that is refused may leave a hole, which ttnn would
+    # unmap once it belongs to someone else. An `mprotect` that is refused changes nothing.
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    if _libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != address:
+    if _libc.mmap(address, size, mmap.PROT_READ, flags, -1, 0) != address:
+        raise _last_error()
+    if _libc.mprotect(address, size, mmap.PROT_READ | mmap.PROT_WRITE):
         raise _last_error()
     _libc.madvise(address, size, _MADV_HUGEPAGE)
     return np.asarray((ctypes.c_uint8 * size).from_address(address), np.uint8)

@@ -1,6 +1,8 @@
 import ctypes
 import gc
+import mmap
 import os
+import resource
 from pathlib import Path
 
 import ml_dtypes
@@ -12,6 +14,7 @@ import ttnn
 import tt_tensor as tt
 from conformance.suites.builders import memory_config, values
 from support.real_ttnn import mapper, observed
+from tt_tensor.api.files.tensor_files import parts_of
 from tt_tensor.bridge import handover
 
 SOURCE = values((2, 64, 96), "float32", "small", 0)
@@ -127,6 +130,40 @@ def test_a_ttnn_that_reads_its_files_instead_of_mapping_them_gets_the_bytes_too(
     ours = tt.from_torch(SOURCE, tt.bfloat16)
     monkeypatch.setattr(handover, "load_file", lambda *args: ttnn.from_torch(ttnn.to_torch(load(*args))))
     assert observed(tt.to_ttnn(ours)) == observed(ours)
+
+
+def test_a_mapping_of_only_a_part_of_the_file_is_not_replaced(monkeypatch):
+    """Its neighbours in memory would be replaced with it."""
+    parts = parts_of(tt.zeros((64, 64), tt.float32))
+    size, descriptor = sum(map(len, parts)), handover._libc.memfd_create(b"tt_tensor", 1)
+    os.ftruncate(descriptor, size)
+    for length in (size, mmap.PAGESIZE):
+        mapped = np.frombuffer(mmap.mmap(descriptor, length), np.uint8)
+        monkeypatch.setattr(handover, "shard_of", lambda *_, mapped=mapped: mapped[len(parts[0]) :])
+        found = handover._mapping_of(ttnn, ttnn.from_torch(SOURCE), parts[0], size)
+        assert found == (mapped.ctypes.data if length == size else None)
+    os.close(descriptor)
+
+
+def test_a_lack_of_memory_is_an_error():
+    ours, limits = tt.zeros((4096, 4096), tt.float32), resource.getrlimit(resource.RLIMIT_DATA)
+    used = int(Path("/proc/self/status").read_text().split("VmData:")[1].split()[0]) << 10
+    resource.setrlimit(resource.RLIMIT_DATA, (used + (16 << 20), limits[1]))
+    try:
+        with pytest.raises(tt.ConversionError, match="cannot hand"):
+            tt.to_ttnn(ours)
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
+
+
+@pytest.mark.parametrize("shape", [(32, 0), (0,)])
+def test_an_empty_tensor_that_would_kill_ttnn_is_refused(shape):
+    def empty(memory):
+        return tt.from_torch(torch.zeros(shape), layout=tt.TILE_LAYOUT, memory_config=memory_config(tt, GRID | memory))
+
+    with pytest.raises(tt.ConversionError, match="last dimension is 0"):
+        tt.to_ttnn(empty({"nd": [32, 32]}))
+    assert list(tt.to_ttnn(empty({"layout": "WIDTH_SHARDED", "shard": [32, 32]})).shape) == list(shape)
 
 
 def test_what_cannot_cross_is_named(mesh):
