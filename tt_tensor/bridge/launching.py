@@ -6,13 +6,13 @@ and the comparison, which makes ttnn look for chips, waits for the first call th
 
 import contextlib
 import functools
-import importlib.abc
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
+
+import wrapt
 
 from tt_tensor import activity
 from tt_tensor.bridge.accelerating import Acceleration
@@ -22,31 +22,6 @@ from tt_tensor.serialization.paths import SUFFIX
 _FILE_FUNCTIONS: dict[str, activity.Outcome] = {"dump_tensor_flatbuffer": "written", "load_tensor_flatbuffer": "hit"}
 
 
-class _Finder(importlib.abc.MetaPathFinder):
-    def __init__(self, acceleration: Acceleration) -> None:
-        self._acceleration, self._searching = acceleration, False
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != "ttnn" or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_accelerate(module: ModuleType) -> None:
-                del loader.exec_module
-                execute(module)
-                _install(self._acceleration, module)
-
-            loader.exec_module = execute_and_accelerate
-        return spec
-
-
 @contextlib.contextmanager
 def accelerating_on_import() -> Iterator[Acceleration]:
     if importlib.util.find_spec("ttnn") is None:
@@ -54,17 +29,13 @@ def accelerating_on_import() -> Iterator[Acceleration]:
             f"--real needs ttnn, which {sys.executable} lacks; install tt_tensor beside it, or leave out --real"
         )
     with Acceleration() as acceleration:
-        if "ttnn" in sys.modules:
-            _install(acceleration, sys.modules["ttnn"])
-        finder = _Finder(acceleration)
-        sys.meta_path.insert(0, finder)
-        try:
-            yield acceleration
-        finally:
-            sys.meta_path.remove(finder)
+        wrapt.register_post_import_hook(functools.partial(_install, acceleration), "ttnn")
+        yield acceleration
 
 
 def _install(acceleration: Acceleration, ttnn: ModuleType) -> None:
+    if acceleration._final is not None:  # a hook cannot be taken back, and the run is over
+        return
     acceleration._install(ttnn, compare_now=False, cache_mode=None, cache_overlay=None)
     files = ttnn._ttnn.tensor
     for name, outcome in _FILE_FUNCTIONS.items():

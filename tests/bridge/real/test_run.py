@@ -4,6 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+import ttnn
+
+from conformance.suites.builders import values
+from support.real_ttnn import observed
+
 PROGRAM = """
 import os, sys
 assert "ttnn" not in sys.modules, "a program may set ttnn's variables before it imports it"
@@ -44,3 +50,23 @@ def test_a_program_is_accelerated_checked_and_reported_on():
 
     loaded = run("--cache-mode", "reuse", "model.py", "4")
     assert loaded.stdout.split()[-1] == "2.0" and "2 files: 0 written, 2 hit" in loaded.stderr
+
+
+LAZY = """
+import torch, ttnn
+weight = torch.load("model.pt")["w"]
+print(type(weight).__name__)
+ttnn.as_tensor(weight.T, ttnn.bfloat8_b, layout=ttnn.TILE_LAYOUT, cache_file_name="w")
+ttnn.dump_tensor("small.tensorbin", ttnn.from_torch(weight.T[:8]))
+"""
+
+
+def test_a_lazy_weight_gives_ttnns_bytes_whoever_converts_it():
+    weight = values((64, 96), "bfloat16", "weights", 0)
+    torch.save({"w": weight}, "model.pt")
+    Path("model.py").write_text(LAZY)
+    done = run("--lazy", "model.py")
+    assert done.returncode == 0 and "LazyTensor" in done.stdout and "1 taken over" in done.stderr, done.stderr
+    cached = ttnn.load_tensor("w_dtype_BFLOAT8_B_layout_TILE.tensorbin")
+    assert observed(cached) == observed(ttnn.from_torch(weight.T, ttnn.bfloat8_b))
+    assert observed(ttnn.load_tensor("small.tensorbin")) == observed(ttnn.from_torch(weight.T[:8]))
