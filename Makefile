@@ -65,7 +65,8 @@ sanitize: .venv-sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 .venv-sanitize/bin/pytest --capture=sys \
 		tests/codec tests/host_ops tests/distributed tests/device tests/api/conversion tests/conformance tests/test_threads.py \
-		tests/serialization/test_mapping.py \
+		tests/serialization/test_mapping.py tests/checkpoint/quantized/test_schemes.py \
+		tests/checkpoint/quantized/test_vectors.py tests/quantize/test_rounding.py \
 		--deselect tests/device/test_process.py::test_the_benchmark_runs
 
 clean:
