@@ -6,7 +6,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/% tests/native/reference%,$(CPP))
 
-.PHONY: demo generate test lint benchmark record sanitize test-ttnn benchmark-ttnn test-huge test-neon clean
+.PHONY: demo generate test lint docs benchmark record sanitize test-ttnn benchmark-ttnn test-huge test-neon clean
 
 demo: .venv/built
 	$(BIN)/tt-tensor convert $(MODEL) demo-cache
@@ -24,6 +24,11 @@ lint: .venv/built .venv/has-test .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
+
+# The reference imports every package, so it needs torch and Hypothesis too.
+docs: .venv/built .venv/has-test .venv/has-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs build/site
+	@echo "Open build/site/index.html"
 
 # TTNN_PYTHON, if set, is a command that starts a Python which has ttnn.
 benchmark: .venv/built .venv/has-test

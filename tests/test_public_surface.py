@@ -8,6 +8,7 @@ import enum
 import hashlib
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -135,9 +136,10 @@ def test_the_package_lists_all_that_it_exposes():
 
 
 def test_the_manual_lists_every_name():
-    pages = [(Path(__file__).parent.parent / "docs" / name).read_text() for name in ("api.md", "host-ops.md")]
-    listed = set(re.findall(r"`(\w+)`", pages[0]) + re.findall(r"^\| `(\w+)\(", pages[1], re.MULTILINE))
-    assert [name for module in MODULES for name in module.__all__ if name not in listed] == []
+    pages = runpy.run_path(str(Path(__file__).parent.parent / "docs" / "reference.py"))["pages"]()
+    listed = re.findall(r"^\.\. [\w:]+:: (?:tt_tensor\.)?([\w.]+)$", "\n".join(pages.values()), re.MULTILINE)
+    names = [f"{module.__name__}.{name}".removeprefix("tt_tensor.") for module in MODULES for name in module.__all__]
+    assert [name for name in names if listed.count(name) != 1] == []
 
 
 def test_importing_the_package_imports_no_framework_or_tool():
