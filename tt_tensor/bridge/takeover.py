@@ -11,7 +11,6 @@ import numpy as np
 
 from tt_tensor.api.files.checked_cache import cache_mode_from
 from tt_tensor.api.files.placeholders import is_meta, is_placeholder, preprocessed
-from tt_tensor.api.files.tensor_files import cache_file_name
 from tt_tensor.bridge import converting
 from tt_tensor.bridge.caching import through_cache
 from tt_tensor.bridge.comparing import first_difference
@@ -19,6 +18,7 @@ from tt_tensor.bridge.converting import UNKNOWN_ARGUMENT, PassOn
 from tt_tensor.bridge.crossing import to_ttnn
 from tt_tensor.bridge.tally import AS_TENSOR, FROM_TORCH, TAKEN, calls
 from tt_tensor.errors import CacheError, Error, warn
+from tt_tensor.serialization.paths import cache_file_name
 
 _SMALL = FROM_TORCH, "a small tensor"
 _ABSENT: Any = object()
