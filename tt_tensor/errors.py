@@ -19,7 +19,11 @@ __all__ = [
 
 
 class Error(RuntimeError):
-    """The base of every error that tt_tensor raises on purpose."""
+    """The base of every error that tt_tensor raises on purpose.
+
+    It is raised itself for a missing extra. For a file that cannot be reached it is also an `OSError`, with its
+    `errno`.
+    """
 
 
 class SpecError(Error, ValueError):

@@ -19,7 +19,11 @@ _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 class HostBuffer:
-    """The stored bytes of one shard, for `np.from_dlpack`, `torch.from_dlpack`, `np.asarray` or `bytes`."""
+    """The stored bytes of one shard, for `np.from_dlpack`, `torch.from_dlpack`, `np.asarray` or `bytes`.
+
+    The bytes are read-only. `np.asarray` shares them, but DLPack gives a copy, because torch would write to the
+    original. With `copy=False` torch shares them too, and a write then changes the tensor or kills the process.
+    """
 
     def __init__(self, stored: Stored) -> None:
         self._stored = stored

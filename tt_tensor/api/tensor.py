@@ -34,6 +34,14 @@ class Tensor(OpMethods):
     """Values stored as a Tenstorrent chip wants them, on the host or on an emulated device.
 
     On a mesh, `shape` and `spec` describe one device's shard.
+
+    `Tensor(array, data_type)` converts as `from_numpy` does, and names the memory config `mem_config`.
+    `Tensor(data, shape, data_type, layout)` takes numbers in row-major order. `Tensor(t)` and `copy.copy(t)` share a
+    buffer, and `copy.deepcopy(t)` is `clone(t)`.
+
+    Indexing takes integers, slices with any step, `...` and None, and iterating gives `t[0]`, `t[1]` and so on. `repr`
+    follows `np.set_printoptions`, and shows the first four distinct shards. A host tensor can be pickled, but only
+    `dump_tensor` writes a lasting format.
     """
 
     @named

@@ -100,6 +100,22 @@ def accelerate(
     `cache_mode` and `cache_overlay` are those of `tt_tensor.as_tensor`. `from_torch` stays with ttnn for block floats
     of fewer than `min_elements` values, for other dtypes up to 512 times that, and for any call that is not known to
     give the same bytes. If a few tiny conversions differ from the installed ttnn's, this warns and changes nothing.
+
+    These calls reach ttnn as they came:
+
+    - `from_torch` of a small tensor, or to fp8, where ttnn is as fast. `min_elements=0` removes these limits.
+    - `from_torch` with a `device`, where ttnn may convert on the chip and round otherwise. The exception is a block
+      float without `enable_bfloat_opt`, on ttnn 0.81.1 and 0.77.0.
+    - A call with an unknown argument or a subclass of `torch.Tensor`, which could mean anything.
+    - A `pad_value` with an integer source or dtype, which ttnn wraps.
+    - NaN in float16, float64 or sharded float32, whose bits ttnn leaves to torch.
+    - What either library refuses, so that the error is ttnn's.
+    - Any call on a mesh of several hosts, since the hosts write a file together.
+
+    `as_tensor` with a cache is taken over at any size, and its file is checked even where ttnn converts. If an unknown
+    argument or several hosts send it to ttnn, a warning says that the file is unchecked.
+
+    The call imports ttnn and makes it look for chips. Under the stand-in, it only sets the cache options.
     """
     cache_mode_from(cache_mode)
     overlay = overlay_from(cache_overlay)

@@ -21,7 +21,10 @@ from tt_tensor.spec import DataType, MeshCoordinate, MeshCoordinateRange, MeshSh
 
 @named
 def to_ttnn(tensor: Tensor) -> Any:
-    """Return a copy of a host tensor as a `ttnn.Tensor`, with the same bytes, spec and places on a mesh."""
+    """Return a copy of a host tensor as a `ttnn.Tensor`, with the same bytes, spec and places on a mesh.
+
+    fp8 takes longer, since ttnn can make it only from float32.
+    """
     expect(tensor, Tensor, "the tensor")._host()
     ttnn = import_ttnn()
     if is_stand_in(ttnn):

@@ -45,6 +45,31 @@ class Checkpoint(Mapping[str, Weight]):
 
     A quantized weight comes decoded, as float32. Its parts can be looked up but are not listed, and nor is the absent
     one of a tied pair. With `raw`, each stored tensor is listed and comes as it is.
+
+    **Folders.** The model is the file that config.json names as `transformers_weights`. Failing that, it is
+    model.safetensors, its index, pytorch_model.bin or its index, in that order. Any other index or safetensors files
+    come next, and then any other torch files. A plain name goes before a variant such as ".fp16". A trainer's state is
+    never the model. A gap among numbered shards is an error, and so are Meta's consolidated.NN.pth where each holds a
+    slice of every matrix.
+
+    **Tied weights.** If the config ties `lm_head.weight` to the embedding, either name finds the one that is stored.
+    Where `tie_word_embeddings` is absent, the `model_type` decides as it does in transformers.
+
+    **Torch files** are loaded with `weights_only=True`. Nested keys and positions in lists are joined with dots. An
+    entry named `state_dict`, `model_state_dict` or `model` is the model. The tensors beside it count as unused unless a
+    recipe names them, and one whose key the model also has is called `../KEY`. A tensor of a dtype that tt_tensor lacks
+    is an error only when it is used.
+
+    **The hub.** A local path wins over a model of the same name. A server error is tried again for 15 seconds, and if
+    the hub cannot be reached, its cache is used. A torch file that is compressed or older than torch 1.6 is downloaded
+    even for its header.
+
+    **Quantized weights.** The `quantization_config` may also be under `text_config`. transformers rounds the same
+    float32 products to the model's dtype. A weight is decoded in bands while its file is written, but `read` and
+    `apply` make all of it. A recipe that combines a weight with its own scales gets the codes, so they are not scaled
+    twice. The exception is fp8 with a `_scale` or `_scale_inv`. An fp8 scale is for the tensor, a row or a block. The
+    block is the config's `weight_block_size`, or else 128x128, or else what divides the weight evenly. The scales of
+    activations are ordinary tensors.
     """
 
     def __init__(
@@ -77,6 +102,25 @@ class Checkpoint(Mapping[str, Weight]):
         """Return each weight as a torch tensor that reads nothing until its values are needed, and does not keep them.
 
         Views, rearrangements and elementwise ops give such tensors too. Any other op reads its operands.
+
+        A lazy tensor has the values that an ordinary one would have, and its views share writes as usual. The
+        checkpoint is never written to, and must stay in place until the values are read.
+
+        - Views, casts, `cat`, `stack`, `pad`, `repeat`, `flip`, `roll`, indexing by integers and elementwise ops read
+          nothing. Nor do `copy_`, `fill_` and elementwise ops in place, up to 8 times on one tensor.
+        - `from_torch`, `as_tensor`, `item`, `tolist` and printing read the values, and do not keep them.
+        - Any other op reads them and keeps its result, as does one with over 1 MiB of operands that are already in
+          memory.
+        - Any other write, `numpy`, `data_ptr` and DLPack read the values and keep them.
+
+        Only `as_tensor` records a file's keys. It records a key whose values come through torch ops on lazy tensors, or
+        by a last copy into an ordinary tensor, but not through NumPy or a Python number. `verify` calls a file with no
+        key "unchecked".
+
+        An error that depends on values, such as an index out of range, is raised when they are read.
+        `parameter.data = weight` reads and keeps the values; for that, the first lazy tensor wraps the setter of
+        `torch.Tensor.data`. C++ code that reads a tensor's memory directly raises an error. Give it
+        `torch.from_dlpack(weight)`, an ordinary tensor.
         """
         require("torch", extra="torch")
         from tt_tensor.checkpoint.deferred.tensor import lazy_tensor

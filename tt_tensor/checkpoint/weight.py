@@ -176,6 +176,10 @@ def apply(
     """Return the weight that `function` computes from the arrays of `weights`, when its file is written.
 
     `shape` and `dtype` are those of the result, and by default those of the first weight.
+
+    Nothing can tell whether `function` has changed, so it runs in every conversion, and its file is rewritten if the
+    result differs. Dask can send any function to its workers. A `ProcessPoolExecutor` needs one from a module that they
+    can import, which a recipe file is not.
     """
     inputs = _as_weights(weights)
     if not callable(function) or (not inputs and (shape is None or dtype is None)):

@@ -30,7 +30,12 @@ class Verdict(str, enum.Enum):
 
 @dataclass(frozen=True)
 class Result:
-    """A verdict, the reasons for any but "accepted", and for that one the output's spec."""
+    """A verdict, the reasons for any but "accepted", and for that one the output's spec.
+
+    It is true only if the call is accepted. `reasons` has every broken rule, after anything that the rules do not
+    cover. Every L1 buffer reserves its range in all cores, so `l1_bytes_per_core` is a plain sum over the tensors.
+    Leave room beside it for the kernels.
+    """
 
     verdict: Verdict
     reasons: tuple[str, ...] = ()
@@ -55,6 +60,39 @@ def check(
     program_config: object = None,
 ) -> Result:
     """Say whether ttnn's validation lets `op` run on `inputs`. A spec stands for a tensor on the device.
+
+    All four built-in ops refuse a host tensor. Every tensor must lie on cores that the board has. The output has the
+    first input's dtype and layout.
+
+    - `relu` takes every dtype, layout and sharding. Its output is by default in the input's memory.
+    - `softmax` takes tiles of `bfloat16`, `float32` or `bfloat8_b`, in any sharding, and has the same default.
+    - `add` takes any two floats, or one integer dtype twice, but no `uint8`. Tiles broadcast. The output is in the
+      memory of `a`, or of a sharded `b` if `a` is in interleaved DRAM or on fewer cores.
+    - `matmul` takes tiles of any two floats, and gives interleaved DRAM. Sharded tensors need a program config.
+
+    A program config counts in tiles. `in0_block_w` must divide K, a subblock must divide a block, and a block must
+    divide a core's share. A subblock has at most 8 tiles, or 4 if `a` is `float32`. ttnn chooses a sharded output's
+    shards itself, so read them from the result. Each tensor is interleaved, or else sharded as follows:
+
+    - With the 2D config, `a` is in blocks, or by height on one column of cores. `b` is by width on one row of cores,
+      and the output is in blocks.
+    - With the 1D config and `mcast_in0`, all three are by width. Without it, `a` and the output are by height.
+
+    The configs take no activation, `allowed_worker_cores`, `hop_cores`, `num_global_cb_receivers`, `stream_in1` or
+    `untilize_out`. The stand-in's configs do, and one that sets such a field is not covered. The verdict is "unknown"
+    for these cases:
+
+    - On `n300` and `t3k`, a relu, or a matmul that has no program config or reaches the eighth row of cores. ttnn's
+      mocks of these boards offer 8x8 cores, and then refuse both ops on that row.
+    - `int8`, `fp8_e4m3`, tiles other than 32x32, extra padding, empty tensors, rank 0, and ranks above 4 (5 for relu).
+    - Shards with no 2D form, and the buffers `L1_SMALL` and `TRACE`.
+    - For relu, add and softmax, a sharded output with no shard spec.
+    - A row-major operand of relu if it is sharded at rank 1, of softmax at rank 4, and of add unless both are
+      interleaved and of one shape.
+    - For add, a sharded operand that is broadcast.
+    - For matmul, rank 1, or a `b` whose rank is above that of `a` or whose batch is neither 1 nor that of `a`.
+    - For matmul, shards in DRAM or with no program config, other program configs, `gather_in0`, a size of 0, or a 1D
+      config with blocks of output on one line.
 
     >>> rows = tt.TensorSpec([32, 10], tt.bfloat16, tt.ROW_MAJOR_LAYOUT)
     >>> tt.constraints.check("relu", [rows]).ok

@@ -20,7 +20,11 @@ Call = tuple[tuple[TensorSpec, ...], MemoryConfig | None, object]
 
 
 class Op:
-    """The rules of one op. Subclass it, and pass an instance to `register_op`."""
+    """The rules of one op. Subclass it, and pass an instance to `register_op`.
+
+    `check_formats` sees shapes, dtypes and layouts, and `legal_specs` skips all memory configs of a format that fails
+    there. `check_memory` applies the other rules and returns the output's spec.
+    """
 
     name: str
     operands: tuple[str, ...] = ("input",)

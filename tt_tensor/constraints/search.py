@@ -66,6 +66,15 @@ def legal_specs(
 
     Fix a choice with one value for all inputs, a set of alternatives, or a list with an entry for each input.
 
+    By default it tries every dtype, layout and orientation, in DRAM and L1, interleaved and sharded, but no blocks in
+    DRAM. Grids start at core (0, 0) and give every core a shard: each rectangle for blocks, and each number of cores
+    otherwise. An `orientation` or a `grid` with no `memory_layout` asks for a sharded tensor. All inputs share one
+    `storage`.
+
+    The output is in the op's default memory, but for matmul each interleaved and sharded output is tried. There, one
+    `buffer_type` or `memory_layout` also binds the output, and a sharding that rules out `INTERLEAVED` leaves `b` free.
+    A search that the rules do not cover at all yields nothing, with a warning.
+
     >>> first = next(tt.constraints.legal_specs("softmax", [[64, 10]], dtype=tt.float32, grid=tt.CoreGrid(x=2, y=1)))
     >>> first.inputs[0].memory_config.shard_spec.shape
     [32, 32]

@@ -35,6 +35,12 @@ def to_device(
 
     As in ttnn, a tensor that is on the device already keeps its buffer, whatever `memory_config` says.
 
+    `tensor.to(device)` differs in that it keeps the tensor's own memory config.
+
+    A tensor from a file stays in that file. It is copied only if you overwrite a part of it, read a bank's raw bytes,
+    or ask for a memory config that pads it differently. Replacing or deleting the file is safe meanwhile, but writing
+    into it is not.
+
     >>> tt.to_device(tt.from_numpy(np.ones((2, 8))), tt.open_device(0), tt.L1_MEMORY_CONFIG).buffer_address()
     1499104
     """

@@ -28,7 +28,10 @@ class BufferPage(NamedTuple):
 
 
 class MeshBuffer:
-    """Pages of bytes on a device, with no dtype or shape. Made by `allocate_buffer`, and freed with its last user."""
+    """Pages of bytes on a device, with no dtype or shape. Made by `allocate_buffer`, and freed with its last user.
+
+    A write goes to all chips unless `coord` names one. On a mesh of several chips, a read needs `coord`.
+    """
 
     def __init__(self, device: MeshDevice, paging: Paging) -> None:
         self._device, self._paging = device, paging

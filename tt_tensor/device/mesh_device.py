@@ -27,7 +27,15 @@ _ids = itertools.count()
 
 
 class MeshDevice:
-    """An emulation of the memory of some Tenstorrent chips. Get one from `open_device` or `open_mesh_device`."""
+    """An emulation of the memory of some Tenstorrent chips. Get one from `open_device` or `open_mesh_device`.
+
+    Pages start at multiples of 16 bytes in L1, and in DRAM of 32 on Wormhole and 64 on Blackhole. A shard at a tensor's
+    edge takes as much room as a full one. A buffer never moves, and is freed with the last tensor on it.
+
+    A transfer is complete when it returns, so every queue keeps its order. Any thread may use a device, and a forked
+    child gets a copy of it. `transfer_stats` counts only the bytes that cross to or from the host, so ops on device
+    tensors add nothing. Only an empty mesh can `reshape`.
+    """
 
     def __init__(
         self, regions: Regions, shape: MeshShape, chips: Sequence[int], queues: int, parent: MeshDevice | None = None

@@ -34,6 +34,14 @@ def open_mesh_device(
 
     With no `mesh_shape`, open the whole board.
 
+    A mesh fits if it is a line of chips, or a rectangle within the board either way round.
+
+    - `l1_small_size` sets the top of each core's L1 aside as `L1_SMALL`, which takes sharded buffers only.
+    - `trace_region_size` is taken from DRAM, spread over its banks.
+    - `worker_l1_size` shrinks L1 to that size.
+    - `num_command_queues` is 1 or 2.
+    - `offset` and `physical_device_ids` choose the chips.
+
     >>> tt.open_mesh_device(tt.MeshShape(1, 4)).board
     't3k'
     """

@@ -28,6 +28,10 @@ class Overrides:
 class MeshMapperConfig:
     """One placement for each axis of a mesh, or of the `mesh_shape_override` at `mesh_offset_override` in it.
 
+    A negative `dim` counts from the end, and no two axes may split the same one. An override that fits the mesh axis by
+    axis is a submesh, which the offset can move. Any other, such as [4, 2] or [8] on a 2x4 mesh, takes the first
+    devices row by row and allows no offset. The other devices hold no shard.
+
     >>> tt.MeshMapperConfig(row_dim=None, col_dim=-1)
     MeshMapperConfig(placements: [PlacementReplicate(), PlacementShard(-1)])
     """

@@ -26,7 +26,10 @@ class Split:
 
 
 class TensorToMesh(ConfigOnMesh[MeshMapperConfig]):
-    """A mapper, as `create_mesh_mapper` and its shorthands return it."""
+    """A mapper, as `create_mesh_mapper` and its shorthands return it.
+
+    The shards of one conversion lie in one block of memory, which lives as long as any of them.
+    """
 
     def __init__(self, mesh: MeshLike, config: MeshMapperConfig, _maker: str = "create_mesh_mapper") -> None:
         super().__init__(mesh, expect(config, MeshMapperConfig, "config"), _maker)

@@ -22,6 +22,10 @@ def format_type(spec: TensorSpec, *, on_host: bool = False, board: str = "n150")
 
     A host type has no memory config. `board` gives the grid that an interleaved L1 type names.
 
+    A spec that MLIR cannot spell is a `SpecError`. Those are `int8`, `fp8_e4m3`, a transposed tile, extra padding, a
+    `COL_MAJOR` `ShardSpec`, blocks in DRAM, allocation flags, and N-dimensional shards that are `CONTIGUOUS_1D` or not
+    on one rectangle at core (0, 0).
+
     >>> print(tt.mlir.format_type(tt.default_spec([7], tt.int32), on_host=True))
     tensor<7xsi32, #ttnn.ttnn_layout<(d0) -> (0, d0), <1x1>, memref<1x7xsi32, #ttnn.buffer_type<system_memory>>>>
     """

@@ -31,6 +31,10 @@ def argument_types(module_text: str, function: str | None = None, *, board: str 
     """Return the tensor arguments of `function`, in order, each with its `name` and its `index` among all arguments.
 
     By default the function is the module's only public one, or else the one called `main` or `forward`.
+
+    A function with `_const_eval_` in its name counts as private. An argument's name is its `ttir.name`, or else its SSA
+    name. Scalars and dialect types such as `!ttnn.device` are passed over. Only the aliases that the arguments use are
+    parsed. MLIR's generic form and bytecode are not read.
     """
     scanner, chip = Scanner(module_text, "module_text"), board_named(board)
     scanner.at = _choose([_header(scanner, at) for at in scanner.functions], function).arguments_at

@@ -50,6 +50,20 @@ def parse_type(text: str, *, aliases: str = "", board: str = "n150") -> TensorTy
 
     `board` places the shards of older types, which do not name their cores.
 
+    The memref's element gives the dtype, the layout and the tile. It may be `f32`, `bf16`, `bfp_bf8`, `bfp_bf4`,
+    `si32`, `i32`, `ui32`, `ui16` or `ui8`, and the last three are `u32`, `u16` and `u8` in a tile. The tensor's own
+    element may differ, but must be one of these. A sharded memref gives a row-major `ShardSpec`, and a `ttnn_nd_layout`
+    gives an `NdShardSpec` on a rectangle at core (0, 0). The affine map, the mesh and an interleaved grid are ignored,
+    so compare specs after a round trip, and not texts.
+
+    Older spellings are read too: `!tt.tile`, grids that carry affine maps, and shards with no `core_ranges`. Such
+    shards take a rectangle at core (0, 0) if they are blocks or say `exactGrid = true`. Otherwise they fill the board's
+    cores row by row.
+
+    Errors give the line and the column. Bad syntax is a `FormatError`, and so is an alias that is undefined, defined
+    twice, in a cycle, or nested more than 64 deep. A type that ttnn lacks is a `SpecError`: another element, unknown
+    sizes, no layout attribute, or shards that do not fit or that `ignorePhysicalLayout` leaves open.
+
     >>> declared = tt.mlir.parse_type('''
     ...     #host = #ttnn.buffer_type<system_memory>
     ...     tensor<10xf32, #ttnn.ttnn_layout<(d0) -> (0, d0), <1x1>, memref<1x10xf32, #host>>>''')

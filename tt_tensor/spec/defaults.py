@@ -19,6 +19,10 @@ def default_spec(
 
     Name an `op` and its `operand` to get row-major also where that op needs it.
 
+    For example, `op="embedding", operand="weight"` is row-major, and so is the `input` of `conv2d`. An op or operand
+    that is not known is refused with a list of those that are. `pad_front` is a `pad` that adds values before the data.
+    These rules were read from tt-mlir's sources at commits 19c86fca and 009d7e5f, and were not run.
+
     >>> tt.default_spec([50, 64], tt.bfloat16).layout
     Layout.TILE
     >>> tt.default_spec([50, 64], tt.bfloat16, op="embedding", operand="weight").layout

@@ -142,6 +142,18 @@ class MemoryConfig(JsonValue):
 
     In a `TensorSpec`, a config also gains the other form of its shards, where one exists. Two configs are equal
     if their 2D forms are, whichever form they were given in.
+
+    A file still records the form, so two equal specs can have different headers. An N-dimensional sharding has a 2D
+    form only if each shard is a run of whole rows of the matrix, no core gets two, and its strategy is not
+    `CONTIGUOUS_1D`. In DRAM, core (b, 0) means bank b. `L1_HEIGHT_SHARDED_MEMORY_CONFIG` and its two siblings leave the
+    shards to an op, so no spec can hold them.
+
+    `hash(config)` is ttnn's, which some loaders put in file names. The exception is a sharded config that you read from
+    a tensor or a spec, which ttnn hashes differently from the equal config that made it. Here equal configs hash alike,
+    except under `tt-tensor run`, where every hash is ttnn's.
+
+    `to_json` and `from_json` use ttnn's text. ttnn 0.81.1 writes a message where an N-dimensional shard shape belongs.
+    tt_tensor writes the shape, and refuses that message with a `FormatError`.
     """
 
     memory_layout: TensorMemoryLayout

@@ -42,6 +42,19 @@ class ShardShapeAlignment(Choice):
 class TensorSpec(Value):
     """Everything about a tensor but its values. A spec that exists is valid.
 
+    `shape` is the logical shape, and `padded_shape` the stored one. `physical_shape` is the padded shape as a matrix,
+    with all dimensions but the last folded into its rows. A page is a tile, a row, or one row of a row-major shard.
+    `nbytes` includes padding and shared exponents. `TensorSpec(shape, tensor_layout)` reuses another spec's layout.
+
+    The methods that shard give N-dimensional shards, and the `memory_layout` follows from the result. So a tensor that
+    fits one shard counts as width sharded, whichever method made it.
+
+    - `height_sharded` and `width_sharded` divide the rows or columns among the cores, rounded up to whole tiles.
+    - `block_sharded` divides both over the rectangle. It rounds row-major shards up to rows of 64 bytes.
+    - `sharded_across_dims` and `sharded_across_dims_except` round likewise, and make shards as small as they can.
+    - `sharded` takes the shard's shape as given (`NONE`), in whole tiles (`REQUIRED`), or also in rows of 64 bytes
+      (`RECOMMENDED`).
+
     >>> spec = tt.TensorSpec([3, 40], tt.bfloat8_b, tt.TILE_LAYOUT)
     >>> spec.padded_shape, spec.page_size, spec.nbytes
     (Shape([32, 64]), 1088, 2176)

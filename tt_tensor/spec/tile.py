@@ -28,6 +28,9 @@ TILE_LAYOUT = Layout.TILE
 class Tile(Value):
     """A tile's height and width. With `transpose_tile`, its faces and their values run column by column.
 
+    A tile is 1, 2, 4, 8, 16 or 32 high and 16 or 32 wide. Its faces are 16 wide and at most 16 high. Unlike in ttnn, a
+    transposed tile does not equal a plain one, since their bytes differ.
+
     >>> tile = tt.Tile([8, 32])
     >>> tile.face_shape, tile.num_faces, tile.get_tile_size(tt.bfloat8_b)
     ([8, 16], 2, 272)

@@ -25,7 +25,29 @@ _OPERATORS = {
 
 @named
 def install(board: str = "n150") -> None:
-    """Make `import ttnn` give the stand-in, on a machine that has this board. A second call changes the board."""
+    """Make `import ttnn` give the stand-in, on a machine that has this board. A second call changes the board.
+
+    No package named `ttnn` is put on disk, and an installed one is left alone. A child process that is not forked needs
+    its own call. The stand-in has the names of tt_tensor, and those of ttnn 0.81.1 less its tools and raw bindings:
+
+    - Tensors work as in tt_tensor, and so do `experimental.view` and `moreh_full_like`.
+    - Questions about the board, such as `get_arch_name`, get the answers of ttnn on that board's mock.
+    - Enums and configs have ttnn's fields and defaults. Helpers such as `model_preprocessing` give ttnn's results.
+    - Semaphores, sub-devices, events, the fabric and the program cache give handles that do nothing.
+    - Kernels stop the program. So does the rest, such as `graph` and `tracer`, which fails even with `--until-compute`.
+
+    It differs from ttnn in these ways:
+
+    - Semaphores and circular buffers take no L1, so later L1 addresses may differ. DRAM addresses are ttnn's.
+    - The grids of the default `DispatchCoreConfig` were recorded. The others come from ttnn's core descriptors, as its
+      mocks cannot open them without a kernel compiler.
+    - Chips are numbered row by row. On a real board the order depends on the cables.
+    - Cores, tiles and memory configs print as tt_tensor's do, so a file name made from such a text differs. One made
+      from `hash(memory_config)`, the `repr` of a `MeshMapperConfig` or `device.id()` is ttnn's.
+    - `DataType` and `Layout` have no member `INVALID`.
+    - `infer_ttnn_module_args` lists every layer that ran, where ttnn leaves out those that the output does not need.
+    - `tt_lib` and `tracy` are no part of it. `tt_lib` is found if a checkout of tt-metal is on the path.
+    """
     if (present := sys.modules.get("ttnn")) and getattr(present.__spec__, "loader", None) is not _FINDER:
         raise StandInError("another ttnn is imported already; install the stand-in before anything imports ttnn")
     machine.choose_board(board)

@@ -33,6 +33,16 @@ def assert_close(actual: Any, expected: Any, *, dtype: DataType | None = None, s
     Both may be tensors, NumPy arrays, torch tensors or lists. A rounding is the most that storing a value in `dtype`
     can change it; by default, the most for either side's dtype. NaN equals NaN, and integers must be equal.
 
+    One rounding is:
+
+    - for `float32`, 2**-24 of the value, but at least 2**-150;
+    - for `bfloat16`, 2**-8 of the value, but at least 2**-134;
+    - for `fp8_e4m3`, 2**-4 of the value, but at least 2**-6;
+    - for `bfloat8_b` and `bfloat4_b`, 2**-6 and 2**-2 of the group's largest value, but at least 2**-125.
+
+    A float64 array counts as `float32`, and a float16 one as `bfloat16`. A decoded block float is a float32 array, so
+    compare the tensor itself or pass `dtype`. A value past a dtype's range is not close to what it becomes.
+
     >>> weights = np.linspace(-1, 1, 64, dtype=np.float32)
     >>> tt.testing.assert_close(tt.from_numpy(weights, tt.bfloat8_b), weights)
     """
@@ -69,6 +79,9 @@ def assert_pcc(actual: Any, expected: Any, minimum: float | None = None, *, dtyp
 
     The default is the lowest correlation that rounding `expected` to `dtype` can cause, with `dtype` as in
     `assert_close`. Where rounding could wipe out all that `expected` varies by, it is `assert_close` that judges.
+
+    That default is `sqrt(1 - (e / s)**2)`, where `e` is the norm of the tolerances of `assert_close`, and `s` is that
+    of `expected` less its mean.
 
     >>> weights = np.linspace(-1, 1, 64, dtype=np.float32)
     >>> tt.testing.assert_pcc(tt.from_numpy(weights, tt.bfloat4_b), weights)

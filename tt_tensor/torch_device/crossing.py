@@ -26,6 +26,30 @@ def as_torch_device(device: MeshDevice) -> torch.device:
     """Return the `torch.device` that stands for `device`. On a mesh, each tensor is replicated on every chip.
 
     The first call registers the device type "tt" with torch, for the rest of the process.
+
+    That takes torch's one slot for a custom device, and raises if another backend has it. `torch.accelerator` then
+    names "tt" and reports it unavailable, so `DataLoader(pin_memory=True)` warns and pins nothing.
+
+    The dtypes are bfloat16, float32, int32, uint32, uint16 and uint8, stored in `default_spec`. A transposed source
+    keeps its strides, as on any device. `torch.save` writes CPU tensors. Load them on the CPU and move them, since
+    torch refuses this device as a `map_location`.
+
+    - There are no gradients. `backward` on a device tensor raises a `DeviceError`, and in a model that is partly on the
+      CPU, gradients stop at the device. Keep device tensors out of a custom backward pass, where torch can abort the
+      process on an error. `torch.autograd.backward` on a device weight is not refused, and beyond "tt:0" fails an
+      assertion inside torch.
+    - `module.to` unties shared weights, which then take memory twice. Tie them again, or first call
+      `torch.__future__.set_swap_module_params_on_conversion(True)`.
+    - A tensor cannot be resized or restrided in place. That rules out `t_()`, `torch.arange` and `torch.eye` on the
+      device, so make those on the CPU.
+    - There is no host storage. Call `cpu()` before `untyped_storage()`, `share_memory_()` or `numpy()`.
+    - There is no int64 or bool. Convert token ids and indices to int32, and set the `num_batches_tracked` of a
+      `BatchNorm` to None. A cast in `to` is torch's, and wraps integers as on the CPU.
+    - An op's tensors must be on one device, though a CPU scalar counts as a number. Reading or writing a view moves its
+      whole buffer.
+    - Closing a device frees its torch tensors. At most 127 devices can be wrapped and open.
+    - `torch.compile` and machines with CUDA are untested. The backend rests on private hooks of torch, which a new
+      release may change. The tests pin torch 2.13.0.
     """
     as_device(device)._check_open()
     install()

@@ -25,6 +25,9 @@ def register_op(*ops: Any) -> Callable[[_Function], _Function]:
 
     The function gets the op's arguments, with a CPU copy in place of each device tensor. The tensors that it returns
     go to the device, and so do its changes to the arguments that the op mutates. A later registration wins.
+
+    Nothing falls back to the CPU, so an op that is not registered raises, as an `out=` form does. A dtype that torch's
+    CPU kernel lacks, such as uint16 in `add`, raises a `ConversionError`.
     """
     if not ops:
         raise SpecError("got no op; write @register_op(torch.ops.aten.NAME)")

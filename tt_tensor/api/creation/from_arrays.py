@@ -41,6 +41,19 @@ def from_numpy(
     and change nothing here. `rounding="search"` gives each group of a block float the better of two exponents,
     which loses less, but no longer gives ttnn's bytes.
 
+    Any alignment and byte order will do, and so will any real type of `ml_dtypes`, such as float8_e5m2. A long double
+    is slower, as it goes through float64. Padding holds `pad_value`, which is 0 by default. `col_tilize` swaps the last
+    two dimensions first, so that a block float's groups run down the source's columns.
+
+    Like ttnn, this rounds the source to bfloat16 before it makes block floats in two cases, unless `col_tilize` is set:
+
+    - The source is float16, float64, int16, int64 or uint64.
+    - The memory config is sharded. So one float32 weight can have other bytes when sharded than when interleaved.
+
+    The values that "search" chooses are exact in bfloat16, and the default rounding packs them again unchanged. It
+    measures errors to a 512th of the larger step. It keeps ttnn's exponent on a tie, and for a group that holds NaN or
+    infinity, or only values below 2**-118. It has no effect on dtypes other than block floats.
+
     >>> weight = tt.from_numpy(np.ones((40, 3), np.float32).T, tt.bfloat8_b)
     >>> weight.shape, weight.padded_shape
     (Shape([3, 40]), Shape([32, 64]))

@@ -31,7 +31,12 @@ _MAP_WIDTH = 64
 
 @named
 def visualize_tensor(tensor: Tensor) -> None:
-    """Show which slice of the whole tensor each chip holds and, on a device, which part of that each core or bank."""
+    """Show which slice of the whole tensor each chip holds and, on a device, which part of that each core or bank.
+
+    A chip's slice counts within the whole tensor, and is `?` where the tensor cannot tell. A core's slice counts within
+    the chip's padded tensor, with the leading dimensions folded to the rank of a shard. In a notebook, the pictures are
+    HTML.
+    """
     storage = as_tt_tensor(tensor)._storage
     title = f"{tensor.dtype.name} {tensor.layout.name}, {list(tensor.shape)} on each chip"
     if isinstance(storage, HostStorage):

@@ -51,6 +51,22 @@ def as_tensor(
     `cache_overlay`, or else TT_TENSOR_CACHE_OVERLAY, names a folder that is read first and takes every write, so that
     the cache itself can be read-only.
 
+    The file is `<cache_file_name>_dtype_<DTYPE>_layout_<LAYOUT>.tensorbin`, and missing folders are made. As in ttnn,
+    `ReplicateTensorToMesh` caches one plain copy that serves any mesh, and `device` needs a `memory_config`.
+    `cache_dump_mode` changes nothing, since there is one host.
+
+    A comparison covers the spec, the mesh, the part that each device holds, and every stored byte. Mappers that give
+    each device the same part count as equal. No `memory_config` means interleaved DRAM and no `mesh_mapper` a plain
+    tensor, in every mode. With no `dtype`, "load" takes whichever the file has.
+
+    Given None or a meta tensor, "check" and "refresh" still call `preprocess`, which may fetch the weight itself. That
+    weight is compared with the file, and stored only if `tensor` was None. If they are left with a meta tensor, it must
+    have the file's shape.
+
+    "check" rebuilds a damaged file only if the new bytes match its checksum or, where that is lost, what is left of its
+    shards. A file that is cut within its header counts as missing. A mesh file of ttnn 0.63 records no placement:
+    "check" goes by its bytes, "refresh" rewrites it, and "load" refuses it.
+
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = tt.as_tensor(np.ones((2, 3)), tt.bfloat16, cache_file_name=f"{folder}/w")

@@ -38,6 +38,10 @@ def dump_tensor(
     """Write the `.tensorbin` file that ttnn would write. A write that fails leaves any old file as it was.
 
     The file has no checksum; those of `as_tensor` do.
+
+    The format has no code for `fp8_e4m3`. The bytes go to a hidden sibling, `.tt-tensor-*.partial`, which is synced and
+    renamed. If a writer is killed, the next one in that folder deletes its sibling. Live writers lock theirs, and on a
+    file system without locks a sibling is deleted once it is a day old.
     """
     dump_at(_tensorbin_path(file_name), tensor, mode)
 
@@ -67,6 +71,11 @@ def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None, mmap: 
 
     Every size is checked first, and so is the checksum of a cache file. Truncating the file while the tensor lives
     kills the process, and on NFS so can replacing it. With `mmap=False` the file is read, and then plays no part.
+
+    A damaged file raises a `FormatError` that names the defect, but a changed value cannot be noticed in a file with no
+    checksum. Bytes after the last shard that are no trailer give a warning. For an empty tensor, the product of the
+    other dimensions over all shards must be below 2**60. A mapping holds no file descriptor, and Linux allows a process
+    65,530 of them by default.
 
     >>> import os, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

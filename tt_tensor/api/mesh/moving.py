@@ -74,6 +74,10 @@ def redistribute(
     `mesh_composer` says how the old shards fit together, where the tensor cannot. `memory_config` replaces the
     tensor's own, as a sharded one must when the shards change shape. Warns if block floats change.
 
+    This, `distribute_tensor` and `aggregate_tensor` keep the dtype, layout and tile, and fill padding with zeros. They
+    move whole tiles and whole groups as bytes, and decode the rest in bands, so a host tensor costs little memory
+    besides the result. A device tensor is read to the host first. Shards that stay the same share their buffers.
+
     >>> on_eight = tt.from_numpy(np.ones((2, 64)), mesh_mapper=tt.ShardTensorToMesh(tt.MeshShape(1, 8), dim=1))
     >>> tt.redistribute(on_eight, tt.ShardTensorToMesh(tt.MeshShape(1, 2), dim=1)).shape
     Shape([2, 32])

@@ -64,6 +64,20 @@ def convert(
     Each file is one task, for `executor`, for the Dask scheduler at the address `dask`, or else for threads.
     `progress` is called with the bytes done and the bytes in all. `force` overwrites the files of another mesh or
     board, and starts even if the disk seems too full.
+
+    A file of ttnn's records no board, so only its mesh and its DRAM banks can show that it is for another. The check of
+    the disk counts space and inodes. It does not count quotas, nor the moment when a file and its replacement both
+    exist. `out` stays flat: a slash or an unprintable character in a name is escaped as in a URL. The warning about
+    padding comes only if it also adds over 1 MiB.
+
+    For the bound on memory, a weight that is joined from several counts as all of them. `apply` holds its inputs and
+    its result whole, and files older than torch 1.6 are loaded whole. The plan takes a few kB for each file, and
+    importing torch comes on top. With an executor, the bound holds for each task and not for their sum.
+
+    A task carries paths and offsets, never values, and can safely be repeated. Its warnings and errors come back to the
+    caller, who checks that each file arrives. Where a worker's copy of the source has another modification time, both
+    sides hash each tensor first. `dask` gives up when the scheduler is lost, or has had no workers for 15 seconds. To
+    wait longer, pass `executor=client.get_executor()`.
     """
     _check_arguments(executor, dask, progress)
     folder = as_path(out)

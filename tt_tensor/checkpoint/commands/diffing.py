@@ -54,6 +54,9 @@ def diff(first: FilePath, second: FilePath, *, progress: Callable[[int, int], ob
 
     Files are paired by their names, and those that remain by their names less the dtype and the layout.
     `progress` is called with the bytes done and the bytes in all.
+
+    Values are compared whenever the whole tensors have the same shape but for sizes of 1, across dtypes and meshes too.
+    "bytes" means that the values are equal, but their padding or encoding is not.
     """
     pairs, only_in_first, only_in_second = _pair(as_path(first), as_path(second))
     found = {path: _difference(path, pairs[path]) for path in with_progress(sorted(pairs), progress)}

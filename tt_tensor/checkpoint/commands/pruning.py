@@ -79,6 +79,21 @@ def prune(
     Only `delete` removes them. The recipe and target default to those that the files record. A source judges the
     folder `cache` itself, and a report those below it too. With neither, only killed writers' leftovers are listed.
     If a report may lack files, or the source seems to be another model, deleting takes `force` too.
+
+    One shard of a model counts as another model, and so does a source that gives a file another size. It errs on the
+    side of keeping:
+
+    - It deletes only regular `.tensorbin` files, and the temporary files of our own writers that were killed.
+    - It follows no link, and keeps every link in the cache and the file that it points to.
+    - It refuses the report of a run that failed, and refuses to delete if no file of the cache is in use.
+    - It keeps a file that was written after a report's run began, or after it was judged.
+    - If a report's file is not at its path, as under another mount, it keeps every file of that name.
+
+    A report is the JSON object that `tt-tensor run --report` saves. Its `files` maps each absolute path to "written",
+    "hit" or "refused", and `bytes` is their size. `command`, `started`, `status`, `stops` and `dram` describe the run,
+    and `complete` means a status of 0. `gaps` says why files may be missing: the run stopped at a kernel, went on after
+    a file was refused, or started other processes. A process that imports the real ttnn afresh is not seen. Given an
+    earlier report's name, `run` can also say how much time is left.
     """
     cache, options, delete = as_path(cache), Options(recipe, dtype, board, mesh, rounding), as_flag(delete, "delete")
     force = as_flag(force, "force")

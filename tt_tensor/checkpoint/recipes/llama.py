@@ -41,6 +41,33 @@ def llama(
     """The `llama` recipe. Matrices get `target.dtype`, but for the groups that are given a dtype of their own.
 
     `pad_mlp_cores` is the PAD_MLP_CORES of `tt_transformers`: it pads the MLP to whole tiles for that many cores.
+
+    With N devices, that rounds the hidden size up to a multiple of `32 * N * pad_mlp_cores`, and the stems end in
+    `.hidden_dim_<size>`. Pass 16 for Qwen2.5-7B, Qwen2.5-VL-32B and QwQ-32B, and 32 for Qwen2.5-72B and Qwen2.5-VL-72B.
+    `tt_transformers` goes by the model's name, which config.json need not hold, so the recipe only warns when it meets
+    their sizes. `verify` calls a padded file without that ending stale, since ttnn would take it for an unpadded one.
+
+    Key prefixes, tied weights, and fused `qkv_proj` and `gate_up_proj` are understood. Each projection is transposed,
+    and stored in tiles that are width-sharded over the DRAM banks. All files but the last are in 4D:
+
+    - `tok_embeddings.weight` is split by columns, in rows of bfloat16.
+    - `layers.L.attention.wqkv_sharded_2d` has each device's heads of q, k and v side by side. Within a head of q or k,
+      the rows of the two halves alternate.
+    - `layers.L.attention.wo` is split by rows. If N is 8 and the width is a multiple of 2048, `wo_width_sharded_2d`
+      takes its place, interleaved and split by columns.
+    - `layers.L.feed_forward.w1_sharded` and `w3_sharded` are gate and up, split by columns. `w2_sharded` is down, split
+      by rows.
+    - Each norm is in rows of 32 bfloat16 values, once whole and once split, with `_distributed` added to its name.
+    - `output_lm_head_<bands>_split_shard_<i>_<columns>` is a band of each device's share of `lm_head`, whose vocabulary
+      is padded to a multiple of 32. A band has up to 16,032 columns on Blackhole, and on Wormhole 668 for each core of
+      the output layer's grid.
+
+    It writes no marker that tells a loader to skip the checkpoint, since ttnn would then store a placeholder for any
+    file that it missed.
+
+    The names and bytes are those of `tt_transformers` at commit 9377d3dea0, with two exceptions. That commit stores the
+    MLP in 2D and newer ones in 4D, so those files have the same shards under another header. It also leaves the
+    vocabulary unpadded, so it asks for other output files if the size is no multiple of 32.
     """
     model = Model(source)
     _check_fit(model, target)
