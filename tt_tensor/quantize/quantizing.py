@@ -53,6 +53,15 @@ def quantize(
     that mean size of a weight. `tokens` of calibration come from the file `text`, or else from the model itself.
     `rope="hf"` is for a loader that does not reorder q and k. `progress` is given a step's name, and how much of how
     much is done. The same call goes on where a run was killed.
+
+    `tokens` is by default 32,768, kept between 8 and 24 for each input of the widest projection. Fewer than 5 for each
+    give a warning. `text` may have up to 256 MiB. The same `seed` gives the same files on one machine. Only "cpu" has
+    been tried as the `device`. A folder that holds anything else is refused, even a run with other options.
+
+    Half of the sampled passages begin with the model's start token, and half with any token. The survey takes 8,192
+    tokens, scales the outputs of up and v, and sorts the MLP's units. With `bits`, it also rounds each group on trial,
+    and those that cost least get four bits. Rounding makes up for errors among both the inputs and the outputs, and o
+    and down are first refitted to take back some of the error before them.
     """
     bits, seed = _as_budget(setting, bits), as_int(seed, "seed")
     tokens = None if tokens is None else as_int(tokens, "tokens", 1, _MOST_TOKENS + 1)
