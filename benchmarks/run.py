@@ -1,5 +1,6 @@
-"""Print every figure of docs/performance.md, each benchmark in a process of its own. Use a quiet machine.
+"""Print the figures of docs/performance.md and many more, each benchmark in a process of its own.
 
+Use a quiet machine.
 Set TTNN_PYTHON to a command that starts a Python with ttnn to measure that too, and to redraw the README's chart.
 """
 

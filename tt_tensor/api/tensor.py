@@ -69,6 +69,7 @@ class Tensor(OpMethods):
     @named
     @queued
     def cpu(self, blocking: bool = True, cq_id: Queue = None) -> Tensor:
+        """The same as `from_device`."""
         return from_device(self, blocking, queue_id=cq_id)
 
     def extract_shard(self, core: CoreCoord | int | None = None, *, core_id: int | None = None) -> Tensor:
@@ -85,9 +86,11 @@ class Tensor(OpMethods):
         return DistributedHostBuffer(self._host())
 
     def to_numpy(self, mesh_composer: MeshToTensor | None = None) -> NDArray[Any]:
+        """The same as the function `to_numpy`."""
         return exporting.to_numpy(self, mesh_composer=mesh_composer)
 
     def to_torch(self, mesh_composer: MeshToTensor | None = None) -> torch.Tensor:
+        """The same as the function `to_torch`."""
         return exporting.to_torch(self, mesh_composer=mesh_composer)
 
     def to_torch_with_padded_shape(self) -> torch.Tensor:

@@ -65,6 +65,7 @@ def register_op(op: Op, *, replace: bool = False) -> None:
 
 
 def registered_ops() -> list[str]:
+    """Return the names of the ops that `check` knows."""
     return sorted(_OPS)
 
 

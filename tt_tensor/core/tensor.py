@@ -79,14 +79,17 @@ class BaseTensor:
 
     @property
     def spec(self) -> TensorSpec:
+        """Everything about one shard but its values."""
         return self._spec
 
     @property
     def shape(self) -> Shape:
+        """The shape of one shard, without the padding."""
         return self._spec.shape
 
     @property
     def padded_shape(self) -> Shape:
+        """The shape of one shard as it is stored."""
         return self._spec.padded_shape
 
     @property
@@ -114,6 +117,7 @@ class BaseTensor:
         return self._spec.memory_config
 
     def tensor_topology(self) -> TensorTopology:
+        """Return how the tensor lies on its mesh. As in ttnn, ops do not renumber its dims."""
         return self._topology
 
     def volume(self) -> int:
@@ -121,6 +125,7 @@ class BaseTensor:
         return math.prod(self.padded_shape)
 
     def logical_volume(self) -> int:
+        """Return the number of values in one shard, without the padding."""
         return math.prod(self.shape)
 
     def element_size(self) -> int:
@@ -132,6 +137,7 @@ class BaseTensor:
         return None if isinstance(self._storage, HostStorage) else self._storage.device
 
     def devices(self) -> list[MeshDevice | None]:
+        """Return `device()` in a list."""
         return [self.device()]
 
     @named_as("Tensor.device_coords")
@@ -140,6 +146,7 @@ class BaseTensor:
         return list(self._on_device().coords)
 
     def storage_type(self) -> StorageType:
+        """Return whether the tensor is on the host or on a device."""
         return StorageType.HOST if self.device() is None else StorageType.DEVICE
 
     def is_sharded(self) -> bool:
@@ -147,6 +154,7 @@ class BaseTensor:
         return self.device() is not None and self.memory_config().is_sharded()
 
     def is_allocated(self) -> bool:
+        """Return False once a device tensor has been freed."""
         return isinstance(self._storage, HostStorage) or self._storage.buffer.is_allocated()
 
     @named_as("Tensor.deallocate")
@@ -157,18 +165,22 @@ class BaseTensor:
 
     @named_as("Tensor.buffer_address")
     def buffer_address(self) -> int:
+        """Return where a device tensor starts, which is the same in every bank."""
         return self._on_device().buffer.address()
 
     @named_as("Tensor.buffer_page_size")
     def buffer_page_size(self) -> int:
+        """Return the bytes in one page of a device tensor."""
         return self._on_device().buffer.page_size()
 
     @named_as("Tensor.buffer_aligned_page_size")
     def buffer_aligned_page_size(self) -> int:
+        """Return the bytes that a page takes in its bank, with the padding that aligns it."""
         return self._on_device().buffer.aligned_page_size()
 
     @named_as("Tensor.buffer_num_pages")
     def buffer_num_pages(self) -> int:
+        """Return how many pages a device tensor has on each chip."""
         return self._on_device().buffer.num_pages()
 
     @named_as("Tensor.buffer_pages")

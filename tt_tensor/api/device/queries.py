@@ -9,16 +9,19 @@ from tt_tensor.spec import MemoryConfig
 
 @named
 def is_tensor_storage_on_device(tensor: Tensor) -> bool:
+    """Return whether `tensor` is on a device."""
     return as_tt_tensor(tensor).device() is not None
 
 
 @named
 def has_storage_type_of(tensor: Tensor, storage_type: StorageType) -> bool:
+    """Return whether `tensor` is on the host or on a device, as `storage_type` asks."""
     return as_tt_tensor(tensor).storage_type() is storage_type
 
 
 @named
 def is_sharded(tensor: Tensor) -> bool:
+    """Return whether `tensor` is on a device, and sharded over its cores."""
     return as_tt_tensor(tensor).is_sharded()
 
 
