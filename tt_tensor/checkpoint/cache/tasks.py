@@ -1,7 +1,8 @@
 """One output, checked and worked out from headers alone."""
 
+import functools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import xxhash
@@ -9,7 +10,7 @@ import xxhash
 from tt_tensor import codec
 from tt_tensor.arguments import naming, show
 from tt_tensor.checkpoint.output import Output, RuledOutput, even_split, rounding_of, shard_spec
-from tt_tensor.checkpoint.sources.stored import AnyFile, Array
+from tt_tensor.checkpoint.sources.stored import AnyFile
 from tt_tensor.checkpoint.target import Target, mesh_text
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.codec.boxes import Box
@@ -69,10 +70,10 @@ class Task(NamedTuple):
         for cell in self.cells:
             yield tuple(range(at * size, (at + 1) * size) for at, size in zip(cell, shape, strict=True))
 
-    def encode(self, view: Array, spec: TensorSpec, out: codec.Stored | None = None) -> codec.Stored:
-        """Encode some of the values as `convert` encodes them all."""
+    def encoder(self) -> Callable[..., codec.Stored]:
+        """A `codec.encode` that encodes some of the values as `convert` encodes them all."""
         via = route(self.weight.dtype, self.header.spec, False)
-        return codec.encode(view, spec, out=out, via_bfloat16=via == BFLOAT16, rounding=self.rounding)
+        return functools.partial(codec.encode, via_bfloat16=via == BFLOAT16, rounding=self.rounding)
 
     def steps(self, result: Iterable[memoryview] = ()) -> list[str]:
         """A fingerprint of the way from the sources to the file, and then the first release's, if that differs.

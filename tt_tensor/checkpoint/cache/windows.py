@@ -35,9 +35,10 @@ class _Scratch:
         return _Scratch()
 
     def array(self, box: Box, dtype: np.dtype[Any]) -> Array:
-        if (size := math.prod(boxes.sizes(box)) * dtype.itemsize) > self._bytes.size:
+        shape = boxes.sizes(box)
+        if (size := math.prod(shape) * dtype.itemsize) > self._bytes.size:
             self._bytes = codec.allocate(size)
-        return np.ndarray(boxes.sizes(box), dtype, self._bytes)
+        return np.ndarray(shape, dtype, self._bytes)
 
 
 def windows_of(
