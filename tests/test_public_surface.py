@@ -148,5 +148,13 @@ def test_importing_the_package_imports_no_framework_or_tool():
     assert not {"click", "distributed", "huggingface_hub", "hypothesis", "rich", "torch"} & set(loaded)
 
 
+def test_the_command_starts_without_the_api_which_then_loads_on_first_use():
+    script = (
+        "import sys, tt_tensor.cli, tt_tensor as tt; print(*sys.modules); tt.host_ops, tt.api.Tensor, tt.zeros([1])"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"tt_tensor.api", "tt_tensor.core", "tt_tensor.host_ops"} & set(loaded)
+
+
 if __name__ == "__main__":
     PINNED.write_text("".join(f"{line}\n" for line in dict.fromkeys([*PINNED.read_text().splitlines(), *surface()])))

@@ -124,6 +124,16 @@ def test_bands_give_the_file_of_the_whole(model, out, tmp_path, small_bands, sou
         assert file_of(out, f"w{name}").read_bytes().startswith((tmp_path / "whole.tensorbin").read_bytes())
 
 
+def test_a_scalar_is_not_repeated_in_the_bands_of_its_padding(model, out, monkeypatch):
+    monkeypatch.setattr(bands, "BAND_VOLUME", 20)
+    write_checkpoint(model, {"w": np.array(3, np.float32)})
+    shards = tt.NdShardSpec(tt.Shape([48]), block_sharded(48).shard_spec.grid)
+    options = {"layout": tt.ROW_MAJOR_LAYOUT, "memory_config": tt.MemoryConfig(tt.BufferType.L1, shards)}
+    convert(model, out, recipe=lambda source, _: [Output("w", source["w"], tt.float32, **options)])
+    stored = np.array([3] + [0] * 47, np.float32).tobytes()
+    assert stored in file_of(out, "w").read_bytes()
+
+
 @pytest.mark.parametrize("scale", [np.float32, np.uint8])  # powers of two give values that bfloat16 holds
 @pytest.mark.parametrize("transpose", ["true", "false"])
 def test_a_quantized_weight_is_decoded_band_by_band(model, out, recipe_file, monkeypatch, scale, transpose):

@@ -58,7 +58,7 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def freeze(stored: Stored) -> Stored:
     """Make freshly written bytes read-only."""
-    stored.setflags(write=False)
-    if isinstance(stored.base, np.ndarray):
+    stored.setflags(False)  # a keyword would double the cost
+    if stored.base is not None and isinstance(stored.base, np.ndarray):
         stored.base.setflags(write=False)
     return stored

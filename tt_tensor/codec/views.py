@@ -67,6 +67,8 @@ def format_of(spec: TensorSpec) -> TileFormat:
 def facing(array: NDArray[Any], stored: Stored, spec: TensorSpec) -> tuple[NDArray[Any], Stored, TileFormat]:
     """Return an array and the tiles that hold it, as the kernels take the two."""
     stack, ones, grid, format_, transposed = _tiling(spec)
+    if array.ndim == len(spec.padded_shape) == 2 and not transposed:  # the usual case, for small tensors' sake
+        return array, stored.reshape(grid), format_
     if missing := len(spec.padded_shape) - array.ndim:
         array = array[(None,) * missing]
     if ones:

@@ -33,3 +33,24 @@ def test_every_decoder_gives_numpy_s_values(name, width, dtype):
         parts = (stored, table), kind, (scales, no_table), (zero_points, no_table)
         _native.decode(*parts, 1, None, (1, width), (0, left), out)
         assert np.array_equal(out.astype(np.float32), expected[:, left:right].astype(np.float32), equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("width", [5, 16, 32])
+@pytest.mark.parametrize("kind", ["e2m1", "float8_e4m3fn", "float8_e5m2"])
+def test_every_code_under_every_scale_of_one_byte_gives_the_same_bits(kind, width, dtype):
+    def values_of(name, count=256):
+        values = CODES[:count].view(getattr(ml_dtypes, name)).astype(np.float32)
+        return np.where(np.isnan(values), np.float32("nan"), values)
+
+    table = values_of("float4_e2m1fn", 16) if kind == "e2m1" else values_of(kind)
+    stored, factors = np.tile(CODES, (256, 1)), values_of("float8_e8m0fnu")
+    codes = stored if len(table) == 256 else np.stack([stored & 15, stored >> 4], -1).reshape(256, -1)
+    groups = np.arange(codes.shape[1]) // width
+    scales = (CODES[:, None] + np.arange(groups[-1] + 1)).astype(np.uint8)
+    with np.errstate(all="ignore"):
+        expected = (table[codes] * factors[scales[:, groups]]).astype(dtype)
+    for left, right in [(0, 256), (1, 255), (33, 63)]:
+        out = np.empty((256, right - left), dtype)
+        _native.decode((stored, table), kind, (scales, factors), None, 1, None, (1, width), (0, left), out)
+        assert out.tobytes() == expected[:, left:right].tobytes()

@@ -30,8 +30,8 @@ def as_array(value: Any) -> NDArray[Any]:
     if not is_plain and hasattr(type(value), "_tt_values"):  # a lazy tensor, whose `numpy` would keep the values
         value = value._tt_values()
     try:
-        if is_plain:
-            return _from_torch(_on_host(value))
+        if is_plain and value.is_cpu and not (value.requires_grad or value.is_neg()):
+            return _from_torch(value)
         if loaded_torch is not None and isinstance(value, loaded_torch.Tensor):
             return _from_torch(_readable(value))
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
@@ -50,17 +50,13 @@ def as_array(value: Any) -> NDArray[Any]:
 
 
 def _readable(tensor: torch.Tensor) -> torch.Tensor:
-    """torch shows NumPy no subclass that dispatches, whose memory need not hold its values. So ask it for them."""
-    loaded_torch, tensor = sys.modules["torch"], _on_host(tensor)
+    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_neg()
+    loaded_torch = sys.modules["torch"]
     kind, plain = type(tensor), loaded_torch.Tensor
     if kind.__torch_dispatch__ is not plain.__torch_dispatch__ and kind.numpy is plain.numpy:
+        # torch shows NumPy no such subclass, whose memory need not hold its values. So ask it for them.
         tensor = loaded_torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
-    return tensor
-
-
-def _on_host(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
-        return tensor.detach().cpu().resolve_neg()
     return tensor
 
 

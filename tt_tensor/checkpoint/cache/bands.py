@@ -97,4 +97,7 @@ def _pieces(band: _Piece) -> Iterator[_Piece]:
 
 def _values_in(band: Box, shard: Box) -> Box:
     """The box of the weight that lies in a band of a shard's padded shape, which may have more dimensions."""
-    return boxes.pick(shard, band[len(band) - len(shard) :])
+    added = len(band) - len(shard)
+    if any(span.start for span in band[:added]):
+        return (range(0),)
+    return boxes.pick(shard, band[added:])

@@ -151,7 +151,7 @@ void decode(const Coded& codes, const std::string& kind, const Coded& scales, co
                 bits,
                 codes.second.data(),
                 numbers_of(scales),
-                numbers_of(zeros),
+                zero_points ? numbers_of(zeros) : Numbers{},
                 global_scale,
                 block[1],
                 groups ? groups->data() : nullptr};

@@ -43,7 +43,7 @@ struct Row {
   int bits;
   const float* values;  // of each code
   Numbers scales;
-  Numbers zero_points;  // with no data if there are none
+  Numbers zero_points;  // all zero if there are none
   float global_scale;
   Size group_width;
   const std::int32_t* groups;  // of each column, or null if the groups follow each other

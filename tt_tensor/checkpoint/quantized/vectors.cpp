@@ -16,7 +16,7 @@ namespace tt::quantized {
 #ifdef TT_AVX2
 namespace {
 
-constexpr Size lanes = 16;
+constexpr Size lanes = 16, wide = 2 * lanes;
 
 struct Floats {
   __m256 low, high;
@@ -36,12 +36,20 @@ TT_AVX2 inline Floats from_e5m2(__m128i bytes) {
   return from_halves(_mm256_slli_epi16(_mm256_cvtepu8_epi16(bytes), 8));
 }
 
+// All NaNs become the one that the tables hold. A block float keeps a NaN's sign, which must not depend on the decoder.
+constexpr short half_nan = 0x7E00;
+
+TT_AVX2 inline __m128i with_one_nan(__m128i e5m2) {
+  return _mm_blendv_epi8(e5m2, _mm_set1_epi8(half_nan >> 8),
+                         _mm_cmpgt_epi8(e5m2 & _mm_set1_epi8(0x7F), _mm_set1_epi8(0x7C)));
+}
+
 // Moved into a float16's fields, an e4m3 code is 256 times too small, and its one NaN is a number.
 TT_AVX2 inline Floats from_e4m3(__m128i bytes) {
   const __m256i moved = _mm256_slli_epi16(_mm256_cvtepi8_epi16(bytes), 7), all_set = _mm256_set1_epi16(0x3F80);
   const __m256i is_nan = _mm256_cmpeq_epi16(moved & all_set, all_set);
   const __m256i number = moved & _mm256_set1_epi16(static_cast<short>(0xBF80));
-  const Floats small = from_halves(number ^ (is_nan & _mm256_set1_epi16(0x3F80 ^ 0x7E00)));
+  const Floats small = from_halves(_mm256_blendv_epi8(number, _mm256_set1_epi16(half_nan), is_nan));
   return {small.low * 256.0f, small.high * 256.0f};
 }
 
@@ -57,7 +65,7 @@ TT_AVX2 inline Floats values_at(const std::uint8_t* codes, Size column) {
   }
   const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes + column));
   if constexpr (kind == Kind::e4m3) return from_e4m3(bytes);
-  if constexpr (kind == Kind::e5m2) return from_e5m2(bytes);
+  if constexpr (kind == Kind::e5m2) return from_e5m2(with_one_nan(bytes));
   return from_int8(kind == Kind::int8 ? bytes : bytes ^ _mm_set1_epi8(-128));
 }
 
@@ -106,10 +114,30 @@ TT_AVX512 inline void store_picked(__m512 values, __m512i codes, std::uint16_t* 
   _mm512_storeu_si512(out, _mm512_permutexvar_epi16(upper_halves, sums));
 }
 
+TT_AVX512 inline __m512i nibbles_at(const std::uint8_t* codes) {
+  const __m512i pairs = _mm512_cvtepu8_epi32(load<__m128i>(codes));
+  return (pairs | _mm512_slli_epi32(pairs, 12)) & _mm512_set1_epi16(15);
+}
+
+// As in MXFP4, each vector has a scale of one byte and nothing else. With groups so short, a general loop would spend
+// most of its time between them. The NaNs in a table of scales are tame already.
+template <class Out>
+TT_AVX512 void decode_short_groups(const Row& row, Size first, Size end, Out* out) {
+  const Size start = std::min(end, (first + wide - 1) / wide * wide), stop = std::max(start, end / wide * wide);
+  const __m512 unscaled = _mm512_loadu_ps(row.values);
+  const Numbers scales = row.scales;
+  const std::uint8_t* const codes = row.codes;
+  if (first < start) decode_plainly(row, first, start, out);
+  for (Size group = start / wide; group < stop / wide; ++group) {
+    const float scale = scales.table[scales.data[group * scales.stride]];
+    store_picked(unscaled * scale, nibbles_at(codes + group * lanes), out + (group * wide - first));
+  }
+  if (stop < end) decode_plainly(row, stop, end, out + (stop - first));
+}
+
 // Any codes of four bits, or e4m3 as in `from_e4m3`.
 template <int bits, class Out>
 TT_AVX512 void decode_wide_vectors(const Row& given, Size first, Size end, Out* out) {
-  constexpr Size wide = 2 * lanes;
   const Row row = given;
   const Size start = std::min(end, (first + wide - 1) / wide * wide), stop = std::max(start, end / wide * wide);
   const __m512 unscaled = _mm512_loadu_ps(row.values);
@@ -120,15 +148,13 @@ TT_AVX512 void decode_wide_vectors(const Row& given, Size first, Size end, Out* 
       const std::uint8_t* codes = row.codes + (column >> (bits == 4));
       Out* const to = out + (column - first);
       if constexpr (bits == 4) {
-        const __m512i pairs = _mm512_cvtepu8_epi32(load<__m128i>(codes));
-        const __m512i nibbles = (pairs | _mm512_slli_epi32(pairs, 12)) & _mm512_set1_epi16(15);
-        store_picked((unscaled - zero_point) * scale, nibbles, to);
+        store_picked((unscaled - zero_point) * scale, nibbles_at(codes), to);
       } else {
         const __m512i bytes = _mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(codes)));
         const __m512i moved = _mm512_slli_epi16(bytes, 7), all_set = _mm512_set1_epi16(0x3F80);
         const __m512i number = moved & _mm512_set1_epi16(static_cast<short>(0xBF80));
         const __m512i halves = _mm512_mask_blend_epi16(_mm512_cmpeq_epi16_mask(moved & all_set, all_set), number,
-                                                       number ^ _mm512_set1_epi16(0x3F80 ^ 0x7E00));
+                                                       _mm512_set1_epi16(half_nan));
         _mm512_storeu_ps(to, (_mm512_cvtph_ps(_mm512_castsi512_si256(halves)) * 256.0f - zero_point) * scale);
         _mm512_storeu_ps(to + 16,
                          (_mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1)) * 256.0f - zero_point) * scale);
@@ -144,7 +170,9 @@ TT_AVX512 void decode_wide_vectors(const Row& given, Size first, Size end, Out* 
 template <class Out>
 RowDecoder<Out> fastest_decoder([[maybe_unused]] const Row& row) {
 #ifdef TT_AVX2
-  if (__builtin_cpu_supports("avx512bw") && !row.groups && row.group_width % (2 * lanes) == 0) {
+  if (__builtin_cpu_supports("avx512bw") && !row.groups && row.group_width % wide == 0) {
+    const bool only_byte_scales = row.scales.item_size == 1 && !row.zero_points.item_size && row.global_scale == 1;
+    if (row.bits == 4 && row.group_width == wide && only_byte_scales) return decode_short_groups<Out>;
     if (row.bits == 4) return decode_wide_vectors<4, Out>;
     if constexpr (sizeof(Out) == sizeof(float)) {
       if (row.kind == Kind::e4m3) return decode_wide_vectors<8, Out>;
