@@ -173,7 +173,7 @@ def test_another_seed_gives_other_values(model, done, tmp_path):
 
 
 def test_float32_arithmetic_serves_where_bfloat16_is_slow(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict, raising=False)
     ours, theirs, *_ = quantize(model, tmp_path, bits=6).scores
     assert ours.divergence < 0.6 * theirs.divergence
 

@@ -9,42 +9,57 @@ import json
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 
-from tt_tensor.arguments import naming
+from tt_tensor.arguments import naming, show
 from tt_tensor.checkpoint.documents import read_json_object
 from tt_tensor.errors import CacheError
 from tt_tensor.quantize.decoder import Layer
 from tt_tensor.quantize.model import Model, layer_key
 from tt_tensor.quantize.report import Quantization, QuantizedTensor, Score
+from tt_tensor.quantize.settings_files import PRECISION, RECIPES
 from tt_tensor.quantize.workspace import Workspace, save_tensors
 from tt_tensor.serialization.atomic import sweep_leftovers, write_atomically
+from tt_tensor.serialization.paths import access_error, make_folder
 
 _WORK, _SETTINGS, _REPORT = ".quantizing", "settings.json", "quantization.json"
+_CONFIG, _INDEX = "config.json", "model.safetensors.index.json"
+# What a config says of how its weights were stored, which no longer holds.
+_STORAGE_FIELDS = ("quantization_config", "compression_config", "quantization", "transformers_weights")
 
 
 def refuse_a_foreign_folder(path: Path) -> None:
-    if os.path.lexists(path) and not path.is_dir():
+    if os.path.lexists(path) and not os.path.isdir(path):
         raise CacheError(f"{path} is not a folder; name a new or empty one")
-    if path.is_dir() and not ((path / _WORK / _SETTINGS).exists() or (path / _REPORT).exists()):
-        for name in sorted(set(os.listdir(path)) - {_WORK, ".DS_Store", "lost+found"}):
-            raise CacheError(f"{path} holds something else, such as {name}; name a new or empty folder")
+    if os.path.isdir(path) and not (os.path.exists(path / _WORK / _SETTINGS) or os.path.exists(path / _REPORT)):
+        _refuse_other_files(path, ())
+
+
+def _refuse_other_files(path: Path, own: Iterable[str]) -> None:
+    try:
+        others = set(os.listdir(path)) - {*own, _WORK, ".DS_Store", "lost+found"}
+    except OSError as error:
+        raise access_error("read", str(path), error) from None
+    if others:
+        raise CacheError(f"{path} holds something else, such as {show(min(others))}; name a new or empty folder")
 
 
 class Folder:
-    def __init__(self, path: Path, model: Model, settings: dict[str, Any]) -> None:
+    def __init__(self, path: Path, model: Model, settings: dict[str, Any], companions: dict[str, bytes]) -> None:
         """`settings` is all that the result depends on. Only a run with the same may go on in the folder."""
-        self._path, self._model, self._settings = path, model, settings
+        self._path, self._model, self._settings, self._companions = path, model, settings, companions
+        shards = map(self._shard, range(model.depth + 1))
+        self._files = {*shards, _INDEX, *companions, PRECISION, RECIPES[settings["rope"]], _REPORT, _CONFIG}
         self.work = Workspace(path / _WORK)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        self._path.mkdir(parents=True, exist_ok=True)
+        make_folder(str(self._path))
         descriptor = os.open(self._path, os.O_RDONLY)
         try:
             with contextlib.suppress(OSError):  # some network file systems have no locks
@@ -61,8 +76,7 @@ class Folder:
         if not (self._path / _REPORT).exists():
             return None
         saved = self._read_own(self._path / _REPORT)
-        wanted = [*map(self._shard, range(self._model.depth + 1)), "config.json", "precision.json"]
-        if (self._path / _WORK).exists() or not all((self._path / name).exists() for name in wanted):
+        if (self._path / _WORK).exists() or not all((self._path / name).exists() for name in self._files):
             return None
         try:
             scores = [Score(**_with_nans(fields)) for fields in saved.pop("scores")]
@@ -75,9 +89,11 @@ class Folder:
         settings = self._path / _WORK / _SETTINGS
         if settings.exists():
             self._read_own(settings)
-        settings.parent.mkdir(exist_ok=True)
-        self.write_json(f"{_WORK}/{_SETTINGS}", {"settings": self._settings})
         sweep_leftovers(self._path)
+        # The config comes after the report, so without that it is someone else's.
+        _refuse_other_files(self._path, self._files if (self._path / _REPORT).exists() else self._files - {_CONFIG})
+        make_folder(str(settings.parent))
+        self.write_json(f"{_WORK}/{_SETTINGS}", {"settings": self._settings})
 
     def has_layer(self, index: int) -> bool:
         return (self._path / self._shard(index)).exists()
@@ -95,19 +111,19 @@ class Folder:
     def write_json(self, name: str, document: dict[str, Any]) -> None:
         self.write_text(name, json.dumps(document, indent=2) + "\n")
 
-    def finish(self, companions: dict[str, bytes], report: Quantization) -> None:
+    def finish(self, report: Quantization) -> None:
         """Add all but the layers."""
         model = self._model
         save_tensors(self._path / self._shard(model.depth), {key: model.read(key) for key in model.other_keys()})
         shards = {layer_key(n, name): self._shard(n) for n in range(model.depth) for name in model.shapes}
         shards |= dict.fromkeys(model.other_keys(), self._shard(model.depth))
         size = sum((self._path / name).stat().st_size for name in set(shards.values()))
-        self.write_json("model.safetensors.index.json", {"metadata": {"total_size": size}, "weight_map": shards})
-        for name, data in companions.items():
+        self.write_json(_INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
+        for name, data in self._companions.items():
             write_atomically(self._path / name, [data])
         self.write_json(_REPORT, {"settings": self._settings, **asdict(report, dict_factory=_without_nans)})
-        config = {name: value for name, value in model.source.config.items() if name != "quantization_config"}
-        self.write_json("config.json", config)
+        config = {name: value for name, value in model.source.config.items() if name not in _STORAGE_FIELDS}
+        self.write_json(_CONFIG, config)
         shutil.rmtree(self._path / _WORK)
 
     def _shard(self, index: int) -> str:
@@ -116,9 +132,10 @@ class Folder:
     def _read_own(self, path: Path) -> dict[str, Any]:
         with naming(str(path)):
             saved = read_json_object(str(path))
-        settings = saved.pop("settings", None)
+        if not isinstance(settings := saved.pop("settings", None), dict):
+            raise CacheError(f"{self._path} holds something else, such as {path.name}; name a new or empty folder")
         for name, wanted in self._settings.items():
-            if not isinstance(settings, dict) or settings.get(name) != wanted:
+            if settings.get(name) != wanted:
                 raise CacheError(f"{self._path} is from a run with another {name}; delete it, or name another folder")
         return saved
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor
+from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from tt_tensor.arguments import show
 from tt_tensor.checkpoint import Checkpoint
@@ -40,6 +41,7 @@ class Model:
         if self.length < _SHORTEST_PASSAGE:
             raise FormatError(f"config.json lets the model attend to only {self.length} tokens; correct it")
         self._check_weights()
+        self._check_attention()
         self._mapped: dict[str, Tensor] = {}
 
     def decoder(self, device: torch.device, dtype: torch.dtype) -> Decoder:
@@ -81,6 +83,13 @@ class Model:
         """The outputs of all the group's projections, and their inputs."""
         shapes = [self.shapes[f"{name}.weight"] for name in group.projections]
         return sum(shape[0] for shape in shapes), shapes[0][1]
+
+    def _check_attention(self) -> None:
+        """transformers builds such layers, and fails only when they run."""
+        if (heads := self.config.num_attention_heads) % self.kv_heads:
+            raise FormatError(f"config.json shares {self.kv_heads} key heads among {heads} heads; correct it")
+        if (turned := 2 * len(LlamaRotaryEmbedding(self.config).inv_freq)) != self.head_size:
+            raise FormatError(f"config.json rotates {turned} of a head's {self.head_size} channels; it must be all")
 
     def _check_weights(self) -> None:
         table = (self.config.vocab_size, self.width)

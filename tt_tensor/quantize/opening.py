@@ -42,7 +42,13 @@ def choose_device(name: str | torch.device) -> tuple[torch.device, torch.dtype]:
     except Exception as error:  # what torch raises depends on the device and on its build
         raise SpecError(f"torch cannot use the device {show(name)} ({error!s:.150}); try cpu") from None
     if device.type == "cpu":
-        fast = torch.cpu._is_avx512_bf16_supported()
+        fast = _cpu_multiplies_bfloat16()
     else:
         fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return device, torch.bfloat16 if fast else torch.float32
+
+
+def _cpu_multiplies_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # older releases have no public way

@@ -21,7 +21,7 @@ from tt_tensor.quantize.opening import choose_device, fingerprint, read_companio
 from tt_tensor.quantize.report import Quantization, QuantizedTensor
 from tt_tensor.quantize.sampling import sample
 from tt_tensor.quantize.scoring import score
-from tt_tensor.quantize.settings_files import precision_document, recipe_file
+from tt_tensor.quantize.settings_files import PRECISION, RECIPES, precision_document, recipe_text
 from tt_tensor.quantize.stacking import Stacking
 from tt_tensor.quantize.survey import survey
 from tt_tensor.quantize.text import read_passages
@@ -69,6 +69,8 @@ def quantize(
         raise SpecError(f"rope must be meta or hf, got {show(rope)}")
     if not (progress is None or callable(progress)):
         raise SpecError(f"progress must be a function, got {show(progress)}")
+    if (default := torch.get_default_dtype()) != torch.float32:
+        raise SpecError(f"torch's default dtype is {default}; call torch.set_default_dtype(torch.float32) first")
     path, place = Path(as_path(out)), choose_device(device)
     refuse_a_foreign_folder(path)
     checkpoint = as_checkpoint(source)
@@ -89,19 +91,19 @@ def quantize(
         "rope": rope,
         "seed": seed,
     }
-    folder = Folder(path, model, settings)
-    job = Job(model, model.decoder(*place), Stacking(model, rope), folder.work, seed, progress or (lambda *_: None))
-    with folder.locked(), torch.no_grad():
+    folder = Folder(path, model, settings, companions)
+    with folder.locked(), torch.inference_mode(False), torch.no_grad():  # the survey turns gradients on
         if report := folder.finished():
             return report
         folder.begin()
+        job = Job(model, model.decoder(*place), Stacking(model, rope), folder.work, seed, progress or (lambda *_: None))
         if given is None:
             given = job.work.remember("text", lambda: {"tokens": sample(job, fitting + scoring)})["tokens"]
         held = min(scoring, math.ceil(len(given) * scoring / (fitting + scoring)))
         if (count := given[held:].numel()) < _TOO_FEW * widest:
             warn_precision(f"quantize: {count} tokens are too little to calibrate this model well; give it {usual}")
         report = _run(job, folder, given[held:], given[:held], bits, rope)
-        folder.finish(companions, report)
+        folder.finish(report)
     if not report.scores[0].divergence <= report.scores[1].divergence:
         warn_precision("quantize: the result is no better than ttnn's rounding; calibrate on more text")
     return report
@@ -133,10 +135,9 @@ def _run(
         precision = choosing.within_budget(bits, [math.prod(model.shape_of(group)) for group in GROUPS], costs)
     tensors = _round_layers(job, folder, calibration, precision)
     scores = score(job, held_out, precision, folder.read_layer)
-    folder.write_json("precision.json", precision_document(precision))
-    recipe, recipe_text = recipe_file(precision, rope)
-    folder.write_text(recipe, recipe_text)
-    return Quantization(scores, tensors, calibration.numel(), held_out.numel(), recipe)
+    folder.write_json(PRECISION, precision_document(precision))
+    folder.write_text(RECIPES[rope], recipe_text(precision, rope))
+    return Quantization(scores, tensors, calibration.numel(), held_out.numel(), RECIPES[rope])
 
 
 def _round_layers(job: Job, folder: Folder, calibration: Tensor, precision: Precision) -> list[QuantizedTensor]:

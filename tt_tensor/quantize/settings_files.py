@@ -4,6 +4,9 @@ from typing import Any
 
 from tt_tensor.quantize.groups import DOWN, GATE_UP, GROUPS, OUTPUT, QKV, Precision
 
+PRECISION = "precision.json"
+RECIPES = {"meta": "recipe.py", "hf": "recipe.toml"}  # only Python can reorder q and k
+
 # The files of the llama recipe that hold each group.
 _STEMS = {
     QKV: ("attention.wqkv_sharded_2d",),
@@ -41,15 +44,14 @@ def precision_document(precision: Precision) -> dict[str, Any]:
     return {"decoders": decoders}
 
 
-def recipe_file(precision: Precision, rope: str) -> tuple[str, str]:
-    """Return the name and the text of a recipe. Only Python can reorder q and k."""
+def recipe_text(precision: Precision, rope: str) -> str:
     groups = [(index, group, f"bfloat{bits[group.name]}_b") for index, bits in enumerate(precision) for group in GROUPS]
     if rope == "meta":
         entries = (f'    "layers.{n}.{stem}": {dtype},\n' for n, group, dtype in groups for stem in _STEMS[group])
-        return "recipe.py", _PYTHON_RECIPE.format(entries="".join(entries))
+        return _PYTHON_RECIPE.format(entries="".join(entries))
     rules = (
         f'[[rule]]\nmatch = "model.layers.{n}.{name}.weight"\ntranspose = true\ndtype = "{dtype}"\n'
         for n, group, dtype in groups
         for name in group.projections
     )
-    return "recipe.toml", "\n".join(rules)
+    return "\n".join(rules)

@@ -36,6 +36,8 @@ def _passages(text: str, model: Model, count: int, seed: int) -> Tensor:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # each kind of tokenizer fails in its own way
         raise FormatError(f"it needs the model's tokenizer, which {folder} does not give: {error!s:.200}") from None
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # what transformers makes of a Qwen without its files
+        raise FormatError(f"it needs the model's tokenizer, whose vocabulary is not in {folder}")
     tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
     if len(tokens) < _LEAST_TOKENS:
         raise FormatError(f"it gives only {len(tokens)} tokens; give more text, or none for the model to write its own")
