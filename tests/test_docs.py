@@ -64,7 +64,8 @@ def test_the_examples_of_a_page_run(page, tmp_path):
     # A process for each page, as an example may register an op or set up torch's backend for good.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = [sys.executable, __file__, str(page)]
-    done = subprocess.run(command, cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True, text=True)
+    env = {**os.environ, "PATH": path, "OMP_NUM_THREADS": "1"}  # on tiny models, torch's threads only spin
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -54,4 +54,7 @@ class Workspace:
 
 def save_tensors(path: Path, tensors: Tensors) -> None:
     plain = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+    # Some releases of safetensors refuse two names for the same memory, as a pickled tied pair has.
+    owners = {tensor.data_ptr(): key for key, tensor in plain.items()}
+    plain |= {key: tensor.clone() for key, tensor in plain.items() if owners[tensor.data_ptr()] != key}
     write_atomically(path, [safetensors.torch.save(plain, metadata={"format": "pt"})])
