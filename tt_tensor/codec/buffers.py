@@ -58,7 +58,7 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def freeze(stored: Stored) -> Stored:
     """Make freshly written bytes read-only."""
-    stored.setflags(False)  # a keyword would double the cost
+    stored.setflags(write=False)
     if stored.base is not None and isinstance(stored.base, np.ndarray):
         stored.base.setflags(write=False)
     return stored
