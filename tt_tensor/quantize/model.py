@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -88,7 +88,7 @@ class Model:
         """transformers builds such layers, and fails only when they run."""
         if (heads := self.config.num_attention_heads) % self.kv_heads:
             raise FormatError(f"config.json shares {self.kv_heads} key heads among {heads} heads; correct it")
-        if (turned := 2 * len(LlamaRotaryEmbedding(self.config).inv_freq)) != self.head_size:
+        if (turned := 2 * len(LlamaRotaryEmbedding(cast(Any, self.config)).inv_freq)) != self.head_size:
             raise FormatError(f"config.json rotates {turned} of a head's {self.head_size} channels; it must be all")
 
     def _check_weights(self) -> None:

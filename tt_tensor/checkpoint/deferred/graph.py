@@ -5,6 +5,7 @@ A node stands for a whole storage, as bytes. A tensor is a `View` of one, so tor
 
 from __future__ import annotations
 
+import abc
 import collections
 import functools
 import types
@@ -52,15 +53,15 @@ class Source:
         self.fingerprint = functools.cache(stored.fingerprint)
 
 
-class Node:
+class Node(abc.ABC):
     """`inputs` are the views that it is made from, and `writes` counts the in-place ops that led to it in a row."""
 
     inputs: Sequence[View] = ()
     writes = 0
 
+    @abc.abstractmethod
     def run(self, inputs: Sequence[torch.Tensor], spans: Sequence[range]) -> torch.UntypedStorage:
         """Return a storage in which at least the bytes of `spans` are right. Nobody may write to it."""
-        raise NotImplementedError
 
 
 class View:
