@@ -9,10 +9,9 @@ import click
 
 import tt_tensor
 from tt_tensor import checkpoint
-from tt_tensor.cli import reports, upkeep
+from tt_tensor.cli import reports
 from tt_tensor.cli.printing import say, say_json
-from tt_tensor.cli.progress import showing_progress
-from tt_tensor.cli.quantize import quantize
+from tt_tensor.cli.progress import showing_progress, showing_steps
 from tt_tensor.cli.run import run
 from tt_tensor.device.boards import BOARDS
 
@@ -53,7 +52,6 @@ def commands(context: click.Context) -> None:
         warnings.showwarning = lambda message, *_, **__: say(f"tt-tensor: warning: {message}", err=True)
 
 
-commands.add_command(quantize)
 commands.add_command(run)
 
 
@@ -137,7 +135,7 @@ def diff(first: str, second: str, as_json: bool) -> int:
     """
     with showing_progress() as progress:
         result = checkpoint.diff(first, second, progress=progress)
-    (say_json if as_json else upkeep.show_differences)(result)
+    (say_json if as_json else reports.show_differences)(result)
     return 0 if result.same else 1
 
 
@@ -154,4 +152,33 @@ def prune(cache: str, as_json: bool, **options: Any) -> None:
 
     The recipe and target default to those that the files record. `run --report FILE` saves a report.
     """
-    (say_json if as_json else upkeep.show_pruning)(checkpoint.prune(cache, **options))
+    (say_json if as_json else reports.show_pruning)(checkpoint.prune(cache, **options))
+
+
+@commands.command()
+@click.argument("source", metavar="MODEL")
+@click.argument("out")
+@click.option(
+    "--setting", metavar="NAME", help="performance, the default: gate and up in four bits, the rest in eight."
+)
+@click.option("--bits", type=float, help="Choose the tensors, within this mean size of a weight: 4.5 to 8.5.")
+@click.option("--text", metavar="FILE", help="Calibrate on this text. Default: text that the model writes itself.")
+@click.option("--tokens", type=int, help="How many tokens to calibrate on. Default: by the model's width.")
+@click.option("--rope", default="meta", metavar="ORDER", help="meta, or hf for a loader that does not reorder q and k.")
+@click.option("--seed", type=int, default=0, help="For all that is drawn by chance. Default: 0.")
+@click.option("--device", default="cpu", metavar="NAME", help="Where torch runs the model, such as cuda. Default: cpu.")
+@_json_option
+def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
+    """Choose four-bit weights that lose less than ttnn's rounding.
+
+    MODEL is the folder or the Hugging Face name of a Llama, Mistral, Qwen2 or Qwen3. OUT becomes a checkpoint whose
+    values ttnn packs without loss. If a run is killed, the same command goes on from where it was.
+    """
+    import tt_tensor.quantize  # it imports torch
+
+    with showing_steps() as progress:
+        result = tt_tensor.quantize.quantize(source, out, progress=progress, **options)
+    if as_json:
+        say_json(result)
+    else:
+        reports.show_quantization(result, out)

@@ -12,11 +12,17 @@ SECONDS_BETWEEN_LINES = 10.0
 _QUIET_SECONDS = 25.0  # while nothing is done yet, so that a failure to start is the only line
 
 Progress = Callable[[int, int], None]
+StepProgress = Callable[[str, int, int], None]
 
 
 def showing_progress() -> contextlib.AbstractContextManager[Progress]:
     """Give a function to call with the bytes done and the bytes in all."""
     return _bar() if sys.stderr.isatty() else _lines()
+
+
+def showing_steps() -> contextlib.AbstractContextManager[StepProgress]:
+    """Give a function to call with a step's name, and how much of how much is done."""
+    return _step_bars() if sys.stderr.isatty() else _step_lines()
 
 
 @contextlib.contextmanager
@@ -79,6 +85,39 @@ def _bar() -> Iterator[Progress]:
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+@contextlib.contextmanager
+def _step_lines() -> Iterator[StepProgress]:
+    latest = ""
+
+    def note(step: str, done: int, total: int) -> None:
+        nonlocal latest
+        latest = f"{step.lower()}, {done} of {total}"
+
+    with lines_now_and_then(lambda: latest, lambda line: say(line, err=True)):
+        yield note
+
+
+@contextlib.contextmanager
+def _step_bars() -> Iterator[StepProgress]:
+    from rich import console, progress
+
+    # One layer of a large model takes minutes.
+    bars = progress.Progress(console=console.Console(stderr=True), transient=True, speed_estimate_period=3600)
+    tasks: dict[str, progress.TaskID] = {}
+
+    def show(step: str, done: int, total: int) -> None:
+        if step not in tasks:
+            tasks[step] = bars.add_task(step, total=total)
+            bars.start()  # only now, after any download has drawn its own
+        bars.update(tasks[step], completed=done)
+
+    try:
+        yield show
+    finally:
+        if bars.live.is_started:
+            bars.stop()
 
 
 def _clock(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,8 @@ from tt_tensor.checkpoint.target import mesh_text
 from tt_tensor.cli.printing import counted, say, say_table, size_text
 
 if TYPE_CHECKING:
-    from tt_tensor.checkpoint import Comparison, Conversion, FileInfo, Plan, Verification
+    from tt_tensor.checkpoint import Comparison, Conversion, Differences, FileInfo, Plan, Pruning, Verification
+    from tt_tensor.quantize import Quantization
 
 
 def show_conversion(result: Conversion, out: str, seconds: float) -> None:
@@ -67,6 +69,53 @@ def show_comparisons(comparisons: list[Comparison]) -> None:
     say_table(("relative error", "max error", "pcc", "file"), rows)
 
 
+def show_differences(result: Differences) -> None:
+    for side, paths in (("first", result.only_in_first), ("second", result.only_in_second)):
+        for path in paths:
+            say(f"only in the {side}: {path}")
+    for file in result.different:
+        only_rank = list(file.differs) == ["rank"] and file.changed_values == 0
+        say(f"{'only the rank differs' if only_rank else 'different'}: {file.first} and {file.second}")
+        for kind, details in file.differs.items():
+            say(f"  {kind}: {details}")
+        if not (only_rank or file.differs.keys() & {"values", "bytes", "damaged", "unsupported"}):
+            say(f"  values: {'not compared' if file.changed_values is None else 'equal'}")
+    say(
+        f"{counted(len(result.equal), 'file')} equal, {len(result.different)} different, "
+        f"{len(result.only_in_first)} only in the first, {len(result.only_in_second)} only in the second."
+    )
+
+
+def show_pruning(result: Pruning) -> None:
+    if result.files:
+        rows = ((size_text(file.size), "leftover" if file.leftover else "unused", file.path) for file in result.files)
+        say_table(("size", "why", "file"), rows)
+    found = f"{counted(len(result.files), 'file')} ({size_text(result.bytes_to_win)})"
+    if not result.files:
+        say(f"Nothing to delete; {result.kept} kept.")
+    elif result.deleted:
+        say(f"Deleted {found}; {result.kept} kept.")
+    else:
+        say(f"Pass --delete to delete {found} and keep {result.kept}.")
+    if result.unjudged:
+        say(
+            f"Of those kept, {result.unjudged} could not be judged. That takes a run's --report, or --source and "
+            "--recipe for the very folder that holds them."
+        )
+
+
+def show_quantization(result: Quantization, out: str) -> None:
+    four = sum(tensor.dtype == "bfloat4_b" for tensor in result.tensors)
+    say(f"{four} of {counted(len(result.tensors), 'projection')} are in bfloat4_b. Packing changes none of the values.")
+    say(f"Calibrated on {result.calibration_tokens} tokens, and scored in float32 on {result.scoring_tokens} others:")
+    rows = (
+        (s.name, f"{s.bits:.2f}", f"{s.divergence:.4f}", f"{s.agreement:.1%}", f"{s.perplexity:.2f}")
+        for s in result.scores
+    )
+    say_table(["weights", "bits", "divergence", "same top token", "perplexity"], rows)
+    say(f"Give tt_transformers {os.path.join(out, 'precision.json')}, or convert {os.path.join(out, result.recipe)}.")
+
+
 def _show_file(file: FileInfo) -> None:
     fields = {
         "size": size_text(file.size),
@@ -83,7 +132,8 @@ def _show_file(file: FileInfo) -> None:
     say()
     say("provenance:" if file.provenance else "provenance: none")
     for name, value in (file.provenance or {}).items():
-        lines = [f"{key}: {digest}" for key, digest in value.items()] if isinstance(value, dict) else value.splitlines()
+        is_table = isinstance(value, dict)
+        lines = [f"{key}: {digest}" for key, digest in value.items()] if is_table else str(value).splitlines()
         for index, line in enumerate(lines):
             say(f"  {'' if index else name:<13}{line}")
 
