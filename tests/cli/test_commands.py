@@ -45,6 +45,12 @@ def test_a_cache_from_plan_to_comparison(run):
     assert "Wrote 13 files" in run("convert model out --recipe llama --force --no-sync").out
 
 
+def test_inspect_shows_the_options_that_a_file_records(run):
+    run("convert model out --raw --rounding search --no-sync")
+    shown = run(f"inspect {file_of('out', 'lm_head.weight')}").out
+    assert "  raw          True\n  rounding     search\n" in shown
+
+
 def test_json(run):
     write_checkpoint("model", {"w": np.full((2, 2), 1e300), "v": np.ones(2, np.float32)})
     run("convert model out --dtype bfloat4_b")
