@@ -3,7 +3,7 @@
 import copy
 import functools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tt_tensor.arguments import as_flag, expect, named, naming, show, suggest
@@ -66,11 +66,13 @@ class Checkpoint(Mapping[str, Weight]):
 
     **Quantized weights.** The `quantization_config` may also be under `text_config`. transformers rounds the same
     float32 products to the model's dtype. A weight is decoded in bands while its file is written, but `read` and
-    `apply` make all of it. A recipe that combines a weight with its own scales gets the codes, so they are not scaled
-    twice. The exception is fp8 with a `_scale` or `_scale_inv`. An fp8 scale is for the tensor, a row or a block. The
-    block is the config's `weight_block_size`, or else 128x128, or else what divides the weight evenly. The scales of
-    activations are ordinary tensors.
+    `apply` make all of it. A Python recipe that looks up a weight and its scales gets the codes, so they are not scaled
+    twice, and a warning unless one output visibly combines the two. The exception is fp8 with a `_scale` or
+    `_scale_inv`. An fp8 scale is for the tensor, a row or a block. The block is the config's `weight_block_size`, or
+    else 128x128, or else what divides the weight evenly. The scales of activations are ordinary tensors.
     """
+
+    _on_lookup: Callable[[str], None] | None = None
 
     def __init__(
         self, source: FilePath, *, raw: bool = False, revision: str | None = None, subfolder: str | None = None
@@ -134,6 +136,8 @@ class Checkpoint(Mapping[str, Weight]):
         found = self._resolve(key)
         if found is None:
             raise UnknownKeyError(_NoSuchKey(key, self._keys))
+        if self._on_lookup:
+            self._on_lookup(found)
         if found not in self._reading.weights:
             return (Weight._of if self._raw else fp8.unscaled)(self._tensors[found])
         with naming(key):
@@ -171,6 +175,11 @@ class Checkpoint(Mapping[str, Weight]):
         other = copy.copy(self)
         other._raw = raw
         other._interpret()
+        return other
+
+    def _watched_by(self, on_lookup: Callable[[str], None]) -> "Checkpoint":
+        other = copy.copy(self)
+        other._on_lookup = on_lookup
         return other
 
     def _without_scales(self, keys: Collection[str]) -> "Checkpoint":

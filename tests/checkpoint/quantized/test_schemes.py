@@ -201,6 +201,66 @@ def test_a_recipe_that_applies_the_scales_itself_does_not_get_them_twice(model, 
     assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), times(codes, scales))
 
 
+@pytest.fixture
+def int8(model):
+    codes, scales = random_bytes((4, 8), np.int8), RANDOM.random((4, 1), np.float32)
+    write_tensors(
+        model, {"p.weight": codes, "p.weight_scale": scales}, compressed_config("int-quantized", strategy="channel")
+    )
+    return codes, scales
+
+
+@pytest.mark.parametrize("way", ["read at once", "read later", "stored apart"])
+def test_a_recipe_that_takes_the_scales_out_of_sight_gets_the_codes_and_a_warning(model, out, int8, way):
+    def recipe(source, target):
+        weight, scales = source["p.weight"], source["p.weight_scale"]
+        if way == "read at once":
+            product = times(weight.read(), scales.read())
+            weight = apply(lambda: product, shape=product.shape, dtype=np.float32)
+        elif way == "read later":
+            weight = apply(lambda codes: times(codes, scales.read()), weight, dtype=np.float32)
+        else:
+            yield Output("scales", scales, tt.float32)
+        yield Output("own", weight, tt.float32)
+
+    with pytest.warns(UserWarning, match=r"looks up the scales of 'p\.weight', so it gets the codes"):
+        convert(model, out, recipe=recipe, sync=False)
+    wanted = int8[0].astype(np.float32) if way == "stored apart" else times(*int8)
+    assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), wanted)
+    convert(model, out, recipe=recipe, raw=True, sync=False)
+    assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), wanted)
+
+
+def test_scales_that_are_looked_up_only_while_the_file_is_written_are_refused(model, out, int8):
+    def recipe(source, target):
+        yield Output("own", apply(lambda weight: weight * source["p.weight_scale"].read(), source["p.weight"]))
+
+    with pytest.raises(tt.Error, match="has had them applied already"):
+        convert(model, out, recipe=recipe, sync=False)
+    assert not list(out.iterdir())
+
+
+def test_a_recipe_that_leaves_the_scales_alone_gets_the_weight_decoded(model, out, int8):
+    def recipe(source, target):
+        assert "p.weight_scale" in source
+        yield Output("own", source["p.weight"], tt.float32)
+
+    convert(model, out, recipe=recipe, sync=False)
+    assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), times(*int8))
+
+
+def test_a_recipe_gets_a_subclass_of_checkpoint_as_it_is(model, out, int8):
+    class Prefixed(Checkpoint):
+        def __getitem__(self, key):
+            return super().__getitem__(f"p.{key}")
+
+    def recipe(source, target):
+        yield Output("own", apply(times, source["weight"], source["weight_scale"], dtype=np.float32), tt.float32)
+
+    convert(Prefixed(model), out, recipe=recipe, sync=False)
+    assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), times(*int8))
+
+
 def test_a_changed_scale_or_block_makes_a_cache_stale(model, out):
     tensors = {"w": random_bytes((6, 6), E4M3, high=120), "w_scale": RANDOM.random((2, 2), np.float32)}
     convert(write_tensors(model, tensors, {"weight_block_size": [3, 3]}), out, sync=False)
