@@ -54,6 +54,8 @@ with pytest.raises(FileNotFoundError):
 layer = torch.nn.Linear(6, 4, bias=False)
 layer.weight.data = torch.load("tied.pth")["a"]
 assert torch.equal(layer(torch.eye(6)), matrix.T)
+torch.save(torch.load("tied.pth") | {"more": -matrix}, Path("tied.pth"))  # over the file that it is read from
+assert_lazy(torch.load("tied.pth"), tied | {"more": -matrix})
 print("torch")
 
 sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 40}

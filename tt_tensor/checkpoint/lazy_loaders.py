@@ -5,6 +5,7 @@ Each loader keeps its keys, dtypes and values. A call that cannot be served lazi
 
 import copy
 import functools
+import io
 import os
 from types import ModuleType
 from typing import Any
@@ -18,9 +19,12 @@ from tt_tensor.checkpoint.sources.torch_file import offset_in_file, read_torch_f
 from tt_tensor.checkpoint.sources.torch_zip import skeleton_of
 from tt_tensor.checkpoint.weight import Weight
 from tt_tensor.errors import Error, FormatError, warn
+from tt_tensor.serialization.paths import FilePath
 
 _WHERE = ("revision", "subfolder")
 _HUB_OPTIONS = (*_WHERE, "cache_dir", "local_files_only", "token")
+
+_lazy_files: set[str] = set()
 
 
 @functools.cache
@@ -29,12 +33,14 @@ def install() -> None:
     for module in ("safetensors", "safetensors.torch", "transformers.modeling_utils"):
         wrapt.register_post_import_hook(_patch_safe_open, module)
     wrapt.register_post_import_hook(_patch_torch_load, "torch")
+    wrapt.register_post_import_hook(_patch_torch_save, "torch")
     wrapt.register_post_import_hook(_patch_from_pretrained, "transformers.modeling_utils")
 
 
 def _lazy(stored: Stored) -> Any:
     from tt_tensor.checkpoint.deferred.tensor import lazy_tensor
 
+    _lazy_files.add(stored.file.path)
     return lazy_tensor(Weight._of(stored))
 
 
@@ -99,6 +105,27 @@ def _patch_torch_load(torch: ModuleType) -> None:
         return real(f, map_location, *args, **options) if state is None else state
 
     vars(torch)["load"] = load
+
+
+def _patch_torch_save(torch: ModuleType) -> None:
+    """torch empties a file before it reads the tensors to save, which would destroy the file that they come from."""
+    real = torch.save
+
+    @functools.wraps(real)
+    def save(obj: Any, f: Any, *args: Any, **options: Any) -> None:
+        if not (isinstance(f, str | os.PathLike) and _is_lazy_file(f)):
+            real(obj, f, *args, **options)
+            return
+        saved = io.BytesIO()
+        real(obj, saved, *args, **options)
+        with open(f, "wb") as file:  # in place, as torch does, so that its links and its mode stay
+            file.write(saved.getbuffer())
+
+    vars(torch)["save"] = save
+
+
+def _is_lazy_file(path: FilePath) -> bool:
+    return os.path.exists(path) and any(os.path.exists(own) and os.path.samefile(own, path) for own in [*_lazy_files])
 
 
 def _state_dict_in(torch: ModuleType, path: str) -> Any:
