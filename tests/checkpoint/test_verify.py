@@ -7,7 +7,7 @@ import tt_tensor as tt
 from support.caches import file_of
 from support.llama import write_checkpoint
 from support.tensorbin import join, split
-from tt_tensor.checkpoint import convert, verify
+from tt_tensor.checkpoint import Output, convert, verify
 
 ONES = np.ones((40, 40), np.float32)
 
@@ -65,7 +65,7 @@ def test_equal_shards_of_another_split_are_another_tensor_to_both(model, out, re
 def test_the_source_is_planned_once_however_many_folders_there_are(model, out):
     def recipe(source, target):
         runs.append(1)
-        yield tt.checkpoint.Output("w", source["w"])
+        yield Output("w", source["w"])
 
     runs = []
     for n in range(5):
@@ -85,3 +85,20 @@ def test_a_linked_folder_is_not_passed_over_in_silence(tmp_path):
     assert [file.path for file in verify(cache).files if file.status == "unchecked"] == [str(cache / "linked")]
     with pytest.warns(UserWarning, match="linked was left out"):
         tt.checkpoint.diff(cache, tmp_path / "elsewhere")
+
+
+@pytest.mark.parametrize(
+    ("option", "reason"),
+    [
+        ({}, ""),
+        ({"mesh": "1x1", "dtype": "bfloat8_b", "rounding": "ttnn"}, ""),
+        ({"mesh": "1x2"}, "its board is n150, not n300"),
+        ({"dtype": "bfloat4_b"}, "its dtype is bfloat8_b, not bfloat4_b"),
+        ({"rounding": "search"}, "its rounding is ttnn, not search"),
+        ({"raw": True}, "it was made without --raw"),
+    ],
+)
+def test_a_named_target_counts_even_if_the_python_recipe_is_not_run(model, out, option, reason):
+    convert(write_checkpoint(model, {"w": ONES}), out, recipe=lambda source, _: [Output("w", source["w"])])
+    (found,) = verify(out, model, **option).files
+    assert (found.status, found.reason) == ("stale" if reason else "ok", reason)

@@ -94,6 +94,9 @@ class Weight:
         """Why one of its sources cannot be read, or nothing."""
         return next((f"{show(key)}: {stored.flaw}" for key, stored in self._sources().items() if stored.flaw), "")
 
+    def _has_decoding(self) -> bool:
+        return any(weight._decodes for weight in self._walk())
+
     def _runs_user_code(self) -> bool:
         return any(weight._step is _apply for weight in self._walk())
 

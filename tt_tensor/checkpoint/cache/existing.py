@@ -37,6 +37,13 @@ class Options(NamedTuple):
     def given(self) -> bool:
         return any(option is not None for option in self)
 
+    def require_source(self, source: object, *of_source: object) -> None:
+        """`of_source` are the other arguments, which say how the source is read."""
+        if source is None and (self.given or any(of_source)):
+            raise SpecError(
+                "a recipe, dtype, board, mesh, rounding, raw, revision or subfolder needs a source; name it too"
+            )
+
 
 class Expected(NamedTuple):
     tasks: dict[str, tuple[Task, Origin]]  # by path, which need not exist
@@ -117,6 +124,15 @@ def expected_tasks(paths: list[str], source: Checkpoint, options: Options) -> Ex
         expected.dropped.update(members if origin else ())
     expected.dropped.difference_update(expected.tasks)
     return expected
+
+
+def other_target(record: Record, source: Checkpoint, options: Options) -> str:
+    """Say how a record differs from what the caller named, or nothing. This needs no recipe to run."""
+    origin = record.origin
+    if not origin.mesh:
+        return ""
+    wanted = origin.aimed_at(_target(options, origin)) if options.given else origin
+    return record.difference(record._replace(origin=wanted._replace(raw=origin.raw or source._raw)))
 
 
 def _size(path: str) -> int:

@@ -30,8 +30,7 @@ class Origin(NamedTuple):
 
     @staticmethod
     def of(recipe: Recipe, target: Target, raw: bool = False) -> "Origin":
-        board, mesh, dtype = target.board or "", mesh_text(target.mesh), target.dtype.name.lower()
-        return Origin(recipe.text, recipe.kind, board, mesh, dtype, raw, target.rounding, recipe.digest)
+        return Origin(recipe.text, recipe.kind, "", "", "", raw, recipe_digest=recipe.digest).aimed_at(target)
 
     @staticmethod
     def of_code() -> "Origin":
@@ -49,6 +48,10 @@ class Origin(NamedTuple):
         """Equal for the files of one conversion, however much of the recipe each holds."""
         digest = self.recipe_digest or _digest(self.recipe_kind, self.recipe)
         return self._replace(recipe="", recipe_kind=EXCERPT, recipe_digest=digest)
+
+    def aimed_at(self, target: Target) -> "Origin":
+        board, mesh, dtype = target.board or "", mesh_text(target.mesh), target.dtype.name.lower()
+        return self._replace(board=board, mesh=mesh, dtype=dtype, rounding=target.rounding)
 
     def for_file(self, stored_bytes: int, excerpt: str) -> "Origin":
         """Put `excerpt` in place of a long recipe, or a cache would grow with its files times its rules."""

@@ -107,7 +107,7 @@ def _load(path: str, task: Task, rounding: Rounding | None) -> api.Tensor:
 def _measure(task: Task, tensor: api.Tensor | None) -> Comparison:
     """With no `tensor`, convert in memory."""
     spec = task.header.spec if tensor is None else tensor.spec
-    if spec == task.header.spec and any(weight._decodes for weight in task.weight._walk()):
+    if spec == task.header.spec and task.weight._has_decoding():
         measures = measure(_decoded_values(task, tensor))
     else:
         measures = measure(_shard_values(task, task.convert() if tensor is None else tensor))

@@ -18,7 +18,7 @@ from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.sources.choosing import require_every_shard
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
 from tt_tensor.codec import Rounding
-from tt_tensor.errors import CacheError, FormatError, SpecError, warn
+from tt_tensor.errors import CacheError, FormatError, warn
 from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.atomic import is_leftover
 from tt_tensor.serialization.mapping import guarded
@@ -98,10 +98,7 @@ def prune(
     cache, options, delete = as_path(cache), Options(recipe, dtype, board, mesh, rounding), as_flag(delete, "delete")
     force = as_flag(force, "force")
     names = [report] if isinstance(report, str | os.PathLike) else as_items(report or (), "report")
-    if source is None and (options.given or raw or revision or subfolder):
-        raise SpecError(
-            "a recipe, dtype, board, mesh, rounding, raw or revision makes no files without a source; name it too"
-        )
+    options.require_source(source, raw, revision, subfolder)
     if delete and _is_link(cache):
         raise CacheError(f"{cache} is a link, and nothing is deleted through one; name {os.path.realpath(cache)}")
     reports = [read_report(as_path(name)) for name in names]

@@ -15,6 +15,7 @@ from tt_tensor.checkpoint.cache.existing import (
     cache_files,
     expected_tasks,
     linked_folders,
+    other_target,
     with_progress,
 )
 from tt_tensor.checkpoint.cache.origin import Origin, Record
@@ -27,7 +28,7 @@ from tt_tensor.checkpoint.source import Checkpoint, as_checkpoint
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
 from tt_tensor.codec import Rounding, Stored
 from tt_tensor.core.sameness import difference_from_tensor
-from tt_tensor.errors import FormatError, SpecError
+from tt_tensor.errors import FormatError
 from tt_tensor.serialization import FileAccessError, TensorFile, UnsupportedError, open_file
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -85,12 +86,11 @@ def verify(
     `strict` makes any file that is not "ok" a failure. `progress` is called with the bytes done and the bytes in all.
     """
     cache, options, strict = as_path(cache), Options(recipe, dtype, board, mesh, rounding), as_flag(strict, "strict")
-    if source is None and (options.given or raw or revision or subfolder):
-        raise SpecError("a recipe, dtype, rounding, board, mesh, raw or revision needs a source to check; name it too")
+    options.require_source(source, raw, revision, subfolder)
     paths = cache_files(cache, overlapped=True)
     checkpoint = None if source is None else as_checkpoint(source, raw, revision, subfolder)
     expected = Expected({}, {}, set()) if checkpoint is None else expected_tasks(paths, checkpoint, options)
-    findings = [Finding(path, *_judge(path, checkpoint, expected)) for path in with_progress(paths, progress)]
+    findings = [Finding(path, *_judge(path, checkpoint, options, expected)) for path in with_progress(paths, progress)]
     checked = sum(finding.status not in ("unchecked", "unsupported") for finding in findings)
     if os.path.isdir(cache):
         findings += [Finding(path, "missing", "the recipe makes it") for path in sorted(expected.tasks.keys() - paths)]
@@ -100,7 +100,7 @@ def verify(
 
 
 @guarded()
-def _judge(path: str, source: Checkpoint | None, expected: Expected) -> tuple[str, str]:
+def _judge(path: str, source: Checkpoint | None, options: Options, expected: Expected) -> tuple[str, str]:
     try:
         file = open_file(path)
         file.verify()
@@ -122,6 +122,7 @@ def _judge(path: str, source: Checkpoint | None, expected: Expected) -> tuple[st
         reason = _changed_source(record, source) or str(expected.failures.get(path, ""))
         if not reason and path in expected.dropped:
             return "unused", "the recipe no longer makes it"
+        reason = reason or other_target(record, source, options)
     else:
         return "unchecked", "it records no source, and the recipe does not make it"
     return ("stale", reason) if reason else ("ok", "")
@@ -130,7 +131,7 @@ def _judge(path: str, source: Checkpoint | None, expected: Expected) -> tuple[st
 def _difference_from_task(file: TensorFile, task: Task) -> str:
     """Compare tensors as `as_tensor` does, and not files, since ttnn's releases frame the same shards differently."""
     is_alike = file.header[:3] == task.header[:3]
-    if is_alike and any(weight._decodes for weight in task.weight._walk()) and _has_each_band(file, task):
+    if is_alike and task.weight._has_decoding() and _has_each_band(file, task):
         return ""
     difference = difference_from_tensor(tensor_in(file), task.convert())
     if difference and is_alike:
