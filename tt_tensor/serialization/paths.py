@@ -18,7 +18,7 @@ class FileAccessError(Error, OSError):
 
 
 def as_path(value: object) -> str:
-    """Return `value` as a string if it can name a file, and otherwise refuse it in the name of `call`."""
+    """Return `value` as a string if it can name a file."""
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     try:
         if isinstance(path, str) and b"\0" not in os.fsencode(path):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.arguments import naming
+from tt_tensor.checkpoint.sources.choosing import WEIGHT_SUFFIXES
 from tt_tensor.checkpoint.sources.folders import Folder
 from tt_tensor.checkpoint.sources.stored import AnyFile, File
 from tt_tensor.errors import Error, FormatError
@@ -121,7 +122,7 @@ def _sizes(snapshot: Snapshot, subfolder: str, hub: Any) -> dict[str, int]:
     entries = hub.list_repo_tree(snapshot.model, revision=snapshot.commit, recursive=True)
     sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
     within = {name: size for name, size in sizes.items() if not subfolder or name.startswith(f"{subfolder}/")}
-    if not any(name.endswith((".safetensors", ".bin", ".pth", ".pt", ".ckpt", ".tar", ".gguf")) for name in within):
+    if not any(name.endswith(WEIGHT_SUFFIXES) for name in within):
         raise FormatError(f"it has no safetensors or PyTorch weights{f' in {subfolder}' if subfolder else ''}")
     return within
 
