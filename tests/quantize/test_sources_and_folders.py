@@ -1,6 +1,7 @@
 """Checkpoints as they are really stored, and output folders that something else has touched."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -103,6 +104,27 @@ def test_a_finished_folder_gets_back_a_file_that_it_lost(model, done, name, tmp_
     (out / name).unlink()
     quantize(model, out)
     assert contents(out) == before
+
+
+@pytest.mark.parametrize("name", ["model-00001-of-00003.safetensors", "model-00003-of-00003.safetensors"])
+def test_a_finished_folder_gets_back_a_file_that_was_cut_short(model, done, name, tmp_path):
+    out = shutil.copytree(done[0], tmp_path / "out")
+    before = contents(out)
+    os.truncate(out / name, 2000)
+    quantize(model, out)
+    assert contents(out) == before
+
+
+def test_a_stopped_run_makes_again_what_was_cut_short(model, done, tmp_path):
+    def stop(step, *_):
+        if step == "Rounding":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        quantize(model, tmp_path, progress=stop)
+    for path in tmp_path.rglob("*.safetensors"):
+        os.truncate(path, 100)
+    assert quantize(model, tmp_path) == done[1]
 
 
 @pytest.mark.parametrize("name", ["file/out", "x" * 300], ids=["under a file", "too long"])

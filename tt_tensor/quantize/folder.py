@@ -23,7 +23,7 @@ from tt_tensor.quantize.decoder import Layer
 from tt_tensor.quantize.model import Model, layer_key
 from tt_tensor.quantize.report import Quantization, QuantizedTensor, Score
 from tt_tensor.quantize.settings_files import PRECISION, RECIPES
-from tt_tensor.quantize.workspace import Workspace, save_tensors
+from tt_tensor.quantize.workspace import Workspace, is_complete, save_tensors
 from tt_tensor.serialization.atomic import sweep_leftovers, write_atomically
 from tt_tensor.serialization.paths import access_error, make_folder
 
@@ -78,6 +78,8 @@ class Folder:
         saved = self._read_own(self._path / _REPORT)
         if (self._path / _WORK).exists() or not all((self._path / name).exists() for name in self._files):
             return None
+        if not all(map(self.has_layer, range(self._model.depth + 1))):
+            return None
         try:
             scores = [Score(**_with_nans(fields)) for fields in saved.pop("scores")]
             tensors = [QuantizedTensor(**_with_nans(fields)) for fields in saved.pop("tensors")]
@@ -96,7 +98,7 @@ class Folder:
         self.write_json(f"{_WORK}/{_SETTINGS}", {"settings": self._settings})
 
     def has_layer(self, index: int) -> bool:
-        return (self._path / self._shard(index)).exists()
+        return is_complete(self._path / self._shard(index))
 
     def read_layer(self, index: int) -> Layer:
         tensors = safetensors.torch.load_file(self._path / self._shard(index))

@@ -11,6 +11,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from tt_tensor.checkpoint.sources.safetensors_file import read_safetensors
+from tt_tensor.checkpoint.sources.stored import File
+from tt_tensor.errors import Error
 from tt_tensor.serialization.atomic import write_atomically
 from tt_tensor.serialization.paths import access_error
 
@@ -22,7 +25,7 @@ class Workspace:
         self._folder = folder
 
     def has(self, name: str) -> bool:
-        return self._path(name).exists()
+        return is_complete(self._path(name))
 
     def load(self, name: str) -> Tensors:
         return safetensors.torch.load_file(self._path(name))
@@ -50,6 +53,14 @@ class Workspace:
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.safetensors"
+
+
+def is_complete(path: Path) -> bool:
+    """Whether a file of tensors is there in full. One that a failed copy cut short is made again."""
+    try:
+        return bool(read_safetensors(File.at(str(path))))
+    except Error:
+        return False
 
 
 def save_tensors(path: Path, tensors: Tensors) -> None:
