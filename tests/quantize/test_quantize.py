@@ -283,6 +283,7 @@ def test_a_bad_option_is_refused_before_any_work(model, options, message, tmp_pa
     [
         ({"model_type": "gemma"}, "'gemma'; it takes llama, mistral, qwen2, qwen3"),
         ({"num_hidden_layers": 1}, "layers.1.* is no part of the model"),
+        ({"sliding_window": "16"}, "sliding_window = '16'; it must be a whole number"),
         ({"num_hidden_layers": 3}, "no key 'model.layers.2"),
         ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
         ({"intermediate_size": 128}, "calls for"),

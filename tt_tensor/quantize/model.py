@@ -12,6 +12,7 @@ from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from tt_tensor.arguments import show
 from tt_tensor.checkpoint import Checkpoint
+from tt_tensor.checkpoint.documents import is_whole
 from tt_tensor.errors import FormatError
 from tt_tensor.quantize.decoder import Decoder, Layer
 from tt_tensor.quantize.groups import GROUPS, SHARING, Group
@@ -37,6 +38,12 @@ class Model:
         self.kv_heads: int = self.config.num_key_value_heads
         # Within a sliding window, attention is plain.
         window = getattr(self.config, "sliding_window", None) or _LONGEST_PASSAGE
+        for name, size in (
+            ("sliding_window", window),
+            ("max_position_embeddings", self.config.max_position_embeddings),
+        ):
+            if not is_whole(size):
+                raise FormatError(f"config.json has {name} = {show(size)}; it must be a whole number, unquoted")
         self.length: int = min(_LONGEST_PASSAGE, self.config.max_position_embeddings, window)
         if self.length < _SHORTEST_PASSAGE:
             raise FormatError(f"config.json lets the model attend to only {self.length} tokens; correct it")
