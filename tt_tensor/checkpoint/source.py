@@ -67,9 +67,10 @@ class Checkpoint(Mapping[str, Weight]):
     **Quantized weights.** The `quantization_config` may also be under `text_config`. transformers rounds the same
     float32 products to the model's dtype. A weight is decoded in bands while its file is written, but `read` and
     `apply` make all of it. A Python recipe that looks up a weight and its scales gets the codes, so they are not scaled
-    twice, and a warning unless one output visibly combines the two. The exception is fp8 with a `_scale` or
-    `_scale_inv`. An fp8 scale is for the tensor, a row or a block. The block is the config's `weight_block_size`, or
-    else 128x128, or else what divides the weight evenly. The scales of activations are ordinary tensors.
+    twice, and a warning unless one output visibly combines the two. Two kinds always come decoded: fp8 with a `_scale`
+    or `_scale_inv`, and a packed weight, whose codes have a key of their own. An fp8 scale is for the tensor, a row or
+    a block. The block is the config's `weight_block_size`, or else 128x128, or else what divides the weight evenly. The
+    scales of activations are ordinary tensors.
     """
 
     _on_lookup: Callable[[str], None] | None = None

@@ -249,6 +249,17 @@ def test_a_recipe_that_leaves_the_scales_alone_gets_the_weight_decoded(model, ou
     assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), times(*int8))
 
 
+def test_fp8_keeps_its_usual_scales_when_a_recipe_takes_its_zero_points(model, out):
+    def recipe(source, target):
+        return [Output(key, source[f"p.{key}"], tt.float32) for key in ("weight", "weight_zero_point")]
+
+    codes, scales = random_bytes((4, 8), E4M3, high=120), RANDOM.random((4, 1), np.float32)
+    tensors = {"p.weight": codes, "p.weight_scale": scales, "p.weight_zero_point": np.zeros((4, 1), E4M3)}
+    write_tensors(model, tensors, compressed_config("float-quantized", type="float", strategy="channel"))
+    convert(model, out, recipe=recipe, sync=False)
+    assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "weight"))), times(codes, scales))
+
+
 def test_a_recipe_gets_a_subclass_of_checkpoint_as_it_is(model, out, int8):
     class Prefixed(Checkpoint):
         def __getitem__(self, key):

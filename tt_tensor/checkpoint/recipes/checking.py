@@ -93,12 +93,10 @@ def _scaled_twice(weight: Weight, source: Checkpoint) -> set[str]:
 
 
 def _with_own_scales(weights: Set[str], others: Set[str], source: Checkpoint) -> set[str]:
-    """Those of `weights` that have scales among `others`, but for fp8's usual ones, which were always applied."""
-    keys = set()
-    for key in filter(source._tensors.__contains__, source._reading.weights.keys() & weights):
-        scales = set(source._reading.weights[key].parts[1:])
-        if fp8.is_fp8(source._tensors[key]):
-            scales -= {key + suffix for suffix in fp8.SUFFIXES}
-        if scales & others:
+    """Those of `weights` that have scales among `others`. fp8 with its usual scales has always come decoded."""
+    quantized, stored, keys = source._reading.weights, source._tensors, set()
+    for key in filter(stored.__contains__, quantized.keys() & weights):
+        is_usual = fp8.is_fp8(stored[key]) and any(key + suffix in stored for suffix in fp8.SUFFIXES)
+        if not is_usual and not others.isdisjoint(quantized[key].parts[1:]):
             keys.add(key)
     return keys
