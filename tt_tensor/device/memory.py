@@ -44,8 +44,7 @@ def allocate_buffer(
 
 
 def buffer_for(device: MeshDevice, spec: TensorSpec) -> MeshBuffer:
-    paging = paging_of(device._board, spec)
-    return MeshBuffer(device, paging)
+    return MeshBuffer(device, paging_of(device._board, spec))
 
 
 @named

@@ -247,7 +247,6 @@ def chips_within(
 
 
 def as_device(value: object) -> MeshDevice:
-    """Return `value` if it is a device, and otherwise refuse it in the name of `call`."""
     if not isinstance(value, MeshDevice):
         raise DeviceError(f"expected a device, got {show(value)}; get one from open_device or open_mesh_device")
     return value

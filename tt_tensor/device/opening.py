@@ -49,10 +49,10 @@ def open_mesh_device(
         raise DeviceError(
             f"got the dispatch_core_config {show(dispatch_core_config)}, but only the default is emulated; leave it out"
         )
-    named = board if isinstance(board, Board | None) else board_named(board)
-    shape = as_mesh_shape(mesh_shape if mesh_shape is not None else named.mesh if named else (1, 1))
+    given = board if isinstance(board, Board | None) else board_named(board)
+    shape = as_mesh_shape(mesh_shape if mesh_shape is not None else given.mesh if given else (1, 1))
     ids = as_ints(physical_device_ids, "physical_device_ids", 0, _MOST_CHIPS)
-    chosen = named or smallest_board_for(shape, offset=None if offset is None else MeshCoordinate(offset), ids=ids)
+    chosen = given or smallest_board_for(shape, offset=None if offset is None else MeshCoordinate(offset), ids=ids)
     regions = Regions(
         chosen,
         as_device_number(l1_small_size, "l1_small_size"),

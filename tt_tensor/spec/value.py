@@ -2,11 +2,9 @@
 
 import enum
 import functools
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from tt_tensor.errors import SpecError
-
-T = TypeVar("T")
 
 
 class Choice(enum.Enum):

@@ -15,16 +15,15 @@ from tt_tensor.arguments import as_int, expect, named, show
 from tt_tensor.codec.elements import WRITABLE, writable
 from tt_tensor.core.tensor import BaseTensor
 from tt_tensor.core.transfers import from_device
+from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
+from tt_tensor.distributed import MeshToTensor
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.spec.dtype import numpy_dtype
 
 if TYPE_CHECKING:
     import torch
-
-    from tt_tensor.device.mesh_device import MeshDevice
-    from tt_tensor.distributed import MeshToTensor
 
 __all__ = ["to_numpy", "to_torch"]
 

@@ -1,9 +1,7 @@
 """From arrays to tensors."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -17,16 +15,14 @@ from tt_tensor.codec.routes import as_pad_value, default_dtype, route, routed_pa
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import T
 from tt_tensor.core.transfers import to_device
+from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import MAX_QUEUES, Queue, check_queue
+from tt_tensor.distributed import TensorToMesh
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, is_block_float
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import DEFAULT_TILE
-
-if TYPE_CHECKING:
-    from tt_tensor.device.mesh_device import MeshDevice
-    from tt_tensor.distributed import TensorToMesh
 
 
 def convert(

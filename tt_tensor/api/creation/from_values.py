@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.api.conversion.placing import from_numbers, new_spec, placed
-from tt_tensor.api.device import MeshDevice
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_int, named
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core.assembling import assemble
+from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig

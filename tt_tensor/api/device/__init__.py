@@ -4,7 +4,6 @@ from tt_tensor.api.device.allocation import allocate_tensor_on_device, allocate_
 from tt_tensor.api.device.pictures import visualize_memory, visualize_mesh_device, visualize_tensor
 from tt_tensor.api.device.queries import get_memory_config, has_storage_type_of, is_sharded, is_tensor_storage_on_device
 from tt_tensor.api.device.reuse import to_host, to_spec
-from tt_tensor.core.extracting import extract_shard as extract_shard
 from tt_tensor.core.storage import DEVICE_STORAGE_TYPE, StorageType
 from tt_tensor.core.transfers import copy_device_to_host_tensor, copy_host_to_device_tensor, from_device, to_device
 from tt_tensor.device.allocator import MemoryView

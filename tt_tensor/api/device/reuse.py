@@ -44,7 +44,7 @@ def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) 
 @queued
 def to_host(tensor: Tensor, untilize: bool = False) -> Tensor:
     """Return `tensor` on the host, and with `untilize` in row-major layout. If it is that already, it is returned."""
-    host = from_device(as_tt_tensor(tensor))
+    host = from_device(tensor)
     return to_layout(host, Layout.ROW_MAJOR) if as_flag(untilize, "untilize") and host.layout is Layout.TILE else host
 
 

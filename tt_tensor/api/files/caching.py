@@ -1,9 +1,7 @@
 """`as_tensor`: conversion through a weight cache that cannot go stale unnoticed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tt_tensor.api.creation import from_torch
 from tt_tensor.api.files.checked_cache import CacheMode, Request, cache_mode_from, mapped, serve
@@ -12,14 +10,12 @@ from tt_tensor.api.files.entries import Entry
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import expect, named, show
 from tt_tensor.core.transfers import to_device
+from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization.paths import FilePath
 from tt_tensor.spec import DataType, Layout, MemoryConfig
-
-if TYPE_CHECKING:
-    from tt_tensor.api.device import MeshDevice
 
 
 @named

@@ -1,26 +1,19 @@
 """`dump_tensor` and `load_tensor`."""
 
-from __future__ import annotations
-
 import os
-from typing import TYPE_CHECKING
 
 from tt_tensor import activity
 from tt_tensor.api.files.tensor_files import parts_of, read_file, sweep_now_and_then
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
-from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import as_tt_tensor
 from tt_tensor.core.transfers import from_device, to_device
+from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import FormatError, warn
 from tt_tensor.serialization import write_atomically
 from tt_tensor.serialization.paths import SUFFIX, FilePath, as_path
 from tt_tensor.serialization.replicas import believable_axes, merge_replicas
 from tt_tensor.spec.value import Choice
-
-if TYPE_CHECKING:
-    from tt_tensor.api.device import MeshDevice
 
 
 class DumpTensorMode(Choice):
@@ -49,8 +42,7 @@ def dump_tensor(
 def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode) -> None:
     """`dump_tensor`, to a file of any name."""
     expect(mode, DumpTensorMode, "mode")
-    if not isinstance(as_tt_tensor(tensor)._storage, HostStorage):
-        tensor = from_device(tensor)
+    tensor = from_device(tensor)
     parts = parts_of(tensor)
     if _file_would_mislead(tensor):
         warn(

@@ -30,7 +30,7 @@ def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDev
     >>> tt.distribute_tensor(tt.from_numpy(np.ones((2, 8))), tt.ShardTensorToMesh(tt.MeshShape(1, 4), dim=1)).shape
     Shape([2, 2])
     """
-    _, shards = plan_join(from_device(as_tt_tensor(tensor)), None)
+    _, shards = plan_join(from_device(tensor), None)
     if len(shards) > 1:
         raise SpecError(
             f"the tensor is split into {len(shards)} shards already; use redistribute to split it another way"
@@ -53,7 +53,7 @@ def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
     >>> tt.aggregate_tensor(shards, tt.ConcatMeshToTensor(mesh, dim=0)).shape
     Shape([8, 2])
     """
-    grid, shards = plan_join(from_device(as_tt_tensor(tensor)), as_composer(composer))
+    grid, shards = plan_join(from_device(tensor), as_composer(composer))
     spec = _spec_for(grid.whole_shape(tensor.shape), tensor.spec.tensor_layout, _INTERLEAVE_FIRST)
     (stored,) = recut(tensor.spec, shards, spec, [(0,) * grid.rank]).values()
     return Tensor._of(spec, HostStorage.single(stored))
