@@ -12,11 +12,12 @@ from tt_tensor.arguments import expect, named, show
 from tt_tensor.bridge.handover import hand_over, shard_of
 from tt_tensor.bridge.peer import import_ttnn, is_stand_in
 from tt_tensor.bridge.translating import our_spec, our_topology
+from tt_tensor.core import specs, windows
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.errors import ConversionError, DeviceError, SpecError
 from tt_tensor.serialization import file_parts
 from tt_tensor.serialization.replicas import believable_axes, merge_replicas
-from tt_tensor.spec import DataType, MeshCoordinate, MeshCoordinateRange, MeshShape, TensorLayout, TensorSpec
+from tt_tensor.spec import DataType, MeshCoordinate, MeshCoordinateRange, MeshShape
 
 
 @named
@@ -62,19 +63,14 @@ def from_ttnn(tensor: Any) -> Tensor:
 
 def _copied(views: dict[MeshCoordinate, codec.Stored]) -> dict[MeshCoordinate, codec.Stored]:
     """Copy each buffer once. ttnn may write to its own, and ours never change."""
-    copies = {}
-    for address, view in {view.ctypes.data: view for view in views.values()}.items():
-        copies[address] = codec.allocate(view.size)
-        codec.copy(view, copies[address])
-    return {at: codec.freeze(copies[view.ctypes.data]) for at, view in views.items()}
+    distinct = {view.ctypes.data: view for view in views.values()}
+    copies = {address: windows.copied(view) for address, view in distinct.items()}
+    return {at: copies[view.ctypes.data] for at, view in views.items()}
 
 
 def _fp8_to_ttnn(ttnn: Any, tensor: Tensor) -> Any:
     """No file can hold fp8, and ttnn's conversion drops subnormals. So it converts a twin, which we overwrite."""
-    storage, given = tensor._host(), tensor.spec.tensor_layout
-    spec = TensorSpec(
-        tensor.shape, TensorLayout(DataType.FLOAT32, given.page_config, given.memory_config, given.alignment)
-    )
+    storage, spec = tensor._host(), specs.retyped(tensor.spec, DataType.FLOAT32)
     wide = storage.map(lambda stored: stored.astype(np.float32).view(np.uint8))
     twin = hand_over(ttnn, file_parts(spec, wide.mesh_shape, tensor.tensor_topology(), wide.shards))
     result = ttnn.to_dtype(twin, ttnn.DataType.FP8_E4M3)

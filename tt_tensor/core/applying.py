@@ -8,7 +8,7 @@ from tt_tensor.arguments import F, expect, in_call, named_as, show, showing
 from tt_tensor.codec import Stored
 from tt_tensor.core import specs
 from tt_tensor.core.respec import check_same_kind, in_memory, with_spec
-from tt_tensor.core.step import Step
+from tt_tensor.core.step import Step, relabel
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import Axes, BaseTensor, T, as_tt_tensor
 from tt_tensor.core.transfers import download, overwrite, upload
@@ -16,7 +16,7 @@ from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.paging import paging_of
 from tt_tensor.device.queues import Queue, check_queue
 from tt_tensor.errors import DeviceError, SpecError
-from tt_tensor.spec import MemoryConfig, PlacementShard, TensorSpec
+from tt_tensor.spec import Layout, MemoryConfig, PlacementShard, TensorSpec
 
 _SHARED = ("memory_config", "queue_id", "output_tensor", "cq_id")
 
@@ -115,6 +115,16 @@ def stays_in_place(tensor: BaseTensor, options: dict[str, Any]) -> bool:
 def forgetting_memory(tensor: BaseTensor) -> TensorSpec:
     """Return the spec to plan from where ttnn's host op resets the memory config. On a device it stays."""
     return specs.in_dram(tensor.spec) if tensor.device() is None else tensor.spec
+
+
+def resize(tensor: T, plan: Callable[[TensorSpec], Step], **options: Any) -> T:
+    """Apply a plan as ttnn's methods do: tiles that need nothing stay as they are; rows lose their memory config."""
+
+    def as_ttnn(spec: TensorSpec) -> Step:
+        step = plan(forgetting_memory(tensor))
+        return relabel(spec) if step.relabels and spec.layout is Layout.TILE else step
+
+    return apply(as_ttnn, tensor, **options)
 
 
 def _common_device(tensors: Sequence[BaseTensor]) -> MeshDevice | None:

@@ -16,11 +16,6 @@ from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.dtype import is_float
 
 
-def axis_of(spec: TensorSpec, dim: int) -> int:
-    """Return where `dim` is in a box, which has two dimensions at least."""
-    return dim if len(spec.shape) > 1 else 1
-
-
 def folded(values: NDArray[Any], axis: int) -> NDArray[Any]:
     """Return `values` in one piece and with three dimensions, which is a view if they were in one piece."""
     return np.ascontiguousarray(values).reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)

@@ -1,15 +1,15 @@
 """The one judge of "the same tensor". Each function returns a phrase that says what differs, or None."""
 
+from tt_tensor.core.storage import ONE_DEVICE
 from tt_tensor.core.tensor import BaseTensor
 from tt_tensor.distributed.grid import Cell, Grid
 from tt_tensor.distributed.mapper import TensorToMesh
 from tt_tensor.errors import SpecError, collected_warnings
 from tt_tensor.serialization.replicas import same_bytes
-from tt_tensor.spec import DRAM_MEMORY_CONFIG, DataType, Layout, MemoryConfig, MeshCoordinate, MeshShape, TensorSpec
-from tt_tensor.spec.dtype import is_block_float
+from tt_tensor.spec import DRAM_MEMORY_CONFIG, DataType, Layout, MemoryConfig, MeshCoordinate, TensorSpec
+from tt_tensor.spec.tensor_layout import layout_for
 from tt_tensor.spec.tensor_spec import make_spec
 
-_ONE_DEVICE = MeshShape(1, 1)
 # The alignment is not among them, since ttnn releases spell one padded shape in several ways.
 _SPEC_FIELDS = ("shape", "dtype", "layout", "tile", "memory_config", "padded_shape")
 
@@ -40,10 +40,9 @@ def difference_from_arguments(
 ) -> str | None:
     """Compare with what the arguments alone say. Shape and values, and the dtype if none is given, can be any."""
     dtype = dtype or cached.dtype
-    layout = layout or (Layout.TILE if is_block_float(dtype) else Layout.ROW_MAJOR)
     return (
         _different("dtype", cached.dtype, dtype)
-        or _different("layout", cached.layout, layout)
+        or _different("layout", cached.layout, layout or layout_for(dtype))
         or _mapper_difference(cached, mapper)
         or _memory_difference(cached.spec, memory_config or DRAM_MEMORY_CONFIG)
     )
@@ -57,7 +56,7 @@ def difference_from_shape(cached: BaseTensor, shape: tuple[int, ...] | None) -> 
 
 
 def _mapper_difference(cached: BaseTensor, mapper: TensorToMesh | None) -> str | None:
-    mesh_shape = mapper._region.mesh_shape if mapper else _ONE_DEVICE
+    mesh_shape = mapper._region.mesh_shape if mapper else ONE_DEVICE
     if difference := _different("mesh", list(cached._host().mesh_shape), list(mesh_shape)):
         return difference
     if mapper is None:

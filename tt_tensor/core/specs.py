@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 
+from tt_tensor.errors import SpecError
 from tt_tensor.spec import (
     DRAM_MEMORY_CONFIG,
     L1_MEMORY_CONFIG,
     BufferType,
+    DataType,
     Layout,
     MemoryConfig,
-    ShardOrientation,
     ShardSpec,
-    TensorMemoryLayout,
+    TensorLayout,
     TensorSpec,
+    Tile,
 )
 from tt_tensor.spec.shape import as_matrix
+from tt_tensor.spec.shard_forms import room
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.value import ceil_div, round_up
 
@@ -26,6 +29,28 @@ def interleaved(spec: TensorSpec) -> MemoryConfig:
 def resized(spec: TensorSpec, shape: Sequence[int], padded_shape: Sequence[int] | None = None) -> TensorSpec:
     """Return an interleaved spec of another shape."""
     return make_spec(shape, spec.dtype, spec.layout, interleaved(spec), spec.tile, padded_shape)
+
+
+def retyped(spec: TensorSpec, dtype: DataType) -> TensorSpec:
+    """Return a spec that differs in its dtype alone."""
+    old = spec.tensor_layout
+    return TensorSpec(spec.shape, TensorLayout(dtype, old.page_config, old.memory_config, old.alignment))
+
+
+def in_layout(
+    spec: TensorSpec,
+    dtype: DataType,
+    layout: Layout,
+    tile: Tile | None = None,
+    padded_shape: Sequence[int] | None = None,
+    shape: Sequence[int] | None = None,
+) -> TensorSpec:
+    """Return a spec of another layout in the same memory: with its shards if they fit, and otherwise interleaved."""
+    shape = spec.shape if shape is None else shape
+    try:
+        return make_spec(shape, dtype, layout, spec.memory_config, tile, padded_shape)
+    except SpecError:
+        return make_spec(shape, dtype, layout, interleaved(spec), tile, padded_shape)
 
 
 def in_dram(spec: TensorSpec) -> TensorSpec:
@@ -42,11 +67,7 @@ def following_shards(old: TensorSpec, new: TensorSpec) -> MemoryConfig:
         return new.memory_config
     if as_matrix(new.shape) == as_matrix(old.shape) and new.layout is old.layout:
         return memory
-    shape, grid = list(as_matrix(new.padded_shape)), shard.grid.bounding_box().grid_size()
-    cores = {
-        TensorMemoryLayout.HEIGHT_SHARDED: (shard.num_cores(), 1),
-        TensorMemoryLayout.WIDTH_SHARDED: (1, shard.num_cores()),
-    }.get(memory.memory_layout, (grid.y, grid.x)[:: 1 if shard.orientation is ShardOrientation.ROW_MAJOR else -1])
+    shape, cores = list(as_matrix(new.padded_shape)), room(memory.memory_layout, shard.grid, shard.orientation)
     for dim, unit in enumerate(new.page_shape if new.layout is Layout.TILE else (1, 1)):
         stays = cores[dim] > 1 and shape[dim] == as_matrix(old.padded_shape)[dim] and shard.shape[dim] % unit == 0
         shape[dim] = shard.shape[dim] if stays else round_up(ceil_div(shape[dim], cores[dim]), unit)

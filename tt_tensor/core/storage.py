@@ -17,7 +17,7 @@ from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.spec.value import Choice
 
 ORIGIN = MeshCoordinate([0, 0])
-_ONE_DEVICE = MeshShape(1, 1)
+ONE_DEVICE = MeshShape(1, 1)
 
 
 @dataclass(eq=False, slots=True)
@@ -29,7 +29,7 @@ class HostStorage:
 
     @staticmethod
     def single(stored: Stored) -> HostStorage:
-        return HostStorage(_ONE_DEVICE, {ORIGIN: stored})
+        return HostStorage(ONE_DEVICE, {ORIGIN: stored})
 
     def distinct(self) -> list[Stored]:
         """Each buffer once, however many replicas share it."""

@@ -14,7 +14,7 @@ from tt_tensor import codec
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.spec import DataType, Layout, TensorSpec
-from tt_tensor.spec.dtype import is_block_float, item_size, numpy_dtype
+from tt_tensor.spec.dtype import item_size, numpy_dtype, plain_dtype
 from tt_tensor.spec.tensor_spec import make_spec
 
 # Values decoded at a time: few enough to stay in the cache, enough to hide the cost of a call.
@@ -27,6 +27,11 @@ def logical_box(spec: TensorSpec) -> Box:
 
 def padded_box(spec: TensorSpec) -> Box:
     return boxes.widened(boxes.box_of(spec.padded_shape), 2)
+
+
+def axis_of(spec: TensorSpec, dim: int) -> int:
+    """Return where `dim` is in a box, which has two dimensions at least."""
+    return dim if len(spec.shape) > 1 else 1
 
 
 def cell_shape(spec: TensorSpec, rank: int) -> tuple[int, ...]:
@@ -57,20 +62,25 @@ def cells(stored: Stored, spec: TensorSpec, box: Box) -> NDArray[Any]:
 
 def packed(view: NDArray[Any]) -> Stored:
     """Return the bytes of `view` in order, sharing them if they lie so already."""
-    if view.flags.c_contiguous:
-        return view.reshape(-1).view(np.uint8)
+    return view.reshape(-1).view(np.uint8) if view.flags.c_contiguous else copied(view)
+
+
+def copied(view: NDArray[Any]) -> Stored:
+    """Return the bytes of `view` in order, in a buffer of their own."""
     out = codec.allocate(view.nbytes)
     codec.copy(view, out.view(view.dtype).reshape(view.shape))
     return codec.freeze(out)
 
 
-def repeat(source: NDArray[Any], counts: Sequence[int], out: NDArray[Any], *, each: bool = False) -> None:
-    """Fill `out`, which lies in one piece, with `counts` copies of each dimension: as a whole, or of `each` index."""
+def repeated(stored: Stored, spec: TensorSpec, counts: Sequence[int], new: TensorSpec, *, each: bool = False) -> Stored:
+    """Return `counts` copies of the cells along each dimension: as a whole, or of `each` index."""
+    source, out = cells(stored, spec, logical_box(spec)), codec.allocate(new.nbytes)
     axes = [[(count, 1), (size, size)][:: -1 if each else 1] for count, size in zip(counts, source.shape, strict=True)]
     # Axes of size 1 are left out, since NumPy 1 allows only 32.
     kept = [axis for pair in axes for axis in pair if axis[0] > 1] or [(1, 1)]
     copies, once = zip(*kept, strict=True)
-    codec.copy(np.broadcast_to(source.reshape(once), copies), out.reshape(copies))
+    codec.copy(np.broadcast_to(source.reshape(once), copies), cells(out, new, logical_box(new)).reshape(copies))
+    return codec.freeze(out)
 
 
 def read(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
@@ -113,7 +123,7 @@ def nothing(band: Box) -> NDArray[Any]:
 
 def scratch(shape: Sequence[int], dtype: DataType) -> NDArray[Any]:
     """Return an uninitialised array of the narrowest type that holds every value of `dtype`."""
-    return codec.empty(shape, numpy_dtype(DataType.BFLOAT16 if is_block_float(dtype) else dtype))
+    return codec.empty(shape, numpy_dtype(plain_dtype(dtype)))
 
 
 def fill(out: NDArray[Any], value: float) -> None:

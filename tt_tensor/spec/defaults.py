@@ -7,6 +7,7 @@ from tt_tensor.errors import SpecError
 from tt_tensor.spec.dtype import DataType, is_block_float, is_float
 from tt_tensor.spec.operands import must_be_row_major
 from tt_tensor.spec.shape import as_shape
+from tt_tensor.spec.tensor_layout import layout_for
 from tt_tensor.spec.tensor_spec import TensorSpec, make_spec
 from tt_tensor.spec.tile import Layout
 
@@ -28,11 +29,11 @@ def default_spec(
     >>> tt.default_spec([50, 64], tt.bfloat16, op="embedding", operand="weight").layout
     Layout.ROW_MAJOR
     """
-    tiled = is_float(expect(dtype, DataType, "dtype")) and dtype is not DataType.FP8_E4M3
+    tiled = is_float(expect(dtype, DataType, "dtype"))
     if (op is not None or operand is not None) and must_be_row_major(op, operand):
         if is_block_float(dtype):
             raise SpecError(
                 f"the {operand} of {op} must be row-major, and {dtype.name} exists only in tiles; use bfloat16"
             )
         tiled = False
-    return make_spec(as_shape(shape, "shape"), dtype, Layout.TILE if tiled else Layout.ROW_MAJOR)
+    return make_spec(as_shape(shape, "shape"), dtype, layout_for(dtype, Layout.TILE) if tiled else Layout.ROW_MAJOR)

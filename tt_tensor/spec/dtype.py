@@ -62,6 +62,11 @@ def is_float(dtype: DataType) -> bool:
     return dtype in _FLOATS
 
 
+def plain_dtype(dtype: DataType) -> DataType:
+    """Return the narrowest dtype that is no block float and holds every value of `dtype`."""
+    return bfloat16 if is_block_float(dtype) else dtype
+
+
 def numpy_dtype(dtype: DataType) -> np.dtype[Any]:
     """Return what a plain dtype stores, or what a block float decodes to."""
     return _NUMPY_DTYPES[dtype]

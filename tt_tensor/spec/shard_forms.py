@@ -33,9 +33,9 @@ def block_room(grid: CoreRangeSet, orientation: ShardOrientation) -> tuple[int, 
 
 def room(layout: TensorMemoryLayout, grid: CoreRangeSet, orientation: ShardOrientation) -> tuple[int, int]:
     """Return how many 2D shards a grid takes, down and across the tensor."""
-    if layout is BLOCK:
-        return block_room(grid, orientation)
-    return (grid.num_cores(), 1) if layout is HEIGHT else (1, grid.num_cores())
+    if layout is HEIGHT:
+        return grid.num_cores(), 1
+    return (1, grid.num_cores()) if layout is WIDTH else block_room(grid, orientation)
 
 
 def with_both_forms(config: MemoryConfig, padded: Shape) -> MemoryConfig:

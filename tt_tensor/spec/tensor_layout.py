@@ -68,6 +68,11 @@ class TensorLayout(Value):
         return TensorLayout(self.dtype, self.page_config, self.memory_config, alignment)
 
 
+def layout_for(dtype: DataType, layout: Layout = Layout.ROW_MAJOR) -> Layout:
+    """Return `layout`, unless `dtype` exists only in the other one."""
+    return Layout.TILE if is_block_float(dtype) else Layout.ROW_MAJOR if dtype is DataType.FP8_E4M3 else layout
+
+
 def _check_dtype(dtype: DataType, layout: Layout) -> None:
     if layout is Layout.ROW_MAJOR and is_block_float(dtype):
         raise SpecError(f"{dtype} exists only in tiles; use TILE_LAYOUT")

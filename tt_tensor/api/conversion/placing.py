@@ -17,6 +17,7 @@ from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_block_float
+from tt_tensor.spec.tensor_layout import layout_for
 from tt_tensor.spec.tensor_spec import make_spec
 
 
@@ -29,8 +30,7 @@ def new_spec(
 ) -> TensorSpec:
     """The default is bfloat16, in rows unless the dtype exists only in tiles."""
     dtype = DataType.BFLOAT16 if dtype is None else expect(dtype, DataType, "dtype")
-    if layout is None:
-        layout = Layout.TILE if is_block_float(dtype) else Layout.ROW_MAJOR
+    layout = layout_for(dtype) if layout is None else layout
     return make_spec(as_indices(shape, "shape"), dtype, layout, memory_config, tile)
 
 

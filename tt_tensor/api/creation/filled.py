@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 from tt_tensor.api.conversion.placing import new_spec, placed
-from tt_tensor.api.device import MeshDevice, allocate_tensor_on_device, copy_host_to_device_tensor
+from tt_tensor.api.device import allocate_tensor_on_device, copy_host_to_device_tensor
 from tt_tensor.api.tensor import Tensor
-from tt_tensor.arguments import as_indices, as_number, named
+from tt_tensor.arguments import as_indices, as_number, expect, named
 from tt_tensor.core import filling
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig
-
-_OF_ONE_LAYOUT = (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.FP8_E4M3)
+from tt_tensor.spec.tensor_layout import layout_for
 
 
 @named
@@ -192,10 +192,9 @@ def _defaults_from(
     layout: Layout | None,
     device: MeshDevice | None,
     memory_config: MemoryConfig | None,
-) -> tuple[DataType, Layout | None, MeshDevice | None, MemoryConfig | None]:
-    dtype = tensor.dtype if dtype is None else dtype
-    if layout is None and not any(dtype is each for each in _OF_ONE_LAYOUT):
-        layout = tensor.layout
+) -> tuple[DataType, Layout, MeshDevice | None, MemoryConfig | None]:
+    dtype = tensor.dtype if dtype is None else expect(dtype, DataType, "dtype")
+    layout = layout_for(dtype, tensor.layout) if layout is None else layout
     if not isinstance(tensor._storage, HostStorage):
         device = tensor.device() if device is None else device
         memory_config = tensor.memory_config() if memory_config is None else memory_config

@@ -3,11 +3,12 @@
 from typing import Any
 
 from tt_tensor.arguments import expect
+from tt_tensor.core import specs
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.step import Step, relabel
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
-from tt_tensor.spec import CoreRangeSet, DataType, TensorLayout, TensorSpec
+from tt_tensor.spec import CoreRangeSet, DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, item_size
 
 __all__ = ["bitcast"]
@@ -25,7 +26,6 @@ def bitcast(input_tensor: T, dtype: DataType, *, sub_core_grids: CoreRangeSet | 
         both = (spec.dtype, expect(dtype, DataType, "dtype"))
         if dtype is not spec.dtype and (any(map(is_block_float, both)) or item_size(dtype) != item_size(spec.dtype)):
             raise SpecError(f"values of {spec.dtype.name} and {dtype.name} differ in size; convert them with typecast")
-        old = spec.tensor_layout
-        return relabel(TensorSpec(spec.shape, TensorLayout(dtype, old.page_config, old.memory_config, old.alignment)))
+        return relabel(specs.retyped(spec, dtype))
 
     return apply(plan, input_tensor, **options)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tt_tensor import codec
-from tt_tensor.codec import Stored
+from tt_tensor.core import windows
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
@@ -22,12 +21,6 @@ def clone(input: T, *, dtype: DataType | None = None, compute_kernel_config: obj
     """
 
     def plan(spec: TensorSpec) -> Step:
-        return Step(spec, _copied) if dtype is None or dtype is spec.dtype else plan_to_dtype(spec, dtype)
+        return Step(spec, windows.copied) if dtype is None or dtype is spec.dtype else plan_to_dtype(spec, dtype)
 
     return apply(plan, input, **options)
-
-
-def _copied(stored: Stored) -> Stored:
-    out = codec.allocate(stored.nbytes)
-    codec.copy(stored, out)
-    return codec.freeze(out)

@@ -51,8 +51,7 @@ def plan_concat(parts: Sequence[TensorSpec], dim: int, groups: int = 1) -> Step:
         return relabel(first)
     starts = [0, *itertools.accumulate(part.shape[dim] for part in parts)]
     new = specs.resized(first, (*first.shape[:dim], starts[-1], *first.shape[dim + 1 :]))
-    rank = len(windows.logical_box(new))
-    cell, axis = windows.cell_shape(new, rank), dim + rank - len(first.shape)
+    cell, axis = windows.cell_shape(new, len(windows.logical_box(new))), windows.axis_of(new, dim)
     if groups > 1:
         return rearrange(parts, _in_turns(parts, axis, groups) if new.nbytes else [], new)
     cells_stay = all(

@@ -39,7 +39,7 @@ def gather(
     def plan(spec: TensorSpec, index_spec: TensorSpec) -> Step:
         along = as_dimension(dim, len(spec.shape) or 1)
         lines.check_index(index_spec, spec, along, "input")
-        new, axis = specs.resized(spec, index_spec.shape), lines.axis_of(spec, along)
+        new, axis = specs.resized(spec, index_spec.shape), windows.axis_of(spec, along)
         size = len(windows.logical_box(spec)[axis])
 
         def pick(stored: Stored, indices: Stored, band: Box) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from tt_tensor.arguments import as_indices, as_number, show
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs
-from tt_tensor.core.applying import apply, forgetting_memory, method, op
+from tt_tensor.core.applying import apply, forgetting_memory, method, op, resize
 from tt_tensor.core.rearranging import place
 from tt_tensor.core.step import Step, relabel
 from tt_tensor.core.tensor import BaseTensor, T
@@ -78,16 +78,6 @@ class Methods(BaseTensor):
         Shape([32, 64])
         """
         return resize(self, lambda spec: plan_pad_to_tile(spec, pad_value), **options)
-
-
-def resize(tensor: T, plan: Callable[[TensorSpec], Step], **options: Any) -> T:
-    """Apply a plan as ttnn's methods do: tiles that need nothing stay as they are; rows lose their memory config."""
-
-    def as_ttnn(spec: TensorSpec) -> Step:
-        step = plan(forgetting_memory(tensor))
-        return relabel(spec) if step.relabels and spec.layout is Layout.TILE else step
-
-    return apply(as_ttnn, tensor, **options)
 
 
 def plan_pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -> Step:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor import codec
 from tt_tensor.arguments import as_indices, as_ints, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
@@ -73,11 +72,6 @@ def _plan_copies(spec: TensorSpec, counts: Sequence[int]) -> Step:
     source = windows.logical_box(spec)
     counts, sizes = [*[1] * (len(source) - len(counts)), *counts], boxes.sizes(source)
 
-    def move_cells(stored: Stored) -> Stored:
-        cells, out = windows.cells(stored, spec, source), codec.allocate(new.nbytes)
-        windows.repeat(cells, counts, windows.cells(out, new, windows.logical_box(new)))
-        return codec.freeze(out)
-
     def from_values(stored: Stored) -> Stored:
         whole = windows.read(stored, spec, source)
 
@@ -92,7 +86,7 @@ def _plan_copies(spec: TensorSpec, counts: Sequence[int]) -> Step:
 
     cell = windows.cell_shape(spec, len(source))
     if all(count == 1 or size % unit == 0 for size, count, unit in zip(sizes, counts, cell, strict=True)):
-        return Step(new, move_cells)
+        return Step(new, lambda stored: windows.repeated(stored, spec, counts, new))
     if math.prod(counts) > _MOST_BOXES or not new.nbytes:
         return Step(new, from_values)
     spans = (

@@ -34,13 +34,7 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -
     def plan(spec: TensorSpec) -> Step:
         along, count = as_dimension(dim, len(spec.shape)), as_int(repeats, "repeats")
         new = specs.resized(spec, [size * count if at == along else size for at, size in enumerate(spec.shape)])
-        axis, whole = lines.axis_of(spec, along), windows.logical_box(spec)
-
-        def move_cells(stored: Stored) -> Stored:
-            cells, out = windows.cells(stored, spec, whole), codec.allocate(new.nbytes)
-            counts = [count if at == axis else 1 for at in range(len(whole))]
-            windows.repeat(cells, counts, windows.cells(out, new, windows.logical_box(new)), each=True)
-            return codec.freeze(out)
+        axis, whole = windows.axis_of(spec, along), windows.logical_box(spec)
 
         def values(stored: Stored, band: Box) -> NDArray[Any]:
             first, skipped = divmod(band[axis].start, count)
@@ -63,7 +57,8 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -
         if spec.layout is Layout.TILE and unpadded and axis == len(whole) - 2:
             return Step(new, move_lines)
         if axis < len(whole) - (2 if spec.layout is Layout.TILE else 1):
-            return Step(new, move_cells)
+            counts = [count if at == axis else 1 for at in range(len(whole))]
+            return Step(new, lambda stored: windows.repeated(stored, spec, counts, new, each=True))
         return Step(new, lambda stored: assemble(new, functools.partial(values, stored), regrouping=spec))
 
     return apply(plan, input_tensor, **options)

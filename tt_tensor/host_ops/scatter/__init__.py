@@ -46,7 +46,7 @@ def scatter(
         along = as_dimension(dim, len(spec.shape) or 1)
         lines.check_index(index_spec, spec, along, "input")
         lines.check_index(index_spec, src_spec, None, "src")
-        new, axis = specs.resized(spec, spec.shape), lines.axis_of(spec, along)
+        new, axis = specs.resized(spec, spec.shape), windows.axis_of(spec, along)
         indexed = windows.logical_box(index_spec)
 
         def put(stored: Stored, indices: Stored, sources: Stored, band: Box) -> NDArray[Any]:

@@ -51,7 +51,7 @@ def stack(input_tensors: Sequence[T], dim: int = 0, **options: Any) -> T:
 
 
 def _interleave(stored: Sequence[Stored], parts: Sequence[TensorSpec], new: TensorSpec, dim: int) -> Stored:
-    axis = dim + len(windows.logical_box(new)) - len(new.shape)
+    axis = windows.axis_of(new, dim)
 
     def values(band: Box) -> NDArray[Any]:
         source = boxes.widened(band[:axis] + band[axis + 1 :], 2)

@@ -5,10 +5,11 @@ from typing import Any
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_ints, as_number, expect
+from tt_tensor.core import specs
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
-from tt_tensor.host_ops.to_layout import keeping_memory, plan_recode
+from tt_tensor.host_ops.to_layout import plan_recode
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, TensorSpec
 
 __all__ = ["tilize_with_val_padding", "tilize_with_zero_padding"]
@@ -55,5 +56,5 @@ def _plan(spec: TensorSpec, dtype: DataType | None, padded_shape: Sequence[int] 
     dtype = spec.dtype if dtype is None else expect(dtype, DataType, "dtype")
     if spec.layout is Layout.TILE:  # as in ttnn, tiles keep the padding that they have
         return plan_recode(spec, dtype)
-    new = keeping_memory(spec, dtype, Layout.TILE, None, padded_shape)
+    new = specs.in_layout(spec, dtype, Layout.TILE, None, padded_shape)
     return Step(new, lambda stored: codec.encode(codec.values(stored, spec), new, value))

@@ -7,8 +7,9 @@ from tt_tensor.core.applying import apply, op
 from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops.to_layout import layout_for, plan_recode, plan_to_layout
+from tt_tensor.host_ops.to_layout import plan_recode, plan_to_layout
 from tt_tensor.spec import CoreRangeSet, DataType, TensorSpec
+from tt_tensor.spec.tensor_layout import layout_for
 
 __all__ = ["to_dtype", "typecast"]
 

@@ -1,7 +1,6 @@
 """From rows to tiles, from tiles to rows, and from one tile to another. The dtype can change in the same pass."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,8 @@ from tt_tensor.core.step import Step, relabel
 from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, MemoryConfig, TensorSpec, Tile
-from tt_tensor.spec.dtype import is_block_float, numpy_dtype
-from tt_tensor.spec.tensor_layout import TensorLayout
+from tt_tensor.spec.dtype import numpy_dtype, plain_dtype
+from tt_tensor.spec.tensor_layout import TensorLayout, layout_for
 from tt_tensor.spec.tensor_spec import make_spec
 
 __all__ = ["has_tile_padding", "tilize", "to_layout", "untilize"]
@@ -106,17 +105,11 @@ def _plan(
     return plan_to_layout(forgetting_memory(tensor), layout, dtype, tile, pad_value)
 
 
-def layout_for(dtype: DataType, layout: Layout) -> Layout:
-    """Return `layout`, unless `dtype` exists only in the other one."""
-    return Layout.TILE if is_block_float(dtype) else Layout.ROW_MAJOR if dtype is DataType.FP8_E4M3 else layout
-
-
 def plan_recode(spec: TensorSpec, dtype: DataType) -> Step:
     """Change the dtype alone."""
     if dtype is spec.dtype:
         return relabel(spec)
-    old = spec.tensor_layout
-    new = TensorSpec(spec.shape, TensorLayout(dtype, old.page_config, old.memory_config, old.alignment))
+    new = specs.retyped(spec, dtype)
     return Step(new, lambda stored: codec.recode(stored, spec, new))
 
 
@@ -125,12 +118,11 @@ def plan_to_layout(
 ) -> Step:
     """Return the step to a layout or tile that `spec` does not have."""
     if layout is Layout.ROW_MAJOR:
-        exact = DataType.BFLOAT16 if is_block_float(spec.dtype) else spec.dtype
-        return _untilize(spec, exact if dtype is None else dtype)
+        return _untilize(spec, plain_dtype(spec.dtype) if dtype is None else dtype)
     dtype = spec.dtype if dtype is None else dtype
     if spec.layout is Layout.ROW_MAJOR:
         return _tilize(spec, dtype, tile, pad_value)
-    new = keeping_memory(spec, dtype, layout, tile, None)
+    new = specs.in_layout(spec, dtype, layout, tile)
     grain = tuple(map(max, *(windows.cell_shape(each, len(windows.logical_box(spec))) for each in (spec, new))))
     regrouping = spec if dtype is spec.dtype and new.tile.transpose_of_faces != spec.tile.transpose_of_faces else None
 
@@ -143,7 +135,7 @@ def plan_to_layout(
 def _tilize(spec: TensorSpec, dtype: DataType, tile: Tile | None, pad_value: float) -> Step:
     # Padding that the rows already have is kept. If it fills whole tiles, ttnn also keeps its alignment.
     least = make_spec(spec.padded_shape, dtype, Layout.TILE, None, tile).padded_shape
-    new = keeping_memory(spec, dtype, Layout.TILE, tile, least)
+    new = specs.in_layout(spec, dtype, Layout.TILE, tile, least)
     if least == spec.padded_shape and len(spec.tensor_layout.alignment) > 1:
         with contextlib.suppress(SpecError):
             new = TensorSpec(
@@ -154,7 +146,7 @@ def _tilize(spec: TensorSpec, dtype: DataType, tile: Tile | None, pad_value: flo
 
 
 def _untilize(spec: TensorSpec, dtype: DataType) -> Step:
-    new = keeping_memory(spec, dtype, Layout.ROW_MAJOR, None, None)
+    new = specs.in_layout(spec, dtype, Layout.ROW_MAJOR)
 
     def run(stored: Stored) -> Stored:
         padded = new.padded_shape[-1] != new.shape.to_rank(len(new.padded_shape))[-1]
@@ -164,19 +156,3 @@ def _untilize(spec: TensorSpec, dtype: DataType) -> Step:
         return codec.freeze(out)
 
     return Step(new, run)
-
-
-def keeping_memory(
-    spec: TensorSpec,
-    dtype: DataType,
-    layout: Layout,
-    tile: Tile | None,
-    padded_shape: Sequence[int] | None,
-    shape: Sequence[int] | None = None,
-) -> TensorSpec:
-    """Return a spec in the memory of `spec`: with its shards if they fit, and otherwise interleaved."""
-    shape = spec.shape if shape is None else shape
-    try:
-        return make_spec(shape, dtype, layout, spec.memory_config, tile, padded_shape)
-    except SpecError:
-        return make_spec(shape, dtype, layout, specs.interleaved(spec), tile, padded_shape)

@@ -6,14 +6,14 @@ from typing import Any
 
 from tt_tensor.arguments import as_ints, show
 from tt_tensor.codec import boxes
+from tt_tensor.core import specs
 from tt_tensor.core.applying import apply, op
 from tt_tensor.core.rearranging import place
 from tt_tensor.core.step import Step
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops.to_layout import keeping_memory
-from tt_tensor.spec import CoreRangeSet, DataType, Layout, TensorSpec
-from tt_tensor.spec.dtype import is_block_float
+from tt_tensor.spec import CoreRangeSet, Layout, TensorSpec
+from tt_tensor.spec.dtype import plain_dtype
 
 __all__ = ["untilize_with_unpadding"]
 
@@ -47,8 +47,7 @@ def untilize_with_unpadding(
         shape = (
             shape[len(shape) - len(spec.shape) :] if math.prod(shape[: len(shape) - len(spec.shape)]) == 1 else shape
         )
-        dtype = DataType.BFLOAT16 if is_block_float(spec.dtype) else spec.dtype
-        new = keeping_memory(spec, dtype, Layout.ROW_MAJOR, None, None, shape)
+        new = specs.in_layout(spec, plain_dtype(spec.dtype), Layout.ROW_MAJOR, shape=shape)
         return place(spec, boxes.box_of(shape), new)._replace(dims=range(len(shape) - len(spec.shape), len(shape)))
 
     return apply(plan, input_tensor, **options)
