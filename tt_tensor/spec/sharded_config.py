@@ -35,7 +35,7 @@ def create_sharded_memory_config(
     >>> tt.create_sharded_memory_config((256, 64), tt.CoreGrid(x=2, y=2), tt.ShardStrategy.HEIGHT).shard_spec.shape
     [64, 64]
     """
-    shape, grid = as_shape(shape), _cores(core_grid)
+    shape, grid = as_shape(shape), as_cores(core_grid)
     layout = TensorMemoryLayout[f"{expect(strategy, ShardStrategy, 'strategy').name}_SHARDED"]
     orientation = ShardOrientation.ROW_MAJOR if orientation is None else orientation
     expect(orientation, ShardOrientation, "orientation")
@@ -59,7 +59,8 @@ def _share(what: str, size: int, cores: int) -> int:
     return size // cores
 
 
-def _cores(core_grid: object) -> CoreRangeSet:
+def as_cores(core_grid: object) -> CoreRangeSet:
+    """As `as_grid`, and a pair of grids stands for a rectangle and one more row below it."""
     if isinstance(core_grid, tuple | list) and [type(part) for part in core_grid] == [CoreGrid, CoreGrid]:
         body, last_row = core_grid
         return CoreRangeSet([*as_grid(body).ranges(), CoreRange((0, body.y), (last_row.x - 1, body.y))])

@@ -8,6 +8,7 @@ import numpy as np
 import tt_tensor as tt
 from tt_tensor.arguments import as_int, named
 from tt_tensor.extras import require
+from tt_tensor.spec.cores import as_grid
 from tt_tensor.spec.value import ceil_div, round_up
 from tt_tensor.standin.stops import stop
 
@@ -155,5 +156,4 @@ def determine_expected_group_norm_sharded_config_and_grid_size(
     orientation = tt.ShardOrientation.ROW_MAJOR if is_height_sharded or is_row_major else tt.ShardOrientation.COL_MAJOR
     if orientation is tt.ShardOrientation.COL_MAJOR:
         shard = shard[::-1]
-    cores = tt.CoreRangeSet([tt.CoreRange(tt.CoreCoord(0, 0), tt.CoreCoord(grid.x - 1, grid.y - 1))])
-    return tt.MemoryConfig(layout, tt.BufferType.L1, tt.ShardSpec(cores, shard, orientation)), grid
+    return tt.MemoryConfig(layout, tt.BufferType.L1, tt.ShardSpec(as_grid(grid), shard, orientation)), grid

@@ -7,6 +7,7 @@ from typing import Any
 import tt_tensor as tt
 from tt_tensor.arguments import as_ints, expect, named, show
 from tt_tensor.extras import require
+from tt_tensor.spec.sharded_config import as_cores
 from tt_tensor.spec.value import ceil_div, round_up
 from tt_tensor.standin import configs, enums
 
@@ -74,7 +75,7 @@ def create_sharded_memory_config_(
     tile_layout: bool = False,
 ) -> tt.MemoryConfig:
     """Like `create_sharded_memory_config`, but shards round up where the cores do not divide the tensor."""
-    cores, sizes = _as_cores(core_grid), as_ints(shape, "shape")
+    cores, sizes = as_cores(core_grid), as_ints(shape, "shape")
     if isinstance(strategy, tt.ShardStrategy):
         strategy = tt.TensorMemoryLayout[f"{strategy.name}_SHARDED"]
     by_rows = expect(orientation, tt.ShardOrientation, "orientation") is tt.ShardOrientation.ROW_MAJOR
@@ -97,13 +98,3 @@ def create_sharded_memory_config_(
     if tile_layout and all(size % tt.TILE_SIZE for size in shard):
         raise tt.SpecError(f"neither side of the shard {list(shard)} is whole tiles; use other cores")
     return tt.MemoryConfig(strategy, tt.BufferType.L1, tt.ShardSpec(cores, shard, orientation))
-
-
-def _as_cores(grid: object) -> tt.CoreRangeSet:
-    """A pair of grids stands for a rectangle and one shorter row below it."""
-    if isinstance(grid, tt.CoreRangeSet):
-        return grid
-    parts = list(grid) if isinstance(grid, tuple | list) and len(grid) == 2 else [grid]
-    first, *rest = (expect(part, tt.CoreGrid, "core_grid") for part in parts)
-    corners = [((0, 0), (first.x - 1, first.y - 1)), *(((0, first.y), (row.x - 1, first.y)) for row in rest)]
-    return tt.CoreRangeSet([tt.CoreRange(tt.CoreCoord(*start), tt.CoreCoord(*end)) for start, end in corners])

@@ -16,8 +16,6 @@ from tt_tensor.arguments import as_int, expect, named
 from tt_tensor.distributed import MeshMapperConfig, TensorToMesh
 from tt_tensor.spec import (
     BufferType,
-    CoreRange,
-    CoreRangeSet,
     DataType,
     Layout,
     MemoryConfig,
@@ -33,9 +31,11 @@ from tt_tensor.spec import (
     TensorSpec,
     Tile,
 )
-from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
+from tt_tensor.spec.cores import rectangle
+from tt_tensor.spec.dtype import is_float, numpy_dtype
 from tt_tensor.spec.shape import as_matrix
-from tt_tensor.spec.shard_forms import block_room
+from tt_tensor.spec.shard_forms import room
+from tt_tensor.spec.tensor_layout import layout_for
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import FACE_SIZE, TILE_HEIGHTS, TILE_WIDTHS
 from tt_tensor.spec.value import ceil_div, round_up
@@ -85,20 +85,15 @@ def memory_configs(
     if kind is TensorMemoryLayout.INTERLEAVED or not plain.nbytes:
         return MemoryConfig(buffer_type=draw(st.sampled_from([BufferType.DRAM, BufferType.L1])))
 
-    last = st.integers(0, _MAX_GRID_SIDE - 1)
-    grid = CoreRangeSet([CoreRange((0, 0), (draw(last), draw(last)))])
+    side = st.integers(1, _MAX_GRID_SIDE)
+    grid = rectangle(draw(side), draw(side))
     orientation = draw(st.sampled_from(ShardOrientation))
     units = [1] * len(padded) + (plain.tile.tile_shape if layout is Layout.TILE else [1, 1])
     if kind is TensorMemoryLayout.ND_SHARDED:
         steps = units[-len(padded) :]
         sizes = [step * draw(st.integers(1, size // step)) for size, step in zip(padded, steps, strict=True)]
         return MemoryConfig(BufferType.L1, NdShardSpec(sizes, grid, orientation))
-    counts = {
-        TensorMemoryLayout.HEIGHT_SHARDED: (grid.num_cores(), 1),
-        TensorMemoryLayout.WIDTH_SHARDED: (1, grid.num_cores()),
-        TensorMemoryLayout.BLOCK_SHARDED: block_room(grid, orientation),
-    }[kind]
-    sizes = list(map(round_up, map(ceil_div, as_matrix(padded), counts), units[-2:]))
+    sizes = list(map(round_up, map(ceil_div, as_matrix(padded), room(kind, grid, orientation)), units[-2:]))
     return MemoryConfig(kind, BufferType.L1, ShardSpec(grid, sizes, orientation))
 
 
@@ -188,9 +183,7 @@ def _given(draw: st.DrawFn, argument: T | st.SearchStrategy[T] | None, default: 
 
 
 def _layouts_of(dtype: DataType) -> list[Layout]:
-    if is_block_float(dtype):
-        return [Layout.TILE]
-    return [Layout.ROW_MAJOR] if dtype is DataType.FP8_E4M3 else [Layout.ROW_MAJOR, Layout.TILE]
+    return [layout for layout in Layout if layout_for(dtype, layout) is layout]
 
 
 @st.composite
