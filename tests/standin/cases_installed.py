@@ -156,6 +156,12 @@ def test_old_aliases_are_tt_tensors_ops():
     assert ttnn.experimental.typecast(filled, tt.float32).dtype is tt.float32
 
 
+@pytest.mark.parametrize("name", ["create_group_norm_input_mask", "create_group_norm_input_negative_mask"])
+def test_distribute_leaves_a_group_norm_mask_whole(name):
+    with ttnn.distribute(tt.ShardTensorToMesh(tt.MeshShape(1, 2), dim=1)):
+        assert list(getattr(ttnn, name)(64, 4, 1).shape) == [1, 4, 32, 32]
+
+
 def test_a_checkouts_tt_lib_is_found(tmp_path, monkeypatch):
     (tmp_path / "ttnn" / "tt_lib").mkdir(parents=True)
     (tmp_path / "ttnn" / "tt_lib" / "__init__.py").write_text("VALUE = 7")

@@ -48,6 +48,12 @@ def test_tensors_and_shards_have_the_spec_asked_for(spec, data):
     assert data.draw(testing.mesh_tensors(spec)).spec == spec
 
 
+def test_a_plain_tensor_stays_whole_within_distribute():
+    spec = tt.default_spec([4], tt.int32)
+    with tt.distribute(tt.ShardTensorToMesh(tt.MeshShape(1, 2), dim=0)):
+        assert find(testing.tensors(spec), lambda _: True, settings=SEARCH).spec == spec
+
+
 def test_impossible_bounds_are_refused():
     with pytest.raises(tt.SpecError, match="max_rank must be from 3"):
         testing.shapes(min_rank=3, max_rank=2)

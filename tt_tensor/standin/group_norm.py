@@ -56,7 +56,7 @@ def create_group_norm_input_mask(
     if rows_in_last_tile:
         stop("ttnn.create_group_norm_input_mask with rows_in_last_tile", is_kernel=False)
     mask = _mask(num_channel, num_groups, num_cores_across_channel, tile_height, tile_width)
-    return tt.from_numpy(mask.astype(np.float32), data_type, layout=tt.TILE_LAYOUT)
+    return tt.from_numpy(mask.astype(np.float32), data_type, layout=tt.TILE_LAYOUT, mesh_mapper=None)
 
 
 @named
@@ -69,7 +69,7 @@ def create_group_norm_input_negative_mask(
     tile_width: int = _TILE,
 ) -> tt.Tensor:
     mask = ~_mask(num_channel, num_groups, num_cores_across_channel, tile_height, tile_width)
-    return tt.from_numpy(mask.astype(np.float32), data_type, layout=tt.TILE_LAYOUT)
+    return tt.from_numpy(mask.astype(np.float32), data_type, layout=tt.TILE_LAYOUT, mesh_mapper=None)
 
 
 @named

@@ -142,7 +142,7 @@ def arrays(draw: st.DrawFn, shape: Sequence[int], dtype: DataType) -> NDArray[An
 def tensors(draw: st.DrawFn, spec: TensorSpec | st.SearchStrategy[TensorSpec] | None = None) -> Tensor:
     """Draw a plain host tensor with the given spec, or with any."""
     chosen = expect(_given(draw, spec, specs()), TensorSpec, "spec")
-    return from_numpy(draw(arrays(chosen.shape, chosen.dtype)), spec=chosen)
+    return from_numpy(draw(arrays(chosen.shape, chosen.dtype)), spec=chosen, mesh_mapper=None)
 
 
 @st.composite
