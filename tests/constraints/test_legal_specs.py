@@ -95,7 +95,7 @@ def test_what_cannot_fit_l1_is_left_out():
     ],
 )
 def test_a_search_that_the_rules_do_not_cover_warns(op, shapes, options, reason):
-    with pytest.warns(UserWarning, match=f"do not cover .*{reason}"):
+    with pytest.warns(UserWarning, match=f"^legal_specs: .*do not cover .*{reason}"):
         assert not list(legal_specs(op, shapes, dtype=tt.bfloat16, **options))
 
 

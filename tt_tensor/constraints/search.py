@@ -165,7 +165,7 @@ def _search(op: Op, shapes: list[Shape], storage: StorageType, choices: Choices)
                     break
     doubts = call_doubts or format_doubts
     if doubts and None not in doubts:
-        warn(f"no spec is known to suit {op.name}, as {next(iter(doubts))}", UserWarning)
+        warn(f"legal_specs: no spec is known to suit {op.name}, as {next(iter(doubts))}", UserWarning)
 
 
 def _fits(spec: TensorSpec, board: Board) -> bool:
