@@ -5,7 +5,7 @@ from typing import Any
 
 from tt_tensor.arguments import as_flag, as_int, call_form, expect, named
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.cores import CoreCoord, CoreRange, CoreRangeSet, as_core, corerange_to_cores
+from tt_tensor.spec.cores import CoreCoord, CoreRange, CoreRangeSet, as_core, corerange_to_cores, rectangle
 
 _MOST_LISTED = 1 << 20
 
@@ -103,7 +103,7 @@ def grid_to_cores(*args: Any, **kwargs: Any) -> list[CoreCoord]:
 
 def _whole(grid_size: object) -> CoreRangeSet:
     size = as_core(grid_size, "grid_size")
-    return CoreRangeSet([CoreRange((0, 0), (size.x - 1, size.y - 1))] if size.x and size.y else [])
+    return rectangle(size.x, size.y) if size.x and size.y else CoreRangeSet([])
 
 
 def _run(grid: CoreRangeSet, run: range, row_wise: bool) -> CoreRangeSet:

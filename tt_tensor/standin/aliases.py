@@ -1,26 +1,25 @@
 """Older and lower-level names of what tt_tensor does."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import tt_tensor as tt
 from tt_tensor.api.files.dump_and_load import dump_at, load_at
 from tt_tensor.arguments import named, named_as
-from tt_tensor.serialization.paths import as_path
+from tt_tensor.serialization.paths import FilePath, as_path
 
 __all__ = ["dump_tensor_flatbuffer", "load_tensor_flatbuffer", "moreh_full", "moreh_full_like", "reshape_on_device"]
 
 
 @named
 def dump_tensor_flatbuffer(
-    filename: str | os.PathLike[str], tensor: tt.Tensor, mode: tt.DumpTensorMode = tt.DumpTensorMode.DISTRIBUTED_GATHER
+    filename: FilePath, tensor: tt.Tensor, mode: tt.DumpTensorMode = tt.DumpTensorMode.DISTRIBUTED_GATHER
 ) -> None:
     dump_at(as_path(filename), tensor, mode)
 
 
 @named
-def load_tensor_flatbuffer(file_name: str | os.PathLike[str], device: tt.MeshDevice | None = None) -> tt.Tensor:
+def load_tensor_flatbuffer(file_name: FilePath, device: tt.MeshDevice | None = None) -> tt.Tensor:
     return load_at(as_path(file_name), device)
 
 

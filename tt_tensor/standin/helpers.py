@@ -7,6 +7,7 @@ from typing import Any
 import tt_tensor as tt
 from tt_tensor.arguments import as_ints, expect, named, show
 from tt_tensor.extras import require
+from tt_tensor.spec.shard_forms import block_room
 from tt_tensor.spec.sharded_config import as_cores
 from tt_tensor.spec.value import ceil_div, round_up
 from tt_tensor.standin import configs, enums
@@ -89,7 +90,7 @@ def create_sharded_memory_config_(
     elif strategy is tt.TensorMemoryLayout.WIDTH_SHARDED:
         shard = height, ceil_div(width, cores.num_cores())
     elif strategy is tt.TensorMemoryLayout.BLOCK_SHARDED and box.x * box.y == cores.num_cores():
-        down, across = (box.y, box.x) if by_rows else (box.x, box.y)
+        down, across = block_room(cores, orientation)
         shard = round_up(ceil_div(height, down), tt.TILE_SIZE if tile_layout else 1), ceil_div(width, across)
     else:
         raise tt.SpecError(

@@ -12,6 +12,7 @@ from tt_tensor.core.step import Step, relabel
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import TILE_SIZE, CoreRangeSet, Layout, TensorSpec
+from tt_tensor.spec.value import round_up
 
 __all__ = ["pad"]
 
@@ -132,7 +133,7 @@ def plan_pad_to_tile(spec: TensorSpec, value: float) -> Step:
     if spec.layout is Layout.TILE:
         return relabel(spec)
     *outer, rows, columns = spec.padded_shape.to_rank(max(2, len(spec.padded_shape)))
-    return _repad(spec, (*outer, rows + -rows % TILE_SIZE, columns + -columns % TILE_SIZE), (), value)
+    return _repad(spec, (*outer, round_up(rows, TILE_SIZE), round_up(columns, TILE_SIZE)), (), value)
 
 
 def _repad(spec: TensorSpec, padded_shape: tuple[int, ...], start: Sequence[int], value: float) -> Step:
