@@ -60,11 +60,13 @@ class Tensor(OpMethods):
         target_layout: Layout | None = None,
     ) -> Tensor:
         """Return the tensor on a device, or in another layout. Unlike `to_device`, it keeps its memory config."""
-        layout = device if isinstance(device, Layout) else target_layout
-        if layout is not None:
-            return to_layout(self, layout)
-        memory_config = self.memory_config() if mem_config is None else mem_config
-        return to_device(self, cast("MeshDevice", device), memory_config, queue_id=cq_id)
+        if isinstance(device, Layout):
+            return to_layout(self, device)
+        tensor = self if target_layout is None else to_layout(self, target_layout)
+        if device is None and target_layout is not None:
+            return tensor
+        memory_config = tensor.memory_config() if mem_config is None else mem_config
+        return to_device(tensor, cast("MeshDevice", device), memory_config, queue_id=cq_id)
 
     @named
     @queued

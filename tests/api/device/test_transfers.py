@@ -55,6 +55,8 @@ def test_the_function_defaults_to_dram_and_the_method_keeps_the_memory_config(de
     assert tt.to_device(host, device).memory_config() == tt.DRAM_MEMORY_CONFIG
     assert host.to(device).memory_config() == tt.L1_MEMORY_CONFIG
     assert host.to(tt.TILE_LAYOUT).layout == host.to(target_layout=tt.TILE_LAYOUT).layout == tt.TILE_LAYOUT
+    both = host.to(device, target_layout=tt.TILE_LAYOUT)
+    assert (both.device(), both.layout) == (device, tt.TILE_LAYOUT)
 
 
 def test_rows_are_padded_for_their_shards_as_in_ttnn(device):
