@@ -118,6 +118,12 @@ def test_the_files_of_every_ttnn_equal_what_we_write_for_them(tmp_path):
         assert found.differs and not found.differs.keys() & {"damaged", "unsupported"}
 
 
+def test_the_callers_composer_changes_nothing(between):
+    first, second = tiled(VALUES, dim=0), tiled(VALUES, dim=1)
+    with tt.distribute(tt.ConcatMeshToTensor(tt.MeshShape(1, 2), dim=0)):
+        assert list(between(first, second).differs) == ["placement"]
+
+
 def test_a_file_that_lost_its_placement_goes_by_its_bytes(tmp_path):
     paths = [tmp_path / f"{name}.tensorbin" for name in ("new", "old", "other")]
     tt.dump_tensor(paths[0], tiled(VALUES, dim=0))

@@ -109,3 +109,10 @@ def test_the_choice_keeps_to_the_budget_and_is_near_the_best(bits):
     assert choosing.mean_bits(precision, sizes) == pytest.approx(8.5 - 4 * (chosen * sizes).sum() / (3 * sum(sizes)))
     assert choosing.mean_bits(precision, sizes) <= bits
     assert (chosen * costs).sum() <= 1.1 * (fitting * costs).sum((1, 2)).min()
+
+
+def test_the_callers_mapper_changes_nothing():
+    weight = torch.linspace(-1, 1, 24 * 32).reshape(24, 32)
+    wanted = packed(weight, 4)
+    with tt.distribute(tt.ShardTensorToMesh(tt.MeshShape(1, 2), dim=1)):
+        assert torch.equal(packed(weight, 4), wanted)

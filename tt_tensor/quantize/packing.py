@@ -12,5 +12,6 @@ DTYPES = {4: bfloat4_b, 8: bfloat8_b}
 
 def packed(weight: Tensor, bits: int, rounding: Rounding = "ttnn") -> Tensor:
     """Pack `weight`, [output, input], as `tt_transformers` does, and unpack it again."""
-    values: Tensor = to_torch(from_torch(weight.to("cpu", torch.bfloat16).T, DTYPES[bits], rounding=rounding))
+    stored = from_torch(weight.to("cpu", torch.bfloat16).T, DTYPES[bits], mesh_mapper=None, rounding=rounding)
+    values: Tensor = to_torch(stored, mesh_composer=None)
     return values.T.to(weight.device)

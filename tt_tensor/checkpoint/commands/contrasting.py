@@ -36,13 +36,17 @@ def contrast(first: api.Tensor, second: api.Tensor) -> Contrast | None:
 
     measures = None
     if comparable and (placed or not moved):
-        pairs = [(api.to_numpy(first), api.to_numpy(second))] if moved else _shard_values(first, second)
+        pairs = [(_whole(first), _whole(second))] if moved else _shard_values(first, second)
         measures = measure((one.squeeze(), other.squeeze()) for one, other in pairs)
         if measures.changed:
             details["values"] = [_how_far(measures)]
         elif not (moved or details["spec"] or all(same_bytes(*pair) for pair in _shard_pairs(first, second))):
             details["bytes"] = ["the values are equal, but their padding or their encoding is not"]
     return Contrast({kind: lines for kind, lines in details.items() if lines} or {"spec": [verdict]}, measures)
+
+
+def _whole(tensor: api.Tensor) -> Array:
+    return api.to_numpy(tensor, mesh_composer=None)  # by its own placement, whatever `distribute` says
 
 
 def _spec_differences(first: api.Tensor, second: api.Tensor) -> Iterator[str]:
