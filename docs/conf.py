@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 project, release = "tt_tensor", tt_tensor.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx_click"]
 html_theme, html_title = "furo", project
+html_static_path, html_css_files = ["site.css"], ["site.css"]
 html_show_copyright = html_copy_source = add_module_names = False
 myst_enable_extensions, myst_heading_anchors = ["colon_fence"], 3
 default_role = "literal"
@@ -39,10 +40,11 @@ def show_file_names(_: Any, page: str, source: list[str]) -> None:
 
 
 def link_names(_: Any, tree: nodes.document) -> None:
-    """Link each public name to the reference. A plain word, such as `check`, could mean something else."""
+    """Link each public name or call to the reference. A plain word, such as `check`, could mean something else."""
     for code in list(tree.findall(nodes.literal)):
-        name = re.sub(r"^(tt|tt_tensor)\.", "", code.astext())
-        if re.fullmatch(r"[\w.]*[A-Z_.][\w.]*", name) and isinstance(code.parent, nodes.paragraph):
+        name, call, _ = re.sub(r"^(tt|tt_tensor)\.", "", code.astext()).partition("(")
+        name = re.sub(r"^t\.", "Tensor.", name)
+        if (call or re.fullmatch(r"[\w.]*[A-Z_.][\w.]*", name)) and isinstance(code.parent, nodes.paragraph):
             link = addnodes.pending_xref(refdomain="py", reftype="obj", reftarget=name)
             link["py:module"] = "tt_tensor"
             code.replace_self(link)
