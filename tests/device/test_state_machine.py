@@ -1,6 +1,7 @@
 """Allocations, writes, reads and frees on one mesh, beside a model in which buffers cannot touch each other."""
 
 import itertools
+import weakref
 
 import numpy as np
 from hypothesis import settings
@@ -38,7 +39,8 @@ class Mesh(RuleBasedStateMachine):
         self.model = {}  # For each buffer, [chip, page, byte]. Written bytes are never 0, which stands for undefined.
 
     def pick(self, data):
-        buffer = data.draw(st.sampled_from(list(self.model)))
+        # By its index: a strategy that held the buffer would keep it allocated until some later collection.
+        buffer = list(self.model)[data.draw(st.integers(0, len(self.model) - 1))]
         first = data.draw(st.just(0) | st.integers(0, buffer.num_pages() - 1))
         rest = buffer.num_pages() - first
         return buffer, first, data.draw(st.just(rest) | st.integers(1, rest))
@@ -76,6 +78,9 @@ class Mesh(RuleBasedStateMachine):
         del self.model[buffer]
         if explicitly:
             buffer.deallocate()
+        dropped = weakref.ref(buffer)
+        del buffer
+        assert dropped() is None
 
     @invariant()
     def every_buffer_holds_what_was_written(self):
