@@ -1,5 +1,6 @@
 """The arguments of each command."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -174,7 +175,9 @@ def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
     MODEL is the folder or the Hugging Face name of a Llama, Mistral, Qwen2 or Qwen3. OUT becomes a checkpoint whose
     values ttnn packs without loss. If a run is killed, the same command goes on from where it was.
     """
-    import tt_tensor.quantize  # it imports torch
+    # torch reads this as it is imported. Threads that spin make sampling several times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    import tt_tensor.quantize
 
     with showing_steps() as progress:
         result = tt_tensor.quantize.quantize(source, out, progress=progress, **options)
