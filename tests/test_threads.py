@@ -73,6 +73,27 @@ def test_a_forked_child_converts_while_its_parent_is_converting():
     assert child.communicate(timeout=120)[0].split() == ["0"] * 3
 
 
+def test_a_fork_waits_for_the_imports_of_another_threads_first_call():
+    child = python("""
+        import os, signal, sys, threading, time, warnings, tt_tensor as tt
+        warnings.simplefilter("ignore", DeprecationWarning)
+        importing = threading.Event()
+        class SlowDisk:
+            def find_spec(self, name, *_):
+                if name == "tt_tensor.core.tensor":
+                    importing.set()
+                    time.sleep(0.3)
+        sys.meta_path.insert(0, SlowDisk())
+        threading.Thread(target=lambda: tt.ones([2])).start()
+        assert importing.wait(60)
+        if (pid := os.fork()) == 0:
+            signal.alarm(30)
+            os._exit(int(tt.to_numpy(tt.ones([7])).sum()))
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    """)
+    assert child.communicate(timeout=120)[0] == "7\n"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
 def test_ctrl_c_stops_a_long_conversion_part_way():
     # The result's pages are touched as it is written, so the peak memory shows how far the conversion got.

@@ -14,6 +14,7 @@ except ImportError as error:
         "start Python in another folder, or install with: pip install --editable ."
     ) from error
 
+from tt_tensor import forking as forking
 from tt_tensor.distributed import *
 from tt_tensor.errors import *
 from tt_tensor.spec import *
