@@ -5,15 +5,18 @@ It is saved under build/fuzz/TARGET/, beside the corpus, and `python fuzz/run.py
 """
 
 import argparse
+import gc
 import importlib
 import os
 import random
 import sys
 import warnings
 from pathlib import Path
+from types import FunctionType
 
 HERE = Path(__file__).resolve().parent
 TARGETS = sorted(path.stem for path in (HERE / "targets").glob("*.py"))
+WATCHED = {"tt_tensor", "targets", "tomllib", "tomli"}
 
 
 def main() -> None:
@@ -27,13 +30,12 @@ def main() -> None:
     except ImportError:
         parser.error("this needs atheris; run: pip install atheris")
 
-    with atheris.instrument_imports(include=["tt_tensor", "targets", "tomllib", "tomli"]):
-        target = importlib.import_module(f"targets.{arguments.target}")
-
+    target = importlib.import_module(f"targets.{arguments.target}")
     work = (arguments.out / arguments.target).resolve()
     for folder in ("corpus", "scratch"):
         (work / folder).mkdir(parents=True, exist_ok=True)
-    for index, seed in enumerate(target.seeds()):
+    seeds = list(target.seeds())
+    for index, seed in enumerate(seeds):
         (work / "corpus" / f"seed-{index}").write_bytes(seed)
     options = [
         "-timeout=10",
@@ -54,6 +56,13 @@ def main() -> None:
 
     os.chdir(work / "scratch")
     warnings.simplefilter("ignore", UserWarning)
+    # atheris's import hook sees nothing through an editable install's loader. So the seeds first bring in
+    # what the reader imports late, and the functions are instrumented where they stand.
+    for seed in seeds:
+        target.check(seed)
+    for found in gc.get_objects():
+        if type(found) is FunctionType and str(found.__module__).partition(".")[0] in WATCHED:
+            atheris.instrument_func(found)
     atheris.Setup([sys.argv[0], *options], target.check, custom_mutator=mutate)
     atheris.Fuzz()
 
