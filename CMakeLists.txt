@@ -18,23 +18,28 @@ if(TT_TENSOR_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-# Each folder with a binding.cpp becomes the module `_native` of its package.
-file(GLOB_RECURSE bindings CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" tt_tensor/binding.cpp)
+# Every folder with a binding.cpp goes into the one module, `tt_tensor.native._native`.
+file(GLOB_RECURSE bindings CONFIGURE_DEPENDS tt_tensor/binding.cpp)
+set(sources)
 foreach(binding IN LISTS bindings)
   cmake_path(GET binding PARENT_PATH folder)
-  cmake_path(GET folder FILENAME name)
-  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp")
-  # No link-time optimization: it would mix code that was compiled for different instruction sets.
-  pybind11_add_module(${name} NO_EXTRAS ${sources})
-  set_target_properties(${name} PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${folder}")
-  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_link_libraries(${name} PRIVATE xtensor_headers Python::NumPy Threads::Threads)
-  install(TARGETS ${name} LIBRARY DESTINATION "${folder}")
+  file(GLOB beside CONFIGURE_DEPENDS "${folder}/*.cpp")
+  list(APPEND sources ${beside})
 endforeach()
+
+# No link-time optimization: it would mix code that was compiled for different instruction sets.
+pybind11_add_module(_native NO_EXTRAS tt_tensor/native/module.cpp ${sources})
+target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(_native PRIVATE xtensor_headers Python::NumPy Threads::Threads)
+install(TARGETS _native LIBRARY DESTINATION tt_tensor/native)
+
+# pybind11's headers take longer to compile than any binding does, so all the bindings are compiled as one file.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(tt_tensor/native/module.cpp ${bindings} PROPERTIES UNITY_GROUP bindings)
 
 # Listed last and in this order, so that the linker keeps the plainest copy of any inline function that two have.
 set(simd tt_tensor/codec/simd)
-target_sources(codec PRIVATE ${simd}/portable.cpp ${simd}/neon.cpp ${simd}/avx2.cpp ${simd}/avx512.cpp)
+target_sources(_native PRIVATE ${simd}/portable.cpp ${simd}/neon.cpp ${simd}/avx2.cpp ${simd}/avx512.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(${simd}/avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
   set_source_files_properties(${simd}/avx512.cpp PROPERTIES COMPILE_OPTIONS

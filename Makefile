@@ -69,9 +69,9 @@ test-neon:
 sanitize: .venv-sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 .venv-sanitize/bin/pytest --capture=sys \
-		tests/codec tests/host_ops tests/distributed tests/device tests/api/conversion tests/conformance tests/test_threads.py \
-		tests/serialization/test_mapping.py tests/checkpoint/quantized/test_schemes.py \
-		tests/checkpoint/quantized/test_vectors.py tests/quantize/test_rounding.py \
+		tests/codec tests/host_ops tests/distributed tests/device tests/api/test_convert_*.py tests/conformance tests/test_threads.py \
+		tests/serialization/test_mapping.py tests/weights/quantized/test_schemes.py \
+		tests/weights/quantized/test_vectors.py tests/quantize/test_rounding.py \
 		--deselect tests/device/test_process.py::test_the_benchmark_runs
 
 clean:

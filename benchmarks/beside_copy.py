@@ -14,7 +14,7 @@ from cliffs import BFLOAT16, array
 from measuring import header, median_ms, row, seconds
 
 import tt_tensor as tt
-from tt_tensor.codec import _native
+from tt_tensor.native import _native
 
 SHAPE = (14336, 4096)  # a feed-forward weight of a Llama with 8 billion parameters, as its checkpoint holds it
 

@@ -8,12 +8,12 @@ import tt_tensor as tt
 # A name of `tt_tensor` goes on the first page that lists the start of its module's name.
 TOPICS = {
     "Tensor": ("api.tensor",),
-    "Converting and making tensors": ("api.creation", "api.conversion", "api.host_buffer"),
-    "Files and caches": ("api.files", "bridge"),
+    "Converting and making tensors": ("api.create", "api.convert", "api.host_buffer"),
+    "Files and caches": ("api.files", "api.cache", "bridge"),
     "Ops": ("host_ops",),
     "Meshes": ("api.mesh", "distributed", "spec.mesh", "spec.topology"),
     "Specs and memory configs": ("spec",),
-    "The device": ("api.device", "device", "core.transfers", "core.storage"),
+    "The device": ("api.device", "api.visualize", "device", "core.transfers", "core.storage"),
     "Errors and threads": ("errors", "threads"),
 }
 PACKAGES = ("checkpoint", "quantize", "standin", "constraints", "mlir", "torch_device", "testing")

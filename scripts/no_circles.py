@@ -7,15 +7,9 @@ from importlinter import Contract, ContractCheck, output
 
 class NoCircles(Contract):
     def check(self, graph, verbose):
-        def imports(module):
-            # The linter cannot see compiled modules, and takes their import for one of their package.
-            for other in graph.find_modules_directly_imported_by(module):
-                lines = graph.get_import_details(importer=module, imported=other)
-                if any("_native" not in line["line_contents"] for line in lines):
-                    yield other
-
+        imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
         try:
-            graphlib.TopologicalSorter({module: set(imports(module)) for module in graph.modules}).prepare()
+            graphlib.TopologicalSorter(imports).prepare()
         except graphlib.CycleError as error:
             return ContractCheck(kept=False, metadata={"circle": error.args[1]})
         return ContractCheck(kept=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tt_tensor as tt
-from tt_tensor.checkpoint.source import Checkpoint
+from tt_tensor.weights.checkpoint import Checkpoint
 
 ITEM_SIZES = {"F32": 4, "BF16": 2, "F16": 2, "I64": 8, "BOOL": 1, "F8_E4M3": 1, "U8": 1, "I8": 1, "I32": 4}
 SEPARATOR = b"\0\0"

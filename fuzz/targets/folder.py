@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import tt_tensor as tt
-from tt_tensor.checkpoint.sources.choosing import choose
+from tt_tensor.weights.folder import choose
 
 
 def seeds() -> Iterator[bytes]:

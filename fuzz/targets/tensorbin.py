@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 import tt_tensor as tt
-from tt_tensor.api.files.tensor_files import parts_of, tensor_in
+from tt_tensor.api.files import parts_of, tensor_in
 from tt_tensor.serialization import flatbuffer
+from tt_tensor.serialization.header import spec_from
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.replicas import loadable_topology, merge_replicas
-from tt_tensor.serialization.spec_tables import spec_from
 
 PATH = Path("input.tensorbin")
 VECTORS = ("shape", "alignment", "values")

@@ -6,8 +6,8 @@ import numpy as np
 import xxhash
 
 import tt_tensor as tt
-from tt_tensor.api.files.repair import once_held
-from tt_tensor.api.files.tensor_files import parts_of
+from tt_tensor.api.cache import once_held
+from tt_tensor.api.files import parts_of
 from tt_tensor.serialization import Provenance, Trailer
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.trailer import find_trailer

@@ -14,8 +14,7 @@ import pytest
 import tt_tensor as tt
 from support.caches import contents, file_of, flip_a_bit
 from support.llama import write_checkpoint
-from tt_tensor.checkpoint import Output, apply, convert, verify
-from tt_tensor.checkpoint.commands import cluster
+from tt_tensor.checkpoint import Output, apply, convert, verify, workers
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
@@ -137,10 +136,10 @@ def test_a_worker_s_error_keeps_its_class_and_errno(remote, source, out, options
 
 def test_no_workers_and_then_no_scheduler(source, out, monkeypatch, capfd):
     with started(sys.executable, "-c", SCHEDULER) as (scheduler, address):
-        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 3)
+        monkeypatch.setattr(workers, "PATIENCE_SECONDS", 3)
         with pytest.raises(tt.Error, match=f"{address} has had no workers for 3 s; start some"):
             convert(source, out, dask=address)
-        monkeypatch.setattr(cluster._Cluster, "require_alive", killing(scheduler, cluster._Cluster.require_alive))
+        monkeypatch.setattr(workers._Cluster, "require_alive", killing(scheduler, workers._Cluster.require_alive))
         with pytest.raises(tt.Error, match=f"^lost the Dask scheduler at {address}"):
             convert(source, out, dask=address)
         with pytest.raises(tt.Error, match=f"^cannot reach a Dask scheduler at {address}"):

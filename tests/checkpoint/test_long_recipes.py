@@ -7,9 +7,8 @@ import pytest
 
 from support.caches import contents, file_of, stamps
 from support.llama import write_checkpoint
-from tt_tensor.checkpoint import convert, inspect, plan, verify
-from tt_tensor.checkpoint.cache import origin
-from tt_tensor.checkpoint.cache.origin import Origin, Record
+from tt_tensor.checkpoint import convert, inspect, origin, plan, verify
+from tt_tensor.checkpoint.origin import Origin, Record
 
 TILE = np.ones((32, 32), np.float32)
 

@@ -12,9 +12,8 @@ import pytest
 import tt_tensor as tt
 from support.caches import file_of
 from support.llama import write_checkpoint
-from tt_tensor.checkpoint import Output, convert, prune, verify
-from tt_tensor.checkpoint.cache.run_report import save_report
-from tt_tensor.checkpoint.commands import pruning
+from tt_tensor.checkpoint import Output, convert, prune, pruning, verify
+from tt_tensor.checkpoint.run_report import save_report
 
 ONES = np.ones((32, 32), np.float32)
 

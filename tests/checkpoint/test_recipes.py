@@ -9,7 +9,7 @@ import tt_tensor as tt
 from support.caches import assert_holds, contents, file_of
 from support.llama import write_checkpoint, write_llama
 from tt_tensor.checkpoint import Checkpoint, Output, Target, apply, concatenate, convert, plan
-from tt_tensor.checkpoint.recipes.rule_file import _RULE_FIELDS
+from tt_tensor.checkpoint.recipes.rules import _RULE_FIELDS
 
 RULES = """
 # The first rule that matches a key takes it.

@@ -20,12 +20,22 @@ import tt_tensor as tt
 from support.caches import assert_holds, contents, file_of
 from support.llama import write_checkpoint
 from support.memory import tracing
-from tt_tensor.checkpoint import Checkpoint, Output, Target, apply, concatenate, convert, plan, verify
-from tt_tensor.checkpoint.cache import bands, prefetching
-from tt_tensor.checkpoint.cache.job import make_job
-from tt_tensor.checkpoint.cache.windows import windows_of
-from tt_tensor.checkpoint.sources.stored import Stored
+from tt_tensor.checkpoint import (
+    Checkpoint,
+    Output,
+    Target,
+    apply,
+    concatenate,
+    conversion,
+    convert,
+    plan,
+    verify,
+    write,
+)
+from tt_tensor.checkpoint.job import make_job
 from tt_tensor.serialization import TensorFile, writer
+from tt_tensor.weights.formats.stored import Stored
+from tt_tensor.weights.nodes import windows_of
 
 VALUES = np.random.default_rng(0).standard_normal((3, 72, 200), np.float32)
 MESH = tt.MeshShape(2, 2)
@@ -33,8 +43,8 @@ MESH = tt.MeshShape(2, 2)
 
 @pytest.fixture
 def small_bands(monkeypatch):
-    monkeypatch.setattr(bands, "BAND_VOLUME", 3000)
-    monkeypatch.setattr(bands, "_PIECE_VOLUME", 4096)
+    monkeypatch.setattr(write, "BAND_VOLUME", 3000)
+    monkeypatch.setattr(write, "_PIECE_VOLUME", 4096)
     monkeypatch.setattr(writer, "_GATHERED", 5000)
 
 
@@ -125,7 +135,7 @@ def test_bands_give_the_file_of_the_whole(model, out, tmp_path, small_bands, sou
 
 
 def test_a_scalar_is_not_repeated_in_the_bands_of_its_padding(model, out, monkeypatch):
-    monkeypatch.setattr(bands, "BAND_VOLUME", 20)
+    monkeypatch.setattr(write, "BAND_VOLUME", 20)
     write_checkpoint(model, {"w": np.array(3, np.float32)})
     shards = tt.NdShardSpec(tt.Shape([48]), block_sharded(48).shard_spec.grid)
     options = {"layout": tt.ROW_MAJOR_LAYOUT, "memory_config": tt.MemoryConfig(tt.BufferType.L1, shards)}
@@ -137,8 +147,8 @@ def test_a_scalar_is_not_repeated_in_the_bands_of_its_padding(model, out, monkey
 @pytest.mark.parametrize("scale", [np.float32, np.uint8])  # powers of two give values that bfloat16 holds
 @pytest.mark.parametrize("transpose", ["true", "false"])
 def test_a_quantized_weight_is_decoded_band_by_band(model, out, recipe_file, monkeypatch, scale, transpose):
-    monkeypatch.setattr(bands, "BAND_VOLUME", 1 << 14)
-    monkeypatch.setattr(bands, "_PIECE_VOLUME", 1 << 13)
+    monkeypatch.setattr(write, "BAND_VOLUME", 1 << 14)
+    monkeypatch.setattr(write, "_PIECE_VOLUME", 1 << 13)
     monkeypatch.setattr(writer, "_GATHERED", 0)
     random = np.random.default_rng(0)
     codes = random.standard_normal((1000, 992)).astype(ml_dtypes.float8_e4m3fn)
@@ -161,7 +171,7 @@ def test_a_quantized_weight_is_decoded_band_by_band(model, out, recipe_file, mon
 
 
 def test_no_result_and_no_step_is_held_whole(model, out, monkeypatch):
-    monkeypatch.setattr(bands, "BAND_VOLUME", 1 << 13)
+    monkeypatch.setattr(write, "BAND_VOLUME", 1 << 13)
     values = np.ones((1024, 1024), np.float32)
 
     def recipe(source, target):
@@ -215,7 +225,7 @@ def test_a_disk_that_fills_between_two_bands_leaves_the_old_file(model, out, sma
 
 
 def test_a_kill_between_two_bands_leaves_no_file_and_is_swept(model, out):
-    write_checkpoint(model, {"w": np.ones((3 * bands.BAND_VOLUME // 1024, 1024), np.float16)})
+    write_checkpoint(model, {"w": np.ones((3 * write.BAND_VOLUME // 1024, 1024), np.float16)})
     script = """if True:
         import os, signal, sys, tt_tensor as tt
         writev = os.writev
@@ -244,9 +254,9 @@ def test_cold_sources_are_read_in_order_and_only_a_few_tasks_ahead(model, monkey
     write_checkpoint(model, {f"w{n}": np.ones((512, 512), np.float32) for n in range(5)})
     tasks, asked, sent, sendfile = make_job(model, None, Target()).tasks, queue.SimpleQueue(), [], os.sendfile
     starts = [task.weight._sources()[f"w{n}"].offset for n, task in enumerate(tasks)]
-    monkeypatch.setattr(prefetching, "_is_cached", lambda _, offset: (asked.put(offset), cached)[1])
+    monkeypatch.setattr(conversion, "_is_cached", lambda _, offset: (asked.put(offset), cached)[1])
     monkeypatch.setattr(os, "sendfile", lambda *arguments: sent.append((arguments[2], sendfile(*arguments))))
-    with prefetching.reading_ahead(tasks, 2) as read_on:
+    with conversion.reading_ahead(tasks, 2) as read_on:
         read_on(tasks[0])
         assert [asked.get(timeout=30) for _ in range(3)] == [start + 2**20 - 1 for start in starts[:3]]
     assert asked.empty() and sent == ([] if cached else [(start, 2**20) for start in starts[:3]])

@@ -152,5 +152,5 @@ def test_convert_imports_only_what_it_needs(run):
     command = [sys.executable, "-X", "importtime", "-m", "tt_tensor.cli", "convert", "model", "out", "--no-sync"]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
-    assert "tt_tensor.checkpoint.commands.converting" in imported
-    assert not imported & {"torch", "rich", "concurrent.futures", "tt_tensor.checkpoint.cache.existing"}
+    assert "tt_tensor.checkpoint.conversion" in imported
+    assert not imported & {"torch", "rich", "concurrent.futures", "tt_tensor.checkpoint.inventory"}

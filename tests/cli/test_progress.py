@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support.llama import write_checkpoint
-from tt_tensor.checkpoint.cache.writing import Writer
+from tt_tensor.checkpoint.write import Writer
 from tt_tensor.cli import main, progress
 
 

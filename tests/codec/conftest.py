@@ -1,6 +1,6 @@
 import pytest
 
-from tt_tensor.codec import _native
+from tt_tensor.native import _native
 
 
 @pytest.fixture(scope="module", params=_native.instruction_sets())

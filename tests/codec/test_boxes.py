@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tt_tensor.codec import boxes
-from tt_tensor.core.rearranging import Piece, _regions
+from tt_tensor.core.rearrange import Piece, _regions
 
 seeded = settings(deadline=None, derandomize=True, database=None)
 shapes = st.lists(st.integers(1, 7), min_size=1, max_size=4)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import tt_tensor as tt
 from support.numpy_model import BFLOAT16
 from tt_tensor import codec
-from tt_tensor.codec.elements import WRITABLE
+from tt_tensor.codec.dtypes import WRITABLE
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 FLOAT8 = np.dtype(ml_dtypes.float8_e4m3fn)

@@ -10,7 +10,7 @@ import tt_tensor as tt
 from support.numpy_model import BFLOAT16, PLAIN, WIDTHS, tiled_bytes
 from tt_tensor import codec
 from tt_tensor.codec import _reference
-from tt_tensor.codec.views import tile_format
+from tt_tensor.codec.buffers import tile_format
 from tt_tensor.spec.tensor_spec import make_spec
 
 pytestmark = [

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tt_tensor.codec import _native, _reference
+from tt_tensor.codec import _reference
+from tt_tensor.native import _native
 
 FLOAT32 = _native.ELEMENTS.index("float32")
 BFP8, BFP4 = (32, 32, FLOAT32, 8), (32, 32, FLOAT32, 4)

@@ -7,7 +7,7 @@ import pytest
 
 import tt_tensor as tt
 from tt_tensor.constraints import Op, check, legal_specs, register_op
-from tt_tensor.constraints import op as op_module
+from tt_tensor.constraints import registry as op_module
 
 INTERLEAVED, HEIGHT, WIDTH, BLOCK, _ = tt.TensorMemoryLayout
 L1 = tt.BufferType.L1

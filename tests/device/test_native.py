@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.devices import random_bytes
-from tt_tensor.device._native import Dealer, map_zeros
+from tt_tensor.native._native import Dealer, map_zeros
 
 PAGE_SIZES = st.integers(1, 9) | st.sampled_from([1088, 2048, 2049, 5000])
 

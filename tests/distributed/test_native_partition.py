@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tt_tensor.distributed._native import partition
+from tt_tensor.native._native import partition
 
 BASE = np.arange(4 * 6 * 8).reshape(4, 6, 8)
 VIEWS = {

@@ -5,12 +5,10 @@ import torch
 
 from support.transformer import load_model, write_model
 from tt_tensor.checkpoint import Checkpoint
-from tt_tensor.quantize.folding import apply_fold, choose_fold
-from tt_tensor.quantize.job import Job
-from tt_tensor.quantize.model import Model
-from tt_tensor.quantize.sampling import draw, sample
-from tt_tensor.quantize.stacking import Stacking
-from tt_tensor.quantize.workspace import Workspace
+from tt_tensor.quantize.decoder import apply_fold, choose_fold
+from tt_tensor.quantize.model import Model, Stacking
+from tt_tensor.quantize.results import Workspace
+from tt_tensor.quantize.survey import Job, draw, sample
 
 LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 VARIANTS = {
@@ -46,7 +44,7 @@ def test_the_logits_are_those_of_transformers_with_and_without_a_fold(pair):
 
 def test_sampling_with_its_cache_follows_the_logits_of_transformers(pair, monkeypatch):
     job, theirs = pair
-    monkeypatch.setattr("tt_tensor.quantize.sampling.draw", lambda logits, _: logits.argmax(-1))
+    monkeypatch.setattr("tt_tensor.quantize.survey.draw", lambda logits, _: logits.argmax(-1))
     tokens = sample(job, 4)
     assert torch.equal(theirs(tokens).logits.argmax(-1)[:, :-1], tokens[:, 1:])
 

@@ -7,11 +7,10 @@ import pytest
 import torch
 
 import tt_tensor as tt
-from tt_tensor.quantize import _native, choosing, reference
-from tt_tensor.quantize.groups import GROUPS
-from tt_tensor.quantize.moments import Moments, output_moments
-from tt_tensor.quantize.packing import packed
-from tt_tensor.quantize.rounding import round_matrix
+from tt_tensor.native import _native
+from tt_tensor.quantize import groups, reference
+from tt_tensor.quantize.groups import GROUPS, packed
+from tt_tensor.quantize.matrices import Moments, output_moments, round_matrix
 
 
 def band(inputs, outputs, run, scale=1.0):
@@ -102,12 +101,12 @@ def test_the_factor_solves_the_damped_moments():
 @pytest.mark.parametrize("bits", [4.5, 4.6, 5.5, 6.5, 7.3, 8.4, 8.5, 16])
 def test_the_choice_keeps_to_the_budget_and_is_near_the_best(bits):
     sizes, costs = [5, 3, 16, 8], np.random.default_rng(0).uniform(1, 9, (3, 4))
-    precision = choosing.within_budget(bits, sizes, costs.tolist())
+    precision = groups.within_budget(bits, sizes, costs.tolist())
     chosen = np.array([[layer[group.name] == 4 for group in GROUPS] for layer in precision])
     every = np.array(list(itertools.product([0, 1], repeat=12))).reshape(-1, 3, 4)
     fitting = every[8.5 - 4 * (every * sizes).sum((1, 2)) / (3 * sum(sizes)) <= bits]
-    assert choosing.mean_bits(precision, sizes) == pytest.approx(8.5 - 4 * (chosen * sizes).sum() / (3 * sum(sizes)))
-    assert choosing.mean_bits(precision, sizes) <= bits
+    assert groups.mean_bits(precision, sizes) == pytest.approx(8.5 - 4 * (chosen * sizes).sum() / (3 * sum(sizes)))
+    assert groups.mean_bits(precision, sizes) <= bits
     assert (chosen * costs).sum() <= 1.1 * (fitting * costs).sum((1, 2)).min()
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import tt_tensor as tt
 from support.tensorbin import counting, every_field, file_bytes, frame, join, split
-from tt_tensor.api.files.tensor_files import tensor_in
+from tt_tensor.api.files import tensor_in
 from tt_tensor.serialization import flatbuffer, header, schema
 from tt_tensor.serialization.reader import parse_file
 

@@ -11,8 +11,8 @@ import pytest
 import tt_tensor as tt
 from support.tensorbin import every_field, file_bytes, split
 from tt_tensor.serialization import flatbuffer, schema
+from tt_tensor.serialization.header import spec_table
 from tt_tensor.serialization.schema import ENUMS, STRUCTS, TABLES, UNIONS, Field
-from tt_tensor.serialization.spec_tables import spec_table
 
 FBS = Path(schema.__file__).with_name("tensorbin.fbs")
 ONLY_READ = {("Shard2d", "logical"), ("Tile", "face_height"), ("Tile", "face_width"), ("Root", "revision")}

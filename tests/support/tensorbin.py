@@ -3,7 +3,7 @@
 import numpy as np
 
 import tt_tensor as tt
-from tt_tensor.api.files.tensor_files import parts_of
+from tt_tensor.api.files import parts_of
 from tt_tensor.serialization import flatbuffer
 
 

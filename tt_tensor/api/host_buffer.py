@@ -12,8 +12,6 @@ from tt_tensor.core.storage import HostStorage
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
 
-__all__ = ["DistributedHostBuffer", "HostBuffer"]
-
 # From this release on, NumPy can mark a DLPack export as read-only.
 _EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 

@@ -1,33 +1,161 @@
-"""`Tensor`: `BaseTensor`, with its constructor and the method forms of the functions."""
+"""`Tensor`: `BaseTensor`, with its constructor, its `repr` and the method forms of the functions."""
 
 from __future__ import annotations
 
+import inspect
+import itertools
 import math
-from collections.abc import Sequence
+import numbers
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tt_tensor.api.constructor import construct
-from tt_tensor.api.conversion import exporting
+from tt_tensor.api.arrays import as_array
+from tt_tensor.api.convert import convert, from_numbers, new_spec, to_numpy, to_torch, to_torch_with_padded_shape
 from tt_tensor.api.host_buffer import DistributedHostBuffer
 from tt_tensor.api.op_methods import OpMethods
-from tt_tensor.api.printing import describe
-from tt_tensor.arguments import named
-from tt_tensor.core.extracting import extract_shard
-from tt_tensor.core.transfers import from_device, to_device
+from tt_tensor.arguments import named, show
+from tt_tensor.codec import Stored
+from tt_tensor.core import windows
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import BaseTensor
+from tt_tensor.core.transfers import alias, download, extract_shard, from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import Queue, queued
 from tt_tensor.distributed import MeshToTensor
-from tt_tensor.errors import ConversionError, SpecError
+from tt_tensor.errors import ConversionError, DeviceError, SpecError
 from tt_tensor.host_ops.clone import clone
 from tt_tensor.host_ops.to_layout import to_layout
-from tt_tensor.spec import CoreCoord, Layout, MemoryConfig
+from tt_tensor.spec import CoreCoord, DataType, Layout, MemoryConfig, MeshCoordinate, TensorSpec, Tile
+from tt_tensor.spec.dtype import is_float, numpy_dtype
+
+_PREFIX = "Tensor("
+_SHARDS_SHOWN = 4
+
+
+def describe(tensor: BaseTensor) -> str:
+    spec = tensor.spec
+    facts = f"shape={list(spec.shape)}, dtype={spec.dtype.name}, layout={spec.layout.name}"
+    if not isinstance(tensor._storage, HostStorage):
+        facts += f", device={spec.memory_config.buffer_type.name}"
+        try:
+            tensor = download(tensor, counted=False)
+        except DeviceError:
+            return f"{_PREFIX}<freed>, {facts})"
+    storage = tensor._host()
+    if len(storage.shards) > 1:
+        facts += f", mesh={list(storage.mesh_shape)}"
+    holders: dict[int, list[MeshCoordinate]] = {}
+    for at in sorted(storage.shards):
+        holders.setdefault(id(storage.shards[at]), []).append(at)
+    if len(holders) == 1:
+        return f"{_PREFIX}{_values(storage.distinct()[0], spec, _PREFIX)}, {facts})"
+    lines = [f"{_PREFIX}{facts})"]
+    for first, *replicas in itertools.islice(holders.values(), _SHARDS_SHOWN):
+        label = f"  {list(first)}{f' and {len(replicas)} more' if replicas else ''}: "
+        lines.append(label + _values(storage.shards[first], spec, label))
+    if len(holders) > _SHARDS_SHOWN:
+        lines.append(f"  ... and {len(holders) - _SHARDS_SHOWN} more shards")
+    return "\n".join(lines)
+
+
+def _values(stored: Stored, spec: TensorSpec, prefix: str) -> str:
+    if 0 in spec.shape:
+        return "[]"
+    options, box = np.get_printoptions(), windows.logical_box(spec)
+    brief, edge = math.prod(spec.shape) > options["threshold"], options["edgeitems"]
+    # Of a long dimension, take both ends and one index more, which NumPy then prints as "...".
+    ends = [(span[: edge + 1], span[len(span) - edge :]) if brief and len(span) > 2 * edge else (span,) for span in box]
+    shown = np.empty(
+        [sum(map(len, parts)) for parts in ends], np.float32 if is_float(spec.dtype) else numpy_dtype(spec.dtype)
+    )
+    for corner in itertools.product(*ends):
+        if all(corner):
+            window = tuple(slice(-len(span), None) if span.start else slice(len(span)) for span in corner)
+            windows.read(stored, spec, corner, shown[window])
+    shown = shown.reshape(shown.shape[len(box) - len(spec.shape) :])
+    return np.array2string(shown, separator=", ", prefix=prefix, threshold=0 if brief else shown.size)
+
+
+_NAMES: dict[type, str] = {MemoryConfig: "memory_config", Tile: "tile"}
+_FORMS = "Tensor(tensor), Tensor(array, data_type, ...) or Tensor(data, shape, data_type, layout, ...)"
+
+
+def construct(*args: Any, **kwargs: Any) -> BaseTensor:
+    """Return the tensor that `Tensor(*args, **kwargs)` stands for."""
+    if len(args) == 1 and not kwargs and isinstance(args[0], BaseTensor):
+        return args[0] if args[0].device() is None else alias(args[0])
+    form: Callable[..., BaseTensor] = _from_array
+    if "shape" in kwargs or (len(args) > 1 and not isinstance(args[1], DataType | None)):
+        form, args, kwargs = _from_data, args[:4], _named_by_type(args[4:], kwargs)
+    try:
+        inspect.signature(form).bind(*args, **kwargs)
+    except TypeError as error:
+        raise SpecError(f"{error}; call {_FORMS}") from None
+    return form(*args, **kwargs)
+
+
+def _named_by_type(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """After the layout, ttnn's overloads leave out the device or the memory config; the types tell what is what."""
+    named = dict(kwargs)
+    for value in args:
+        if value is None:
+            continue
+        name = "pad_value" if isinstance(value, numbers.Real) else _NAMES.get(type(value), "device")
+        if name in named:
+            raise SpecError(f"got {name} twice, once as {show(value)}; pass the options by name")
+        named[name] = value
+    return named
+
+
+def _from_data(
+    data: Sequence[float],
+    shape: Sequence[int],
+    data_type: DataType,
+    layout: Layout,
+    *,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    tile: Tile | None = None,
+    pad_value: float = 0,
+) -> BaseTensor:
+    return from_numbers(BaseTensor, data, new_spec(shape, data_type, layout, memory_config, tile), device, pad_value)
+
+
+def _from_array(
+    tensor: Any,
+    data_type: DataType | None = None,
+    device: MeshDevice | None = None,
+    layout: Layout | None = None,
+    mem_config: MemoryConfig | None = None,
+    tile: Tile | None = None,
+    cq_id: int | None = None,
+    pad_value: float | None = None,
+    mesh_mapper: Any = None,
+    preserve_nan_values: bool = False,
+    col_tilize: bool = False,
+    enable_bfloat_opt: bool = False,
+) -> BaseTensor:
+    return convert(
+        BaseTensor,
+        as_array(tensor),
+        data_type,
+        None,
+        tile,
+        pad_value,
+        layout,
+        device,
+        mem_config,
+        mesh_mapper,
+        cq_id,
+        col_tilize,
+    )
+
 
 if TYPE_CHECKING:
     import torch
-
-__all__ = ["Tensor"]
 
 
 class Tensor(OpMethods):
@@ -89,15 +217,15 @@ class Tensor(OpMethods):
 
     def to_numpy(self, mesh_composer: MeshToTensor | None = None) -> NDArray[Any]:
         """The same as the function `to_numpy`."""
-        return exporting.to_numpy(self, mesh_composer=mesh_composer)
+        return to_numpy(self, mesh_composer=mesh_composer)
 
     def to_torch(self, mesh_composer: MeshToTensor | None = None) -> torch.Tensor:
         """The same as the function `to_torch`."""
-        return exporting.to_torch(self, mesh_composer=mesh_composer)
+        return to_torch(self, mesh_composer=mesh_composer)
 
     def to_torch_with_padded_shape(self) -> torch.Tensor:
         """Return the values and their padding."""
-        return exporting.to_torch_with_padded_shape(self)
+        return to_torch_with_padded_shape(self)
 
     @named
     def to_list(self) -> Any:
@@ -126,7 +254,7 @@ class Tensor(OpMethods):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ConversionError("a tensor's values are decoded into a new array; leave out copy=False")
-        return exporting.to_numpy(self, dtype, mesh_composer=None)
+        return to_numpy(self, dtype, mesh_composer=None)
 
     def __repr__(self) -> str:
         return describe(self)

@@ -15,7 +15,7 @@ from typing import Any
 import wrapt
 
 from tt_tensor import activity
-from tt_tensor.bridge.accelerating import Acceleration
+from tt_tensor.bridge.acceleration import Acceleration
 from tt_tensor.extras import MissingExtraError
 from tt_tensor.serialization.paths import SUFFIX
 

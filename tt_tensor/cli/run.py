@@ -48,7 +48,7 @@ def run(
     With --real it gives the installed ttnn, whose conversions and cache then go through tt_tensor.
     """
     from tt_tensor import standin
-    from tt_tensor.api.files.checked_cache import MODE_VARIABLE
+    from tt_tensor.api.cache import MODE_VARIABLE
     from tt_tensor.bridge.launching import accelerating_on_import
     from tt_tensor.cli.run_children import following_children
     from tt_tensor.cli.run_progress import save_run, showing_run
@@ -63,9 +63,9 @@ def run(
     if not real:
         standin.install(board or "n150")
     if lazy:
-        from tt_tensor.checkpoint import lazy_loaders
+        from tt_tensor.run import loaders
 
-        lazy_loaders.install()
+        loaders.install()
     report = report and os.path.realpath(report)  # the program may change its folder
     with (
         watching() as activity,

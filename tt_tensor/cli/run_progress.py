@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 
 from tt_tensor.activity import Activity
-from tt_tensor.checkpoint.cache import run_report
-from tt_tensor.checkpoint.cache.origin import Record
+from tt_tensor.checkpoint import run_report
+from tt_tensor.checkpoint.origin import Record
 from tt_tensor.cli.printing import counted, size_text
 from tt_tensor.cli.progress import lines_now_and_then, share_done
 from tt_tensor.errors import Error

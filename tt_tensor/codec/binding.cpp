@@ -6,16 +6,13 @@
 #include "tt_tensor/codec/codec.hpp"
 #include "tt_tensor/codec/pages.hpp"
 #include "tt_tensor/native/interruptible.hpp"
+#include "tt_tensor/native/module.hpp"
 
-namespace py = pybind11;
-
-namespace tt_tensor {
+namespace tt_tensor::codec_binding {
 
 // Before 3.13, Python's header declares these without C linkage.
 extern "C" int PyTraceMalloc_Track(unsigned domain, uintptr_t address, size_t bytes);
 extern "C" int PyTraceMalloc_Untrack(unsigned domain, uintptr_t address);
-
-namespace {
 
 // In the order of `Element`, by NumPy's names.
 constexpr const char* element_names[element_count] = {"bool",    "uint8",   "int8",     "float8_e4m3fn", "uint16",
@@ -143,11 +140,7 @@ void bind_instruction_sets(py::module_& module) {
   });
 }
 
-}  // namespace
-}  // namespace tt_tensor
-
-PYBIND11_MODULE(_native, module) {
-  using namespace tt_tensor;
+const Binder binder([](py::module_& module) {
   module.attr("ELEMENTS") = std::vector<std::string>(std::begin(element_names), std::end(element_names));
   module.attr("OUT_OF_RANGE") = loss::out_of_range;
   module.attr("OVERFLOW") = loss::overflow;
@@ -156,4 +149,6 @@ PYBIND11_MODULE(_native, module) {
   bind_codec(module);
   bind_pages(module);
   bind_instruction_sets(module);
-}
+});
+
+}  // namespace tt_tensor::codec_binding

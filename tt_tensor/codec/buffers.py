@@ -1,16 +1,20 @@
-"""Memory for results. It asks for huge pages, and is never zeroed first."""
+"""Memory for stored bytes, and views of them as rows or as tiles."""
 
+import functools
 import math
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.codec import _native
+from tt_tensor.codec.dtypes import BFLOAT16, WRITABLE
 from tt_tensor.errors import ConversionError
+from tt_tensor.native import _native
+from tt_tensor.spec import DataType, TensorSpec
+from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, numpy_dtype
 
 Stored = NDArray[np.uint8]
 
@@ -62,3 +66,74 @@ def freeze(stored: Stored) -> Stored:
     if stored.base is not None and isinstance(stored.base, np.ndarray):
         stored.base.setflags(write=False)
     return stored
+
+
+TileFormat = tuple[int, int, int, int]
+
+_BFLOAT16 = WRITABLE[BFLOAT16]
+
+
+def tile_format(height: int, width: int, dtype: DataType) -> TileFormat:
+    return height, width, WRITABLE[numpy_dtype(dtype)], BLOCK_FLOAT_BITS.get(dtype, 0)
+
+
+def packed_from_bfloat16(format_: TileFormat) -> TileFormat:
+    """Make a block float round its values to bfloat16 first, which is also faster."""
+    height, width, _, code_bits = format_
+    return height, width, _BFLOAT16, code_bits
+
+
+def rows(stored: Stored, spec: TensorSpec) -> NDArray[Any]:
+    """View row-major bytes as values of the padded shape."""
+    return stored.view(numpy_dtype(spec.dtype)).reshape(spec.padded_shape)
+
+
+def corner(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """View the part of `array` that has `shape` and starts at its origin. Missing dimensions count as 1."""
+    if array.shape == shape:
+        return array
+    index: Any = (*(0,) * (array.ndim - len(shape)), *map(slice, shape), ...)
+    part: NDArray[Any] = array[index]
+    return part
+
+
+class _Tiling(NamedTuple):
+    stack: tuple[int, ...]  # the leading dimensions but for ones, which at rank 32 leave NumPy 1 no room
+    ones: tuple[int, ...]
+    grid: tuple[int, int, int]
+    format: TileFormat
+    transposed: bool
+
+
+@functools.lru_cache(maxsize=1024)
+def _tiling(spec: TensorSpec) -> _Tiling:
+    *leading, padded_rows, padded_columns = spec.padded_shape
+    (height, width), transposed = spec.tile.tile_shape, spec.tile.transpose_of_faces
+    return _Tiling(
+        tuple(size for size in leading if size != 1),
+        tuple(axis for axis, size in enumerate(leading) if size == 1),
+        (padded_rows // height, padded_columns // width, spec.page_size),
+        tile_format(width, height, spec.dtype) if transposed else tile_format(height, width, spec.dtype),
+        transposed,
+    )
+
+
+def format_of(spec: TensorSpec) -> TileFormat:
+    return _tiling(spec).format
+
+
+def facing(array: NDArray[Any], stored: Stored, spec: TensorSpec) -> tuple[NDArray[Any], Stored, TileFormat]:
+    """Return an array and the tiles that hold it, as the kernels take the two."""
+    stack, ones, grid, format_, transposed = _tiling(spec)
+    if array.ndim == len(spec.padded_shape) == 2 and not transposed:  # the usual case, for small tensors' sake
+        return array, stored.reshape(grid), format_
+    if missing := len(spec.padded_shape) - array.ndim:
+        array = array[(None,) * missing]
+    if ones:
+        array = array.squeeze(ones)
+    held = stored.reshape(stack + grid)
+    if array.shape[:-2] != stack:
+        held = held[tuple(map(slice, array.shape[:-2]))]
+    if transposed:  # such a tile is an ordinary tile of the transposed values
+        return array.swapaxes(-1, -2), held.swapaxes(-2, -3), format_
+    return array, held, format_

@@ -1,4 +1,4 @@
-"""Encoding, decoding and copying."""
+"""Encoding, decoding, copying, and changing the dtype of stored bytes."""
 
 from typing import Any, Literal, get_args
 
@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tt_tensor.arguments import show
-from tt_tensor.codec import _native, losses, views
-from tt_tensor.codec.buffers import Stored, allocate, empty, freeze
-from tt_tensor.codec.elements import BFLOAT16, is_coded, readable, widened, writable
+from tt_tensor.codec import buffers, dtypes
+from tt_tensor.codec.buffers import Stored, allocate, empty, format_of, freeze, packed_from_bfloat16, tile_format
+from tt_tensor.codec.dtypes import BFLOAT16, WRITABLE, is_coded, readable, widened, writable
 from tt_tensor.errors import SpecError
+from tt_tensor.native import _native
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
+from tt_tensor.spec.tile import FACE_SIZE
 from tt_tensor.threads import threads_for
 
 Rounding = Literal["ttnn", "search"]
@@ -32,7 +34,7 @@ def copy(source: NDArray[Any], out: NDArray[Any]) -> None:
     for piece, element, part in readable(source, out, out.dtype):
         lost |= _native.copy(piece, element, part, writable(out.dtype), threads_for(piece.nbytes + part.nbytes))
     if lost:
-        losses.report(lost, lambda: source, out.dtype)
+        dtypes.report(lost, lambda: source, out.dtype)
 
 
 def encode(
@@ -50,16 +52,16 @@ def encode(
     `via_bfloat16` rounds the values to that before they become block floats.
     `rounding` says how their groups get exponents; other dtypes ignore it.
     """
-    if pad_value and not is_float(spec.dtype) and not losses.holds(numpy_dtype(spec.dtype), pad_value):
-        raise losses.out_of_range(np.array(pad_value), numpy_dtype(spec.dtype), "pad_value")
+    if pad_value and not is_float(spec.dtype) and not dtypes.holds(numpy_dtype(spec.dtype), pad_value):
+        raise dtypes.out_of_range(np.array(pad_value), numpy_dtype(spec.dtype), "pad_value")
     stored = allocate(spec.nbytes) if out is None else out
     if not spec.nbytes:
         widened(array.dtype)  # refuses what no tensor can hold
     elif spec.layout is ROW_MAJOR_LAYOUT:
-        _encode_rows(array, views.rows(stored, spec), pad_value)
+        _encode_rows(array, buffers.rows(stored, spec), pad_value)
     elif array.dtype is _PLAIN.get(spec.dtype) and array.nbytes == spec.nbytes:
         # Values that only move need no padding and lose nothing. Knowing so saves a small tensor much of its time.
-        matrices, held, stored_as = views.facing(array, stored, spec)
+        matrices, held, stored_as = buffers.facing(array, stored, spec)
         _native.encode(matrices, stored_as[2], held, stored_as, 0, threads_for(2 * spec.nbytes), False)
     else:
         _encode_tiles(array, stored, spec, pad_value, via_bfloat16, rounding)
@@ -71,7 +73,7 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
         copy(array, padded)
         return
     array = array[(None,) * (padded.ndim - array.ndim)]
-    copy(array, views.corner(padded, array.shape))
+    copy(array, buffers.corner(padded, array.shape))
     pad = np.empty((), padded.dtype)
     copy(np.array(pad_value, np.float64), pad)
     for axis, size in enumerate(array.shape):
@@ -82,23 +84,23 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
 def _encode_tiles(
     array: NDArray[Any], stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool, rounding: Rounding
 ) -> None:
-    parts = [views.facing(array, stored, spec)] if array.size else []
+    parts = [buffers.facing(array, stored, spec)] if array.size else []
     if not parts or (len(spec.padded_shape) > 2 and array.shape[:-2] != spec.padded_shape[:-2]):
         # The kernel pads rows and columns only, so whole matrices of padding are written first.
-        parts.insert(0, views.facing(np.empty((*spec.padded_shape[:-2], 0, 0), array.dtype), stored, spec))
+        parts.insert(0, buffers.facing(np.empty((*spec.padded_shape[:-2], 0, 0), array.dtype), stored, spec))
     target, packs_bfloat16 = numpy_dtype(spec.dtype), False
     if is_block_float(spec.dtype):
         target = BFLOAT16 if via_bfloat16 else target
         packs_bfloat16 = via_bfloat16 or ((array.dtype == BFLOAT16 or is_coded(array.dtype)) and not pad_value)
     for matrices, held, stored_as in parts:
         if packs_bfloat16:
-            stored_as = views.packed_from_bfloat16(stored_as)
+            stored_as = buffers.packed_from_bfloat16(stored_as)
         lost = 0
         for piece, element, tiles in readable(matrices, held, target, stored_as[:2]):
             threads = threads_for(piece.nbytes + tiles.nbytes)
             lost |= _native.encode(piece, element, tiles, stored_as, pad_value, threads, rounding == "search")
         if lost:
-            losses.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
+            dtypes.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
 
 
 def decode(
@@ -117,11 +119,11 @@ def decode(
     if not out.size:
         return out
     if spec.layout is ROW_MAJOR_LAYOUT:
-        copy(views.corner(views.rows(stored, spec), out.shape), out)
+        copy(buffers.corner(buffers.rows(stored, spec), out.shape), out)
         return out
-    matrices, held, tile_format = views.facing(out, stored, spec)
+    matrices, held, tile_format = buffers.facing(out, stored, spec)
     if lost := _native.decode(held, tile_format, matrices, element, threads_for(spec.nbytes + out.nbytes), (0, 0)):
-        losses.report(lost, lambda: decode(stored, spec, empty(out.shape, numpy_dtype(spec.dtype))), out.dtype)
+        dtypes.report(lost, lambda: decode(stored, spec, empty(out.shape, numpy_dtype(spec.dtype))), out.dtype)
     return out
 
 
@@ -135,12 +137,43 @@ def decode_window(tile_rows: Stored, spec: TensorSpec, origin: tuple[int, int], 
     held = tile_rows.reshape(*tile_rows.shape[:-1], -1, spec.page_size)
     if spec.tile.transpose_of_faces:
         held, out, origin = held.swapaxes(-2, -3), out.swapaxes(-1, -2), origin[::-1]
-    _native.decode(held, views.format_of(spec), out, writable(out.dtype), threads_for(held.nbytes + out.nbytes), origin)
+    _native.decode(
+        held, buffers.format_of(spec), out, writable(out.dtype), threads_for(held.nbytes + out.nbytes), origin
+    )
 
 
 def values(stored: Stored, spec: TensorSpec, *, padded: bool = False) -> NDArray[Any]:
     """Return the values for reading only: a view of row-major bytes, and block floats as bfloat16, which is exact."""
     if spec.layout is ROW_MAJOR_LAYOUT and spec.nbytes:
-        whole = views.rows(stored, spec)
-        return whole if padded else views.corner(whole, tuple(spec.shape))
+        whole = buffers.rows(stored, spec)
+        return whole if padded else buffers.corner(whole, tuple(spec.shape))
     return decode(stored, spec, dtype=BFLOAT16 if is_block_float(spec.dtype) else None, padded=padded)
+
+
+def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec) -> Stored:
+    """Convert every stored value, padding included. The specs differ in dtype alone."""
+    result = allocate(new_spec.nbytes)
+    if not new_spec.nbytes:
+        return freeze(result)
+    old, new = numpy_dtype(spec.dtype), numpy_dtype(new_spec.dtype)
+    if not is_block_float(spec.dtype) and not is_block_float(new_spec.dtype):
+        copy(stored.view(old), result.view(new))
+        return freeze(result)
+
+    # A tile is laid out as one of a single column of faces that has as many groups.
+    groups = spec.page_shape[0] * spec.page_shape[1] // FACE_SIZE
+    old_format, new_format = (tile_format(groups, FACE_SIZE, dtype) for dtype in (spec.dtype, new_spec.dtype))
+    old_tiles, new_tiles = stored.reshape(-1, 1, spec.page_size), result.reshape(-1, 1, new_spec.page_size)
+    threads = threads_for(spec.nbytes + new_spec.nbytes)
+    if not is_block_float(spec.dtype):
+        new_format = packed_from_bfloat16(new_format) if old == BFLOAT16 else new_format
+        lost = _native.encode(stored.view(old).reshape(-1, FACE_SIZE), WRITABLE[old], new_tiles, new_format, 0, threads)
+    elif not is_block_float(new_spec.dtype):
+        lost = _native.decode(
+            old_tiles, old_format, result.view(new).reshape(-1, FACE_SIZE), WRITABLE[new], threads, (0, 0)
+        )
+    else:
+        lost = _native.repack(old_tiles, format_of(spec), new_tiles, format_of(new_spec), threads)
+    if lost:
+        dtypes.report(lost, lambda: decode(stored, spec, padded=True), new)
+    return freeze(result)

@@ -7,12 +7,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from tt_tensor.api import StorageType
 from tt_tensor.arguments import as_items, expect, named
-from tt_tensor.constraints.case import Case
-from tt_tensor.constraints.checking import Verdict, check_count, judge
-from tt_tensor.constraints.choices import DEFAULTS, INTERLEAVED, Choices, Options
-from tt_tensor.constraints.op import Op, op_named
+from tt_tensor.constraints.registry import DEFAULTS, INTERLEAVED, Case, Choices, Op, Options, op_named
+from tt_tensor.constraints.verdict import Verdict, check_count, judge
 from tt_tensor.device.boards import Board, board_named
-from tt_tensor.device.paging import paging_of
+from tt_tensor.device.pages import paging_of
 from tt_tensor.errors import DeviceError, SpecError, warn
 from tt_tensor.spec import (
     BufferType,

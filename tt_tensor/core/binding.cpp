@@ -9,11 +9,9 @@
 #include <vector>
 
 #include "tt_tensor/codec/tile_format.hpp"
+#include "tt_tensor/native/module.hpp"
 
-namespace py = pybind11;
-using namespace tt_tensor;
-
-namespace {
+namespace tt_tensor::core_binding {
 
 constexpr size_t rows_at_once = 32;
 
@@ -149,6 +147,6 @@ void move_groups(const py::array& from, std::vector<size_t> rows, std::uint32_t 
   }
 }
 
-}  // namespace
+const Binder binder([](py::module_& module) { module.def("move_groups", &move_groups); });
 
-PYBIND11_MODULE(_native, module) { module.def("move_groups", &move_groups); }
+}  // namespace tt_tensor::core_binding

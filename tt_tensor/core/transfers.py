@@ -1,25 +1,73 @@
 """Moving tensors between the host and a device."""
 
 import functools
+import math
 from collections.abc import Sequence
 
-from tt_tensor.arguments import expect, named
-from tt_tensor.core.respec import check_same_kind, in_memory, with_spec
+import numpy as np
+
+from tt_tensor import codec
+from tt_tensor.arguments import expect, named, show
+from tt_tensor.codec import Stored
 from tt_tensor.core.storage import DeviceStorage, HostStorage
 from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
-from tt_tensor.device.memory import buffer_for
+from tt_tensor.device.buffer import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.queues import Queue, queued
-from tt_tensor.errors import DeviceError
+from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import (
     DRAM_MEMORY_CONFIG,
+    CoreCoord,
+    Layout,
     MemoryConfig,
     MeshCoordinate,
     MeshCoordinateRange,
     MeshShape,
     PlacementReplicate,
+    TensorLayout,
+    TensorSpec,
     TensorTopology,
 )
+from tt_tensor.spec.cores import as_core
+from tt_tensor.spec.tensor_spec import make_spec
+
+
+def with_spec(host: T, spec: TensorSpec) -> T:
+    """Return `host` stored as `spec`, which has its shape. The bytes are shared if they need not change."""
+    old, storage = host.spec, host._host()
+    if old == spec:
+        return host
+
+    def convert(stored: Stored) -> Stored:
+        if _arrangement(old) != _arrangement(spec):
+            return codec.encode(codec.values(stored, old), spec)
+        return stored if old.dtype is spec.dtype else codec.recode(stored, old, spec)
+
+    return host._with(storage.map(convert), spec)
+
+
+def in_memory(spec: TensorSpec, memory_config: MemoryConfig, *, trim: bool = True) -> TensorSpec:
+    """Return `spec` with another memory config. With `trim`, padding that only the old shards needed is dropped."""
+    if expect(memory_config, MemoryConfig, "memory_config") == spec.memory_config:
+        return spec
+    least = TensorLayout(spec.dtype, spec.tensor_layout.page_config, spec.memory_config).alignment._pad(spec.shape)
+    padded = None if trim and least == spec.padded_shape else spec.padded_shape
+    return make_spec(spec.shape, spec.dtype, spec.layout, memory_config, spec.tile, padded)
+
+
+def check_same_kind(source: BaseTensor, target: BaseTensor, name: str) -> None:
+    """Refuse to fill `target` from a tensor of another shape, dtype, layout or tile."""
+    given, wanted = _kind(target.spec), _kind(source.spec)
+    if given != wanted:
+        raise SpecError(f"{name} is {given}, but the data is {wanted}; allocate it to match")
+
+
+def _arrangement(spec: TensorSpec) -> tuple[object, ...]:
+    return spec.layout, spec.padded_shape, spec.tile if spec.layout is Layout.TILE else None
+
+
+def _kind(spec: TensorSpec) -> str:
+    return f"{list(spec.shape)} {spec.dtype.name} in {spec.tile if spec.layout is Layout.TILE else 'rows'}"
 
 
 @named
@@ -143,3 +191,29 @@ def _check_pair(host_tensor: BaseTensor, device_tensor: BaseTensor, queue: Queue
     if not isinstance(as_tt_tensor(host_tensor)._storage, HostStorage):
         raise DeviceError("host_tensor is on a device; check the order of the arguments, or call from_device")
     as_tt_tensor(device_tensor)._on_device().device._check_queue(queue)
+
+
+@named
+def extract_shard(tensor: T, core: CoreCoord | int | None) -> T:
+    storage, config = tensor._on_device(), tensor.memory_config()
+    if config.nd_shard_spec is None:
+        raise DeviceError("the tensor is interleaved, so it has no shards; use buffer_pages to find its pages")
+    paging = storage.buffer._paging
+    if isinstance(core, int | np.integer):
+        index = int(core)
+    else:
+        at = as_core(core, "core")
+        index = paging.banks.index((at.x, at.y)) if (at.x, at.y) in paging.banks else -1
+    if not 0 <= index < len(paging.banks):
+        raise DeviceError(f"core {show(core)} holds no shard; name one of {list(paging.banks)}, or its index there")
+
+    count, shard = len(paging.shards_in(index)), config.nd_shard_spec.shard_shape
+    if not config._given_as_nd:
+        shape = list(shard.to_rank(4))
+    else:
+        shape = [count, *shard] if paging.shards_per_bank > 1 else list(shard)
+    pages = count * math.prod(paging.shard)
+    slots = {at: storage.buffer._read_slots(storage.device._chips[at], index, pages) for at in storage.coords}
+    shards = HostStorage(storage.mesh_shape, {at: codec.freeze(stored) for at, stored in slots.items()})
+    axes = tensor._axes if tensor._is_whole() else None
+    return tensor._of(make_spec(shape, tensor.dtype, tensor.layout, None, tensor.tile), shards, tensor._topology, axes)

@@ -1,21 +1,26 @@
-"""Reading and writing a box of a stored tensor. Boxes here have two dimensions or more.
-
-A cell is the smallest piece that moves without being decoded: a tile, or one value of a row-major tensor.
-"""
+"""Reading and writing boxes of a stored tensor, and building results from them. Boxes have two dimensions or more."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor import codec
+from tt_tensor.arguments import in_call
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
+from tt_tensor.errors import SpecError, warn_precision
 from tt_tensor.spec import DataType, Layout, TensorSpec
-from tt_tensor.spec.dtype import item_size, numpy_dtype, plain_dtype
+from tt_tensor.spec.dtype import is_block_float, is_float, item_size, numpy_dtype, plain_dtype
 from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.threads import share_out
+
+# Reading and writing a box of a stored tensor. Boxes here have two dimensions or more.
+#
+# A cell is the smallest piece that moves without being decoded: a tile, or one value of a row-major tensor.
+
 
 # Values decoded at a time: few enough to stay in the cache, enough to hide the cost of a call.
 BAND_VOLUME = 1 << 21
@@ -132,3 +137,104 @@ def fill(out: NDArray[Any], value: float) -> None:
     codec.copy(np.array([value], np.float64), one)
     bits = f"u{out.itemsize}"
     out.view(bits)[...] = one.view(bits)[0]
+
+
+# Counting decodes the result, so it stops once the loss is beyond doubt.
+_ENOUGH = 1 << 16
+
+
+class Roundings:
+    """Counts them while `results` tensors of the spec `new` are made from one of `old`, and warns at the end."""
+
+    def __init__(self, old: TensorSpec, new: TensorSpec, results: int = 1, pad_value: float = 0) -> None:
+        self._old, self._new, self._results, self._pad_value = old, new, results, pad_value
+        self._counts: list[int] = []  # several threads append to it
+
+    def count(self, values: NDArray[Any], out: Stored, box: Box) -> None:
+        """Compare `values` with what they became, in `box` of the result `out`."""
+        if is_block_float(self._new.dtype) and sum(self._counts) < _ENOUGH:
+            kept = read(out, self._new, box, np.empty_like(values))  # in one order, to compare fast
+            bits = f"u{values.itemsize}"
+            if changed := int(np.count_nonzero(kept.view(bits) != values.view(bits))):
+                self._counts.append(changed)
+
+    def __enter__(self) -> "Roundings":
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error or not (changed := sum(self._counts)):
+            return
+        padding = f" with the pad_value {self._pad_value}" if self._pad_value else ""
+        message = (
+            f"going from the shape {list(self._old.shape)} to {list(self._new.shape)}{padding} regroups the values "
+            f"that share an exponent in {self._new.dtype.name}, and rounded "
+            f"{changed if changed < _ENOUGH else f'at least {_ENOUGH}'} of "
+            f"{self._results * math.prod(self._new.shape)} again; keep each 16 neighbours in a row together, or "
+            "arrange the source weights first and convert them last"
+        )
+        warn_precision(in_call(message))
+
+
+def assemble(
+    spec: TensorSpec,
+    values: Callable[[Box], NDArray[Any]],
+    pad_value: float = 0,
+    *,
+    grain: Sequence[int] | None = None,
+    volume: int | None = None,
+    regrouping: TensorSpec | None = None,
+) -> Stored:
+    """Return the stored bytes of a tensor with the least padding, asking for its `values` from several threads.
+
+    Bands are cut at multiples of `grain`. `regrouping` is the input, if its block floats may get other neighbours.
+    """
+    logical, padded, out = logical_box(spec), padded_box(spec), codec.allocate(spec.nbytes)
+    bands = boxes.bands(padded, grain or cell_shape(spec, len(padded)), volume or BAND_VOLUME)
+
+    def write_band(band: Box) -> None:
+        data = boxes.overlap(band, logical)
+        found = values(data) if all(data) else nothing(band)
+        write(out, spec, band, found, pad_value)
+        if regrouping and found.size:
+            roundings.count(found, out, data)
+
+    with Roundings(regrouping or spec, spec, pad_value=pad_value) as roundings:
+        share_out(write_band, list(bands))
+    return codec.freeze(out)
+
+
+def folded(values: NDArray[Any], axis: int) -> NDArray[Any]:
+    """Return `values` in one piece and with three dimensions, which is a view if they were in one piece."""
+    return np.ascontiguousarray(values).reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+
+
+def check_index(index: TensorSpec, indexed: TensorSpec, dim: int | None, name: str) -> None:
+    """Refuse an index that is larger than `indexed`, other than along `dim`."""
+    if is_float(index.dtype):
+        raise SpecError(f"index is {index.dtype.name}; typecast it to uint32")
+    sizes = enumerate(zip(index.shape, indexed.shape, strict=False))
+    if len(index.shape) != len(indexed.shape) or any(size > most and at != dim for at, (size, most) in sizes):
+        raise SpecError(
+            f"index has the shape {list(index.shape)} and {name} has {list(indexed.shape)}; give index as many "
+            f"dimensions, and make none{'' if dim is None else f' but dim {dim}'} larger"
+        )
+
+
+def read_index(stored: Stored, spec: TensorSpec, box: Box, axis: int, size: int) -> NDArray[np.uint32]:
+    """Return the indices in `box`, folded. They must lie below `size`."""
+    index = read(stored, spec, box)
+    for end in (int(index.min()), int(index.max())):
+        if not 0 <= end < size:
+            raise SpecError(f"the index {end} is outside a dimension of size {size}; use 0 to {size - 1}")
+    return folded(index.astype(np.uint32, copy=False), axis)
+
+
+def assemble_lines(
+    new: TensorSpec, values: Callable[[Box], NDArray[Any]], axis: int, other_length: int, source: TensorSpec
+) -> Stored:
+    """Assemble `new` from bands of whole lines along `axis`, each made from a line of `other_length`."""
+    padded = boxes.sizes(padded_box(new))
+    grain = list(cell_shape(new, len(padded)))
+    grain[axis] = padded[axis]
+    volume = BAND_VOLUME * padded[axis] // max(padded[axis], other_length)
+    return assemble(new, values, grain=grain, volume=max(volume, 1), regrouping=source)

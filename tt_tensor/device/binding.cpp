@@ -7,12 +7,11 @@
 #include "tt_tensor/device/dealing.hpp"
 #include "tt_tensor/device/mapping.hpp"
 #include "tt_tensor/native/interruptible.hpp"
+#include "tt_tensor/native/module.hpp"
 
-namespace py = pybind11;
+namespace tt_tensor::device_binding {
+
 using namespace py::literals;
-
-namespace tt_tensor {
-namespace {
 
 using Bytes = py::array_t<std::uint8_t, py::array::c_style>;
 using Offsets = py::array_t<std::int64_t>;
@@ -45,13 +44,9 @@ Bytes map_zeros(py::ssize_t size, bool dense) {
   return Bytes(size, mapping.release()->data(), owner);
 }
 
-}  // namespace
-}  // namespace tt_tensor
-
-PYBIND11_MODULE(_native, module) {
-  using namespace tt_tensor;
+const Binder binder([](py::module_& module) {
   using Sizes = std::vector<std::size_t>;
-  py::class_<Dealer>(module, "Dealer", py::module_local())
+  py::class_<Dealer>(module, "Dealer")
       .def(py::init<Sizes, Sizes, std::size_t, bool, std::size_t, std::size_t>(), "shape"_a, "shard"_a, "banks"_a,
            "in_turn"_a, "page_size"_a, "stride"_a)
       .def_property_readonly("image_size", &Dealer::image_size)
@@ -59,4 +54,6 @@ PYBIND11_MODULE(_native, module) {
       .def("gather", &gather, "image"_a.noconvert(), "first"_a, "pages"_a.noconvert(), "threads"_a)
       .def("locate", &locate, "first"_a, "count"_a);
   module.def("map_zeros", &map_zeros, "size"_a, "dense"_a);
-}
+});
+
+}  // namespace tt_tensor::device_binding

@@ -12,8 +12,8 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.device._native import map_zeros
-from tt_tensor.device.paging import Paging
+from tt_tensor.device.pages import Paging
+from tt_tensor.native._native import map_zeros
 from tt_tensor.threads import threads_for
 
 Bytes = NDArray[np.uint8]

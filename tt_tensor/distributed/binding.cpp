@@ -9,9 +9,9 @@
 #include <xtensor/containers/xadapt.hpp>
 #include <xtensor/views/xstrided_view.hpp>
 
-namespace py = pybind11;
+#include "tt_tensor/native/module.hpp"
 
-namespace {
+namespace tt_tensor::distributed_binding {
 
 using Sizes = std::vector<std::ptrdiff_t>;
 
@@ -58,8 +58,8 @@ py::list partition(const py::array& array, const Sizes& parts) {
   return views;
 }
 
-}  // namespace
-
-PYBIND11_MODULE(_native, module) {
+const Binder binder([](py::module_& module) {
   module.def("partition", &partition, py::arg("array").noconvert(), py::arg("parts"));
-}
+});
+
+}  // namespace tt_tensor::distributed_binding

@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tt_tensor.distributed import _native
 from tt_tensor.errors import SpecError
+from tt_tensor.native import _native
 
 Cell = tuple[int, ...]
 

@@ -7,10 +7,29 @@ from typing import TypeVar
 
 from tt_tensor.arguments import show
 from tt_tensor.errors import SpecError
-from tt_tensor.mlir import names
 from tt_tensor.mlir.scanner import Scanner
 from tt_tensor.spec import BufferType, DataType, ShardDistributionStrategy, ShardOrientation, TensorMemoryLayout
 from tt_tensor.spec.cores import MAX_RANGES
+
+IN_TILES = {
+    DataType.FLOAT32: "f32",
+    DataType.BFLOAT16: "bf16",
+    DataType.BFLOAT8_B: "bfp_bf8",
+    DataType.BFLOAT4_B: "bfp_bf4",
+    DataType.INT32: "si32",
+    DataType.UINT32: "u32",
+    DataType.UINT16: "u16",
+    DataType.UINT8: "u8",
+}
+SCALARS = IN_TILES | {DataType.UINT32: "ui32", DataType.UINT16: "ui16", DataType.UINT8: "ui8"}
+DTYPES = {word: dtype for words in (IN_TILES, SCALARS) for dtype, word in words.items()} | {"i32": DataType.INT32}
+
+HOST = "system_memory"
+BUFFERS: dict[str, BufferType | None] = {buffer.name.lower(): buffer for buffer in BufferType} | {HOST: None}
+MEMORY_LAYOUTS = {layout.name.lower(): layout for layout in TensorMemoryLayout}
+ORIENTATIONS = {orientation.name.lower(): orientation for orientation in ShardOrientation}
+STRATEGIES = {"round_robin_1d": ShardDistributionStrategy.ROUND_ROBIN_1D, "grid_2d": ShardDistributionStrategy.GRID_2D}
+
 
 T = TypeVar("T")
 Corners = tuple[tuple[int, int], tuple[int, int]]
@@ -74,10 +93,10 @@ def cell(scanner: Scanner) -> Cell:
 
 def _dtype(scanner: Scanner) -> DataType:
     start, word = scanner.position(), scanner.take_word() or scanner.expected("an element type")
-    if word not in names.DTYPES:
-        problem = f"ttnn has no dtype for the element type {show(word)}; those it has are {', '.join(names.DTYPES)}"
+    if word not in DTYPES:
+        problem = f"ttnn has no dtype for the element type {show(word)}; those it has are {', '.join(DTYPES)}"
         scanner.fail(problem, start, SpecError)
-    return names.DTYPES[word]
+    return DTYPES[word]
 
 
 def _pair(scanner: Scanner, between: str) -> tuple[int, int]:
@@ -105,9 +124,9 @@ def _keyword(meanings: Mapping[str, T]) -> Callable[[Scanner], T]:
     return rule
 
 
-_buffer = _keyword(names.BUFFERS)
-_memory_layout = _keyword(names.MEMORY_LAYOUTS)
-_nd_option = _keyword({**names.ORIENTATIONS, **names.STRATEGIES})
+_buffer = _keyword(BUFFERS)
+_memory_layout = _keyword(MEMORY_LAYOUTS)
+_nd_option = _keyword({**ORIENTATIONS, **STRATEGIES})
 
 
 def _grid(scanner: Scanner) -> tuple[int, int]:

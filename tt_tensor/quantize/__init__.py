@@ -5,7 +5,11 @@ from tt_tensor.extras import require as _require
 _require("torch", extra="quantize")
 _require("transformers", extra="quantize")
 
-from tt_tensor.quantize.quantizing import quantize  # noqa: E402
-from tt_tensor.quantize.report import Quantization, QuantizedTensor, Score  # noqa: E402
+from tt_tensor.quantize.quantization import quantize  # noqa: E402
+from tt_tensor.quantize.results import (  # noqa: E402
+    Quantization,
+    QuantizedTensor,
+    Score,
+)
 
 __all__ = ["Quantization", "QuantizedTensor", "Score", "quantize"]

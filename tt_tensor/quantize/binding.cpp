@@ -10,10 +10,9 @@
 #include <vector>
 
 #include "tt_tensor/native/interruptible.hpp"
+#include "tt_tensor/native/module.hpp"
 
-namespace py = pybind11;
-
-namespace {
+namespace tt_tensor::quantize_binding {
 
 using Matrix = py::array_t<float, py::array::c_style>;
 using Size = py::ssize_t;
@@ -123,9 +122,9 @@ Matrix round_band(const Matrix& weights, const Matrix& targets, const Matrix& do
   return rounded;
 }
 
-}  // namespace
-
-PYBIND11_MODULE(_native, module) {
+const Binder binder([](py::module_& module) {
   module.def("round_band", &round_band, py::arg("weights"), py::arg("targets"), py::arg("down"), py::arg("right"),
              py::arg("importance"), py::arg("bits"), py::arg("threads"));
-}
+});
+
+}  // namespace tt_tensor::quantize_binding

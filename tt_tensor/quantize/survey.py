@@ -5,19 +5,66 @@ the Fisher information, which is the curvature of the divergence.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tt_tensor.quantize.decoder import Layer
-from tt_tensor.quantize.folding import apply_fold, choose_fold
+from tt_tensor.quantize.decoder import Decoder, Layer, apply_fold, choose_fold
 from tt_tensor.quantize.groups import BLOCKS, DOWN, GATE_UP, GROUPS, OUTPUT, QKV, Group
-from tt_tensor.quantize.job import Job, batches
-from tt_tensor.quantize.moments import Moments, output_moments
-from tt_tensor.quantize.rounding import round_matrix
-from tt_tensor.quantize.sampling import draw
-from tt_tensor.quantize.workspace import Tensors
+from tt_tensor.quantize.matrices import Moments, output_moments, round_matrix
+from tt_tensor.quantize.model import Model, Stacking
+from tt_tensor.quantize.results import Tensors, Workspace
+
+_TOKENS_AT_ONCE = 2048
+
+
+class Job(NamedTuple):
+    model: Model
+    decoder: Decoder
+    stacking: Stacking
+    work: Workspace
+    seed: int
+    progress: Callable[[str, int, int], None]
+
+
+def batches(passages: Tensor) -> tuple[Tensor, ...]:
+    """Views of a few passages each, of an array that is [passage, position, ...]."""
+    return torch.split(passages, max(_TOKENS_AT_ONCE // passages.shape[1], 1))
+
+
+_SAMPLED_ROWS = 16  # of probabilities at once
+
+
+def sample(job: Job, count: int) -> Tensor:
+    """Return the tokens of `count` passages. All are written at once, so that each step reads the weights once."""
+    model, decoder, generator = job.model, job.decoder, torch.Generator().manual_seed(job.seed)
+    # From its start token alone, a chat model writes nothing but chats. So half of the passages start anywhere.
+    tokens = torch.randint(model.config.vocab_size, (count, model.length), generator=generator)
+    if isinstance(start := model.config.bos_token_id, int) and 0 <= start < model.config.vocab_size:
+        tokens[::2, 0] = start
+    caches = job.work.scratch((model.depth, 2, count, model.kv_heads, model.length, model.head_size), decoder.dtype)
+    norm, head = model.head(decoder)
+    for position in range(1, model.length):
+        hidden = model.embed(tokens[:, position - 1 : position]).to(decoder.device)
+        for index, cache in enumerate(caches):
+            hidden = decoder.run(decoder.place(model.layer(index, keep=True)), hidden, cache[:, :, :, :position])
+        tokens[:, position] = draw(decoder.norm(hidden[:, 0], norm) @ head.T, generator)
+        job.progress("Sampling", position, model.length - 1)
+    model.release()
+    return tokens
+
+
+def draw(logits: Tensor, generator: torch.Generator) -> Tensor:
+    """Draw a token for each row. `torch.multinomial` takes a random number for each logit, which is far slower."""
+    drawn = []
+    for rows in torch.split(logits, _SAMPLED_ROWS):
+        below = rows.softmax(-1, dtype=torch.float32).cumsum(-1)
+        chance = torch.rand(len(rows), 1, generator=generator).to(rows.device) * below[:, -1:]
+        drawn.append(torch.searchsorted(below, chance)[:, 0])
+    return torch.cat(drawn).clamp(max=logits.shape[-1] - 1)
+
 
 _TEMPERING = 0.75
 _ROWS = 256  # tokens at once

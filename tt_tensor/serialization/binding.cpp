@@ -5,13 +5,12 @@
 #include <cstdint>
 #include <system_error>
 
+#include "tt_tensor/native/module.hpp"
 #include "tt_tensor/serialization/watch.hpp"
 
-namespace py = pybind11;
-using namespace py::literals;
+namespace tt_tensor::serialization_binding {
 
-namespace tt_tensor {
-namespace {
+using namespace py::literals;
 
 // The GIL is held throughout, here and in the capsule's destructor, as `WatchedMapping` requires.
 py::array_t<std::uint8_t> map(int descriptor, py::ssize_t size, std::shared_ptr<Watch> watch) {
@@ -29,16 +28,14 @@ py::array_t<std::uint8_t> map(int descriptor, py::ssize_t size, std::shared_ptr<
   }
 }
 
-}  // namespace
-}  // namespace tt_tensor
-
-PYBIND11_MODULE(_native, module) {
-  using namespace tt_tensor;
-  py::class_<Watch, std::shared_ptr<Watch>>(module, "Watch", py::module_local())
+const Binder binder([](py::module_& module) {
+  py::class_<Watch, std::shared_ptr<Watch>>(module, "Watch")
       .def(py::init<std::string>(), "last_words"_a)
       .def_property(
           "guarded", [](const Watch& watch) { return watch.guarded.load(); },
           [](Watch& watch, bool guarded) { watch.guarded = guarded; })
       .def_property_readonly("failed", [](const Watch& watch) { return watch.failed.load(); });
-  module.def("map", &map, "descriptor"_a, "size"_a, "watch"_a.none(false));
-}
+  module.def("map_file", &map, "descriptor"_a, "size"_a, "watch"_a.none(false));
+});
+
+}  // namespace tt_tensor::serialization_binding

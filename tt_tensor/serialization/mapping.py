@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.errors import FormatError
-from tt_tensor.serialization import _native
+from tt_tensor.native import _native
 from tt_tensor.serialization.paths import access_error
 
 Bytes = NDArray[np.uint8]
@@ -56,7 +56,7 @@ def map_file(path: str, *, steady: bool = False) -> Bytes:
         if (files := _guarded.get()) is not None:
             watch.guarded = True
             files.append(_Guarded(path, watch, status if steady else None))
-        data = _native.map(descriptor, status.st_size, watch)
+        data = _native.map_file(descriptor, status.st_size, watch)
         _mappings[id(data)] = data
         return data
 

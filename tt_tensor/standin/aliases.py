@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tt_tensor as tt
-from tt_tensor.api.files.dump_and_load import dump_at, load_at
+from tt_tensor.api.files import dump_at, load_at
 from tt_tensor.arguments import named, named_as
 from tt_tensor.serialization.paths import FilePath, as_path
 

@@ -7,7 +7,7 @@ import typing as _typing
 
 import lazy_loader as _lazy_loader
 
-from tt_tensor.testing.comparisons import assert_close, assert_pcc, pcc
+from tt_tensor.testing.assertions import assert_close, assert_pcc, pcc
 
 if _typing.TYPE_CHECKING:
     from tt_tensor.testing.strategies import (

@@ -1,4 +1,4 @@
-"""Takes torch's one slot for a device of another maker, for the rest of the process."""
+"""torch's one slot for a device of another maker, and crossing between tt_tensor's tensors and torch's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,26 @@ from typing import Any
 import torch
 from torch.utils import backend_registration
 
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import named, show
+from tt_tensor.core.transfers import alias
 from tt_tensor.device.lock import LOCK
-from tt_tensor.errors import DeviceError
-from tt_tensor.torch_device import devices, dispatch, registry
-from tt_tensor.torch_device.backing import Backing, physical_shape
-from tt_tensor.torch_device.tensor import DeviceTensor, wrap
+from tt_tensor.device.mesh_device import MeshDevice, as_device
+from tt_tensor.errors import ConversionError, DeviceError
+from tt_tensor.spec import DataType
+from tt_tensor.torch_device import device_tensor, dispatch, ops
+from tt_tensor.torch_device.device_tensor import (
+    DTYPES,
+    Backing,
+    DeviceTensor,
+    backing_of,
+    is_whole,
+    physical_shape,
+    read,
+    store,
+    torch_device_of,
+    wrap,
+)
 
 _OLDEST_TORCH = (2, 10)
 
@@ -28,7 +43,7 @@ _installed = False
 class _DeviceModule:
     """What torch asks of `torch.tt`."""
 
-    device_count = staticmethod(devices.device_count)
+    device_count = staticmethod(device_tensor.device_count)
 
     def is_available(self) -> bool:
         # True would make this the process's accelerator, and break DataLoader(pin_memory=True) even for CPU data.
@@ -67,12 +82,12 @@ def install() -> None:
             raise DeviceError(
                 f"torch has one slot for a custom device, and {owner!r} took it; use a process without it"
             )
-        set_up(devices.NAME, _DeviceModule())
-        aten = registry.library("aten")
+        set_up(device_tensor.NAME, _DeviceModule())
+        aten = ops.library("aten")
         aten.impl("empty.memory_format", _empty, "PrivateUse1")
         aten.impl("empty_strided", _empty_strided, "PrivateUse1")
         aten.impl("_copy_from", _copy_from, "PrivateUse1")
-        registry.skip_autograd(*registry.HOST_OPS, *dispatch.PLUMBING, *_views())
+        ops.skip_autograd(*ops.HOST_OPS, *dispatch.PLUMBING, *_views())
         _installed = True
 
 
@@ -90,9 +105,87 @@ def _empty_strided(
     size: Sequence[int], stride: Sequence[int], *, device: torch.device, dtype: torch.dtype | None = None, **_: Any
 ) -> torch.Tensor:
     like = torch.empty_strided(size, stride, dtype=dtype, device="meta")  # which checks them
-    backing = Backing.allocate(devices.mesh_at(device), physical_shape(size, stride), like.dtype)
+    backing = Backing.allocate(device_tensor.mesh_at(device), physical_shape(size, stride), like.dtype)
     return wrap(backing, size, stride)
 
 
 def _copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
     return dispatch.copy(target, source)
+
+
+# The torch dtypes that show each stored one exactly. The first is the default.
+_SHOWN_AS = {stored: (dtype,) for dtype, stored in DTYPES.items()} | {
+    DataType.BFLOAT16: (torch.bfloat16, torch.float32),
+    DataType.BFLOAT8_B: (torch.float32, torch.bfloat16),
+    DataType.BFLOAT4_B: (torch.float32, torch.bfloat16),
+}
+
+
+@named
+def as_torch_device(device: MeshDevice) -> torch.device:
+    """Return the `torch.device` that stands for `device`. On a mesh, each tensor is replicated on every chip.
+
+    The first call registers the device type "tt" with torch, for the rest of the process.
+
+    That takes torch's one slot for a custom device, and raises if another backend has it. `torch.accelerator` then
+    names "tt" and reports it unavailable, so `DataLoader(pin_memory=True)` warns and pins nothing.
+
+    The dtypes are bfloat16, float32, int32, uint32, uint16 and uint8, stored in `default_spec`. A transposed source
+    keeps its strides, as on any device. `torch.save` writes CPU tensors. Load them on the CPU and move them, since
+    torch refuses this device as a `map_location`.
+
+    - There are no gradients. `backward` on a device tensor raises a `DeviceError`, and in a model that is partly on the
+      CPU, gradients stop at the device. Keep device tensors out of a custom backward pass, where torch can abort the
+      process on an error. `torch.autograd.backward` on a device weight is not refused, and beyond "tt:0" fails an
+      assertion inside torch.
+    - `module.to` unties shared weights, which then take memory twice. Tie them again, or first call
+      `torch.__future__.set_swap_module_params_on_conversion(True)`.
+    - A tensor cannot be resized or restrided in place. That rules out `t_()`, `torch.arange` and `torch.eye` on the
+      device, so make those on the CPU.
+    - There is no host storage. Call `cpu()` before `untyped_storage()`, `share_memory_()` or `numpy()`.
+    - There is no int64 or bool. Convert token ids and indices to int32, and set the `num_batches_tracked` of a
+      `BatchNorm` to None. A cast in `to` is torch's, and wraps integers as on the CPU.
+    - An op's tensors must be on one device, though a CPU scalar counts as a number. Reading or writing a view moves its
+      whole buffer.
+    - Closing a device frees its torch tensors. At most 127 devices can be wrapped and open.
+    - `torch.compile` and machines with CUDA are untested. The backend rests on private hooks of torch, which a new
+      release may change. The tests pin torch 2.13.0.
+    """
+    as_device(device)._check_open()
+    install()
+    return torch_device_of(device)
+
+
+@named
+def get_tt_tensor(tensor: torch.Tensor) -> Tensor:
+    """Return the device tensor behind a torch tensor. The two share a buffer.
+
+    A view of another shape or order, such as a slice or a transpose, gives a copy of its values in a new buffer.
+    """
+    if not isinstance(tensor, DeviceTensor):
+        what = f"a tensor on {tensor.device}" if isinstance(tensor, torch.Tensor) else type(tensor).__name__
+        raise DeviceError(f"got {what}; pass a torch tensor that was moved with .to(as_torch_device(device))")
+    whole = tensor if is_whole(tensor) else store(read(tensor, counted=False), backing_of(tensor))
+    return alias(backing_of(whole).tensor)
+
+
+@named
+def as_torch_tensor(tensor: Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Return a torch tensor on the buffer of a device tensor, which keeps its dtype, layout and memory config.
+
+    torch sees block floats as float32, or as bfloat16 if `dtype` says so. Both are exact.
+    """
+    storage = tensor._on_device()
+    if len(storage.coords) > 1 and not tensor._is_whole():
+        raise DeviceError(
+            f"the chips of {storage.device!r} hold different shards, and torch sees one tensor; replicate it, "
+            "or take one shard with get_device_tensors"
+        )
+    choices = _SHOWN_AS.get(tensor.dtype)
+    if choices is None:
+        raise ConversionError(f"the tt device has no torch dtype for {tensor.dtype.name}; typecast it first")
+    if dtype is not None and dtype not in choices:
+        names = " or ".join(map(str, choices))
+        raise ConversionError(f"{tensor.dtype.name} cannot be seen as {show(dtype)}; use {names}")
+    install()
+    return wrap(Backing(alias(tensor), dtype or choices[0], storage.device), list(tensor.shape))

@@ -13,9 +13,8 @@ from tt_tensor.arguments import named_as
 from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.host_ops.clone import clone
-from tt_tensor.torch_device.backing import Backing, seen_as
-from tt_tensor.torch_device.registry import HOST_OPS
-from tt_tensor.torch_device.tensor import DeviceTensor, backing_of, is_whole, read, store, wrap
+from tt_tensor.torch_device.device_tensor import Backing, DeviceTensor, backing_of, is_whole, read, seen_as, store, wrap
+from tt_tensor.torch_device.ops import HOST_OPS
 
 aten = torch.ops.aten
 

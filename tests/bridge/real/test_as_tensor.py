@@ -16,7 +16,7 @@ import tt_tensor as tt
 from conformance.suites.builders import values
 from support.real_ttnn import mapper, observed
 from support.tensorbin import flip, replace
-from tt_tensor.bridge import caching
+from tt_tensor.bridge import calls
 from tt_tensor.serialization import open_file
 
 WEIGHT = values((64, 256), "bfloat16", "weights", 0)
@@ -151,26 +151,26 @@ def test_a_file_replaced_while_it_is_loaded_keeps_its_values():
 
 
 def test_a_file_replaced_right_after_it_was_written_is_not_the_one_that_ttnn_gets(monkeypatch):
-    serve = caching.serve
+    serve = calls.serve
 
     def replace_after(*arguments):
         served = serve(*arguments)
         tt.as_tensor(-WEIGHT, tt.bfloat8_b, layout=tt.TILE_LAYOUT, cache_file_name="cache/w", cache_mode="refresh")
         return served
 
-    monkeypatch.setattr(caching, "serve", replace_after)
+    monkeypatch.setattr(calls, "serve", replace_after)
     assert holds(get())
 
 
 def test_a_file_replaced_right_after_its_check_is_not_the_one_that_ttnn_gets(monkeypatch):
     get()
-    load = caching.load_file
+    load = calls.load_file
 
     def replace_first(*arguments):
         flip(PATH, 1000)
         return load(*arguments)
 
-    monkeypatch.setattr(caching, "load_file", replace_first)
+    monkeypatch.setattr(calls, "load_file", replace_first)
     assert holds(get(None, "load"))
 
 

@@ -14,7 +14,7 @@ import ttnn
 import tt_tensor as tt
 from conformance.suites.builders import memory_config, values
 from support.real_ttnn import mapper, observed
-from tt_tensor.api.files.tensor_files import parts_of
+from tt_tensor.api.files import parts_of
 from tt_tensor.bridge import handover
 
 SOURCE = values((2, 64, 96), "float32", "small", 0)

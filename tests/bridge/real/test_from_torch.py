@@ -10,7 +10,7 @@ import ttnn
 import tt_tensor as tt
 from conformance.suites.builders import memory_config, values
 from support.real_ttnn import mapper, observed
-from tt_tensor.bridge import converting
+from tt_tensor.bridge import calls as converting
 
 WEIGHT = values((256, 256), "bfloat16", "weights", 0)
 OPERATION = ttnn.from_torch

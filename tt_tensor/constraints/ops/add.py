@@ -4,10 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from tt_tensor.api import StorageType
-from tt_tensor.constraints.case import Case
-from tt_tensor.constraints.choices import Choices
-from tt_tensor.constraints.op import Call, Op
 from tt_tensor.constraints.ops.common import FLOATS, doubt_odd_formats, elementwise_output, unchecked
+from tt_tensor.constraints.registry import Call, Case, Choices, Op
 from tt_tensor.spec import DRAM_MEMORY_CONFIG, DataType, Layout, MemoryConfig, TensorSpec
 
 

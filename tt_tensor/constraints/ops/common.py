@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from tt_tensor.constraints.case import Case
-from tt_tensor.constraints.op import Op
+from tt_tensor.constraints.registry import Case, Op
 from tt_tensor.spec import BufferType, DataType, Layout, MemoryConfig, TensorSpec
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import DEFAULT_TILE

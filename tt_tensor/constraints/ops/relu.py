@@ -1,9 +1,8 @@
 """relu takes every dtype, layout and sharding."""
 
 from tt_tensor.api import StorageType
-from tt_tensor.constraints.case import Case
-from tt_tensor.constraints.op import Op
 from tt_tensor.constraints.ops.common import LAST_ROW_IN_DOUBT, doubt_odd_formats, elementwise_output, unchecked
+from tt_tensor.constraints.registry import Case, Op
 from tt_tensor.spec import TensorSpec
 
 

@@ -1,8 +1,6 @@
 """softmax over the last dimension takes tiles of three float dtypes, in any sharding."""
 
 from tt_tensor.api import StorageType
-from tt_tensor.constraints.case import Case
-from tt_tensor.constraints.op import Op
 from tt_tensor.constraints.ops.common import (
     doubt_odd_formats,
     elementwise_output,
@@ -10,6 +8,7 @@ from tt_tensor.constraints.ops.common import (
     require_tiles,
     unchecked,
 )
+from tt_tensor.constraints.registry import Case, Op
 from tt_tensor.spec import DataType, Layout, TensorSpec
 
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from tt_tensor.arguments import expect
 from tt_tensor.core import specs
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.op import Step, apply, op, relabel
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import CoreRangeSet, DataType, TensorSpec

@@ -3,8 +3,7 @@
 from typing import Any
 
 from tt_tensor.core import windows
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.to_dtype import plan_to_dtype
 from tt_tensor.spec import DataType, TensorSpec

@@ -7,9 +7,8 @@ from typing import Any
 from tt_tensor.arguments import as_dimension, as_int
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs, windows
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.rearranging import Piece, rearrange
-from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.op import Step, apply, op, relabel
+from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T, as_tt_tensors
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DRAM_MEMORY_CONFIG, CoreRangeSet, TensorMemoryLayout, TensorSpec

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tt_tensor.core.applying import apply, op, with_output
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply, op, with_output
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.clone import clone

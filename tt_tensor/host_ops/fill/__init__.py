@@ -4,10 +4,9 @@ from typing import Any
 
 from tt_tensor.arguments import as_number
 from tt_tensor.codec import boxes
-from tt_tensor.core import filling
-from tt_tensor.core.applying import apply, op, stays_in_place
-from tt_tensor.core.rearranging import place
-from tt_tensor.core.step import Step, relabel
+from tt_tensor.core import rearrange
+from tt_tensor.core.op import Step, apply, op, relabel, stays_in_place
+from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.core.transfers import alias
 from tt_tensor.spec import CoreRangeSet, Layout, TensorSpec
@@ -23,7 +22,7 @@ def fill(input_tensor: T, fill_value: float, *, sub_core_grids: CoreRangeSet | N
     [7, 7]
     """
     value = as_number(fill_value, "fill_value")
-    return apply(lambda spec: Step(spec, lambda _: filling.full(spec, value)), input_tensor, **options)
+    return apply(lambda spec: Step(spec, lambda _: rearrange.full(spec, value)), input_tensor, **options)
 
 
 @op

@@ -5,9 +5,8 @@ from typing import Any
 
 from tt_tensor.arguments import as_dimensions
 from tt_tensor.core import specs
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.rearranging import place
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T
 from tt_tensor.spec import TensorSpec
 

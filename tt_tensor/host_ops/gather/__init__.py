@@ -9,11 +9,11 @@ from tt_tensor import codec
 from tt_tensor.arguments import as_dimension
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core import lines, specs, windows
-from tt_tensor.core.applying import apply, op, with_output
-from tt_tensor.core.step import Step
+from tt_tensor.core import specs, windows
+from tt_tensor.core.op import Step, apply, op, with_output
 from tt_tensor.core.tensor import T
-from tt_tensor.host_ops.gather import _native
+from tt_tensor.core.windows import assemble_lines, check_index, folded, read_index
+from tt_tensor.native import _native
 from tt_tensor.spec import CoreRangeSet, TensorSpec
 
 __all__ = ["gather"]
@@ -38,17 +38,17 @@ def gather(
 
     def plan(spec: TensorSpec, index_spec: TensorSpec) -> Step:
         along = as_dimension(dim, len(spec.shape) or 1)
-        lines.check_index(index_spec, spec, along, "input")
+        check_index(index_spec, spec, along, "input")
         new, axis = specs.resized(spec, index_spec.shape), windows.axis_of(spec, along)
         size = len(windows.logical_box(spec)[axis])
 
         def pick(stored: Stored, indices: Stored, band: Box) -> NDArray[Any]:
-            wanted = lines.read_index(indices, index_spec, band, axis, size)
+            wanted = read_index(indices, index_spec, band, axis, size)
             values = windows.read(stored, spec, boxes.replaced(band, axis, range(size)))
             picked = codec.empty(boxes.sizes(band), values.dtype)
-            _native.gather(lines.folded(values, axis), wanted, lines.folded(picked, axis))
+            _native.gather(folded(values, axis), wanted, folded(picked, axis))
             return picked
 
-        return Step(new, lambda *stored: lines.assemble_lines(new, functools.partial(pick, *stored), axis, size, spec))
+        return Step(new, lambda *stored: assemble_lines(new, functools.partial(pick, *stored), axis, size, spec))
 
     return apply(plan, input, index, **with_output(options, out))

@@ -1,9 +1,7 @@
 #include "tt_tensor/native/lines.hpp"
+#include "tt_tensor/native/module.hpp"
 
-namespace py = pybind11;
-using namespace tt_tensor;
-
-namespace {
+namespace tt_tensor::gather_binding {
 
 // out[i, j, k] = values[i, index[i, j, k], k]
 void gather(const py::array& values_array, const py::array& index_array, const py::array& out_array) {
@@ -23,6 +21,6 @@ void gather(const py::array& values_array, const py::array& index_array, const p
   });
 }
 
-}  // namespace
+const Binder binder([](py::module_& module) { module.def("gather", &gather); });
 
-PYBIND11_MODULE(_native, module) { module.def("gather", &gather); }
+}  // namespace tt_tensor::gather_binding

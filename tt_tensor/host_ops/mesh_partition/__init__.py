@@ -6,8 +6,7 @@ import numpy as np
 
 from tt_tensor.arguments import as_dimension
 from tt_tensor.codec import Stored
-from tt_tensor.core.applying import apply, op, run
-from tt_tensor.core.step import relabel
+from tt_tensor.core.op import apply, op, relabel, run
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import Axes, T, as_tt_tensor
 from tt_tensor.errors import SpecError

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from tt_tensor.core.applying import apply, op, stays_in_place
-from tt_tensor.core.step import relabel
+from tt_tensor.core.op import apply, op, relabel, stays_in_place
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.core.transfers import alias, download, upload
 from tt_tensor.errors import DeviceError

@@ -6,9 +6,8 @@ from typing import Any
 from tt_tensor.arguments import as_indices, as_number, show
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs
-from tt_tensor.core.applying import apply, forgetting_memory, method, op, resize
-from tt_tensor.core.rearranging import place
-from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.op import Step, apply, forgetting_memory, method, op, relabel, resize
+from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import TILE_SIZE, CoreRangeSet, Layout, TensorSpec

@@ -9,10 +9,9 @@ from tt_tensor.arguments import as_dimension, as_dimensions, as_indices, as_numb
 from tt_tensor.codec import Stored
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.op import Step, apply, op, relabel
 from tt_tensor.core.tensor import T, as_tt_tensor
+from tt_tensor.core.windows import assemble
 from tt_tensor.spec import Layout, TensorSpec
 
 __all__ = ["permute", "transpose"]

@@ -12,11 +12,10 @@ from tt_tensor.arguments import as_indices, as_ints, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
-from tt_tensor.core.applying import apply, op, with_output
-from tt_tensor.core.assembling import assemble
-from tt_tensor.core.rearranging import Piece, rearrange
-from tt_tensor.core.step import Step, chain
+from tt_tensor.core.op import Step, apply, chain, op, with_output
+from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T
+from tt_tensor.core.windows import assemble
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_reshape
 from tt_tensor.spec import TensorSpec

@@ -10,12 +10,11 @@ from tt_tensor import codec
 from tt_tensor.arguments import as_dimension, as_int
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core import groups, lines, specs, windows
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step
+from tt_tensor.core import rearrange, specs, windows
+from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
-from tt_tensor.host_ops.repeat_interleave import _native
+from tt_tensor.core.windows import assemble, folded
+from tt_tensor.native import _native
 from tt_tensor.spec import Layout, TensorSpec
 from tt_tensor.spec.tile import DEFAULT_TILE
 from tt_tensor.threads import share_out
@@ -40,7 +39,7 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -
             first, skipped = divmod(band[axis].start, count)
             found = windows.read(stored, spec, boxes.replaced(band, axis, range(first, band[axis][-1] // count + 1)))
             repeated = codec.empty(boxes.sizes(band), found.dtype)
-            _native.repeat(lines.folded(found, axis), count, skipped, lines.folded(repeated, axis))
+            _native.repeat(folded(found, axis), count, skipped, folded(repeated, axis))
             return repeated
 
         def move_lines(stored: Stored) -> Stored:
@@ -48,7 +47,7 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -
 
             def move(band: Box) -> None:
                 taken = np.arange(band[axis].start, band[axis].stop) // count
-                groups.move(stored, spec, band, out, new, band, taken.tolist())
+                rearrange.move(stored, spec, band, out, new, band, taken.tolist())
 
             share_out(move, list(boxes.bands(everything, windows.cell_shape(new, len(whole)), windows.BAND_VOLUME)))
             return codec.freeze(out)

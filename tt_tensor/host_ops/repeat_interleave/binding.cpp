@@ -1,11 +1,9 @@
 #include <algorithm>
 
 #include "tt_tensor/native/lines.hpp"
+#include "tt_tensor/native/module.hpp"
 
-namespace py = pybind11;
-using namespace tt_tensor;
-
-namespace {
+namespace tt_tensor::repeat_interleave_binding {
 
 // out[i, j, k] = values[i, (skipped + j) / repeats, k]
 void repeat(const py::array& values_array, std::uint32_t repeats, std::uint32_t skipped, const py::array& out_array) {
@@ -34,6 +32,6 @@ void repeat(const py::array& values_array, std::uint32_t repeats, std::uint32_t 
   });
 }
 
-}  // namespace
+const Binder binder([](py::module_& module) { module.def("repeat", &repeat); });
 
-PYBIND11_MODULE(_native, module) { module.def("repeat", &repeat); }
+}  // namespace tt_tensor::repeat_interleave_binding

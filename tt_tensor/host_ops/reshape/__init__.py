@@ -12,10 +12,9 @@ from tt_tensor.arguments import as_indices, as_number, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step, chain, relabel
+from tt_tensor.core.op import Step, apply, chain, op, relabel
 from tt_tensor.core.tensor import BaseTensor, T
+from tt_tensor.core.windows import assemble
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.pad import plan_pad_storage
 from tt_tensor.spec import CoreRangeSet, Layout, MemoryConfig, ShardSpec, TensorMemoryLayout, TensorSpec

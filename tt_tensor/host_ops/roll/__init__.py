@@ -6,9 +6,8 @@ from typing import Any
 
 from tt_tensor.arguments import as_dimension, as_index, as_indices, show
 from tt_tensor.core import specs
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.rearranging import Piece, rearrange
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_in_flat_order

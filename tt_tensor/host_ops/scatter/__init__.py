@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from tt_tensor.arguments import as_dimension, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core import lines, specs, windows
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.step import Step
+from tt_tensor.core import specs, windows
+from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
+from tt_tensor.core.windows import assemble_lines, check_index, folded, read_index
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops.scatter import _native
+from tt_tensor.native import _native
 from tt_tensor.spec import CoreRangeSet, TensorSpec
 
 __all__ = ["scatter"]
@@ -44,8 +44,8 @@ def scatter(
         if src_spec.dtype is not spec.dtype:
             raise SpecError(f"src is {src_spec.dtype.name} and input is {spec.dtype.name}; typecast one of them")
         along = as_dimension(dim, len(spec.shape) or 1)
-        lines.check_index(index_spec, spec, along, "input")
-        lines.check_index(index_spec, src_spec, None, "src")
+        check_index(index_spec, spec, along, "input")
+        check_index(index_spec, src_spec, None, "src")
         new, axis = specs.resized(spec, spec.shape), windows.axis_of(spec, along)
         indexed = windows.logical_box(index_spec)
 
@@ -54,13 +54,13 @@ def scatter(
             part = boxes.replaced(boxes.overlap(band, indexed), axis, indexed[axis])
             if all(part):
                 window = values[boxes.slices(boxes.within(boxes.replaced(part, axis, band[axis]), band))]
-                changed = lines.folded(window, axis)
-                places = lines.read_index(indices, index_spec, part, axis, len(band[axis]))
-                _native.scatter(lines.folded(windows.read(sources, src_spec, part), axis), places, changed)
+                changed = folded(window, axis)
+                places = read_index(indices, index_spec, part, axis, len(band[axis]))
+                _native.scatter(folded(windows.read(sources, src_spec, part), axis), places, changed)
                 window[...] = changed.reshape(window.shape)
             return values
 
         length = len(indexed[axis])
-        return Step(new, lambda *stored: lines.assemble_lines(new, functools.partial(put, *stored), axis, length, spec))
+        return Step(new, lambda *stored: assemble_lines(new, functools.partial(put, *stored), axis, length, spec))
 
     return apply(plan, input, index, src, **options)

@@ -1,9 +1,7 @@
 #include "tt_tensor/native/lines.hpp"
+#include "tt_tensor/native/module.hpp"
 
-namespace py = pybind11;
-using namespace tt_tensor;
-
-namespace {
+namespace tt_tensor::scatter_binding {
 
 // out[i, index[i, j, k], k] = values[i, j, k]. Of two values with one index, the later stays.
 void scatter(const py::array& values_array, const py::array& index_array, const py::array& out_array) {
@@ -23,6 +21,6 @@ void scatter(const py::array& values_array, const py::array& index_array, const 
   });
 }
 
-}  // namespace
+const Binder binder([](py::module_& module) { module.def("scatter", &scatter); });
 
-PYBIND11_MODULE(_native, module) { module.def("scatter", &scatter); }
+}  // namespace tt_tensor::scatter_binding

@@ -12,12 +12,11 @@ from tt_tensor.arguments import as_index, as_indices, as_number, named_as, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
-from tt_tensor.core.applying import apply, forgetting_memory, op, resize
-from tt_tensor.core.assembling import assemble
-from tt_tensor.core.rearranging import place
-from tt_tensor.core.step import Step, chain
+from tt_tensor.core.op import Step, apply, chain, forgetting_memory, op, resize
+from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.core.transfers import download
+from tt_tensor.core.windows import assemble
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_reshape
 from tt_tensor.spec import CoreRangeSet, TensorSpec

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tt_tensor.arguments import as_dimension, as_int, as_ints, show
-from tt_tensor.core.applying import apply_each, op
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply_each, op
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.narrow import plan_narrow

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tt_tensor.arguments import as_dimension, as_dimensions
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_reshape

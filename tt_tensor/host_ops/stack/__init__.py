@@ -10,10 +10,9 @@ from tt_tensor.arguments import as_dimension
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import windows
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T, as_tt_tensors
+from tt_tensor.core.windows import assemble
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.concat import plan_concat
 from tt_tensor.host_ops.squeeze import plan_unsqueeze

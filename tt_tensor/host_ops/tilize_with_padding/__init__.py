@@ -6,8 +6,7 @@ from typing import Any
 from tt_tensor import codec
 from tt_tensor.arguments import as_ints, as_number, expect
 from tt_tensor.core import specs
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.to_layout import plan_recode
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, TensorSpec

@@ -3,8 +3,7 @@
 from typing import Any
 
 from tt_tensor.arguments import expect, show
-from tt_tensor.core.applying import apply, op
-from tt_tensor.core.step import Step
+from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.to_layout import plan_recode, plan_to_layout

@@ -9,10 +9,9 @@ from tt_tensor import codec
 from tt_tensor.arguments import as_dimension, as_number, expect, named
 from tt_tensor.codec import Stored
 from tt_tensor.core import specs, windows
-from tt_tensor.core.applying import apply, forgetting_memory, op
-from tt_tensor.core.assembling import assemble
-from tt_tensor.core.step import Step, relabel
+from tt_tensor.core.op import Step, apply, forgetting_memory, op, relabel
 from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
+from tt_tensor.core.windows import assemble
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import numpy_dtype, plain_dtype

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tt_tensor.arguments import as_pair, call_form, expect
-from tt_tensor.core.applying import op, run, stays_in_place, with_output
-from tt_tensor.core.respec import in_memory, with_spec
+from tt_tensor.core.op import op, run, stays_in_place, with_output
 from tt_tensor.core.tensor import T, as_tt_tensor
-from tt_tensor.core.transfers import alias
+from tt_tensor.core.transfers import alias, in_memory, with_spec
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import (
     DRAM_MEMORY_CONFIG,

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tt_tensor.core.applying import apply, axes_after, op, stays_in_place
+from tt_tensor.core.op import apply, axes_after, op, stays_in_place
 from tt_tensor.core.tensor import T, as_tt_tensor
-from tt_tensor.device.paging import paging_of
+from tt_tensor.device.pages import paging_of
 from tt_tensor.host_ops.reshape import plan_reshape
 
 __all__ = ["view"]

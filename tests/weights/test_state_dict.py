@@ -1,0 +1,320 @@
+"""Lazy tensors against ordinary ones: the same code must give the same values, shapes and sharing."""
+
+import copy
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+
+import tt_tensor as tt
+from tt_tensor.checkpoint import Checkpoint
+from tt_tensor.weights.formats.stored import File
+from tt_tensor.weights.quantized.scheme import Decoded
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    draw = torch.Generator().manual_seed(0)
+    weights = {key: torch.randn(8, 12, generator=draw) for key in "ab"}
+    weights |= {
+        "half": weights["a"].bfloat16(),
+        "ids": torch.arange(6),
+        "one": torch.tensor(2.0),
+        "none": torch.ones(0, 3),
+    }
+    path = tmp_path_factory.mktemp("weights") / "model.safetensors"
+    save_file(weights, path)
+    return path
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """A list that grows whenever a file is mapped."""
+    calls, map_file = [], File.map
+    monkeypatch.setattr(File, "map", lambda file: calls.append(file) or map_file(file))
+    return calls
+
+
+def both(path):
+    return Checkpoint(path).state_dict(), {key: value.clone() for key, value in load_file(path).items()}
+
+
+def assert_same(lazy, real):
+    if isinstance(real, torch.Tensor):
+        assert (lazy.shape, lazy.dtype, lazy.device) == (real.shape, real.dtype, real.device)
+        np.testing.assert_array_equal(lazy.tolist(), real.tolist())
+    elif isinstance(real, tuple | list):
+        for ours, theirs in zip(lazy, real, strict=True):
+            assert_same(ours, theirs)
+    else:
+        np.testing.assert_array_equal(lazy, real)
+
+
+def written_through_a_view(w):
+    earlier, row = w["a"] + 0, w["a"][2]
+    w["a"].T[3:5] = w["b"].T[:2]
+    row.mul_(2)
+    return earlier, row, w["a"]
+
+
+def with_an_operand_that_changes(w):
+    offset = torch.ones(12)
+    result = w["a"] + offset
+    offset.zero_()
+    return result
+
+
+def reshaped_in_place(w):
+    return w["a"].t_().unsqueeze_(0), w["a"]
+
+
+def through_a_module(w):
+    layer = torch.nn.Linear(12, 8, bias=False, device="meta")
+    layer.load_state_dict({"weight": w["a"]}, assign=True)
+    return layer.bfloat16().state_dict()["weight"]
+
+
+def deep_copied(w):
+    whole, row = copy.deepcopy([w["a"], w["a"][0]])
+    row.zero_()
+    return whole, w["a"]
+
+
+DEFERRED = [
+    lambda w: [w[key] for key in sorted(w)],
+    lambda w: w["a"].view(2, 2, 2, 12).transpose(1, 2).reshape(8, 12).contiguous(),
+    lambda w: torch.cat([w["a"].chunk(2)[1].T, w["b"].T], -1)[None, None],
+    lambda w: torch.stack(w["a"].unbind(1)[::2], dim=-1).flatten(),
+    lambda w: (F.pad(w["half"], (0, 3, 1, 0)), w["ids"].expand(4, -1).repeat(2, 1), w["none"].T + 1),
+    lambda w: (w["a"].to(torch.bfloat16).float() + 1.0, w["half"] * w["one"], w["half"].view(torch.int16) >> 4),
+    lambda w: (w["a"][[3, 1]], w["a"][:, w["ids"]], w["a"].flip(0).roll(1, 1), w["a"].repeat_interleave(2, 0)),
+    lambda w: (torch.zeros_like(w["a"].T), w["half"].new_ones(2), w["a"].detach().clone().cpu()),
+    lambda w: torch.cat([w["half"], torch.zeros(1, 12)]),
+    written_through_a_view,
+    with_an_operand_that_changes,
+    reshaped_in_place,
+    through_a_module,
+    deep_copied,
+]
+
+
+@pytest.mark.parametrize("code", DEFERRED)
+def test_rearranging_reads_nothing_and_gives_torchs_values(path, reads, code):
+    lazy, real = both(path)
+    reads.clear()
+    result = code(lazy)
+    assert not reads
+    assert_same(result, code(real))
+
+
+def copied_into_zeros(w):
+    padded = torch.zeros(1, 8, 16)
+    padded[:, :, :12] = w["half"]
+    return padded
+
+
+def written_through_numpy(w):
+    earlier = w["a"].clone()
+    w["a"][1].numpy()[0] = 5
+    array = np.asarray(w["b"])
+    w["b"].add_(1)
+    return earlier, w["a"], array
+
+
+def written_often(w):
+    for index in range(40):
+        w["a"][index % 8, index % 12] = index
+    return w["a"]
+
+
+def written_as_out(w):
+    torch.add(w["a"], 1, out=w["b"])
+    torch.cat([w["a"], w["a"]], out=w["none"])
+    return w["b"], w["none"]
+
+
+def with_running_statistics(w):
+    F.batch_norm(w["a"], w["b"][0], w["b"][1], training=True)
+    return w["b"]
+
+
+def trained(w):
+    weight = torch.nn.Parameter(w["a"])
+    (weight * w["b"]).sum().backward()
+    return weight.grad
+
+
+def saved(w):
+    torch.save({"a": w["a"].T}, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))["a"], pickle.loads(pickle.dumps(w["ids"]))
+
+
+def loaded_into_a_module(w):
+    layer = torch.nn.Linear(12, 8, bias=False)
+    layer.load_state_dict({"weight": w["a"]})
+    return layer.weight.detach()
+
+
+def under_inference_mode(w):
+    with torch.inference_mode():
+        return (
+            w["a"].T.reshape(-1) * 2,
+            F.linear(w["a"].round(), w["b"].round()),
+            w["a"].contiguous().to(torch.float32),
+            w["a"].T.float(),
+        )
+
+
+def assigned_as_data(w):
+    parameter = torch.nn.Parameter(torch.zeros(8, 12))
+    parameter.data = w["a"]
+    w["a"].mul_(2)
+    return parameter + 1
+
+
+def set_to_an_ordinary_tensor(w):
+    other = torch.ones(8, 12)
+    w["a"].set_(other)
+    other.mul_(3)
+    return w["a"], w["b"].is_set_to(w["b"].detach())
+
+
+def under_another_default_dtype(w):
+    results = w["ids"] / 3, w["ids"] > 1.99999999
+    torch.set_default_dtype(torch.float64)
+    try:
+        return [result.tolist() for result in results]
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+IMMEDIATE = [
+    assigned_as_data,
+    set_to_an_ordinary_tensor,
+    under_another_default_dtype,
+    lambda w: torch.manual_seed(0) and torch.randint_like(w["a"], w["ids"][5]),
+    lambda w: (
+        w["a"].round() @ w["b"].round().T,
+        w["a"].sum(0),
+        w["a"].max(1),
+        w["a"][w["a"] > 0],
+        F.embedding(w["ids"], w["a"]),
+    ),
+    lambda w: (
+        w["one"].item(),
+        float(w["one"]),
+        bool(w["one"]),
+        f"{w['one']:.2f}",
+        repr(w["a"]),
+        torch.equal(w["a"], w["b"]),
+    ),
+    lambda w: (
+        torch.from_dlpack(w["a"].T),
+        torch.tensor(w["a"].tolist()),
+        torch.as_tensor(w["a"]),
+        torch.ones(9)[w["ids"]],
+    ),
+    lambda w: (torch.manual_seed(0) and w["a"].normal_(), torch.randn_like(w["b"]), F.dropout(w["b"]), w["a"]),
+    lambda w: (w["a"] + torch.ones(4096, 8, 12)).sum(0),
+    lambda w: (w["a"].to_sparse().to_dense(), w["a"].to(torch.complex64).conj().imag, w["ids"].resize_(2, 2)),
+    lambda w: (torch.tensor([w["a"][0, 0], w["one"]]), torch.tensor([w["ids"][2]]), w["b"].apply_(abs)),
+    copied_into_zeros,
+    written_through_numpy,
+    written_often,
+    written_as_out,
+    with_running_statistics,
+    trained,
+    saved,
+    loaded_into_a_module,
+    under_inference_mode,
+]
+
+
+@pytest.mark.parametrize("code", IMMEDIATE)
+def test_any_other_op_reads_the_values_and_leaves_the_file_alone(path, code):
+    stored = path.read_bytes()
+    lazy, real = both(path)
+    assert_same(code(lazy), code(real))
+    assert path.read_bytes() == stored
+
+
+STEPS = [
+    lambda x, y: x.T,
+    lambda x, y: x[::2, 1:] if x.shape[1] > 1 else x,
+    lambda x, y: x.reshape(x.shape[::-1]),
+    lambda x, y: x.contiguous(),
+    lambda x, y: torch.cat([x, x]),
+    lambda x, y: x * y[:1, :1],
+    lambda x, y: x.add_(1),
+    lambda x, y: x[:1].fill_(3),
+    lambda x, y: x.copy_(y[:1, :1].clone()),
+    lambda x, y: x.cumsum_(0),
+    lambda x, y: x.cumsum(1),
+    lambda x, y: x.detach().t_(),
+    lambda x, y: x.double(),
+]
+
+
+@settings(max_examples=60, deadline=None, database=None, derandomize=True)
+@given(st.lists(st.tuples(st.sampled_from(range(len(STEPS))), st.integers(0, 20), st.integers(0, 20)), max_size=12))
+def test_any_program_leaves_every_tensor_as_torch_does(path, program):
+    pools = [[weights["a"], weights["b"]] for weights in both(path)]
+    for pool in pools:
+        for step, x, y in program:
+            pool.append(STEPS[step](pool[x % len(pool)], pool[y % len(pool)]))
+    assert_same(*pools)
+
+
+def test_a_long_chain_runs_each_op_once(path, reads):
+    value = Checkpoint(path).state_dict()["one"]
+    reads.clear()
+    for _ in range(1100):
+        value = torch.maximum(value, value)
+    assert (value.item(), len(reads)) == (2, 1)
+
+
+def test_wrong_arguments_raise_at_once(path):
+    weights = Checkpoint(path).state_dict()
+    with pytest.raises(RuntimeError, match="must match"):
+        weights["a"] + weights["b"].T
+    with pytest.raises(RuntimeError, match="single memory location"):
+        weights["a"].add_(weights["a"][:1])
+
+
+def test_code_that_goes_around_torch_gets_no_null_pointer(path):
+    with pytest.raises(RuntimeError, match="data pointer"):
+        torch.utils.dlpack.to_dlpack(Checkpoint(path).state_dict()["a"])
+
+
+def test_a_quantized_weight_comes_decoded(tmp_path):
+    codes = torch.linspace(-8, 8, 32).reshape(4, 8).to(torch.float8_e4m3fn)
+    save_file({"w.weight": codes, "w.weight_scale": torch.tensor(0.25)}, tmp_path / "model.safetensors")
+    weights = Checkpoint(tmp_path).state_dict()
+    assert list(weights) == ["w.weight"]
+    assert_same(weights["w.weight"].T, codes.float().T / 4)
+
+
+def test_one_expert_of_a_quantized_stack_is_decoded_alone(tmp_path, monkeypatch):
+    blocks = torch.arange(8 * 3 * 2 * 16).reshape(8, 3, 2, 16).mul(37).remainder(251).to(torch.uint8)
+    scales = torch.arange(120, 168).reshape(8, 3, 2).to(torch.uint8)
+    save_file({"experts_blocks": blocks, "experts_scales": scales}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"quantization_config": {"quant_method": "mxfp4"}}')
+    source = Checkpoint(tmp_path)
+    whole, experts = torch.tensor(source["experts"].read()), source.state_dict()["experts"]
+    assert_same(experts, whole)
+    monkeypatch.setattr(Decoded, "read", lambda weight: pytest.fail("all were decoded"))
+    assert_same(torch.cat([experts[5, 1:], experts[3]]), torch.cat([whole[5, 1:], whole[3]]))
+
+
+def test_a_file_that_changed_meanwhile_is_refused(tmp_path):
+    save_file({"w": torch.ones(4)}, tmp_path / "model.safetensors")
+    weight = Checkpoint(tmp_path).state_dict()["w"]
+    save_file({"w": torch.ones(40)}, tmp_path / "model.safetensors")
+    with pytest.raises(tt.FormatError, match="changed after"):
+        weight.sum()

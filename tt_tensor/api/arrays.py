@@ -1,0 +1,112 @@
+"""Other libraries' arrays as NumPy views, and NumPy's as torch's."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tt_tensor.arguments import show
+from tt_tensor.errors import ConversionError
+
+_UNSIGNED = 1
+_DTYPES = {4: "bfloat16", 10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
+# A DLTensor starts with a pointer and three 32-bit fields, and then has its dtype's code.
+_CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def from_dlpack(value: Any) -> NDArray[Any]:
+    try:
+        return np.from_dlpack(value)
+    except (RuntimeError, BufferError):
+        capsule = value.__dlpack__()
+        code = ctypes.c_uint8.from_address(_address_in(capsule, b"dltensor") + _CODE_OFFSET)
+        if (dtype := _DTYPES.get(code.value)) is None:
+            raise
+    code.value = _UNSIGNED
+    disguised: Any = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=value.__dlpack_device__)
+    return np.from_dlpack(disguised).view(dtype)
+
+
+if TYPE_CHECKING:
+    import torch
+
+# torch hands only NumPy's own dtypes to NumPy, so those of ml_dtypes cross as integers of the same width.
+_CARRIERS = {1: "int8", 2: "int16"}
+_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """Return a torch tensor, a DLPack object, an array or nested lists as an array, sharing memory where it can."""
+    if type(value) is np.ndarray:
+        return value
+    loaded_torch = sys.modules.get("torch")
+    is_plain = loaded_torch is not None and type(value) is loaded_torch.Tensor
+    if not is_plain and hasattr(type(value), "_tt_values"):  # a lazy tensor, whose `numpy` would keep the values
+        value = value._tt_values()
+    try:
+        if is_plain and value.is_cpu and not (value.requires_grad or value.is_neg()):
+            return _from_torch(value)
+        if loaded_torch is not None and isinstance(value, loaded_torch.Tensor):
+            return _from_torch(_readable(value))
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return from_dlpack(value)
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ConversionError(
+            f"cannot read this {type(value).__name__} ({reason}); pass a dense array of real numbers"
+        ) from error
+    if array.dtype.kind in "OSU":
+        raise ConversionError(f"{show(value)} is no array of numbers; pass a NumPy array or a torch tensor")
+    if np.any(getattr(value, "_mask", False) if isinstance(value, np.ndarray) else False):
+        raise ConversionError("a tensor cannot keep the mask of a masked array; pass array.filled(value)")
+    return array
+
+
+def _readable(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_neg()
+    loaded_torch = sys.modules["torch"]
+    kind, plain = type(tensor), loaded_torch.Tensor
+    if kind.__torch_dispatch__ is not plain.__torch_dispatch__ and kind.numpy is plain.numpy:
+        # torch shows NumPy no such subclass, whose memory need not hold its values. So ask it for them.
+        tensor = loaded_torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
+    return tensor
+
+
+def _from_torch(tensor: torch.Tensor) -> NDArray[Any]:
+    disguise = _disguises().get(tensor.dtype)
+    if disguise is None:
+        return tensor.numpy()
+    carrier, dtype = disguise
+    return tensor.view(carrier).numpy().view(dtype)
+
+
+@functools.cache
+def _disguises() -> dict[torch.dtype, tuple[torch.dtype, np.dtype[Any]]]:
+    loaded_torch = sys.modules["torch"]
+    return {
+        getattr(loaded_torch, name): (getattr(loaded_torch, _CARRIERS[np.dtype(name).itemsize]), np.dtype(name))
+        for name in _ML_DTYPES
+        if hasattr(loaded_torch, name)
+    }
+
+
+def as_torch(array: NDArray[Any]) -> torch.Tensor:
+    """Return a torch tensor on the memory of a writable array. torch must have been imported."""
+    loaded_torch = sys.modules["torch"]
+    disguised = array.dtype.type.__module__ == "ml_dtypes"
+    tensor: torch.Tensor = loaded_torch.from_numpy(array.view(_CARRIERS[array.itemsize]) if disguised else array)
+    if not disguised:
+        return tensor
+    dtype: torch.dtype = getattr(loaded_torch, array.dtype.name)
+    return tensor.view(dtype)

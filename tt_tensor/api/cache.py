@@ -1,0 +1,320 @@
+"""The checked cache behind `as_tensor`: what each cache mode does with a weight and its file."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from tt_tensor import activity
+from tt_tensor.api.create import from_torch
+from tt_tensor.api.files import DumpTensorMode, parts_of, read_file, sweep_now_and_then, tensor_in, write_cache
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import expect, in_call, named, naming, show
+from tt_tensor.core.sameness import difference_from_arguments, difference_from_shape, difference_from_tensor
+from tt_tensor.core.transfers import to_device
+from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.queues import queued
+from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
+from tt_tensor.errors import CacheError, FormatError, SpecError, warn
+from tt_tensor.serialization import FileAccessError, Provenance, UnsupportedError
+from tt_tensor.serialization.header import read_header
+from tt_tensor.serialization.mapping import Bytes, is_mapped, map_file
+from tt_tensor.serialization.paths import FilePath, as_path, cache_file_name, make_folder
+from tt_tensor.serialization.provenance import is_outdated, provenance_of
+from tt_tensor.serialization.reader import parse_file
+from tt_tensor.serialization.replicas import same_bytes
+from tt_tensor.serialization.trailer import find_trailer
+from tt_tensor.spec import DataType, Layout, MemoryConfig
+
+OVERLAY_VARIABLE = "TT_TENSOR_CACHE_OVERLAY"
+
+
+class Entry(NamedTuple):
+    path: str  # as ttnn names it
+    writable: str  # the same, or its place in an overlay
+
+    @staticmethod
+    def of(stem: FilePath, dtype: DataType | None, layout: Layout | None, overlay: FilePath | None) -> "Entry":
+        path = cache_file_name(as_path(stem), dtype, layout)
+        if (folder := overlay_from(overlay)) is None:
+            return Entry(path, path)
+        # The whole path is repeated, since the caches of two models have files of the same names.
+        return Entry(path, os.path.join(folder, os.path.abspath(path).lstrip(os.sep)))
+
+    def found(self) -> str:
+        """Return the file that counts: the overlay's hides the cache's."""
+        return self.writable if self.writable != self.path and os.path.exists(self.writable) else self.path
+
+
+def overlay_from(given: object) -> str | None:
+    if given is None:
+        return os.environ.get(OVERLAY_VARIABLE) or None
+    with naming("cache_overlay"):
+        if folder := as_path(given):
+            return folder
+        raise SpecError("it is empty; pass a folder, or None")
+
+
+def is_placeholder(source: Any) -> bool:
+    return source is None or is_meta(source)
+
+
+def is_meta(source: Any) -> bool:
+    """torch's fake tensors are meta tensors that name another device."""
+    return getattr(source, "is_meta", False) is True or getattr(source, "fake_mode", None) is not None
+
+
+def preprocessed(source: Any, preprocess: Callable[[Any], Any] | None, *, may_load: bool) -> Any:
+    """Return `preprocess(source)`, or None if it needs the values that a placeholder lacks.
+
+    It is called for a placeholder too, since it may fetch the weight itself.
+    """
+    if preprocess is None:
+        return source
+    if not is_placeholder(source):
+        return preprocess(source)
+    try:
+        result = preprocess(source)
+    except Exception as error:
+        if source is None and not isinstance(error, AttributeError | TypeError):  # perhaps a fetch that failed
+            if not may_load:
+                raise
+            warn(in_call(f"preprocess(None) raised {show(error)}, so the file is compared with no weight"), UserWarning)
+        return None
+    return None if source is None and _is_numpys_none(result) else result
+
+
+def _is_numpys_none(value: Any) -> bool:
+    """NumPy takes None for an array of one object, or of one NaN."""
+    if not isinstance(value, np.ndarray | np.generic) or value.size != 1:
+        return False
+    item = value.item()
+    return item is None or bool(item != item)
+
+
+def once_held(damaged: Bytes, tensor: Tensor) -> bool:
+    """Go by the checksum if the trailer is sound, and otherwise by what is left of the shards."""
+    parts = parts_of(tensor)
+    if trailer := find_trailer(damaged.data):
+        return trailer.matches(parts)
+    try:
+        header, start = read_header(damaged.data)
+    except FormatError:
+        header, start = read_header(memoryview(parts[0]))
+    storage = tensor._host()
+    if (header.spec.shape, header.mesh_shape) != (tensor.shape, storage.mesh_shape):
+        return False
+    if dict(header.offsets).keys() != storage.shards.keys():
+        return False
+    for at, offset in header.offsets:
+        left = damaged[start + offset : start + offset + header.spec.nbytes]
+        if not same_bytes(left, storage.shards[at][: left.size]):
+            return False
+    return True
+
+
+CacheMode = Literal["check", "refresh", "load", "reuse"]
+
+MODE_VARIABLE = "TT_TENSOR_CACHE_MODE"
+_REFRESH = 'run with the real weights and cache_mode="refresh"'
+
+
+class Request(NamedTuple):
+    source: Any
+    preprocess: Callable[[Any], Any] | None
+    convert: Callable[[Any], Tensor]  # on the host
+    dtype: DataType | None
+    layout: Layout | None
+    memory_config: MemoryConfig | None
+    mapper: TensorToMesh | None
+
+
+class NothingToStoreError(CacheError, SpecError):
+    """The source has no values, and the file that should have them is missing."""
+
+
+def cache_mode_from(given: object) -> str:
+    name, mode = "cache_mode", given
+    if given is None:
+        name, mode = MODE_VARIABLE, os.environ.get(MODE_VARIABLE) or "check"
+    if not isinstance(mode, str) or mode not in get_args(CacheMode):
+        raise SpecError(f"{name} is {show(mode)}; it must be one of {', '.join(get_args(CacheMode))}")
+    return mode
+
+
+def serve(entry: Entry, request: Request, mode: str) -> Tensor:
+    """Return the host tensor that was asked for, once its file is known to hold it."""
+    path = entry.found()
+    exists = os.path.exists(path)
+    if mode == "load" or (mode == "reuse" and exists):
+        return _load(path, request)
+    source = preprocessed(request.source, request.preprocess, may_load=exists and mode != "refresh")
+    # torch can give an ordinary tensor of garbage for a meta operand, so what came of one is only compared.
+    may_store = not is_meta(request.source)
+    if not is_placeholder(source) and (exists or may_store):
+        fresh = request.convert(source)
+        with activity.using_file(path if exists else entry.writable):
+            _reconcile(entry, fresh, provenance_of(source), refresh=may_store and mode == "refresh")
+        return fresh
+    if not exists:
+        activity.note_file(path, "refused")
+        what = "None" if source is None and may_store else "a meta tensor"
+        raise NothingToStoreError(
+            f'{path} is missing, and {what} has no values to store: it only reads a file, as cache_mode="load" does. '
+            "To make the file, run with the real weights"
+        )
+    return _load(path, request, None if source is None else tuple(source.shape))
+
+
+def mapped(entry: Entry, tensor: Tensor) -> Tensor:
+    """Return a served tensor on its file's bytes, which the emulated device keeps without a copy."""
+    if not all(map(is_mapped, tensor._host().distinct())):
+        with contextlib.suppress(FileAccessError, FormatError):  # another process may have replaced it since
+            cached, _ = read_file(entry.found())
+            if not difference_from_tensor(cached, tensor):
+                return tensor._with(cached._host())
+    return tensor
+
+
+def _load(path: str, request: Request, shape: tuple[int, ...] | None = None) -> Tensor:
+    with activity.using_file(path):
+        try:
+            cached, file = read_file(path)
+            file.verify()
+        except (FileAccessError, FormatError) as error:
+            raise CacheError(f"{error}. Loading never writes; to make the file, {_REFRESH}") from None
+        asked = request.dtype, request.layout, request.memory_config, request.mapper
+        if difference := difference_from_arguments(cached, *asked) or difference_from_shape(cached, shape):
+            raise CacheError(f"{path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}")
+    return cached
+
+
+def _reconcile(entry: Entry, fresh: Tensor, provenance: Provenance | None, *, refresh: bool) -> None:
+    """Return once the entry holds `fresh`, or raise with its file untouched."""
+    sweep_now_and_then(os.path.dirname(entry.writable))
+    if not os.path.exists(entry.found()):
+        try:
+            _write(entry.writable, fresh, provenance, replace=False)
+            return
+        except FileAccessError as error:
+            if error.errno != errno.EEXIST or not os.path.exists(entry.writable):
+                raise
+            # Another process was first, and its file is checked like any other.
+    path = entry.found()
+    data = map_file(path)
+    try:
+        file = parse_file(path, data)
+        file.verify()
+    except FormatError as damage:
+        _rebuild(entry.writable, data, fresh, provenance, damage, refresh=refresh)
+        return
+    cached = tensor_in(file)
+    difference = difference_from_tensor(cached, fresh)
+    if refresh and (difference or cached._axes is None or is_outdated(file.provenance, provenance)):
+        _write(entry.writable, fresh, provenance)
+    elif difference:
+        raise CacheError(
+            f"{path} does not hold this tensor: {difference}. The file was left alone. If it is stale, pass "
+            'cache_mode="refresh". If the tensor is only a placeholder, pass cache_mode="load", '
+            'or cache_mode="reuse" if missing files are to be made'
+        )
+
+
+def _rebuild(
+    path: str, data: Bytes, fresh: Tensor, provenance: Provenance | None, damage: FormatError, *, refresh: bool
+) -> None:
+    later = isinstance(damage, UnsupportedError)
+    same = not later and once_held(data, fresh)
+    if not (same or refresh):
+        why = "" if later else ", as it was not made from this tensor"
+        raise CacheError(f"{damage}. It was left alone{why}; to replace it, {_REFRESH}") from None
+    trailer = find_trailer(data.data) if same else None
+    _write(path, fresh, trailer.provenance if trailer else provenance)
+    warn(in_call(f"{damage}. It was rebuilt"), UserWarning)
+
+
+def _write(path: str, tensor: Tensor, provenance: Provenance | None, *, replace: bool = True) -> None:
+    with activity.writing_file(path):
+        make_folder(os.path.dirname(path) or ".")
+        write_cache(path, tensor, provenance, replace=replace)
+
+
+@named
+@queued
+def as_tensor(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    layout: Layout | None = Layout.ROW_MAJOR,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    cache_file_name: FilePath | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
+    mesh_mapper: TensorToMesh | None = None,
+    cache_dump_mode: DumpTensorMode = DumpTensorMode.DISTRIBUTED_GATHER,
+    cache_mode: CacheMode | None = None,
+    cache_overlay: FilePath | None = None,
+) -> Tensor:
+    """Convert `preprocess(tensor)` as `from_torch` does, through the file that ttnn names after `cache_file_name`.
+
+    `cache_mode` is by default the variable TT_TENSOR_CACHE_MODE, or else "check":
+
+    - "check" converts and compares. It writes a missing file, and raises a `CacheError` if the file differs.
+    - "refresh" converts, and rewrites a file that differs.
+    - "load" only reads the file. It is the mode for placeholders: `tensor` is not touched.
+    - "reuse" is "load" where the file exists, and "check" where it does not.
+
+    None or a meta tensor loads the file in any mode, unless `preprocess` supplies a weight to compare it with.
+    `cache_overlay`, or else TT_TENSOR_CACHE_OVERLAY, names a folder that is read first and takes every write, so that
+    the cache itself can be read-only.
+
+    The file is `<cache_file_name>_dtype_<DTYPE>_layout_<LAYOUT>.tensorbin`, and missing folders are made. As in ttnn,
+    `ReplicateTensorToMesh` caches one plain copy that serves any mesh, and `device` needs a `memory_config`.
+    `cache_dump_mode` changes nothing, since there is one host.
+
+    A comparison covers the spec, the mesh, the part that each device holds, and every stored byte. Mappers that give
+    each device the same part count as equal. No `memory_config` means interleaved DRAM and no `mesh_mapper` a plain
+    tensor, in every mode. With no `dtype`, "load" takes whichever the file has.
+
+    Given None or a meta tensor, "check" and "refresh" still call `preprocess`, which may fetch the weight itself. That
+    weight is compared with the file, and stored only if `tensor` was None. If they are left with a meta tensor, it must
+    have the file's shape.
+
+    "check" rebuilds a damaged file only if the new bytes match its checksum or, where that is lost, what is left of its
+    shards. A file that is cut within its header counts as missing. A mesh file of ttnn 0.63 records no placement:
+    "check" goes by its bytes, "refresh" rewrites it, and "load" refuses it.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = tt.as_tensor(np.ones((2, 3)), tt.bfloat16, cache_file_name=f"{folder}/w")
+    ...     tt.as_tensor(None, tt.bfloat16, cache_file_name=f"{folder}/w", cache_mode="load").shape
+    Shape([2, 3])
+    """
+    mode = cache_mode_from(cache_mode)
+    expect(cache_dump_mode, DumpTensorMode, "cache_dump_mode")
+    for name, value, kind in (
+        ("dtype", dtype, DataType),
+        ("layout", layout, Layout),
+        ("memory_config", memory_config, MemoryConfig),
+    ):
+        if value is not None:
+            expect(value, kind, name)
+    if preprocess is not None and not callable(preprocess):
+        raise SpecError(f"preprocess must be a function or None, got {show(preprocess)}")
+    if device is not None and memory_config is None:
+        raise SpecError("a device needs a memory_config; pass one, such as DRAM_MEMORY_CONFIG")
+    mapper = None if mesh_mapper is None else as_mapper(mesh_mapper)
+
+    def convert(source: Any, device: MeshDevice | None = None) -> Tensor:
+        return from_torch(source, dtype, layout=layout, device=device, memory_config=memory_config, mesh_mapper=mapper)
+
+    if cache_file_name is None:
+        return convert(tensor if preprocess is None else preprocess(tensor), device)
+    if isinstance(mapper, ReplicateTensorToMeshWrapper):
+        mapper = None  # as in ttnn: one plain copy serves every mesh
+    entry = Entry.of(cache_file_name, dtype, layout, cache_overlay)
+    result = serve(entry, Request(tensor, preprocess, convert, dtype, layout, memory_config, mapper), mode)
+    return result if device is None else to_device(mapped(entry, result), device, memory_config)

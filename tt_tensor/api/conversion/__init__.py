@@ -1,1 +1,0 @@
-"""Between stored bytes and the arrays of NumPy and PyTorch. `Tensor` calls these, so they know `BaseTensor` only."""

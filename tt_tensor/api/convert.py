@@ -1,0 +1,338 @@
+"""Between arrays and tensors, in one pass over the values. `Tensor` calls these, so they know only `BaseTensor`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tt_tensor import codec
+from tt_tensor.api.arrays import as_array, as_torch
+from tt_tensor.arguments import F, as_flag, as_indices, as_int, as_number, expect, named, naming, show
+from tt_tensor.codec import Stored
+from tt_tensor.codec.buffers import CACHE_LINE
+from tt_tensor.codec.dtypes import (
+    BFLOAT16,
+    WRITABLE,
+    as_pad_value,
+    check_range,
+    default_dtype,
+    route,
+    routed_pad_value,
+    writable,
+)
+from tt_tensor.core.placement import plan_join
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import BaseTensor, T
+from tt_tensor.core.transfers import from_device, to_device
+from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.queues import MAX_QUEUES, Queue, check_queue, queued
+from tt_tensor.distributed.composer import MeshToTensor
+from tt_tensor.distributed.grid import Cell
+from tt_tensor.distributed.mapper import Split, TensorToMesh, as_mapper
+from tt_tensor.errors import ConversionError, SpecError
+from tt_tensor.extras import require
+from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
+from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, is_block_float, numpy_dtype
+from tt_tensor.spec.tensor_layout import layout_for
+from tt_tensor.spec.tensor_spec import make_spec
+from tt_tensor.spec.tile import DEFAULT_TILE
+from tt_tensor.spec.value import round_up
+from tt_tensor.threads import share_out, threads_for
+
+_Default = TypeVar("_Default")
+_DEFAULTS: dict[str, ContextVar[object]] = {name: ContextVar(name) for name in ("mesh_mapper", "mesh_composer")}
+
+
+@contextlib.contextmanager
+def distribute(default: TensorToMesh | MeshToTensor) -> Iterator[None]:
+    """Within the block, make a mapper the default of `from_torch` and `from_numpy`, or a composer of their inverses.
+
+    Other threads do not see it.
+
+    >>> with tt.distribute(tt.ShardTensorToMesh(tt.MeshShape(1, 2), dim=0)):
+    ...     tt.from_numpy(np.ones((4, 3))).shape
+    Shape([2, 3])
+    """
+    with naming("distribute"):
+        if not isinstance(default, TensorToMesh | MeshToTensor):
+            raise SpecError(f"got {show(default)}; pass a mapper or a composer")
+    variable = _DEFAULTS["mesh_mapper" if isinstance(default, TensorToMesh) else "mesh_composer"]
+    token = variable.set(default)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def distributing(keyword: str) -> Callable[[F], F]:
+    """Let `resolved` tell a `keyword` that the caller left out from None, which turns the default of `distribute` off.
+
+    A wrapper would cost a small tensor too much, so this swaps the function's default. Its signature still shows None.
+    """
+
+    def decorate(function: F) -> F:
+        function.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        inspect.unwrap(function).__kwdefaults__[keyword] = _DEFAULTS[keyword]
+        return function
+
+    return decorate
+
+
+def resolved(argument: _Default | None) -> _Default | None:
+    """Return a mapper or composer as the caller gave it, or else the default of `distribute`."""
+    return argument.get(None) if type(argument) is ContextVar else argument
+
+
+def encode_shards(
+    kind: type[T],
+    array: NDArray[Any],
+    mapper: TensorToMesh,
+    spec_for: Callable[[tuple[int, ...]], TensorSpec],
+    encode: Callable[[NDArray[Any], TensorSpec, Stored], object],
+) -> T:
+    """Make a mesh tensor by calling `encode(view, spec, out)` once for each distinct slice of `array`."""
+    split = as_mapper(mapper)._split(array.shape)
+    spec, views = spec_for(split.grid.shard_shape(array.shape)), split.grid.views(array)
+    # One block for all: small buffers get no huge pages, and their page faults can cost more than the conversion.
+    step = round_up(spec.nbytes, CACHE_LINE)
+    block = codec.allocate(step * len(views))
+    shards = {cell: block[index * step :][: spec.nbytes] for index, cell in enumerate(views)}
+    try:
+        share_out(lambda cell: encode(views[cell], spec, shards[cell]), list(views), threads_for(block.nbytes))
+    except ConversionError:
+        check_range(array, numpy_dtype(spec.dtype))  # a dtype that holds one shard may not hold the next
+        raise
+    return mesh_tensor(kind, spec, split, {cell: codec.freeze(stored) for cell, stored in shards.items()})
+
+
+def mesh_tensor(kind: type[T], spec: TensorSpec, split: Split, shards: dict[Cell, Stored]) -> T:
+    storage = HostStorage(split.mesh_shape, {at: shards[cell] for at, cell in split.cells.items()})
+    return kind._of(spec, storage, split.topology, split.grid.dims)
+
+
+def compose_array(tensor: BaseTensor, composer: MeshToTensor | None, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Decode each shard of a host tensor straight into its window of a new array."""
+    grid, shards = plan_join(tensor, composer)
+    whole = codec.empty(grid.whole_shape(tensor.shape), dtype)
+    for cell, window in grid.views(whole).items():
+        codec.decode(shards[cell], tensor.spec, window)
+    return whole
+
+
+def convert(
+    kind: type[T],
+    source: Any,
+    dtype: DataType | None,
+    spec: TensorSpec | None,
+    tile: Tile | None,
+    pad_value: float | None,
+    layout: Layout | None,
+    device: MeshDevice | None,
+    memory_config: MemoryConfig | None,
+    mesh_mapper: TensorToMesh | None,
+    cq_id: int | None,
+    col_tilize: bool,
+    rounding: codec.Rounding = "ttnn",
+    queue_id: Queue = None,
+) -> T:
+    """A small tensor's time goes into Python's calls. So this makes few, and checks the queue in place of `queued`."""
+    if queue_id is not None:
+        check_queue(queue_id, getattr(device, "_queues", MAX_QUEUES))
+    if source is None:
+        return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
+    array, rounding = as_array(source), codec.as_rounding(rounding)
+    if col_tilize is not False and col_tilize is not None:
+        col_tilize = as_flag(col_tilize, "col_tilize")
+    if spec is None:
+        if not isinstance(dtype, DataType):
+            dtype = default_dtype(array.dtype) if dtype is None else expect(dtype, DataType, "dtype")
+        if layout is None:
+            layout = TILE_LAYOUT if is_block_float(dtype) else ROW_MAJOR_LAYOUT
+        if layout is ROW_MAJOR_LAYOUT and tile is not None and expect(tile, Tile, "tile") != DEFAULT_TILE:
+            raise SpecError(f"a row-major tensor has no use for {tile}; pass layout=TILE_LAYOUT, or no tile")
+        if col_tilize:
+            array = _by_columns(array, dtype)
+    else:
+        others = {"dtype": dtype, "layout": layout, "memory_config": memory_config, "tile": tile}
+        _check_spec(spec, array.shape, {**others, "col_tilize": col_tilize or None})
+        dtype, layout, memory_config, tile = spec.dtype, spec.layout, spec.memory_config, spec.tile
+
+    if mesh_mapper is None:
+        spec = make_spec(array.shape, dtype, layout, memory_config, tile) if spec is None else spec
+        result = kind._of(spec, HostStorage.single(_encode(pad_value, col_tilize, rounding, array, spec)))
+    else:
+        spec_for = functools.partial(_shard_spec, spec, dtype, layout, memory_config, tile)
+        encode = functools.partial(_encode, pad_value, col_tilize, rounding)
+        result = encode_shards(kind, array, mesh_mapper, spec_for, encode)
+    return result if device is None else to_device(result, device, result.memory_config(), queue_id=cq_id)
+
+
+def _encode(
+    pad_value: float | None,
+    col_tilize: bool,
+    rounding: codec.Rounding,
+    view: NDArray[Any],
+    spec: TensorSpec,
+    out: Stored | None = None,
+) -> Stored:
+    if pad_value is None and spec.dtype not in BLOCK_FLOAT_BITS:  # every route gives the same bytes
+        return codec.encode(view, spec, out=out)
+    via = route(view.dtype, spec, col_tilize)
+    pad = 0 if pad_value is None else routed_pad_value(as_pad_value(pad_value), via, spec.dtype)
+    return codec.encode(view, spec, pad, out=out, via_bfloat16=via == BFLOAT16, rounding=rounding)
+
+
+def _shard_spec(
+    whole: TensorSpec | None,
+    dtype: DataType,
+    layout: Layout,
+    memory_config: MemoryConfig | None,
+    tile: Tile | None,
+    shape: tuple[int, ...],
+) -> TensorSpec:
+    if whole is not None and tuple(whole.shape) == shape:
+        return whole
+    return make_spec(shape, dtype, layout, memory_config, tile)
+
+
+def _check_spec(spec: TensorSpec, shape: tuple[int, ...], others: dict[str, object]) -> None:
+    expect(spec, TensorSpec, "spec")
+    if given := [name for name, value in others.items() if value is not None]:
+        raise SpecError(f"spec leaves nothing for {' and '.join(given)} to decide; pass one or the other")
+    if tuple(spec.shape) != shape:
+        raise SpecError(f"the spec has the shape {list(spec.shape)}, the source {list(shape)}; make them equal")
+
+
+def _by_columns(array: NDArray[Any], dtype: DataType) -> NDArray[Any]:
+    if not is_block_float(dtype):
+        raise SpecError(f"col_tilize is for bfloat8_b and bfloat4_b, not {dtype.name}; transpose the source")
+    if array.ndim < 2:
+        raise SpecError(f"col_tilize swaps two dimensions, and the shape is {list(array.shape)}; add one")
+    return array.swapaxes(-1, -2)
+
+
+def new_spec(
+    shape: Sequence[int],
+    dtype: DataType | None,
+    layout: Layout | None,
+    memory_config: MemoryConfig | None,
+    tile: Tile | None = None,
+) -> TensorSpec:
+    """The default is bfloat16, in rows unless the dtype exists only in tiles."""
+    dtype = DataType.BFLOAT16 if dtype is None else expect(dtype, DataType, "dtype")
+    layout = layout_for(dtype) if layout is None else layout
+    return make_spec(as_indices(shape, "shape"), dtype, layout, memory_config, tile)
+
+
+def placed(kind: type[T], spec: TensorSpec, stored: Stored, device: MeshDevice | None) -> T:
+    tensor = kind._of(spec, HostStorage.single(stored))
+    return tensor if device is None else to_device(tensor, device, spec.memory_config)
+
+
+def from_numbers(kind: type[T], numbers: Any, spec: TensorSpec, device: MeshDevice | None, pad_value: float = 0) -> T:
+    array = as_array(memoryview(numbers) if isinstance(numbers, bytes | bytearray) else numbers)
+    if array.size != math.prod(spec.shape):
+        raise SpecError(f"{array.size} values do not make the shape {list(spec.shape)}; give {math.prod(spec.shape)}")
+    if is_block_float(spec.dtype) and array.dtype.itemsize > 4:
+        # ttnn reads Python's numbers as float32, where a float64 array on its way to a block float becomes bfloat16.
+        array, wide = codec.empty(array.shape, np.dtype(np.float32)), array
+        codec.copy(wide, array)
+    return placed(
+        kind, spec, codec.encode(array.reshape(tuple(spec.shape)), spec, as_number(pad_value, "pad_value")), device
+    )
+
+
+if TYPE_CHECKING:
+    import torch
+
+
+# torch makes its own float8, as it does for ttnn: the codec's flushes the subnormals that torch's keeps.
+_BY_NAME = {dtype.name: dtype for dtype in WRITABLE if dtype.name != "float8_e4m3fn"}
+
+
+@named
+@distributing("mesh_composer")
+@queued
+def to_numpy(
+    tensor: BaseTensor,
+    dtype: DTypeLike | None = None,
+    *,
+    torch_rank: int | None = None,
+    mesh_composer: MeshToTensor | None = None,
+    device: MeshDevice | None = None,
+    cq_id: int | None = None,
+) -> NDArray[Any]:
+    """Return the values, without padding, in a new array. A mesh tensor is put together.
+
+    Block floats give float32, and bfloat16 and fp8_e4m3 the dtypes of `ml_dtypes`. `torch_rank` drops leading
+    dimensions of size 1 down to that rank. `device` is ttnn's argument; a tensor knows its own.
+
+    >>> tt.to_numpy(tt.from_numpy(np.array([[1000, 1, 40]], np.float32), tt.bfloat8_b)).tolist()
+    [[1000.0, 0.0, 40.0]]
+    """
+    try:
+        kind = None if dtype is None else np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise ConversionError(f"dtype must be NumPy's, such as np.float32, got {show(dtype)}") from None
+    return _read(tensor, kind, torch_rank, resolved(mesh_composer), cq_id)
+
+
+@named
+@distributing("mesh_composer")
+@queued
+def to_torch(
+    tensor: BaseTensor,
+    dtype: torch.dtype | None = None,
+    *,
+    torch_rank: int | None = None,
+    mesh_composer: MeshToTensor | None = None,
+    device: MeshDevice | None = None,
+    cq_id: int | None = None,
+) -> torch.Tensor:
+    """Return the values in a new torch tensor, as `to_numpy` returns them in an array."""
+    loaded_torch = require("torch", extra="torch")
+    kind = None
+    if dtype is not None:
+        kind = _BY_NAME.get(str(expect(dtype, loaded_torch.dtype, "dtype")).removeprefix("torch."))
+    result = as_torch(_read(tensor, kind, torch_rank, resolved(mesh_composer), cq_id))
+    return result if dtype is None else result.to(dtype)
+
+
+@named
+def to_torch_with_padded_shape(tensor: BaseTensor) -> torch.Tensor:
+    require("torch", extra="torch")
+    stored, *others = from_device(tensor)._host().distinct()
+    if others:
+        raise SpecError("each shard has its own padding; use get_device_tensors first")
+    return as_torch(codec.decode(stored, tensor.spec, padded=True))
+
+
+def _read(
+    tensor: BaseTensor,
+    dtype: np.dtype[Any] | None,
+    rank: int | None,
+    composer: MeshToTensor | None,
+    cq_id: int | None,
+) -> NDArray[Any]:
+    tensor = from_device(tensor, cq_id=cq_id)
+    dtype = numpy_dtype(tensor.dtype) if dtype is None else dtype
+    writable(dtype)
+    shards = tensor._host().shards
+    if composer is None and len(shards) == 1:
+        array = codec.decode(next(iter(shards.values())), tensor.spec, dtype=dtype)
+    else:
+        array = compose_array(tensor, composer, dtype)
+    if rank is None:
+        return array
+    extra = max(array.ndim - as_int(rank, "torch_rank"), 0)
+    if any(size != 1 for size in array.shape[:extra]):
+        raise SpecError(f"shape {list(array.shape)} has too few leading ones for torch_rank={rank}; raise it")
+    return array.reshape(array.shape[extra:])

@@ -1,0 +1,370 @@
+"""Making tensors from arrays, from numbers, or of one value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tt_tensor.api.convert import convert, distributing, from_numbers, new_spec, placed, resolved
+from tt_tensor.api.device import allocate_tensor_on_device
+from tt_tensor.api.tensor import Tensor
+from tt_tensor.arguments import as_indices, as_int, as_number, expect, named
+from tt_tensor.codec import Rounding
+from tt_tensor.codec.boxes import Box
+from tt_tensor.core import rearrange
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.core.transfers import copy_host_to_device_tensor
+from tt_tensor.core.windows import assemble
+from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.queues import Queue, queued
+from tt_tensor.distributed import TensorToMesh
+from tt_tensor.errors import SpecError
+from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
+from tt_tensor.spec.dtype import is_float
+from tt_tensor.spec.tensor_layout import layout_for
+
+
+@named
+@distributing("mesh_mapper")
+def from_numpy(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    spec: TensorSpec | None = None,
+    tile: Tile | None = None,
+    pad_value: float | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    mesh_mapper: TensorToMesh | None = None,
+    cq_id: int | None = None,
+    preserve_nan_values: bool = False,
+    col_tilize: bool = False,
+    enable_bfloat_opt: bool = False,
+    rounding: Rounding = "ttnn",
+    queue_id: Queue = None,
+) -> Tensor:
+    """Pad, convert and tilize a NumPy array, or anything that speaks DLPack, in one pass. `None` gives `None`.
+
+    The source may have any strides, so pass `w.T` as it is. The result never shares its memory.
+    Block floats are tiled by default, and other dtypes row-major. `spec` stands for dtype, layout, tile and
+    memory config together. `preserve_nan_values` and `enable_bfloat_opt` choose among ttnn's kernels on a chip,
+    and change nothing here. `rounding="search"` gives each group of a block float the better of two exponents,
+    which loses less, but no longer gives ttnn's bytes.
+
+    Any alignment and byte order will do, and so will any real type of `ml_dtypes`, such as float8_e5m2. A long double
+    is slower, as it goes through float64. Padding holds `pad_value`, which is 0 by default. `col_tilize` swaps the last
+    two dimensions first, so that a block float's groups run down the source's columns.
+
+    Like ttnn, this rounds the source to bfloat16 before it makes block floats in two cases, unless `col_tilize` is set:
+
+    - The source is float16, float64, int16, int64 or uint64.
+    - The memory config is sharded. So one float32 weight can have other bytes when sharded than when interleaved.
+
+    The values that "search" chooses are exact in bfloat16, and the default rounding packs them again unchanged. It
+    measures errors to a 512th of the larger step. It keeps ttnn's exponent on a tie, and for a group that holds NaN or
+    infinity, or only values below 2**-118. It has no effect on dtypes other than block floats.
+
+    >>> weight = tt.from_numpy(np.ones((40, 3), np.float32).T, tt.bfloat8_b)
+    >>> weight.shape, weight.padded_shape
+    (Shape([3, 40]), Shape([32, 64]))
+    """
+    return convert(
+        Tensor,
+        tensor,
+        dtype,
+        spec,
+        tile,
+        pad_value,
+        layout,
+        device,
+        memory_config,
+        resolved(mesh_mapper),
+        cq_id,
+        col_tilize,
+        rounding,
+        queue_id,
+    )
+
+
+@named
+@distributing("mesh_mapper")
+def from_torch(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    spec: TensorSpec | None = None,
+    tile: Tile | None = None,
+    pad_value: float | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    mesh_mapper: TensorToMesh | None = None,
+    cq_id: int | None = None,
+    preserve_nan_values: bool = False,
+    col_tilize: bool = False,
+    enable_bfloat_opt: bool = False,
+    rounding: Rounding = "ttnn",
+    queue_id: Queue = None,
+) -> Tensor:
+    """Convert a torch tensor, as `from_numpy` converts an array."""
+    return convert(
+        Tensor,
+        tensor,
+        dtype,
+        spec,
+        tile,
+        pad_value,
+        layout,
+        device,
+        memory_config,
+        resolved(mesh_mapper),
+        cq_id,
+        col_tilize,
+        rounding,
+        queue_id,
+    )
+
+
+@named
+@queued
+def zeros(
+    shape: Sequence[int],
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """Return a tensor of zeros: by default bfloat16, and row-major unless the dtype is a block float.
+
+    >>> tt.zeros([2], tt.int32).to_list()
+    [0, 0]
+    """
+    return full(shape, 0, dtype, layout, device, memory_config)
+
+
+@named
+@queued
+def ones(
+    shape: Sequence[int],
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """As `full` with the value 1.
+
+    >>> tt.ones([2]).to_list()
+    [1.0, 1.0]
+    """
+    return full(shape, 1, dtype, layout, device, memory_config)
+
+
+@named
+@queued
+def full(
+    shape: Sequence[int],
+    fill_value: float,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
+) -> Tensor:
+    """Return a tensor of `fill_value`, or fill `optional_tensor` and return that. The defaults are those of `zeros`.
+
+    As in ttnn, the padding holds `fill_value` too, except in a block float.
+
+    >>> tt.full([2], 1.009).to_list()
+    [1.0078125, 1.0078125]
+    """
+    value = as_number(fill_value, "fill_value")
+    if optional_tensor is None:
+        spec = new_spec(shape, dtype, layout, memory_config)
+        return placed(Tensor, spec, rearrange.full(spec, value), device)
+    spec = as_tt_tensor(optional_tensor).spec
+    asked = (as_indices(shape, "shape"), dtype, layout, device, memory_config)
+    present = (spec.shape, spec.dtype, spec.layout, optional_tensor.device(), spec.memory_config)
+    for wanted, found in zip(asked, present, strict=True):
+        if wanted is not None and wanted != found:
+            raise SpecError(f"{wanted} was asked for, and optional_tensor has {found}; make them agree")
+    stored = rearrange.full(spec, value)
+    if isinstance(optional_tensor._storage, HostStorage):
+        # The parts of a split stay distinct buffers.
+        optional_tensor._storage = optional_tensor._storage.map(lambda _: stored[:])
+    else:
+        copy_host_to_device_tensor(placed(Tensor, spec, stored, None), optional_tensor)
+    return optional_tensor
+
+
+@named
+@queued
+def empty(
+    shape: Sequence[int],
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """Return a tensor whose values are undefined. On a device it is only allocated.
+
+    >>> tt.empty([2, 3]).shape
+    Shape([2, 3])
+    """
+    if device is None:
+        return full(shape, 0, dtype, layout, None, memory_config)
+    return allocate_tensor_on_device(new_spec(shape, dtype, layout, memory_config), device)
+
+
+@named
+@queued
+def zeros_like(
+    tensor: Tensor,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
+) -> Tensor:
+    """As `full_like` with the value 0.
+
+    >>> tt.zeros_like(tt.arange(2)).to_list()
+    [0.0, 0.0]
+    """
+    return full_like(tensor, 0, dtype, layout, device, memory_config, optional_tensor)
+
+
+@named
+@queued
+def ones_like(
+    tensor: Tensor,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
+) -> Tensor:
+    """As `full_like` with the value 1.
+
+    >>> tt.ones_like(tt.arange(2)).to_list()
+    [1.0, 1.0]
+    """
+    return full_like(tensor, 1, dtype, layout, device, memory_config, optional_tensor)
+
+
+@named
+@queued
+def full_like(
+    tensor: Tensor,
+    fill_value: float,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    optional_tensor: Tensor | None = None,
+) -> Tensor:
+    """As `full`, with the shape, dtype and layout of `tensor`, and its device and memory config if it is on one.
+
+    >>> tt.full_like(tt.arange(2), 7, tt.uint8).to_list()
+    [7, 7]
+    """
+    shape = as_tt_tensor(tensor).shape
+    if optional_tensor is None:
+        dtype, layout, device, memory_config = _defaults_from(tensor, dtype, layout, device, memory_config)
+    return full(shape, fill_value, dtype, layout, device, memory_config, optional_tensor)
+
+
+@named
+@queued
+def empty_like(
+    tensor: Tensor,
+    *,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """As `empty`, with the defaults of `full_like`. On the device of `tensor`, it has that tensor's topology.
+
+    >>> tt.empty_like(tt.arange(2)).shape
+    Shape([2])
+    """
+    dtype, layout, device, memory_config = _defaults_from(as_tt_tensor(tensor), dtype, layout, device, memory_config)
+    made = empty(tensor.shape, dtype, layout, device, memory_config)
+    if device is not None and device is tensor.device():
+        made._topology, made._axes = tensor._topology, tensor._axes
+    return made
+
+
+def _defaults_from(
+    tensor: Tensor,
+    dtype: DataType | None,
+    layout: Layout | None,
+    device: MeshDevice | None,
+    memory_config: MemoryConfig | None,
+) -> tuple[DataType, Layout, MeshDevice | None, MemoryConfig | None]:
+    dtype = tensor.dtype if dtype is None else expect(dtype, DataType, "dtype")
+    layout = layout_for(dtype, tensor.layout) if layout is None else layout
+    if not isinstance(tensor._storage, HostStorage):
+        device = tensor.device() if device is None else device
+        memory_config = tensor.memory_config() if memory_config is None else memory_config
+    return dtype, layout, device, memory_config
+
+
+_ARANGE_LIMIT = 2**62  # so that no difference of two bounds overflows 64 bits
+
+
+@named
+@queued
+def arange(
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+    *,
+    dtype: DataType | None = None,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    layout: Layout | None = None,
+) -> Tensor:
+    """Return the integers of `range(end)` or `range(start, end, step)`.
+
+    The default dtype is bfloat16, which rounds those above 256.
+
+    >>> tt.arange(9, 1, -3, dtype=tt.int32).to_list()
+    [9, 6, 3]
+    """
+    bounds = {"start": 0, "end": start} if end is None else {"start": 0 if start is None else start, "end": end}
+    start, end, step = (
+        as_int(value, name, -_ARANGE_LIMIT, _ARANGE_LIMIT) for name, value in {**bounds, "step": step}.items()
+    )
+    if step == 0 or (end - start) * step < 0:
+        raise SpecError(f"a step of {step} does not lead from {start} to {end}; give one that does")
+    numbers = range(start, end, step)
+    spec = new_spec([len(numbers)], dtype, layout, memory_config)
+
+    def values(band: Box) -> NDArray[Any]:
+        part = numbers[band[-1].start : band[-1].stop]
+        exact = np.arange(len(part), dtype=np.int64)[np.newaxis] * part.step + part.start
+        return exact.astype(np.float32) if is_float(spec.dtype) else exact
+
+    return placed(Tensor, spec, assemble(spec, values), device)
+
+
+@named
+@queued
+def from_buffer(
+    buffer: Any,
+    shape: Sequence[int],
+    dtype: DataType,
+    device: MeshDevice | None = None,
+    layout: Layout | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """Return a tensor of the numbers in `buffer`, a list or an array, taken in row-major order.
+
+    >>> tt.from_buffer([1, 2, 3, 4], [2, 2], tt.uint8).to_list()
+    [[1, 2], [3, 4]]
+    """
+    return from_numbers(Tensor, buffer, new_spec(shape, dtype, layout, memory_config), device)

@@ -1,0 +1,303 @@
+"""`accelerate`: what runs in the place of ttnn's `from_torch` and `as_tensor`, and how it is undone."""
+
+import contextlib
+import functools
+import inspect
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tt_tensor.api.cache import (
+    MODE_VARIABLE,
+    OVERLAY_VARIABLE,
+    CacheMode,
+    cache_mode_from,
+    is_meta,
+    is_placeholder,
+    overlay_from,
+    preprocessed,
+)
+from tt_tensor.arguments import as_int, named
+from tt_tensor.bridge.calls import (
+    AS_TENSOR,
+    BLOCK_FLOATS,
+    FROM_TORCH,
+    TAKEN,
+    UNKNOWN_ARGUMENT,
+    PassOn,
+    calls,
+    convert,
+    describe,
+    dtype_name,
+    first_difference,
+    our_options,
+    require_host_conversion,
+    require_one_host,
+    require_plain,
+    so_far,
+    through_cache,
+)
+from tt_tensor.bridge.handover import to_ttnn
+from tt_tensor.bridge.peer import import_ttnn, is_stand_in
+from tt_tensor.errors import CacheError, Error, warn
+from tt_tensor.serialization.paths import FilePath, cache_file_name
+
+_SMALL = FROM_TORCH, "a small tensor"
+_ABSENT: Any = object()
+# ttnn is slow at block floats of any size. At other dtypes it is slow only once its memory comes fresh from the system.
+_PLAIN_DTYPES_LATER = 512
+
+
+class Takeover:
+    """Each call gives ttnn's result, or is ttnn's own call with the arguments as they came."""
+
+    def __init__(
+        self, ttnn: Any, theirs: dict[str, Callable[..., Any]], min_elements: int, **cache_options: Any
+    ) -> None:
+        self._ttnn, self._theirs = ttnn, theirs
+        self._min_elements, self._cache_options = min_elements, cache_options
+        self._lock = threading.Lock()
+        self._compared = False
+        self._warned: set[str] = set()
+        self.difference: str | None = None
+
+    def compare(self, their_from_torch: Callable[..., Any]) -> None:
+        """Compare with the installed ttnn, once, and step aside if it differs."""
+        with self._lock:
+            if not self._compared:
+                self.difference, self._compared = first_difference(self._ttnn, their_from_torch), True
+                if self.difference:
+                    warn(stepping_aside(self.difference), UserWarning)
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        their_from_torch, their_as_tensor = self._theirs[FROM_TORCH], self._theirs[AS_TENSOR]
+        min_elements, signature = self._min_elements, inspect.signature(their_as_tensor)
+
+        @functools.wraps(their_from_torch)
+        def from_torch(*args: Any, **options: Any) -> Any:
+            # Inference makes small tensors all the time, so they come first and get no further call.
+            source = args[0] if args else options.get("tensor")
+            try:
+                size = source.numel()  # type: ignore[union-attr]
+            except AttributeError:
+                size = source.size if isinstance(source, np.ndarray) else 0
+            if size < min_elements or (size < min_elements * _PLAIN_DTYPES_LATER and not _packs(args, options)):
+                calls[_SMALL] += 1
+            elif (result := self._attempt(FROM_TORCH, self._from_torch, args, options)) is not _ABSENT:
+                return result
+            return their_from_torch(*args, **options)
+
+        @functools.wraps(their_as_tensor)
+        def as_tensor(*args: Any, **options: Any) -> Any:
+            if options.get("cache_file_name") is not None:  # without one, ttnn only calls from_torch
+                result = self._attempt(AS_TENSOR, functools.partial(self._as_tensor, signature), args, options)
+                if result is not _ABSENT:
+                    return result
+            return their_as_tensor(*args, **options)
+
+        return {FROM_TORCH: from_torch, AS_TENSOR: as_tensor}
+
+    def _attempt(self, name: str, ours: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        why = TAKEN
+        try:
+            self.compare(self._theirs[FROM_TORCH])
+            if self.difference:
+                raise PassOn("the installed ttnn differs")
+            require_one_host(self._ttnn)
+            return ours(args, options)
+        except PassOn as reason:
+            why = str(reason)
+            if name == AS_TENSOR:
+                self._leave_unchecked(args, options, why)
+            return _ABSENT
+        finally:
+            calls[name, why] += 1
+
+    def _from_torch(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        given = dict(zip(("tensor", "dtype"), args, strict=False)) | keywords
+        if len(given) != len(args) + len(keywords):
+            raise PassOn(UNKNOWN_ARGUMENT)
+        source, device = given.pop("tensor", None), given.pop("device", None)
+        require_plain(source)
+        if device is not None:
+            require_host_conversion(self._ttnn, device, given)
+        if self._min_elements and dtype_name(given) == "FP8_E4M3":
+            raise PassOn("fp8, whose hand-over costs as much as ttnn's conversion")
+        tensor = convert(source, our_options(self._ttnn, given))
+        try:
+            result = to_ttnn(tensor)
+        except Error:
+            raise PassOn("the result could not be handed over") from None
+        return result if device is None else result.to(device, result.memory_config())
+
+    def _as_tensor(self, signature: inspect.Signature, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        try:
+            bound = signature.bind(*args, **keywords)
+        except TypeError:
+            raise PassOn(UNKNOWN_ARGUMENT) from None
+        given = {"layout": signature.parameters["layout"].default} | bound.arguments
+        return through_cache(self._ttnn, self._theirs[FROM_TORCH], self._warn_once, given, **self._cache_options)
+
+    def _leave_unchecked(self, args: tuple[Any, ...], options: dict[str, Any], why: str) -> None:
+        """Warn, and keep ttnn from storing what must not be stored: it calls `preprocess` only to make a file."""
+        stem, preprocess = f"{options['cache_file_name']}", options.get("preprocess")
+        if not self.difference:  # which has had its warning
+            self._warn_once(why, f"ttnn.as_tensor uses {stem} unchecked; the cause is: {why}")
+        mode = cache_mode_from(self._cache_options["cache_mode"])
+        dtype = args[1] if len(args) > 1 else options.get("dtype")
+
+        def guarded(source: Any) -> Any:
+            path = cache_file_name(stem, dtype, options.get("layout", self._ttnn.ROW_MAJOR_LAYOUT))
+            only_loads = mode == "load" or (mode == "reuse" and os.path.exists(path)) or is_meta(source)
+            weight = None if only_loads else preprocessed(source, preprocess, may_load=False)
+            if is_placeholder(weight):
+                raise CacheError(
+                    f"ttnn.as_tensor: ttnn has no usable file for {stem}, which was only to be loaded (it was left to "
+                    f"ttnn; the cause is: {why}). To make the file, run with the real weights in another cache mode"
+                )
+            return weight
+
+        options["preprocess"] = guarded
+
+    def _warn_once(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            warn(message, UserWarning)
+
+
+def _packs(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    return dtype_name({"dtype": args[1]} if len(args) > 1 else options) in BLOCK_FLOATS
+
+
+def stepping_aside(difference: str) -> str:
+    return f"tt_tensor leaves the installed ttnn as it is, slow and with its cache unchecked in any mode: {difference}"
+
+
+# `accelerate`, and how it is undone.
+#
+# `ttnn.from_torch` is an object that calls a function. Only that function is swapped, so every name for the object
+# sees the change and its undoing, and so do `ttnn.distribute`, command queues and ttnn's debugging modes.
+
+
+MIN_ELEMENTS = 1 << 15
+
+_originals: dict[str, Callable[..., Any]] = {}
+_installed: list[dict[str, Callable[..., Any]]] = []  # the last one is in force
+
+
+class Acceleration:
+    """What `accelerate` returns: it counts calls and undoes the change, also as a context manager."""
+
+    def __init__(self) -> None:
+        self._undoing = contextlib.ExitStack()
+        self._takeover: Takeover | None = None
+        self._start = so_far()
+        self._final: Counter[tuple[str, str]] | None = None
+
+    @property
+    def active(self) -> bool:
+        """False once it is undone, or if it stepped aside."""
+        return self._final is None and self._takeover is not None and not self._takeover.difference
+
+    @property
+    def taken_over(self) -> int:
+        """How many calls tt_tensor served."""
+        return sum(count for (_, why), count in self._calls().items() if why == TAKEN)
+
+    @property
+    def passed_on(self) -> dict[str, int]:
+        """How many calls went to ttnn, for each reason."""
+        reasons: Counter[str] = Counter()
+        for (_, why), count in self._calls().items():
+            reasons[why] += count
+        return {why: count for why, count in reasons.most_common() if why != TAKEN}
+
+    def report(self) -> str:
+        """Return the counts as lines of text."""
+        aside = [stepping_aside(self._takeover.difference)] if self._takeover and self._takeover.difference else []
+        return "\n".join(aside + describe(self._calls()))
+
+    def undo(self) -> None:
+        """Give ttnn its own functions back. Tensors that were made meanwhile stay valid."""
+        self._undoing.close()
+        self._final = self._calls()
+
+    def __enter__(self) -> "Acceleration":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+    def _calls(self) -> Counter[tuple[str, str]]:
+        return so_far() - self._start if self._final is None else self._final
+
+    def _install(self, ttnn: Any, compare_now: bool, min_elements: int = MIN_ELEMENTS, **cache_options: Any) -> None:
+        try:
+            operations = {name: getattr(ttnn.operations.core, name) for name in (FROM_TORCH, AS_TENSOR)}
+            if not _installed:
+                _originals.update({name: operation.function for name, operation in operations.items()})
+        except AttributeError as error:
+            warn(stepping_aside(f"its functions are built otherwise ({error})"), UserWarning)
+            return
+        self._takeover = Takeover(ttnn, dict(_originals), min_elements, **cache_options)
+        if compare_now:
+            self._takeover.compare(_originals[FROM_TORCH] if _installed else ttnn.from_torch)
+        if not self._takeover.difference:
+            functions = self._takeover.functions()
+            _installed.append(functions)
+            self._undoing.callback(_swap, operations)
+            self._undoing.callback(_installed.remove, functions)
+            _swap(operations)
+
+
+@named
+def accelerate(
+    *, cache_mode: CacheMode | None = None, cache_overlay: FilePath | None = None, min_elements: int = MIN_ELEMENTS
+) -> Acceleration:
+    """Send the conversions of the real ttnn's `from_torch` and `as_tensor` through tt_tensor, and check its cache.
+
+    `cache_mode` and `cache_overlay` are those of `tt_tensor.as_tensor`. `from_torch` stays with ttnn for block floats
+    of fewer than `min_elements` values, for other dtypes up to 512 times that, and for any call that is not known to
+    give the same bytes. If a few tiny conversions differ from the installed ttnn's, this warns and changes nothing.
+
+    These calls reach ttnn as they came:
+
+    - `from_torch` of a small tensor, or to fp8, where ttnn is as fast. `min_elements=0` removes these limits.
+    - `from_torch` with a `device`, where ttnn may convert on the chip and round otherwise. The exception is a block
+      float without `enable_bfloat_opt`, on ttnn 0.81.1 and 0.77.0.
+    - A call with an unknown argument or a subclass of `torch.Tensor`, which could mean anything.
+    - A `pad_value` with an integer source or dtype, which ttnn wraps.
+    - NaN in float16, float64 or sharded float32, whose bits ttnn leaves to torch.
+    - What either library refuses, so that the error is ttnn's.
+    - Any call on a mesh of several hosts, since the hosts write a file together.
+
+    `as_tensor` with a cache is taken over at any size, and its file is checked even where ttnn converts. If an unknown
+    argument or several hosts send it to ttnn, a warning says that the file is unchecked.
+
+    The call imports ttnn and makes it look for chips. Under the stand-in, it only sets the cache options.
+    """
+    cache_mode_from(cache_mode)
+    overlay = overlay_from(cache_overlay)
+    min_elements = as_int(min_elements, "min_elements", limit=2**63)
+    ttnn, acceleration = import_ttnn(), Acceleration()
+    if is_stand_in(ttnn):  # it is fast already, and only the options are left to honour
+        variables = {name: value for name, value in ((MODE_VARIABLE, cache_mode), (OVERLAY_VARIABLE, overlay)) if value}
+        for name, value in variables.items():
+            acceleration._undoing.callback(os.environ.__setitem__, name, os.environ.get(name, ""))
+            os.environ[name] = value
+    else:
+        acceleration._install(ttnn, True, min_elements, cache_mode=cache_mode, cache_overlay=overlay)
+    return acceleration
+
+
+def _swap(operations: dict[str, Any]) -> None:
+    for name, function in (_installed[-1] if _installed else _originals).items():
+        operation = operations[name]
+        operation.function = function
+        # In its debugging modes, ttnn calls wrappers that it made of the function.
+        operation._slow_operation = None
+        getattr(operation, "__post_init__", lambda: None)()

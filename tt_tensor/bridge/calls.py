@@ -1,0 +1,305 @@
+"""The calls of ttnn's `from_torch` and `as_tensor` that tt_tensor can serve, and serving them."""
+
+import contextlib
+import functools
+import json
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tt_tensor import activity
+from tt_tensor.api import Tensor, from_torch
+from tt_tensor.api.cache import Entry, Request, cache_mode_from, serve
+from tt_tensor.api.files import parts_of
+from tt_tensor.arguments import named_as
+from tt_tensor.bridge.handover import from_ttnn, load_file, shard_of, to_ttnn
+from tt_tensor.bridge.peer import (
+    is_tested_release,
+    our_dtype,
+    our_layout,
+    our_mapper,
+    our_memory_config,
+    our_spec,
+    our_tile,
+)
+from tt_tensor.device.boards import BOARDS
+from tt_tensor.errors import CacheError, Error, collected_warnings
+from tt_tensor.serialization import FileAccessError, open_file
+from tt_tensor.spec import DataType
+from tt_tensor.spec.dtype import is_float
+
+FROM_TORCH, AS_TENSOR = "from_torch", "as_tensor"
+TAKEN = ""  # in the place of a reason
+
+# For the whole process, by function and reason. A Counter's slower increment would show in the time of a small tensor.
+calls: defaultdict[tuple[str, str], int] = defaultdict(int)
+
+
+def so_far() -> Counter[tuple[str, str]]:
+    return Counter(calls.copy())
+
+
+def describe(counted: Counter[tuple[str, str]]) -> list[str]:
+    lines = []
+    for function, title in ((AS_TENSOR, "as_tensor with a cache"), (FROM_TORCH, "from_torch")):
+        reasons = {why: count for (name, why), count in counted.most_common() if name == function and why != TAKEN}
+        lines.append(f"{title}: {counted[function, TAKEN]:,} taken over, {sum(reasons.values()):,} passed on to ttnn")
+        lines += [f"  {count:>7,}  {why}" for why, count in reasons.items()]
+    return lines
+
+
+BLOCK_FLOATS = ("BFLOAT8_B", "BFLOAT4_B")
+_SOURCES = {"float64", "float32", "float16", "bfloat16", "bool"}
+_SOURCES |= {"int64", "int32", "int16", "int8", "uint32", "uint16", "uint8"}
+
+
+class PassOn(Exception):
+    """The call is ttnn's to make. The argument says why, as the report prints it."""
+
+
+UNKNOWN_ARGUMENT = "an argument that tt_tensor does not know"
+_REFUSED = "one of the libraries refuses it"
+
+
+def our_options(ttnn: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Translate the keywords of a call that describe the result."""
+    kinds: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+        "dtype": (ttnn.DataType, our_dtype),
+        "layout": (ttnn.Layout, our_layout),
+        "memory_config": (ttnn.MemoryConfig, our_memory_config),
+        "spec": (ttnn.TensorSpec, our_spec),
+        "tile": (ttnn.Tile, our_tile),
+        "mesh_mapper": ((ttnn.CppTensorToMesh, ttnn.ReplicateTensorToMeshWrapper), functools.partial(our_mapper, ttnn)),
+        "pad_value": (int | float, float),
+        "col_tilize": (bool, bool),
+        "preserve_nan_values": (bool, bool),
+        "enable_bfloat_opt": (bool, bool),
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    if not all(name in kinds and isinstance(value, kinds[name][0]) for name, value in given.items()):
+        raise PassOn(UNKNOWN_ARGUMENT)
+    try:
+        return {name: kinds[name][1](value) for name, value in given.items()}
+    except (Error, AttributeError, OverflowError):
+        raise PassOn(UNKNOWN_ARGUMENT) from None
+
+
+def convert(source: Any, options: dict[str, Any]) -> Tensor:
+    """Return what ttnn would make of `source` on the host, given `our_options`."""
+    require_plain(source)
+    kind, spec = _kind(source), options.get("spec")
+    dtype, memory = (spec.dtype, spec.memory_config) if spec else (options.get("dtype"), options.get("memory_config"))
+    sharded = memory is not None and memory.is_sharded()
+    if (dtype is None and kind == "float64") or (dtype is DataType.FP8_E4M3 and (kind != "float32" or sharded)):
+        raise PassOn(_REFUSED)
+    pads_with_zero = repr(options.get("pad_value", 0.0)) == "0.0"
+    if not pads_with_zero and not ("float" in kind and (dtype is None or is_float(dtype))):
+        raise PassOn("a pad_value, which ttnn wraps or rounds among integers")
+    torch_casts = kind in ("float64", "float16") or (kind == "float32" and sharded and dtype is not DataType.FLOAT32)
+    if torch_casts and _has_nan(source):
+        raise PassOn("NaN, whose bits ttnn leaves to torch")
+    try:
+        unmapped: dict[str, Any] = {"mesh_mapper": None}  # whatever our own `distribute` says
+        return from_torch(source, **unmapped | options)
+    except Error:
+        raise PassOn(_REFUSED) from None
+
+
+def require_plain(source: Any) -> None:
+    if _kind(source) not in _SOURCES:
+        raise PassOn("the source is no plain tensor on the CPU")
+
+
+def dtype_name(theirs: dict[str, Any]) -> str | None:
+    """Return the name of the dtype that a call asks for, by itself or in a spec."""
+    return getattr(getattr(theirs.get("spec"), "dtype", theirs.get("dtype")), "name", None)
+
+
+def require_host_conversion(ttnn: Any, device: Any, theirs: dict[str, Any]) -> None:
+    """Pass on what ttnn may convert on `device`, since a chip rounds otherwise.
+
+    The tested releases pack block floats on the host. Of another, only opening a device could tell.
+    """
+    if not isinstance(device, ttnn.MeshDevice):
+        raise PassOn(UNKNOWN_ARGUMENT)
+    if dtype_name(theirs) not in BLOCK_FLOATS or theirs.get("enable_bfloat_opt") or not is_tested_release():
+        raise PassOn("ttnn may convert it on the chip")
+
+
+def require_one_host(ttnn: Any) -> None:
+    if ttnn.distributed_context_is_initialized() and int(ttnn.distributed_context_get_size()) > 1:
+        raise PassOn("the mesh spans several hosts")
+
+
+def _has_nan(source: Any) -> bool:
+    if isinstance(source, np.ndarray):
+        return math.isnan(source.max(initial=0))
+    return math.isnan(source.detach().sum())  # also true of opposite infinities, which is harmless
+
+
+def _kind(source: Any) -> str:
+    """Return the dtype's name if this is a plain dense array. A subclass may mean anything."""
+    import torch
+
+    if type(source) is np.ndarray:
+        return source.dtype.name if source.dtype.isbuiltin == 1 and min(source.strides, default=0) >= 0 else ""
+    known = type(source) in (torch.Tensor, torch.nn.Parameter) or hasattr(type(source), "_tt_sources")  # or lazy
+    if known and source.layout is torch.strided and source.is_cpu and not (source.is_nested or source.is_neg()):
+        return str(source.dtype).removeprefix("torch.")
+    return ""
+
+
+def first_difference(ttnn: Any, their_from_torch: Callable[..., Any]) -> str | None:
+    """Say which conversion differs or fails, if any does."""
+    case = "a tensor"
+    try:
+        for source, options in _cases(ttnn):
+            case = f"{source.dtype} to {options['dtype'].name} in {options['layout'].name} layout"
+            with collected_warnings():
+                ours = to_ttnn(convert(source, our_options(ttnn, options)))
+            if _observed(ttnn, ours) != _observed(ttnn, their_from_torch(source, **options)):
+                return f"it converts {case} otherwise"
+    except Exception as error:  # a later release may have changed any name
+        return f"converting {case} failed ({' '.join(str(error).split())[:200]})"
+    return None
+
+
+def _cases(ttnn: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    import torch
+
+    # Values at and beside the midpoints of each rounding, among neighbours of other exponents.
+    draw, shape = np.random.RandomState(0).randint, (40, 72)
+    mantissas = ((draw(0, 1 << 23, shape) & (-1 << draw(15, 22, shape))) + draw(-1, 2, shape)) & 0x7FFFFF
+    bits = draw(0, 2, shape) << 31 | draw(120, 128, shape) << 23 | mantissas
+    wide = torch.from_numpy(bits.astype(np.uint32).view(np.float32))
+    odd = wide.clone()
+    odd[0, :4] = torch.from_numpy(np.array([np.nan, np.inf, -0.0, 1e-40], np.float32))
+
+    cores = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(2, 0))])
+    shards = ttnn.ShardSpec(cores, [64, 32], ttnn.ShardOrientation.ROW_MAJOR)
+    sharded = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.WIDTH_SHARDED, ttnn.BufferType.DRAM, shards)
+    mapper = _mapper(ttnn)
+    tiled = {"layout": ttnn.TILE_LAYOUT, "mesh_mapper": None}
+    for dtype in (ttnn.bfloat8_b, ttnn.bfloat4_b):
+        yield odd, tiled | {"dtype": dtype}
+        yield wide, tiled | {"dtype": dtype, "memory_config": sharded}
+        yield wide.bfloat16().T, tiled | {"dtype": dtype, "mesh_mapper": mapper}
+    yield wide.half(), tiled | {"dtype": ttnn.bfloat8_b}
+    yield wide, tiled | {"dtype": ttnn.bfloat8_b, "col_tilize": True}
+    yield odd, tiled | {"dtype": ttnn.bfloat16, "pad_value": 0.3}
+    yield odd, tiled | {"dtype": ttnn.bfloat16, "layout": ttnn.ROW_MAJOR_LAYOUT, "mesh_mapper": mapper}
+    yield wide.bfloat16(), tiled | {"dtype": ttnn.float32}
+    yield wide * 100, tiled | {"dtype": ttnn.int32}
+
+
+def _mapper(ttnn: Any) -> Any:
+    placements = ttnn.MeshMapperConfig([ttnn.PlacementReplicate(), ttnn.PlacementShard(-1)])
+    try:
+        return ttnn.create_mesh_mapper(ttnn.MeshShape(2, 2), placements)
+    except TypeError:
+        if is_tested_release():  # 0.77.0 makes no mapper without a device
+            return None
+        raise
+
+
+def _observed(ttnn: Any, tensor: Any) -> list[object]:
+    topology, buffer = tensor.tensor_topology(), tensor.host_buffer()
+    shards = (shard_of(ttnn, buffer, at) for at in topology.mesh_coords())
+    return [tensor.spec, repr(topology), *(shard is not None and shard.tobytes() for shard in shards)]
+
+
+_DESCRIBING = ("dtype", "layout", "memory_config", "mesh_mapper")
+# With one host, both values of cache_dump_mode write the same file.
+_KNOWN = {*_DESCRIBING, "tensor", "device", "cache_file_name", "preprocess", "cache_dump_mode"}
+_WHERE = "Inside ttnn, set the mode with tt-tensor run --cache-mode, or with accelerate(cache_mode=)"
+
+
+@named_as("ttnn.as_tensor")
+def through_cache(
+    ttnn: Any,
+    their_from_torch: Callable[..., Any],
+    warn_once: Callable[[str, str], None],
+    given: dict[str, Any],
+    *,
+    cache_mode: str | None,
+    cache_overlay: str | None,
+) -> Any:
+    device, memory_config = given.get("device"), given.get("memory_config")
+    if given.keys() - _KNOWN or (device is not None and memory_config is None):
+        raise PassOn(UNKNOWN_ARGUMENT)
+    theirs = {name: given.get(name) for name in _DESCRIBING}
+    if isinstance(theirs["mesh_mapper"], ttnn.ReplicateTensorToMeshWrapper):
+        theirs["mesh_mapper"] = None  # one plain copy serves every mesh
+    ours = our_options(ttnn, theirs)
+    converted: list[Tensor] = []
+
+    def convert_source(source: Any) -> Tensor:
+        try:
+            converted.append(convert(source, ours))
+        except PassOn as reason:  # the cache is checked all the same
+            calls[FROM_TORCH, str(reason)] += 1
+            converted.append(from_ttnn(their_from_torch(source, **theirs)))
+        return converted[0]
+
+    request = Request(given["tensor"], given.get("preprocess"), convert_source, *map(ours.get, _DESCRIBING))
+    entry = Entry.of(f"{given['cache_file_name']}", request.dtype, request.layout, cache_overlay)
+    before = _identity(entry.found())
+    try:
+        tensor = serve(entry, request, cache_mode_from(cache_mode))
+    except CacheError as error:
+        raise (CacheError(f"{error}. {_WHERE}") if "cache_mode=" in str(error) else error) from None
+    except FileAccessError as error:
+        if not converted:
+            raise
+        warn_once(
+            "unwritable", f"ttnn.as_tensor: {error}. Weights that are not in the cache are converted at each start"
+        )
+        result = to_ttnn(converted[0])
+    else:
+        if device is not None and not converted:
+            _require_same_chips(entry.found(), device)
+        result = _mapped(ttnn, entry.found(), before, tensor)
+    return result if device is None else result.to(device, memory_config)
+
+
+def _require_same_chips(path: str, device: Any) -> None:
+    """A model pads and splits its weights to suit the chip, and a file that is only loaded cannot be compared."""
+    provenance = open_file(path).provenance
+    try:
+        board = BOARDS[json.loads(provenance.target if provenance else "")["board"]]
+    except (ValueError, TypeError, KeyError, RecursionError):  # it does not say
+        return
+    if (board.arch.name, board.dram_banks) != (device.arch().name, device.dram_grid_size().x):
+        activity.note_file(path, "refused")
+        raise CacheError(
+            f"{path} was made for the board {board.name}, which has other chips than this device. Use another cache, "
+            'or run with the real weights and cache_mode="check" to compare the file with them. ' + _WHERE
+        )
+
+
+def _mapped(ttnn: Any, path: str, checked: object, tensor: Tensor) -> Any:
+    """Spare a copy by letting ttnn map the file, if that is still the one that was checked or written."""
+    with contextlib.suppress(RuntimeError):  # the errors of both libraries
+        identity = _identity(path)
+        if identity and (identity == checked or _was_written_from(path, tensor)):
+            mapped = load_file(ttnn, path)
+            if _identity(path) == identity:
+                return mapped
+    return to_ttnn(tensor)
+
+
+def _was_written_from(path: str, tensor: Tensor) -> bool:
+    trailer = open_file(path).trailer
+    return trailer is not None and trailer.matches(parts_of(tensor))
+
+
+def _identity(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns

@@ -1,1 +1,0 @@
-"""What `tt-tensor` does, with a module for each command."""

@@ -1,0 +1,233 @@
+"""Two caches, or two files, against each other."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tt_tensor import api, codec
+from tt_tensor.api.files import tensor_in
+from tt_tensor.arguments import named, naming
+from tt_tensor.checkpoint.comparison import Measures, measure
+from tt_tensor.checkpoint.inventory import cache_files, linked_folders, with_progress
+from tt_tensor.checkpoint.target import mesh_text
+from tt_tensor.core.sameness import cells_of, difference_from_tensor, grid_of
+from tt_tensor.errors import FormatError, warn
+from tt_tensor.serialization import FileAccessError, UnsupportedError
+from tt_tensor.serialization.mapping import guarded, map_file
+from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.serialization.reader import parse_file
+from tt_tensor.serialization.replicas import same_bytes
+from tt_tensor.spec import MeshCoordinate
+from tt_tensor.weights.formats.stored import Array
+
+
+class Contrast(NamedTuple):
+    details: dict[str, list[str]]  # by the kind of difference
+    measures: Measures | None
+
+
+def contrast(first: api.Tensor, second: api.Tensor) -> Contrast | None:
+    """Return None for the same tensor."""
+    # The judge lets only its first tensor have lost its placement.
+    placed = first._axes is not None and second._axes is not None
+    unsure, sure = (second, first) if second._axes is None else (first, second)
+    if (verdict := difference_from_tensor(unsure, sure)) is None:
+        return None
+    shapes = [list(grid_of(tensor).whole_shape(tensor.shape) if placed else tensor.shape) for tensor in (first, second)]
+    comparable = _squeezed(shapes[0]) == _squeezed(shapes[1])
+    only_rank = comparable and len(shapes[0]) != len(shapes[1])
+    details = {"rank": [], "spec": list(_spec_differences(first, second))}
+    if shapes[0] != shapes[1]:
+        details["rank" if only_rank else "spec"].insert(0, _against("shape", *shapes))
+    moved = _placement_differs(first, second, shapes if placed else None, only_rank)
+    details["placement"] = [f"{_placement(first)} against {_placement(second)}"] if moved else []
+
+    measures = None
+    if comparable and (placed or not moved):
+        pairs = [(_whole(first), _whole(second))] if moved else _shard_values(first, second)
+        measures = measure((one.squeeze(), other.squeeze()) for one, other in pairs)
+        if measures.changed:
+            details["values"] = [_how_far(measures)]
+        elif not (moved or details["spec"] or all(same_bytes(*pair) for pair in _shard_pairs(first, second))):
+            details["bytes"] = ["the values are equal, but their padding or their encoding is not"]
+    return Contrast({kind: lines for kind, lines in details.items() if lines} or {"spec": [verdict]}, measures)
+
+
+def _whole(tensor: api.Tensor) -> Array:
+    return api.to_numpy(tensor, mesh_composer=None)  # by its own placement, whatever `distribute` says
+
+
+def _spec_differences(first: api.Tensor, second: api.Tensor) -> Iterator[str]:
+    one, other = first.spec, second.spec
+    for name in ("dtype", "layout"):
+        if getattr(one, name) != getattr(other, name):
+            yield _against(name, getattr(one, name).name.lower(), getattr(other, name).name.lower())
+    if one.layout == other.layout and one.tile != other.tile:
+        yield _against("tile", one.tile, other.tile)
+    if one.memory_config != other.memory_config:
+        yield _against("memory config", one.memory_config, other.memory_config)
+    # Another shape, layout or tile explains another padded shape.
+    explained = (_squeezed(one.shape), one.layout, one.tile) != (_squeezed(other.shape), other.layout, other.tile)
+    if not explained and _squeezed(one.padded_shape) != _squeezed(other.padded_shape):
+        yield _against("padded shape", list(one.padded_shape), list(other.padded_shape))
+
+
+def _placement_differs(first: api.Tensor, second: api.Tensor, wholes: list[list[int]] | None, only_rank: bool) -> bool:
+    one, other = first._host(), second._host()
+    if (one.mesh_shape, one.shards.keys()) != (other.mesh_shape, other.shards.keys()):
+        return True
+    if wholes is None:
+        return False
+
+    def parts(tensor: api.Tensor, whole: list[int]) -> dict[MeshCoordinate, list[tuple[int, int]]]:
+        """Which part each device holds, with dimensions counted from the last, and not those that the other lacks."""
+        dims = [dim for dim, size in enumerate(whole) if size != 1 or not only_rank][::-1]
+        return {at: [(n, cell[d]) for n, d in enumerate(dims) if cell[d]] for at, cell in cells_of(tensor).items()}
+
+    return parts(first, wholes[0]) != parts(second, wholes[1])
+
+
+def _placement(tensor: api.Tensor) -> str:
+    storage = tensor._host()
+    if math.prod(storage.mesh_shape) == 1:
+        return "one device"
+    devices = f"a {mesh_text(storage.mesh_shape)} mesh"
+    if len(storage.shards) < math.prod(storage.mesh_shape):
+        devices = f"{len(storage.shards)} devices from {list(min(storage.shards))} of {devices}"
+    if tensor._axes is None:
+        return f"an unrecorded placement on {devices}"
+    axes = zip(tensor._axes, tensor.tensor_topology().distribution_shape(), strict=True)
+    return f"{' by '.join(f'{n} copies' if dim is None else f'dim {dim} in {n}' for dim, n in axes)} on {devices}"
+
+
+def _shard_pairs(first: api.Tensor, second: api.Tensor) -> list[tuple[Array, Array]]:
+    """The bytes of both at each coordinate, with replicas counted once."""
+    one, other = first._host().shards, second._host().shards
+    return list({(id(one[at]), id(other[at])): (one[at], other[at]) for at in one}.values())
+
+
+def _shard_values(first: api.Tensor, second: api.Tensor) -> Iterator[tuple[Array, Array]]:
+    for one, other in _shard_pairs(first, second):
+        yield codec.values(one, first.spec), codec.values(other, second.spec)
+
+
+def _how_far(measures: Measures) -> str:
+    relative_error, max_error, pcc, changed = measures
+    count = f"{changed} differ{'s' * (changed == 1)}"
+    if math.isnan(relative_error):
+        return f"{count}, and a NaN or an infinity came or went"
+    return f"{count}, by at most {max_error:.3g}; relative error {100 * relative_error:.3g}%, pcc {pcc:.6f}"
+
+
+def _against(name: str, one: object, other: object) -> str:
+    return f"{name} {one} against {other}"
+
+
+def _squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+_NAME_END = re.compile(r"_dtype_\w+_layout_\w+\.tensorbin$")
+
+
+@dataclass(frozen=True)
+class FileDifference:
+    """How two files differ. `differs` has a key for each way: "rank", "spec", "placement", "values", "bytes",
+    "damaged" or "unsupported". Its text gives the details.
+
+    The measures are those of `Comparison`, of the second against the first, and None if the values were not compared.
+    """
+
+    first: str
+    second: str
+    differs: dict[str, str]
+    changed_values: int | None = None
+    relative_error: float | None = None
+    max_error: float | None = None
+    pcc: float | None = None
+
+
+@dataclass(frozen=True)
+class Differences:
+    """What `diff` found. `equal` has the first cache's paths, and `same` means that nothing else was found."""
+
+    same: bool
+    only_in_first: list[str]
+    only_in_second: list[str]
+    different: list[FileDifference]
+    equal: list[str]
+
+
+@named
+def diff(first: FilePath, second: FilePath, *, progress: Callable[[int, int], object] | None = None) -> Differences:
+    """Compare the tensors in two files, or in and below two folders. Trailers and framing do not count.
+
+    Files are paired by their names, and those that remain by their names less the dtype and the layout.
+    `progress` is called with the bytes done and the bytes in all.
+
+    Values are compared whenever the whole tensors have the same shape but for sizes of 1, across dtypes and meshes too.
+    "bytes" means that the values are equal, but their padding or encoding is not.
+    """
+    pairs, only_in_first, only_in_second = _pair(as_path(first), as_path(second))
+    found = {path: _difference(path, pairs[path]) for path in with_progress(sorted(pairs), progress)}
+    different = [difference for difference in found.values() if difference]
+    equal = [path for path, difference in found.items() if not difference]
+    return Differences(
+        not (only_in_first or only_in_second or different), only_in_first, only_in_second, different, equal
+    )
+
+
+def _pair(first: str, second: str) -> tuple[dict[str, str], list[str], list[str]]:
+    """Return the second's file for each of the first's that has one, and what remains of each."""
+    if not (os.path.isdir(first) and os.path.isdir(second)):  # beside a file, a folder stands for its file of that name
+        one, other = (
+            os.path.join(path, os.path.basename(beside)) if os.path.isdir(path) else path
+            for path, beside in ((first, second), (second, first))
+        )
+        return {cache_files(one)[0]: cache_files(other)[0]}, [], []
+    ours, theirs = (
+        {path[len(os.path.join(top, "")) :]: path for path in cache_files(top, overlapped=True, may_be_empty=True)}
+        for top in (first, second)
+    )
+    if not ours and not theirs:
+        cache_files(first)  # refuses it: two wrong folders must not pass for equal caches
+    for link in linked_folders(first) + linked_folders(second):
+        warn(f"{link} was left out, as it is a link to a folder elsewhere; compare that by itself", UserWarning)
+    pairs = {ours.pop(name): theirs.pop(name) for name in ours.keys() & theirs.keys()}
+    our_stems, their_stems = _by_stem(ours), _by_stem(theirs)
+    for stem in our_stems.keys() & their_stems.keys():
+        pairs[ours.pop(our_stems[stem])] = theirs.pop(their_stems[stem])
+    return pairs, list(ours.values()), list(theirs.values())
+
+
+def _by_stem(files: dict[str, str]) -> dict[str, str]:
+    """The names that are alone with their stem."""
+    stems = {name: _NAME_END.sub("", name) for name in files}
+    counts = Counter(stems.values())
+    return {stem: name for name, stem in stems.items() if counts[stem] == 1}
+
+
+def _difference(first: str, second: str) -> FileDifference | None:
+    try:
+        with guarded():
+            contents = {path: map_file(path) for path in (first, second)}
+            if same_bytes(contents[first], contents[second]):
+                return None
+            files = [parse_file(path, data) for path, data in contents.items()]
+            for file in files:
+                if file.trailer:  # ttnn allows anything else after the last shard
+                    file.verify()
+            with naming(first):
+                found = contrast(*map(tensor_in, files))
+    except (FormatError, FileAccessError) as error:
+        kind = "unsupported" if isinstance(error, UnsupportedError) else "damaged"
+        return FileDifference(first, second, {kind: str(error)})
+    if found is None:
+        return None
+    differs = {kind: ", ".join(lines) for kind, lines in found.details.items()}
+    measures = (found.measures.changed, *found.measures[:3]) if found.measures else ()
+    return FileDifference(first, second, differs, *measures)

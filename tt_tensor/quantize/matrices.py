@@ -1,0 +1,144 @@
+"""Rounding a matrix so that its products change least, which is not the same as rounding each value to the nearest.
+
+With E the error of the weights, [input, output], the divergence is about trace(E.T @ H @ E @ G), for the H and G of
+moments.py. Each is U @ D @ U.T for a diagonal D and a unit upper triangular U. The divergence is then a weighted sum of
+squares, in each of which one weight stands beside those before it. So the weights are rounded in turn, each to the
+value that makes its own square least.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tt_tensor.native import _native
+from tt_tensor.quantize.groups import SHARING
+from tt_tensor.threads import get_num_threads
+
+# The second moments of a projection's inputs (H) and of the gradients at its outputs (G), and their factors.
+#
+# Both come from few tokens, and weights that fit them exactly would fit those tokens alone. So a share of the diagonal
+# is added to them, which is called damping.
+
+
+_LEAST_DAMPING = 0.1
+_INPUT_DAMPING, _OUTPUT_DAMPING = 5, 2  # more, times the channels over the tokens
+_RETRIES = (1, 10, 100)
+_LONGEST_RUN = 1024
+_STRIP = 512
+
+
+class Inputs(NamedTuple):
+    """H, damped and with its channels in `order`, is `factor @ factor.T`. The factor is upper triangular."""
+
+    order: Tensor
+    factor: Tensor
+
+    def solve(self, products: Tensor) -> Tensor:
+        """Return `products`, [output, input], times the inverse of H."""
+        half = torch.linalg.solve_triangular(self.factor.T, products[:, self.order], upper=False, left=False)
+        solved: Tensor = torch.linalg.solve_triangular(self.factor, half, upper=True, left=False)
+        return solved[:, self.order.argsort()]
+
+
+class Moments:
+    """H. It is symmetric, so only the strips on and above its diagonal are multiplied out."""
+
+    def __init__(self, channels: int, device: torch.device) -> None:
+        self._upper, self._tokens = torch.zeros(channels, channels, device=device), 0
+        self._sample = torch.empty(0)
+
+    def add(self, rows: Tensor) -> None:
+        for start in range(0, rows.shape[1], _STRIP):
+            self._upper[start : start + _STRIP, start:] += rows[:, start : start + _STRIP].T @ rows[:, start:]
+        self._sample = self._sample if self._tokens else rows
+        self._tokens += len(rows)
+
+    def energies(self, weight: Tensor) -> Tensor:
+        """The sum of squares of each output of `weight`, over the first rows that were added."""
+        return (self._sample @ weight.to(self._sample.dtype).T).square_().sum(0, dtype=torch.float32)
+
+    def factor(self, weight: Tensor) -> Inputs | None:
+        """The inputs whose errors cost most come first, since the most others can then make up for them."""
+        self._upper.triu_().add_(self._upper.triu(1).T)
+        order = (self._upper.diagonal() * weight.square().mean(0)).argsort(descending=True, stable=True)
+        factor = _factor(self._upper, order, _LEAST_DAMPING + _INPUT_DAMPING * len(order) / self._tokens)
+        return None if factor is None else Inputs(order, factor)
+
+
+def output_moments(gradients: Tensor) -> Tensor:
+    """G, for runs of neighbouring outputs: row i holds output i against the outputs of its run."""
+    outputs = gradients.shape[1]
+    run = SHARING * -(-outputs // (SHARING * -(-outputs // _LONGEST_RUN)))
+    moments = torch.zeros(outputs, run)
+    for rows, part in zip(torch.split(moments, run), torch.split(gradients, run, 1), strict=True):
+        rows[:, : len(rows)] = part.T @ part
+        rows.diagonal().add_(_OUTPUT_DAMPING * run / len(gradients) * _padding(rows.diagonal()))
+    return moments
+
+
+def factor_outputs(moments: Tensor) -> tuple[Tensor, Tensor]:
+    """Return U, in runs, and D, for which G is U @ D @ U.T. A run that cannot be factored gets the identity."""
+    outputs, longest = moments.shape
+    unit, diagonal = torch.zeros_like(moments), torch.ones(outputs)
+    for start in range(0, outputs, longest):
+        size = min(longest, outputs - start)
+        run = slice(start, start + size)
+        if (factor := _factor(moments[run, :size], torch.arange(size), _LEAST_DAMPING)) is not None:
+            unit[run, :size], diagonal[run] = factor / factor.diagonal(), factor.diagonal().square()
+    return unit, diagonal
+
+
+def _factor(moments: Tensor, order: Tensor, damping: float) -> Tensor | None:
+    """Cholesky's factor of the matrix reversed is, reversed again, the upper triangular one."""
+    backwards = order.flip(0)
+    damped = moments[backwards[:, None], backwards]
+    diagonal = damped.diagonal().clone()
+    for more in _RETRIES:
+        damped.diagonal().copy_(diagonal + more * damping * _padding(diagonal))
+        lower, failed = torch.linalg.cholesky_ex(damped)
+        if not failed and lower.diagonal().isfinite().all():
+            del damped
+            upper: Tensor = lower.flip(0, 1)
+            return upper
+    return None
+
+
+def _padding(diagonal: Tensor) -> Tensor:
+    """The less a channel was used, the less its own diagonal can be trusted."""
+    return (diagonal + diagonal.median()) / 2 + 1e-8 * diagonal.mean()
+
+
+_BAND = 64  # inputs for one call of the C++ loop
+_SWEEPS = 2
+
+
+def round_matrix(weight: Tensor, bits: int, inputs: Inputs, outputs: Tensor) -> Tensor:
+    """Round `weight`, [output, input]. `outputs` is G, as `output_moments` gives it or as only its diagonal."""
+    # Eight bits leave too little error to be worth more than one plain pass.
+    right, importance, sweeps = torch.zeros(len(weight), SHARING), torch.ones(len(weight)), 0
+    if bits == 4 and outputs.ndim == 2:
+        right, importance = factor_outputs(outputs)
+    elif bits == 4:
+        importance, sweeps = outputs.cpu(), _SWEEPS
+
+    def round_band(weights: Tensor, targets: Tensor, down: Tensor) -> Tensor:
+        arrays = weights.cpu().numpy(), targets.cpu().numpy(), down.cpu().numpy(), right.numpy(), importance.numpy()
+        return torch.from_numpy(_native.round_band(*arrays, bits, get_num_threads())).to(weights.device)
+
+    weights = weight.T[inputs.order].contiguous()
+    errors, rounded = torch.empty_like(weights), torch.empty_like(weights)
+    bands = [slice(start, start + _BAND) for start in range(0, len(weights), _BAND)]
+    for band in bands:
+        down = inputs.factor[: band.stop, band] / inputs.factor.diagonal()[band]
+        targets = weights[band].addmm(down[: band.start].T, errors[: band.start])
+        rounded[band] = round_band(weights[band], targets, down[band])
+        errors[band] = weights[band] - rounded[band]
+    if sweeps:  # each input is rounded again, now against the errors after it too
+        moments = inputs.factor @ inputs.factor.T
+        for band in bands * sweeps:
+            down = moments[:, band] / moments.diagonal()[band]
+            rounded[band] = round_band(rounded[band], rounded[band].addmm(down.T, errors), down[band])
+            errors[band] = weights[band] - rounded[band]
+    del weights, errors
+    return rounded[inputs.order.argsort()].T

@@ -1,0 +1,170 @@
+"""One run, from the arguments to the report."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import xxhash
+from torch import Tensor
+
+from tt_tensor.arguments import as_int, as_number, named, naming, show
+from tt_tensor.errors import SpecError, warn_precision
+from tt_tensor.quantize import groups
+from tt_tensor.quantize.fit import Fitter, score
+from tt_tensor.quantize.groups import GROUPS, Precision
+from tt_tensor.quantize.model import (
+    Model,
+    Stacking,
+    choose_device,
+    fingerprint,
+    layer_key,
+    read_companions,
+    read_passages,
+)
+from tt_tensor.quantize.results import (
+    PRECISION,
+    RECIPES,
+    Folder,
+    Quantization,
+    QuantizedTensor,
+    precision_document,
+    recipe_text,
+    refuse_a_foreign_folder,
+)
+from tt_tensor.quantize.survey import Job, sample, survey
+from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
+
+# Calibration tokens for each input of the widest projection.
+_AMPLE, _ENOUGH, _TOO_FEW = 24, 8, 5
+_USUAL_TOKENS, _MOST_TOKENS = 1 << 15, 1 << 22
+_SURVEY_TOKENS, _SCORING_TOKENS = 8192, 2048
+
+
+@named
+def quantize(
+    source: FilePath | Checkpoint,
+    out: FilePath,
+    *,
+    setting: str | None = None,
+    bits: float | None = None,
+    text: FilePath | None = None,
+    tokens: int | None = None,
+    rope: str = "meta",
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Quantization:
+    """Write to the folder `out` a checkpoint whose projections block floats hold exactly, and score it.
+
+    `setting="performance"`, the default, gives four bits to gate and up. `bits` chooses the groups instead, within
+    that mean size of a weight. `tokens` of calibration come from the file `text`, or else from the model itself.
+    `rope="hf"` is for a loader that does not reorder q and k. `progress` is given a step's name, and how much of how
+    much is done. The same call goes on where a run was killed.
+
+    `tokens` is by default 32,768, kept between 8 and 24 for each input of the widest projection. Fewer than 5 for each
+    give a warning. `text` may have up to 256 MiB. The same `seed` gives the same files on one machine. Only "cpu" has
+    been tried as the `device`. A folder that holds anything else is refused, even a run with other options.
+
+    Half of the sampled passages begin with the model's start token, and half with any token. The survey takes 8,192
+    tokens, scales the outputs of up and v, and sorts the MLP's units. With `bits`, it also rounds each group on trial,
+    and those that cost least get four bits. Rounding makes up for errors among both the inputs and the outputs, and o
+    and down are first refitted to take back some of the error before them.
+    """
+    bits, seed = _as_budget(setting, bits), as_int(seed, "seed")
+    tokens = None if tokens is None else as_int(tokens, "tokens", 1, _MOST_TOKENS + 1)
+    if rope not in ("meta", "hf"):
+        raise SpecError(f"rope must be meta or hf, got {show(rope)}")
+    if not (progress is None or callable(progress)):
+        raise SpecError(f"progress must be a function, got {show(progress)}")
+    if (default := torch.get_default_dtype()) != torch.float32:
+        raise SpecError(f"torch's default dtype is {default}; call torch.set_default_dtype(torch.float32) first")
+    path, place = Path(as_path(out)), choose_device(device)
+    refuse_a_foreign_folder(path)
+    checkpoint = as_checkpoint(source)
+    with naming(checkpoint._path):
+        model = Model(checkpoint)
+    companions = read_companions(checkpoint)
+
+    widest = max(model.shape_of(group)[1] for group in GROUPS)
+    usual = max(min(_USUAL_TOKENS, _AMPLE * widest), _ENOUGH * widest)
+    fitting = math.ceil((tokens or usual) / model.length)
+    scoring = min(math.ceil(_SCORING_TOKENS / model.length), fitting)
+    given = None if text is None else read_passages(as_path(text), model, fitting + scoring, seed)
+    settings = {
+        "model": fingerprint(model),
+        "size": bits or "performance",
+        "text": None if given is None else xxhash.xxh3_128_hexdigest(given.numpy().tobytes()),
+        "number of tokens": fitting * model.length,
+        "rope": rope,
+        "seed": seed,
+    }
+    folder = Folder(path, model, settings, companions)
+    with folder.locked(), torch.inference_mode(False), torch.no_grad():  # the survey turns gradients on
+        if report := folder.finished():
+            return report
+        folder.begin()
+        job = Job(model, model.decoder(*place), Stacking(model, rope), folder.work, seed, progress or (lambda *_: None))
+        if given is None:
+            given = job.work.remember("text", lambda: {"tokens": sample(job, fitting + scoring)})["tokens"]
+        held = min(scoring, math.ceil(len(given) * scoring / (fitting + scoring)))
+        if (count := given[held:].numel()) < _TOO_FEW * widest:
+            warn_precision(f"quantize: {count} tokens are too little to calibrate this model well; give it {usual}")
+        report = _run(job, folder, given[held:], given[:held], bits, rope)
+        folder.finish(report)
+    if not report.scores[0].divergence <= report.scores[1].divergence:
+        warn_precision("quantize: the result is no better than ttnn's rounding; calibrate on more text")
+    return report
+
+
+def _as_budget(setting: str | None, bits: float | None) -> float | None:
+    if setting is not None and setting != "performance":
+        raise SpecError(f"the only setting is performance, got {show(setting)}; for another size, give bits")
+    if bits is None:
+        return None
+    if setting is not None:
+        raise SpecError("a setting and bits both choose the dtypes; give one of them")
+    if not groups.LEAST_BITS <= (budget := as_number(bits, "bits")) < math.inf:
+        raise SpecError(
+            f"bits is {show(bits)}, but a weight takes 4.5 in bfloat4_b and 8.5 in bfloat8_b; give 4.5 or more"
+        )
+    return budget
+
+
+def _run(
+    job: Job, folder: Folder, calibration: Tensor, held_out: Tensor, bits: float | None, rope: str
+) -> Quantization:
+    model = job.model
+    survey(job, calibration[: _SURVEY_TOKENS // calibration.shape[1]], with_costs=bits is not None)
+    if bits is None:
+        precision = groups.performance(model.depth)
+    else:
+        costs = [job.work.load(f"survey-{index}")["costs"].tolist() for index in range(model.depth)]
+        precision = groups.within_budget(bits, [math.prod(model.shape_of(group)) for group in GROUPS], costs)
+    tensors = _round_layers(job, folder, calibration, precision)
+    scores = score(job, held_out, precision, folder.read_layer)
+    folder.write_json(PRECISION, precision_document(precision))
+    folder.write_text(RECIPES[rope], recipe_text(precision, rope))
+    return Quantization(scores, tensors, calibration.numel(), held_out.numel(), RECIPES[rope])
+
+
+def _round_layers(job: Job, folder: Folder, calibration: Tensor, precision: Precision) -> list[QuantizedTensor]:
+    fitter = Fitter(job, calibration)
+    tensors = []
+    for index, bits in enumerate(precision):
+        if folder.has_layer(index) and job.work.has(f"errors-{index}"):
+            fitter.skip(index)
+        else:
+            layer, errors = fitter.fit(index, bits)
+            job.work.save(f"errors-{index}", errors)
+            folder.write_layer(index, layer)
+            del layer
+        errors = job.work.load(f"errors-{index}")
+        for group in GROUPS:
+            for key in (f"{name}.weight" for name in group.projections):
+                tensors.append(
+                    QuantizedTensor(layer_key(index, key), f"bfloat{bits[group.name]}_b", float(errors[key]))
+                )
+        job.progress("Rounding", index + 1, len(precision))
+    return tensors

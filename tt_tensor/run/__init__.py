@@ -1,0 +1,1 @@
+"""All of `tt-tensor run`."""

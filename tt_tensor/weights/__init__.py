@@ -1,0 +1,1 @@
+"""Reading a checkpoint, as lazy weights. Nothing here knows `Tensor`."""

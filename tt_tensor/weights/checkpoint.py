@@ -1,0 +1,281 @@
+"""A checkpoint, as a mapping from keys to lazy weights."""
+
+import copy
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tt_tensor.arguments import as_flag, expect, named, naming, show, suggest
+from tt_tensor.errors import Error, FormatError, SpecError
+from tt_tensor.extras import require
+from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.weights import location
+from tt_tensor.weights.quantized import fp8
+from tt_tensor.weights.quantized.detection import Reading, holds_codes, interpret
+from tt_tensor.weights.weight import Weight
+
+_HEAD = "lm_head.weight"
+_EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight")
+# The model types that transformers 5.27 ties when a config does not say.
+_TIED_TYPES = """
+    albert aya_vision bart bert bert-generation big_bird bigbird_pegasus biogpt blenderbot blenderbot-small blip
+    blip_text_model bloom camembert canary cohere cohere2 cohere2_moe cohere2_vision cohere_asr_v2 cohere_compass_text
+    convbert cpmant csm_depth_decoder_model ctrl d_fine dab-detr data2vec-text deberta deberta-v2 deepseek_vl
+    deepseek_vl_hybrid deformable_detr deimv2 diffusion_gemma diffusion_gemma_text distilbert electra ernie ernie4_5
+    ernie4_5_moe ernie4_5_vl_moe ernie4_5_vl_moe_text esm falcon falcon_mamba fine_acoustics flaubert flava florence2
+    fnet fun_asr_nano funnel gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text gemma4 gemma4_assistant gemma4_text
+    gemma4_unified gemma4_unified_assistant gemma4_unified_text glmasr got_ocr2 gpt2 gpt_bigcode gpt_neo
+    gpt_neox_japanese granite_docling granite_docling_text granite_speech granite_speech5_ctc granite_speech_plus
+    granite_swa grounding-dino gte hunyuan_vl hunyuan_vl_text hyperclovax_vision_v2 ibert internvl janus jetmoe
+    jina_embeddings_v3 kimi_k25 kosmos-2 kosmos-2.5 kosmos_2_5_text_model kosmos_2_text_model lara_mini layoutlm led
+    lfm2 lfm2_moe lfm2_vl lfm3 lfm3_vl lighton_ocr longformer longt5 luke lxmert m2m_100 mamba marian mbart
+    megatron-bert mimi minicpm3 minicpm_ocr mistral3 mm-grounding-dino mobilebert modernbert modernbert-decoder
+    moonshine moss_transcribe_diarize mpnet mpt mra mt5 mvp neomme nllb-moe nomic_bert nystromformer openai-gpt opt
+    ovis2 paddleocr_vl paddleocr_vl_text paligemma param2moe pe_audio_video pegasus pegasus_x plbart pop2piano
+    pp_chart2table pp_doclayout_v3 pp_doclayout_v4 prophetnet qwen2_5_omni_text qwen3_asr qwen3_vl_moe_text
+    recurrent_gemma roberta roberta-prelayernorm roc_bert roformer rt_detr_v2 sam sam_hq seamless_m4t seamless_m4t_v2
+    smollm3 speech_to_text speecht5 squeezebert starcoder2 switch_transformers t5 t5_gemma_module t5gemma t5gemma2
+    t5gemma2_decoder t5gemma2_encoder t5gemma2_text tapas trocr udop umt5 vaultgemma vilt visual_bert voxtral_realtime
+    whisper xglm xlm xlm-roberta xlm-roberta-xl xlnet xmod yoso youtu zamba zamba2 zaya
+"""
+
+
+def could_be_tied(key: object) -> bool:
+    return isinstance(key, str) and key.endswith((_HEAD, *_EMBEDDINGS))
+
+
+def stand_in(key: str, keys: Collection[str], config: Mapping[str, Any]) -> str | None:
+    """Return the key that holds the absent `key`. Of a tied pair, a file may keep either one."""
+    name = next(name for name in (_HEAD, *_EMBEDDINGS) if key.endswith(name))
+    heads, embeddings = ([key for key in keys if key.endswith(ends)] for ends in (_HEAD, _EMBEDDINGS))
+    own, others = (heads, embeddings) if name == _HEAD else (embeddings, heads)
+    module = key.removesuffix(name)
+    is_in_model = module in ("", "model.") or (module.endswith(".") and any(key.startswith(module) for key in keys))
+    return others[0] if is_in_model and not own and len(others) == 1 and _is_tied(config) else None
+
+
+def _is_tied(config: Mapping[str, Any]) -> bool:
+    levels = [level for level in (config, config.get("text_config")) if isinstance(level, Mapping)]
+    if stated := [level["tie_word_embeddings"] for level in levels if "tie_word_embeddings" in level]:
+        return any(flag is True for flag in stated)
+    types = [level["model_type"] for level in levels if "model_type" in level]
+    return not types or any(name in _TIED_TYPES.split() for name in types)
+
+
+if TYPE_CHECKING:
+    import torch
+
+WAY_OUT = "convert the unquantized model, decode it in a Python recipe, or take it as stored with --raw (raw=True)"
+
+
+class UnknownKeyError(Error, KeyError):
+    """A checkpoint has no such key."""
+
+    def __str__(self) -> str:  # KeyError would quote it
+        return str(self.args[0])
+
+
+class _NoSuchKey:
+    """A message that is worked out only if it is shown, since finding the nearest key is slow."""
+
+    def __init__(self, key: object, keys: list[str]) -> None:
+        self._key, self._keys = key, keys
+
+    def __repr__(self) -> str:
+        return f"the checkpoint has no key {show(self._key)}{suggest(self._key, self._keys)}"
+
+
+class Checkpoint(Mapping[str, Weight]):
+    """The weights of a file, a folder or a Hugging Face model, by key. Opening one reads only headers.
+
+    A quantized weight comes decoded, as float32. Its parts can be looked up but are not listed, and nor is the absent
+    one of a tied pair. With `raw`, each stored tensor is listed and comes as it is.
+
+    **Folders.** The model is the file that config.json names as `transformers_weights`. Failing that, it is
+    model.safetensors, its index, pytorch_model.bin or its index, in that order. Any other index or safetensors files
+    come next, and then any other torch files. A plain name goes before a variant such as ".fp16". A trainer's state is
+    never the model. A gap among numbered shards is an error, and so are Meta's consolidated.NN.pth where each holds a
+    slice of every matrix.
+
+    **Tied weights.** If the config ties `lm_head.weight` to the embedding, either name finds the one that is stored.
+    Where `tie_word_embeddings` is absent, the `model_type` decides as it does in transformers.
+
+    **Torch files** are loaded with `weights_only=True`. Nested keys and positions in lists are joined with dots. An
+    entry named `state_dict`, `model_state_dict` or `model` is the model. The tensors beside it count as unused unless a
+    recipe names them, and one whose key the model also has is called `../KEY`. A tensor of a dtype that tt_tensor lacks
+    is an error only when it is used.
+
+    **The hub.** A local path wins over a model of the same name. A server error is tried again for 15 seconds, and if
+    the hub cannot be reached, its cache is used. A torch file that is compressed or older than torch 1.6 is downloaded
+    even for its header.
+
+    **Quantized weights.** The `quantization_config` may also be under `text_config`. transformers rounds the same
+    float32 products to the model's dtype. A weight is decoded in bands while its file is written, but `read` and
+    `apply` make all of it. A Python recipe that looks up a weight and its scales gets the codes, so they are not scaled
+    twice, and a warning unless one output visibly combines the two. Two kinds always come decoded: fp8 with a `_scale`
+    or `_scale_inv`, and a packed weight, whose codes have a key of their own. An fp8 scale is for the tensor, a row or
+    a block. The block is the config's `weight_block_size`, or else 128x128, or else what divides the weight evenly. The
+    scales of activations are ordinary tensors.
+    """
+
+    _on_lookup: Callable[[str], None] | None = None
+
+    def __init__(
+        self, source: FilePath, *, raw: bool = False, revision: str | None = None, subfolder: str | None = None
+    ) -> None:
+        self._raw = as_flag(raw, "raw")
+        for name, value in (("revision", revision), ("subfolder", subfolder)):
+            if value is not None:
+                expect(value, str, name)
+        self._location = location.locate(as_path(source), revision, subfolder)
+        self._path = self._location.path
+        try:
+            config, failure = self.config, None
+        except Error as error:
+            config, failure = {}, error
+        self._tensors = location.read_tensors(self._location, config.get("transformers_weights"))
+        # A broken config matters here only if there may be something to decode.
+        if failure and not self._raw and any(fp8.is_fp8(t) or holds_codes(t) for t in self._tensors.values()):
+            raise failure
+        self._config = config
+        self._interpret()
+
+    @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        """The config.json beside the weights, or an empty dictionary if there is none."""
+        return self._location.read_config()
+
+    @named
+    def state_dict(self) -> "dict[str, torch.Tensor]":
+        """Return each weight as a torch tensor that reads nothing until its values are needed, and does not keep them.
+
+        Views, rearrangements and elementwise ops give such tensors too. Any other op reads its operands.
+
+        A lazy tensor has the values that an ordinary one would have, and its views share writes as usual. The
+        checkpoint is never written to, and must stay in place until the values are read.
+
+        - Views, casts, `cat`, `stack`, `pad`, `repeat`, `flip`, `roll`, indexing by integers and elementwise ops read
+          nothing. Nor do `copy_`, `fill_` and elementwise ops in place, up to 8 times on one tensor.
+        - `from_torch`, `as_tensor`, `item`, `tolist` and printing read the values, and do not keep them.
+        - Any other op reads them and keeps its result, as does one with over 1 MiB of operands that are already in
+          memory.
+        - Any other write, `numpy`, `data_ptr` and DLPack read the values and keep them.
+
+        Only `as_tensor` records a file's keys. It records a key whose values come through torch ops on lazy tensors, or
+        by a last copy into an ordinary tensor, but not through NumPy or a Python number. `verify` calls a file with no
+        key "unchecked".
+
+        An error that depends on values, such as an index out of range, is raised when they are read.
+        `parameter.data = weight` reads and keeps the values; for that, the first lazy tensor wraps the setter of
+        `torch.Tensor.data`. C++ code that reads a tensor's memory directly raises an error. Give it
+        `torch.from_dlpack(weight)`, an ordinary tensor.
+        """
+        require("torch", extra="torch")
+        from tt_tensor.weights.lazy.lazy_tensor import lazy_tensor
+
+        self._require_understood()
+        for weight in self.values():
+            self._require_explained(weight, as_floats=False)
+        return {key: lazy_tensor(weight) for key, weight in self.items()}
+
+    def __getitem__(self, key: str) -> Weight:
+        found = self._resolve(key)
+        if found is None:
+            raise UnknownKeyError(_NoSuchKey(key, self._keys))
+        if self._on_lookup:
+            self._on_lookup(found)
+        if found not in self._reading.weights:
+            return (Weight._of if self._raw else fp8.unscaled)(self._tensors[found])
+        with naming(key):
+            try:
+                return self._reading.weights[found].make()
+            except FormatError as error:
+                raise FormatError(f"{error}; --raw (raw=True) takes the tensors as stored") from None
+
+    def __contains__(self, key: object) -> bool:
+        return self._resolve(key) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self._path!r}{', raw=True' * self._raw})"
+
+    def _interpret(self) -> None:
+        model = {key: tensor for key, tensor in self._tensors.items() if not tensor.beside_model}
+        self._reading = Reading({}) if self._raw else interpret(model, self._config)
+        parts = {part for weight in self._reading.weights.values() for part in weight.parts}
+        self._keys = sorted(model.keys() - parts | self._reading.weights.keys(), key=_natural_order)
+        if not self._raw and len(model) < len(self._tensors):  # such as a moving average, which has scales too
+            rest = interpret({key: tensor for key, tensor in self._tensors.items() if key not in model}, self._config)
+            weights, refusal, doubts = self._reading
+            others = {key: weight for key, weight in rest.weights.items() if key not in model}
+            self._reading = Reading(others | weights, refusal, {**rest.doubts, **doubts})
+
+    def _with_raw(self, raw: bool) -> "Checkpoint":
+        if raw == self._raw:
+            return self
+        other = copy.copy(self)
+        other._raw = raw
+        other._interpret()
+        return other
+
+    def _watched_by(self, on_lookup: Callable[[str], None]) -> "Checkpoint":
+        other = copy.copy(self)
+        other._on_lookup = on_lookup
+        return other
+
+    def _without_scales(self, keys: Collection[str]) -> "Checkpoint":
+        """The same checkpoint, in which these weights come as their codes."""
+        other, weights = copy.copy(self), dict(self._reading.weights)
+        for key in keys:
+            weights[key] = weights[key]._replace(make=functools.partial(fp8.unscaled, self._tensors[key]))
+        other._reading = self._reading._replace(weights=weights)
+        return other
+
+    def _require_understood(self) -> None:
+        """Refuse a checkpoint whose tensors, as listed, are not the weights of a model."""
+        if self._reading.refusal:
+            raise FormatError(f"{self._path}: {self._reading.refusal}; {WAY_OUT}")
+        if not self._raw and (reason := location.why_no_model(self._location, self._tensors)):
+            raise FormatError(f"{self._path}: {reason}")
+
+    def _require_explained(self, weight: Weight, as_floats: bool) -> None:
+        """Refuse a weight that would lose its scales."""
+        for key, stored in () if self._raw else weight._sources().items():
+            if key in self._reading.doubts:
+                raise FormatError(f"{self._reading.doubts[key]}; {WAY_OUT}")
+            if as_floats and weight.dtype.kind in "iu" and holds_codes(stored):
+                raise FormatError(
+                    f"{show(key)} holds {stored.dtype.name} codes, which have no scales to make floats of; {WAY_OUT}"
+                )
+
+    def _unused(self, used: Collection[str]) -> list[str]:
+        """The keys that the stored tensors `used` leave out, and then what stands beside the model."""
+        weights = self._reading.weights
+        beside = sorted((key for key, tensor in self._tensors.items() if tensor.beside_model), key=_natural_order)
+        return [key for key in (*self._keys, *beside) if (weights[key].parts[0] if key in weights else key) not in used]
+
+    def _resolve(self, key: Any) -> str | None:
+        if isinstance(key, str) and (key in self._tensors or key in self._reading.weights):
+            return key
+        return stand_in(key, self._keys, self.config) if could_be_tied(key) else None
+
+
+def as_checkpoint(
+    source: FilePath | Checkpoint, raw: bool = False, revision: str | None = None, subfolder: str | None = None
+) -> Checkpoint:
+    if not isinstance(source, Checkpoint):
+        return Checkpoint(source, raw=raw, revision=revision, subfolder=subfolder)
+    if revision is not None or subfolder is not None:
+        raise SpecError(f"{source!r} is open already; give the revision and subfolder to Checkpoint")
+    return source._with_raw(as_flag(raw, "raw") or source._raw)
+
+
+def _natural_order(key: str) -> tuple[str, str]:
+    """Puts layer 2 before layer 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), key), key

@@ -1,0 +1,114 @@
+"""A folder of checkpoint files on this machine, and which of them are the model."""
+
+import fnmatch
+import itertools
+import os
+import re
+from collections.abc import Iterator
+
+from tt_tensor.arguments import show
+from tt_tensor.errors import FormatError
+from tt_tensor.serialization.paths import access_error
+from tt_tensor.weights.formats.stored import AnyFile, File
+
+
+class Folder:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+
+    def names(self) -> list[str]:
+        try:
+            return os.listdir(self.path)
+        except OSError as error:
+            raise access_error("read", self.path, error) from None
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(os.path.join(self.path, name))
+
+    def file(self, name: str) -> AnyFile:
+        return File.at(os.path.join(self.path, name))
+
+
+TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pth.tar", ".pt.tar")
+WEIGHT_SUFFIXES = (".safetensors", *TORCH_SUFFIXES, ".gguf")
+_INDEX_SUFFIXES = (".safetensors.index.json", ".bin.index.json")
+# The first pattern that matches anything gives the model. The first four are transformers' own, in its order.
+_PATTERNS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "*.safetensors.index.json",
+    "*.safetensors.index.*.json",
+    "model-*-of-*.safetensors",
+    "*.safetensors",
+    "*.bin.index.json",
+    "pytorch_model*.bin",
+)
+# Some words count anywhere in a name, as in lr_scheduler.pt, unless the file holds the model too.
+_TRAINERS = re.compile(
+    r"((?!.*model).*[-_.])?(optimizer|optim|scheduler|rng_state|random_states|extra_state|trainer_state|dataloader)"
+    r"[-_.\d].*|(scaler|sampler|training_args)[-_.\d].*"
+)
+_VARIANT = re.compile(r"\.(fp16|fp32|bf16|ema|non_ema)(?=[.-])")
+_NUMBERED = re.compile(r"(.*?)(\d{1,9})(?:([-_]of[-_])(\d{1,9}))?((?:\.[A-Za-z]\w*)+)")
+_SLICE = re.compile(r"consolidated\.(\d+)\.(pth|pt|safetensors)")
+
+ADAPTER = "adapter_model"
+SLICES = "are Meta's model-parallel files, each with a slice of every matrix; use the model's Hugging Face form"
+
+
+def choose(names: list[str]) -> list[str]:
+    """Return the files of the model, or its index."""
+    found = candidates(names)
+    models = [name for name in found if not _TRAINERS.fullmatch(name) and not name.endswith(".gguf")]
+    models = [name for name in models if not name.startswith(ADAPTER)] or models
+    # Of a model in several precisions, the one with the plain name is the default.
+    plain = set(models)
+    models = [name for name in models if not (_VARIANT.search(name) and _VARIANT.sub("", name) in plain)]
+    suffixes = sorted(TORCH_SUFFIXES, key=lambda suffix: f"model{suffix}" not in models)
+    for pattern in (*_PATTERNS, *(f"*{suffix}" for suffix in suffixes), "*"):
+        if chosen := fnmatch.filter(models, pattern):
+            if any(is_slice(name, names) for name in chosen):
+                raise FormatError(f"its consolidated.NN files {SLICES}")
+            require_every_shard(chosen)
+            return chosen
+    if ggufs := fnmatch.filter(found, "*.gguf"):
+        return ggufs  # to be refused by name
+    if found:
+        raise FormatError(f"it holds a trainer's state, such as {show(found[0])}, but no model; name the model's file")
+    raise FormatError("it holds no .safetensors, .bin, .pth, .pt or .ckpt file")
+
+
+def candidates(names: list[str]) -> list[str]:
+    """The files that could be taken for the model."""
+    suffixes = (*WEIGHT_SUFFIXES, *_INDEX_SUFFIXES)
+    visible = (name for name in names if not name.startswith(".") and name != "training_args.bin")
+    return sorted(name for name in visible if _VARIANT.sub("", name).endswith(suffixes))
+
+
+def is_slice(name: str, names: list[str]) -> bool:
+    """Whether the file is one of several of Meta's. A small model has just one, which is whole."""
+    return bool(_SLICE.fullmatch(name)) and any(int(match[1]) for match in map(_SLICE.fullmatch, names) if match)
+
+
+def require_every_shard(names: list[str]) -> None:
+    """With no index, the numbers still tell what is missing."""
+    families: dict[tuple[str, ...], list[str]] = {}
+    for match in filter(None, map(_NUMBERED.fullmatch, names)):
+        stem, number, of, count, suffix = match.groups("")
+        families.setdefault((stem, of, count, suffix), []).append(number)
+    for (stem, of, count, suffix), numbers in families.items():
+        for missing in _missing(numbers, int(count) if count else None):
+            otherwise = "" if count else ", or if these files are no shards, give one as the source"
+            raise FormatError(f"the shard {stem}{missing}{of}{count}{suffix} is missing; download it{otherwise}")
+
+
+def _missing(numbers: list[str], count: int | None) -> Iterator[str]:
+    present, digits = set(map(int, numbers)), min(map(len, numbers))
+    are_padded = any(number.startswith("0") for number in numbers)
+    if count is None and (len(present) < 2 or (min(present) > 1 and not are_padded)):
+        return  # such as epoch_30.pt
+    first = 0 if 0 in present else 1
+    expected = range(first, max(first + (count or 0), max(present) + 1))
+    yield from (f"{number:0{digits}}" for number in itertools.filterfalse(present.__contains__, expected))

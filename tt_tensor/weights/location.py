@@ -1,0 +1,174 @@
+"""From a path or a model's name to its config and where each of its tensors lies."""
+
+import os
+from typing import Any, NamedTuple
+
+from tt_tensor.arguments import naming, show
+from tt_tensor.errors import FormatError, SpecError, warn
+from tt_tensor.threads import run_on_threads
+from tt_tensor.weights import hub
+from tt_tensor.weights.documents import MAX_JSON_SIZE, is_whole, parse_json_object
+from tt_tensor.weights.folder import (
+    ADAPTER,
+    SLICES,
+    TORCH_SUFFIXES,
+    WEIGHT_SUFFIXES,
+    Folder,
+    candidates,
+    choose,
+    is_slice,
+)
+from tt_tensor.weights.formats.safetensors_file import read_safetensors
+from tt_tensor.weights.formats.stored import AnyFile, File, Stored
+
+_CONFIG = "config.json"
+_PARAMS = "params.json"
+_MOST_NAMED = 10
+_REQUESTS_AT_ONCE = 8
+
+
+class Location(NamedTuple):
+    folder: Folder
+    name: str | None  # of the one file that was asked for
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.folder.path, self.name) if self.name else self.folder.path
+
+    def read_config(self) -> dict[str, Any]:
+        path = os.path.join(self.folder.path, _CONFIG)
+        with naming(path):
+            is_there = self.folder.has(_CONFIG) or os.path.lexists(path)
+            return parse_json_object(self.folder.file(_CONFIG).read(0, MAX_JSON_SIZE + 1)) if is_there else {}
+
+
+def locate(source: str, revision: str | None = None, subfolder: str | None = None) -> Location:
+    if subfolder is not None and not _is_within(subfolder):
+        raise SpecError(f"got subfolder={show(subfolder)}; name a folder within the model, such as 'unet'")
+    is_file_name = source.lower().endswith((*WEIGHT_SUFFIXES, ".json"))
+    if not (os.path.lexists(source) or is_file_name) and hub.could_be_model_name(source):
+        return Location(hub.open_model(source, revision, subfolder), None)
+    path = os.path.abspath(File.at(os.path.join(source, subfolder) if subfolder else source).path)
+    if revision is not None:
+        raise SpecError(f"{source} is on this machine, so it has no revision; name the model as the hub does")
+    if os.path.isdir(path):
+        return Location(Folder(path), None)
+    return Location(Folder(os.path.dirname(path)), os.path.basename(path))
+
+
+def read_tensors(location: Location, stated: object = None) -> dict[str, Stored]:
+    """Read the headers of a file, of the files that an index names, or of the model in a folder.
+
+    `stated` is the `transformers_weights` of the config, which goes before a folder's other files.
+    """
+    folder, tensors, used = location.folder, dict[str, Stored](), set[str]()
+    for name in [location.name] if location.name else _chosen(folder, stated):
+        path = os.path.join(folder.path, name)
+        with naming(path):
+            found = _read_index(folder, name) if name.lower().endswith(".json") else _read_file(folder.file(name))
+        for key in sorted(found.keys() & tensors.keys()):
+            raise FormatError(
+                f"{show(key)} is in both {tensors[key].file.path} and {path}; name one file as the source"
+            )
+        tensors |= found
+        used |= {path, *(tensor.file.path for tensor in found.values())}
+    if not tensors:
+        raise FormatError(f"{location.path} holds no tensors")
+    if not location.name:
+        _name_the_rest(folder, used)
+    return tensors
+
+
+def why_no_model(location: Location, tensors: dict[str, Stored]) -> str:
+    """Say why files that could be read are still not a model, or nothing."""
+    name = os.path.basename(next(iter(tensors.values())).file.path)
+    if name.startswith(ADAPTER):
+        return "it is an adapter, without the model that it adapts; merge the two, or take it with --raw (raw=True)"
+    if name.startswith("consolidated.") and is_slice(name, location.folder.names()):
+        return f"this and its numbered neighbours {SLICES}"
+    if name.startswith("consolidated.00.") and _lacks_heads(location.folder, tensors):
+        return f"{name} has fewer heads than {_PARAMS} gives, so it and its absent neighbours {SLICES}"
+    return ""
+
+
+def _lacks_heads(folder: Folder, tensors: dict[str, Stored]) -> bool:
+    """Whether Meta's first file is a slice, which its name alone does not tell."""
+    queries = tensors.get("layers.0.attention.wq.weight")
+    if queries is None or len(queries.shape) != 2 or not folder.has(_PARAMS):
+        return False
+    with naming(os.path.join(folder.path, _PARAMS)):
+        params = parse_json_object(folder.file(_PARAMS).read(0, MAX_JSON_SIZE + 1))
+    heads, head_size, dim = (params.get(name, 0) for name in ("n_heads", "head_dim", "dim"))
+    rows = heads * head_size if is_whole(heads, 1) and is_whole(head_size, 1) else dim
+    return is_whole(rows) and queries.shape[0] < rows
+
+
+def parse_index(data: bytes) -> dict[str, str]:
+    """Return the name of the file that holds each key."""
+    weight_map = parse_json_object(data).get("weight_map")
+    if not isinstance(weight_map, dict):
+        raise FormatError('it has no "weight_map" object, so it is no checkpoint index')
+    for key, name in weight_map.items():
+        if not _is_within(name):
+            raise FormatError(f"it puts {show(key)} in {show(name)}, which is no file within the checkpoint's folder")
+    return weight_map
+
+
+def _is_within(name: object) -> bool:
+    return isinstance(name, str) and name.isprintable() and not os.path.isabs(name) and ".." not in name.split("/")
+
+
+def _chosen(folder: Folder, stated: object) -> list[str]:
+    names = folder.names()
+    with naming(folder.path):
+        if stated is None:
+            return choose(names)
+        if not _is_within(stated) or not folder.has(str(stated)):
+            raise FormatError(f"{_CONFIG} has the transformers_weights {show(stated)}, which is no file in the folder")
+        return [str(stated)]
+
+
+def _name_the_rest(folder: Folder, used: set[str]) -> None:
+    names = candidates(folder.names())
+    if rest := [name for name in names if os.path.join(folder.path, name) not in used]:
+        taken = min(used, key=lambda path: (not path.endswith(".json"), path))
+        more = f" and {len(rest) - _MOST_NAMED} more" if len(rest) > _MOST_NAMED else ""
+        warn(
+            f"took {taken} as the model, and passed over {', '.join(map(show, rest[:_MOST_NAMED]))}{more}", UserWarning
+        )
+
+
+def _read_index(folder: Folder, index: str) -> dict[str, Stored]:
+    weight_map = parse_index(folder.file(index).read(0, MAX_JSON_SIZE + 1))
+    paths = {name: os.path.join(os.path.dirname(index), name) for name in sorted(set(weight_map.values()))}
+    absent = {name for name, path in paths.items() if not folder.has(path)}
+    for key, name in weight_map.items():
+        if name in absent:
+            raise FormatError(f"the shard {show(name)}, which holds {show(key)}, is missing; download it")
+    shards: dict[str, dict[str, Stored]] = {name: {} for name in paths}
+
+    def read_shard(name: str) -> None:
+        with naming(name):
+            shards[name] = _read_file(folder.file(paths[name]))
+
+    is_slow = isinstance(folder, hub.HubFolder) and all(name.endswith(".safetensors") for name in paths)
+    run_on_threads(read_shard, list(paths), _REQUESTS_AT_ONCE if is_slow else 1)
+    for key, name in weight_map.items():
+        if key not in shards[name]:
+            raise FormatError(f"it puts {show(key)} in {name}, which lacks it; download both again")
+    # A tensor that the index forgot is still a weight of the model.
+    unlisted = {key: tensor for shard in shards.values() for key, tensor in shard.items()}
+    return unlisted | {key: shards[name][key] for key, name in weight_map.items()}
+
+
+def _read_file(file: AnyFile) -> dict[str, Stored]:
+    start = file.read(0, 24)
+    if start == b"version https://git-lfs.":
+        raise FormatError("it is a Git LFS pointer; run `git lfs pull` to get the weights")
+    if start.startswith(b"GGUF"):
+        raise FormatError("it is a GGUF file, which is not read; use the model's safetensors")
+    if not file.path.lower().endswith(TORCH_SUFFIXES):
+        return read_safetensors(file)
+    from tt_tensor.weights.formats.torch_file import read_torch_file
+
+    return read_torch_file(file)

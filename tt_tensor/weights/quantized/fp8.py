@@ -1,0 +1,105 @@
+"""fp8 weights, beside a scale for the tensor, for each row or for each block."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tt_tensor.arguments import show
+from tt_tensor.errors import FormatError
+from tt_tensor.weights.documents import is_whole
+from tt_tensor.weights.formats.stored import Stored
+from tt_tensor.weights.quantized.scheme import Coding, Decoded, Parts, Quantized, Settings, Tensors, described
+from tt_tensor.weights.weight import Weight
+
+# Despite the first one's name, all multiply. The suffixes follow any key, and the names stand beside a `weight`.
+SUFFIXES = ("_scale_inv", "_scale")
+_NAMES = ("scale", "qscale_weight", "scale_weight")
+_USUAL_BLOCK = (128, 128)
+
+
+def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
+    for key, tensor in tensors.items():
+        if is_fp8(tensor):
+            scale = scale_of(key, tensors)
+            yield Quantized(
+                key, [key, scale.key] if scale else [key], functools.partial(_make, tensor, scale, settings)
+            )
+
+
+def is_fp8(tensor: Stored) -> bool:
+    return tensor.dtype.itemsize == 1 and tensor.dtype.type.__name__.startswith(("float8_e4", "float8_e5", "float8_e3"))
+
+
+def scale_of(key: str, tensors: Tensors) -> Stored | None:
+    keys = [key + suffix for suffix in SUFFIXES]
+    if key.rpartition(".")[2] == "weight":
+        keys += [key.removesuffix("weight") + name for name in _NAMES]
+    return next((tensors[key] for key in keys if key in tensors), None)
+
+
+def unscaled(tensor: Stored) -> Weight:
+    """The tensor's own values. fp8, in which NumPy computes poorly, is widened."""
+    if not is_fp8(tensor):
+        return Weight._of(tensor)
+    coding = Coding(tensor.dtype.name, 8, (1 << 32, 1 << 32))
+    return Decoded(tensor.shape, coding, Parts(Weight._of(tensor)), _widened(tensor))
+
+
+def scaled(tensor: Stored, scale: Stored, block: tuple[int, ...] | None) -> Weight:
+    """With no `block`, the shape of the scales tells what each is for."""
+    shape = (1, 1, *tensor.shape)[-max(len(tensor.shape), 2) :]
+    counts = _counts(shape, scale.shape)
+    block = _block(shape, counts, block)
+    # The first release widened both tensors and multiplied them, and its trailers say so.
+    if scale.dtype == np.uint8:
+        text = None
+    elif set(counts) == {1}:
+        text = f"scale({_widened(tensor)}, reshape({_widened(scale)}, ()))"
+    else:
+        text = f"scale_blocks({_widened(tensor)}, {_widened(scale)}, {block})"
+    parts = Parts(Weight._of(tensor), Weight._of(scale).reshape(counts))
+    return Decoded(tensor.shape, Coding(tensor.dtype.name, 8, block), parts, text)
+
+
+def stated_block(settings: Settings, name: str = "weight_block_size") -> tuple[int, ...] | None:
+    block = settings.get(name)
+    if block is not None and not (isinstance(block, list) and len(block) == 2 and all(is_whole(n, 1) for n in block)):
+        raise FormatError(f"config.json has the {name} {show(block)}; it must be two positive integers")
+    return None if block is None else tuple(block)
+
+
+def _make(tensor: Stored, scale: Stored | None, settings: Settings) -> Weight:
+    block, has_method = stated_block(settings), "quant_method" in settings
+    if scale is None:
+        if (block or has_method) and len(tensor.shape) >= 2:
+            raise FormatError(f"it is fp8, but its scales, {show(tensor.key + SUFFIXES[0])}, are missing")
+        return unscaled(tensor)
+    if scale.dtype.kind in "biu" and not (scale.dtype == np.uint8 and has_method):
+        raise FormatError(f"{described(scale)}, and no quantization_config in config.json says what such scales mean")
+    return scaled(tensor, scale, block)
+
+
+def _widened(tensor: Stored) -> str:
+    return f"astype({tensor.key!a}, dtype('float32'))"
+
+
+def _counts(shape: tuple[int, ...], stored: tuple[int, ...]) -> tuple[int, ...]:
+    """The scales' shape at the weight's rank. Scales of a lower rank go with the first dimensions, such as rows."""
+    if set(stored) <= {1}:
+        return (1,) * len(shape)
+    return stored + (1,) * (len(shape) - len(stored)) if stored == shape[: len(stored)] else stored
+
+
+def _block(shape: tuple[int, ...], counts: tuple[int, ...], stated: tuple[int, ...] | None) -> tuple[int, int]:
+    spreads = [count in (1, size) for size, count in zip(shape, counts, strict=False)]
+    if len(shape) == len(counts) and all(spreads[:-2]) and all(counts):
+        even = tuple(max(size // count, 1) for size, count in zip(shape[-2:], counts[-2:], strict=True))
+        for block in [stated or _USUAL_BLOCK, *([even] if all(spreads) or not stated else [])]:
+            sides = zip(shape[-2:], block, counts[-2:], strict=True)
+            if all(max(-(-size // side), 1) == count for size, side, count in sides):
+                return min(block[0], shape[-2]), min(block[1], shape[-1])
+    raise FormatError(
+        f"scales of shape {list(counts)} do not cover its shape {list(shape)} in blocks of "
+        f"{list(stated or _USUAL_BLOCK)}; set quantization_config.weight_block_size in config.json"
+    )
