@@ -1,4 +1,7 @@
-"""`BaseTensor`, which ties stored bytes to their spec and their places on a mesh."""
+"""`BaseTensor`, which ties stored bytes to their spec and their places on a mesh.
+
+Its methods are ttnn's. The functions below it are how the rest of the library looks inside a tensor, or makes one.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +9,7 @@ from typing import TypeVar
 
 from tt_tensor.arguments import as_flag, as_items, named_as, show
 from tt_tensor.core.storage import DeviceStorage, HostStorage, StorageType
-from tt_tensor.device.buffer import BufferPage
+from tt_tensor.device.buffer import BufferPage, check_allocated
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import MAX_QUEUES
 from tt_tensor.errors import DeviceError, SpecError
@@ -191,6 +194,57 @@ class BaseTensor:
         BufferPage(index=1, bank=1, core=None, address=1048640)
         """
         return self._on_device().buffer.pages()
+
+
+def assemble(
+    kind: type[T],
+    spec: TensorSpec,
+    storage: HostStorage | DeviceStorage,
+    topology: TensorTopology = SINGLE_DEVICE,
+    axes: Axes = (None,),
+) -> T:
+    """Return a tensor of the class `kind` that is made of these parts. Nothing is checked or copied."""
+    return kind._of(spec, storage, topology, axes)
+
+
+def with_storage(tensor: T, storage: HostStorage | DeviceStorage, spec: TensorSpec | None = None) -> T:
+    """Return a tensor with other bytes, and perhaps another spec, that lies on its mesh as `tensor` does."""
+    return tensor._of(spec or tensor._spec, storage, tensor._topology, tensor._axes)
+
+
+def become(tensor: BaseTensor, other: BaseTensor) -> None:
+    """Give `tensor` all the parts of `other`, in place."""
+    tensor.__dict__.update(other.__dict__)
+
+
+def storage_of(tensor: BaseTensor) -> HostStorage | DeviceStorage:
+    """Return where the tensor's bytes are. A device's buffer may have been freed."""
+    return tensor._storage
+
+
+def host_storage(tensor: BaseTensor) -> HostStorage:
+    """Return the storage of a host tensor, and refuse any other."""
+    if not isinstance(tensor._storage, HostStorage):
+        raise DeviceError(f"the tensor of shape {list(tensor.shape)} is on a device; call from_device first")
+    return tensor._storage
+
+
+def device_storage(tensor: BaseTensor) -> DeviceStorage:
+    """Return the storage of a device tensor whose buffer is still there, and refuse any other."""
+    if not isinstance(tensor._storage, DeviceStorage):
+        raise DeviceError(f"the tensor of shape {list(tensor.shape)} is on the host; call to_device first")
+    check_allocated(tensor._storage.buffer)
+    return tensor._storage
+
+
+def axes_of(tensor: BaseTensor) -> Axes:
+    """Return the dimension that each axis of the tensor's distribution truly splits, if that is known."""
+    return tensor._axes
+
+
+def is_whole(tensor: BaseTensor) -> bool:
+    """Tell whether every device is known to hold all of the tensor."""
+    return tensor._axes is not None and all(dim is None for dim in tensor._axes)
 
 
 def as_tt_tensor(value: T) -> T:

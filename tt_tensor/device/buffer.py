@@ -227,6 +227,16 @@ class MeshBuffer:
         return bool((shared[banks] & (offsets < end) & (offsets + mine.page_size > start)).any())
 
 
+def check_allocated(buffer: MeshBuffer) -> None:
+    """Refuse a buffer that was freed, or whose device is closed."""
+    buffer._live()
+
+
+def paging_in(buffer: MeshBuffer) -> Paging:
+    """Return how the buffer's pages lie in its banks."""
+    return buffer._paging
+
+
 def _as_bytes(data: Any) -> Bytes:
     if isinstance(data, bytes | bytearray | memoryview):
         data = np.frombuffer(data if memoryview(data).c_contiguous else bytes(data), np.uint8)

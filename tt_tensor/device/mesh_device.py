@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -251,6 +251,49 @@ def as_device(value: object) -> MeshDevice:
     if not isinstance(value, MeshDevice):
         raise DeviceError(f"expected a device, got {show(value)}; get one from open_device or open_mesh_device")
     return value
+
+
+def is_open(device: MeshDevice) -> bool:
+    return device._open
+
+
+def check_open(device: MeshDevice) -> None:
+    """Refuse what is no device, or a device that is closed."""
+    if not as_device(device)._open:
+        raise DeviceError(f"{device!r} is closed, and what it held is gone; open a device again")
+
+
+def board_of(device: MeshDevice) -> Board:
+    return device._board
+
+
+def chips_of(device: MeshDevice) -> Mapping[MeshCoordinate, int]:
+    """Return the number on the board of the chip at each coordinate, row by row."""
+    return device._chips
+
+
+def allocators_of(device: MeshDevice) -> Mapping[BufferType, Allocator]:
+    """Return the allocator of each region of an open device."""
+    check_open(device)
+    return device._allocators
+
+
+def allocator_of(device: MeshDevice, region: BufferType) -> Allocator:
+    """Return the allocator of one region of an open device, and refuse a region that it lacks."""
+    allocators = allocators_of(device)
+    if not isinstance(region, BufferType) or region not in allocators:
+        raise DeviceError(f"the device has no region {show(region)}; use BufferType.DRAM, L1 or L1_SMALL")
+    return allocators[region]
+
+
+def buffers_of(device: MeshDevice) -> list[Any]:
+    """Return each `MeshBuffer` that is allocated on this mesh, without those of its submeshes."""
+    return list(device._buffers)
+
+
+def next_device_id() -> int:
+    """Use up, and return, the number that the next mesh would have as its `id()`."""
+    return next(_ids)
 
 
 _MOST_CHIPS = max(board.chips for board in BOARDS.values())

@@ -33,6 +33,11 @@ class QueueId:
 Queue = QueueId | int | None
 
 
+def queues_of(holder: object) -> int:
+    """Return how many command queues a device has, or the device of a buffer or a tensor. Anything else has all."""
+    return getattr(holder, "_queues", MAX_QUEUES)
+
+
 def check_queue(queue: Queue, queues: int) -> None:
     if queue is None or (isinstance(queue, QueueId | numbers.Integral) and 0 <= int(queue) < queues):
         return
@@ -54,7 +59,7 @@ def queued(function: F) -> F:
         for name in lacking:
             if (queue := kwargs.pop(name, None)) is not None:
                 given = (*args, *kwargs.values())
-                check_queue(queue, min((getattr(each, "_queues", MAX_QUEUES) for each in given), default=MAX_QUEUES))
+                check_queue(queue, min(map(queues_of, given), default=MAX_QUEUES))
         return function(*args, **kwargs)
 
     return showing(cast(F, call), lacking)

@@ -83,6 +83,16 @@ def as_mapper(mapper: object) -> TensorToMesh:
     return mapper
 
 
+def split_by(mapper: TensorToMesh, shape: Sequence[int]) -> Split:
+    """Return what `mapper` does with a tensor of `shape`, and refuse what is no mapper."""
+    return as_mapper(mapper)._split(shape)
+
+
+def dims_of(mapper: TensorToMesh) -> tuple[int | None, ...]:
+    """Return the dimension that each axis of the mapper splits, as it was given, or None where it replicates."""
+    return mapper._config._dims
+
+
 @named
 def create_mesh_mapper(
     mesh_device: MeshLike | None = None, config: MeshMapperConfig | None = None, *, mesh_shape: MeshLike | None = None

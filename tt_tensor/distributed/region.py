@@ -48,6 +48,10 @@ class ConfigOnMesh(Generic[Config]):
         return f"{type(self).__name__}({self._region.mesh_shape!r}, {self._config!r})"
 
 
+def region_of(mapper_or_composer: ConfigOnMesh[Config]) -> Region:
+    return mapper_or_composer._region
+
+
 def find_region(mesh: MeshLike, overrides: Overrides, axis_count: int) -> Region:
     """A distribution that fits the mesh axis by axis is a submesh; any other takes the first devices, row by row."""
     mesh_shape = as_mesh_shape(mesh)

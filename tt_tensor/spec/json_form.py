@@ -25,8 +25,7 @@ class JsonForm:
         with naming(f"{cls.__name__}.from_json"):
             expect(text, str, "the text")
             try:
-                value: T = cls._from_plain(json.loads(text))
-                return value
+                return from_plain(cls, json.loads(text))
             except KeyError as error:
                 problem = f"the key {error} is missing"
             except (TypeError, AttributeError):
@@ -38,6 +37,12 @@ class JsonForm:
 
 class JsonValue(Value, JsonForm):
     """An immutable value with such a form."""
+
+
+def from_plain(kind: type[T], plain: object) -> T:
+    """Return the value whose JSON text parses to `plain`."""
+    value: T = kind._from_plain(plain)
+    return value
 
 
 def _plain(value: enum.Enum | JsonForm) -> object:

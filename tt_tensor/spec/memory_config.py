@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from tt_tensor.arguments import as_flag, as_pair, call_form, expect, named
 from tt_tensor.errors import SpecError
@@ -280,6 +280,31 @@ class MemoryConfig(JsonValue):
         elif plain.get("shard_spec") is not None:
             flat = ShardSpec._from_plain(plain["shard_spec"])
         return cls._of(layout, BufferType(plain["buffer_type"]), flat, nd, given_as_nd, per_core, range_lockstep)
+
+
+class MemoryFields(NamedTuple):
+    """All that a file stores of a memory config. Equal configs can differ in these."""
+
+    memory_layout: TensorMemoryLayout
+    buffer_type: BufferType
+    shard_spec: ShardSpec | None
+    nd_shard_spec: NdShardSpec | None
+    given_as_nd: bool
+    per_core: bool
+    range_lockstep: bool
+
+    def config(self) -> MemoryConfig:
+        """Return the config that holds exactly these fields."""
+        return MemoryConfig._of(*self)
+
+
+def fields_of(memory: MemoryConfig) -> MemoryFields:
+    return MemoryFields(*memory._key)
+
+
+def is_ordinary(memory: MemoryConfig) -> bool:
+    """Tell whether a config has neither one of Metal's allocation flags, nor shards that its layout ignores."""
+    return not (memory._per_core or memory._range_lockstep or (memory.interleaved and memory.shard_spec))
 
 
 def _flat_config(
