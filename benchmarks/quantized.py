@@ -16,6 +16,7 @@ from checkpoint_memory import convert, megabytes
 from measuring import header, row
 
 from tt_tensor.checkpoint import Checkpoint, plan
+from tt_tensor.weights.quantized.scheme import Decoder
 
 ROWS, COLUMNS = 4096, 2048
 ITEM_SIZES = {"F8_E4M3": 1, "U8": 1, "BF16": 2, "F32": 4, "I32": 4, "I64": 8}
@@ -81,10 +82,10 @@ def write_model(folder: Path, scheme: str, experts: int) -> int:
 
 def decoding_speed(model: Path) -> float:
     """Values a second on one thread, for one expert in bands of 64 rows into bfloat16."""
-    weight = next(weight for weight in Checkpoint(model)["0.weight"]._walk() if weight._decodes)._mapped()
+    decoder = Decoder(next(node for node in Checkpoint(model)["0.weight"].node.walk() if node.decodes))
     band = np.empty((1, 64, COLUMNS), ml_dtypes.bfloat16)
-    boxes = [np.s_[:1, top : top + 64, :] for top in range(0, ROWS, 64)]
-    seconds = timeit.repeat(lambda: [weight._window(box, band) for box in boxes], repeat=200, number=1)
+    boxes = [(range(1), range(top, top + 64), range(COLUMNS)) for top in range(0, ROWS, 64)]
+    seconds = timeit.repeat(lambda: [decoder.decode(box, band) for box in boxes], repeat=200, number=1)
     return ROWS * COLUMNS / min(seconds)
 
 

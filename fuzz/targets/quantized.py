@@ -10,6 +10,7 @@ import numpy as np
 
 import tt_tensor as tt
 from tt_tensor.checkpoint import Checkpoint, plan
+from tt_tensor.weights.nodes import Reader, part_of
 
 from .checkpoint import ITEM_SIZES, SEPARATOR, framed, safetensors
 
@@ -92,9 +93,12 @@ def check(data: bytes) -> bool:
     try:
         checkpoint = Checkpoint("model.safetensors")
         for weight in checkpoint.values():
-            whole, box = weight.read(), tuple(slice(size // 3, size) for size in weight.shape)
+            whole = weight.read()
             assert whole.shape == weight.shape
-            assert not weight._decodes or np.array_equal(weight._window(box), whole[box], equal_nan=True)
+            if weight.node.has_decoding() and whole.size:
+                box = tuple(range(size // 3, size) for size in weight.shape)
+                window = weight.node.window(box, Reader(narrow=False))
+                assert np.array_equal(window, part_of(whole, box), equal_nan=True)
         plan(checkpoint, recipe="compact")
     except tt.Error:
         return False

@@ -33,9 +33,9 @@ from tt_tensor.checkpoint import (
     write,
 )
 from tt_tensor.checkpoint.job import make_job
+from tt_tensor.checkpoint.write import windows_of
 from tt_tensor.serialization import TensorFile, writer
-from tt_tensor.weights.formats.stored import Stored
-from tt_tensor.weights.nodes import windows_of
+from tt_tensor.weights.formats.stored import StoredTensor
 
 VALUES = np.random.default_rng(0).standard_normal((3, 72, 200), np.float32)
 MESH = tt.MeshShape(2, 2)
@@ -186,8 +186,12 @@ def test_no_result_and_no_step_is_held_whole(model, out, monkeypatch):
 
 
 def test_a_source_of_many_files_is_hashed_once_and_user_code_runs_once(model, out, small_bands, monkeypatch):
-    hashed, called, fingerprint = [], [], Stored.fingerprint
-    monkeypatch.setattr(Stored, "fingerprint", lambda stored: (hashed.append(stored.key), fingerprint(stored))[1])
+    hashed, called, fingerprint = [], [], StoredTensor.fingerprint
+    monkeypatch.setattr(
+        StoredTensor,
+        "fingerprint",
+        lambda stored, *values: (hashed.append(stored.key), fingerprint(stored, *values))[1],
+    )
     monkeypatch.setattr("tt_tensor.threads._chosen", 1)
 
     def recipe(source, target):
@@ -253,7 +257,7 @@ def test_a_file_whose_sibling_is_swept_is_made_again(model, out, tmp_path, small
 def test_cold_sources_are_read_in_order_and_only_a_few_tasks_ahead(model, monkeypatch, cached):
     write_checkpoint(model, {f"w{n}": np.ones((512, 512), np.float32) for n in range(5)})
     tasks, asked, sent, sendfile = make_job(model, None, Target()).tasks, queue.SimpleQueue(), [], os.sendfile
-    starts = [task.weight._sources()[f"w{n}"].offset for n, task in enumerate(tasks)]
+    starts = [task.weight.node.sources()[f"w{n}"].offset for n, task in enumerate(tasks)]
     monkeypatch.setattr(conversion, "_is_cached", lambda _, offset: (asked.put(offset), cached)[1])
     monkeypatch.setattr(os, "sendfile", lambda *arguments: sent.append((arguments[2], sendfile(*arguments))))
     with conversion.reading_ahead(tasks, 2) as read_on:

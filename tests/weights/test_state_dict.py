@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 import tt_tensor as tt
 from tt_tensor.checkpoint import Checkpoint
 from tt_tensor.weights.formats.stored import File
-from tt_tensor.weights.quantized.scheme import Decoded
+from tt_tensor.weights.quantized.scheme import Decode
 
 
 @pytest.fixture(scope="module")
@@ -308,7 +308,7 @@ def test_one_expert_of_a_quantized_stack_is_decoded_alone(tmp_path, monkeypatch)
     source = Checkpoint(tmp_path)
     whole, experts = torch.tensor(source["experts"].read()), source.state_dict()["experts"]
     assert_same(experts, whole)
-    monkeypatch.setattr(Decoded, "read", lambda weight: pytest.fail("all were decoded"))
+    monkeypatch.setattr(Decode, "read", lambda weight: pytest.fail("all were decoded"))
     assert_same(torch.cat([experts[5, 1:], experts[3]]), torch.cat([whole[5, 1:], whole[3]]))
 
 

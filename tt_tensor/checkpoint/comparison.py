@@ -17,14 +17,13 @@ from tt_tensor.checkpoint.messages import warn_about
 from tt_tensor.checkpoint.origin import Record
 from tt_tensor.checkpoint.recipes.recipe import RecipeArgument
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
-from tt_tensor.checkpoint.write import band_values
+from tt_tensor.checkpoint.write import band_values, windows_of
 from tt_tensor.codec import Rounding
 from tt_tensor.errors import CacheError, collected_warnings, warn
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
 from tt_tensor.weights.formats.stored import Array
-from tt_tensor.weights.nodes import windows_of
 
 _BAND = 1 << 16  # values at a time, so that their float64 copies stay in the processor's cache
 
@@ -116,9 +115,9 @@ def compare(
         work = list(_match(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh, rounding)))
     errors = []
     for task, path in work:
-        with naming(task.weight._name), collected_warnings() as warnings, guarded():
+        with naming(task.weight.node.name), collected_warnings() as warnings, guarded():
             errors.append(_measure(task, None if path is None else _load(path, task, rounding)))
-        warn_about(task.weight._name, warnings)
+        warn_about(task.weight.node.name, warnings)
     return sorted(errors, key=lambda error: -math.inf if math.isnan(error.relative_error) else -error.relative_error)
 
 
@@ -154,11 +153,11 @@ def _load(path: str, task: Task, rounding: Rounding | None) -> api.Tensor:
 def _measure(task: Task, tensor: api.Tensor | None) -> Comparison:
     """With no `tensor`, convert in memory."""
     spec = task.header.spec if tensor is None else tensor.spec
-    if spec == task.header.spec and task.weight._has_decoding():
+    if spec == task.header.spec and task.weight.node.has_decoding():
         measures = measure(_decoded_values(task, tensor))
     else:
         measures = measure(_shard_values(task, task.convert() if tensor is None else tensor))
-    return Comparison(task.file_name, list(task.weight._sources()), spec.dtype.name.lower(), *measures[:3])
+    return Comparison(task.file_name, list(task.weight.node.sources()), spec.dtype.name.lower(), *measures[:3])
 
 
 def _decoded_values(task: Task, tensor: api.Tensor | None) -> Iterator[tuple[Array, Array]]:
@@ -166,7 +165,7 @@ def _decoded_values(task: Task, tensor: api.Tensor | None) -> Iterator[tuple[Arr
     shards = tensor._host().shards if tensor is not None else {}
     cells = task.mapper._split(task.weight.shape).cells if task.mapper else dict.fromkeys(shards, task.cells[0])
     stored = {cell: shards.get(at) for at, cell in cells.items()}
-    return band_values(task, windows_of(task.weight, lambda leaf: leaf._mapped()), map(stored.get, task.cells))
+    return band_values(task, windows_of(task.weight), map(stored.get, task.cells))
 
 
 def _shard_values(task: Task, tensor: api.Tensor) -> Iterator[tuple[Array, Array]]:

@@ -25,8 +25,7 @@ from tt_tensor.serialization.paths import FilePath, access_error, as_path, make_
 from tt_tensor.spec.value import round_up
 from tt_tensor.threads import get_num_threads, in_background, run_on_threads
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
-from tt_tensor.weights.formats.stored import Stored
-from tt_tensor.weights.weight import Weight
+from tt_tensor.weights.formats.stored import StoredTensor
 
 _PIECE = 8 << 20  # between two looks at whether the job has ended
 _SMALLEST = 1 << 18  # for a smaller file, waking a thread costs more than it saves
@@ -41,7 +40,7 @@ def reading_ahead(tasks: Sequence[Task], lead: int) -> Iterator[Callable[[Task],
         for task in filter(_is_large, tasks) if sys.platform == "linux" else ():
             if turns.acquire() and ended.is_set():
                 return
-            for stored in task.weight._sources().values():
+            for stored in task.weight.node.sources().values():
                 if (stored.file, stored.key) not in task.fingerprints:  # or it was read for an earlier file
                     with contextlib.suppress(OSError):  # the task itself will say what is wrong
                         _bring_in(stored, ended)
@@ -58,9 +57,9 @@ def _is_large(task: Task) -> bool:
     return task.stored_bytes >= _SMALLEST
 
 
-def _bring_in(stored: Stored, ended: threading.Event) -> None:
+def _bring_in(stored: StoredTensor, ended: threading.Event) -> None:
     """Sending to the null device copies nothing, and takes less processor time than `posix_fadvise`."""
-    size = Weight._of(stored).nbytes
+    size = stored.nbytes
     if stored.values is not None:
         return
     with open(stored.file.path, "rb", buffering=0) as source, open(os.devnull, "wb", buffering=0) as sink:
@@ -242,7 +241,7 @@ class _Tally:
         task = self._tasks[outcome.task_index]
         self._written[outcome.task_index] = outcome.bytes_written
         if outcome.warnings:
-            warn_about(task.weight._name, outcome.warnings)
+            warn_about(task.weight.node.name, outcome.warnings)
         self._done += task.stored_bytes
         self._progress(self._done, self._total)
 

@@ -84,7 +84,7 @@ class Task(NamedTuple):
         Only the bytes of the `result` vouch for user code.
         """
         rounding = "" if self.rounding == "ttnn" else f" rounded by {self.rounding}"
-        texts = dict.fromkeys(self.weight._steps(typed) + rounding for typed in (False, True))
+        texts = [self.weight.node.steps() + rounding]
         return fingerprints_of(texts, self.header, result)
 
 
@@ -156,7 +156,7 @@ class Job(NamedTuple):
 
     def download(self) -> None:
         """Fetch the files of a model on the hub that the tasks read, and no others."""
-        hub.download(stored.file for task in self.tasks for stored in task.weight._sources().values())
+        hub.download(stored.file for task in self.tasks for stored in task.weight.node.sources().values())
 
     def warn_of_padding(self) -> None:
         stored = sum(task.stored_bytes for task in self.tasks)
@@ -179,11 +179,11 @@ def make_job(source: FilePath | Checkpoint, recipe: RecipeArgument, target: Targ
         first = tasks.setdefault(name_key(task.file_name), task)
         if first is not task:
             raise SpecError(
-                f"{first.weight._name} and {task.weight._name} would both be written to {task.file_name}; "
+                f"{first.weight.node.name} and {task.weight.node.name} would both be written to {task.file_name}; "
                 "give them different names"
             )
         if target._board and task.header.spec.memory_config.is_sharded():
             with naming(output.name):
                 paging_of(target._board, task.header.spec)  # refuses a grid that the board lacks
-    used = {key for task in tasks.values() for key in task.weight._sources()}
+    used = {key for task in tasks.values() for key in task.weight.node.sources()}
     return Job(Origin.of(loaded, target, checkpoint._raw), list(tasks.values()), checkpoint._unused(used))

@@ -81,7 +81,7 @@ def plan(
 
 def _planned_file(task: Task, origin: Origin) -> PlannedFile:
     spec, origin = task.header.spec, origin.for_file(task.stored_bytes, task.excerpt)
-    record = Record(origin, dict.fromkeys(task.weight._sources(), _ANY_FINGERPRINT), _ANY_FINGERPRINT)
+    record = Record(origin, dict.fromkeys(task.weight.node.sources(), _ANY_FINGERPRINT), _ANY_FINGERPRINT)
     size = file_size(task.header, record.provenance())
     dtype, layout = spec.dtype.name.lower(), spec.layout.name.lower()
     return PlannedFile(task.file_name, list(record.sources), list(spec.shape), dtype, layout, size, spec.nbytes)

@@ -22,7 +22,7 @@ from tt_tensor.checkpoint.origin import Origin, Record
 from tt_tensor.checkpoint.padded_mlp import misnamed_mlp
 from tt_tensor.checkpoint.recipes.recipe import RecipeArgument
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
-from tt_tensor.checkpoint.write import current_record, stored_bands
+from tt_tensor.checkpoint.write import current_record, stored_bands, windows_of
 from tt_tensor.codec import Rounding, Stored
 from tt_tensor.core.sameness import difference_from_tensor
 from tt_tensor.errors import FormatError
@@ -31,7 +31,6 @@ from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
-from tt_tensor.weights.nodes import windows_of
 
 _FAILURES = ("damaged", "stale", "missing")
 _NOT_FOLLOWED = "it is a link to a folder elsewhere; verify that by itself"
@@ -112,7 +111,7 @@ def _judge(path: str, source: Checkpoint | None, options: Options, expected: Exp
     record = Record.read(file.provenance)
     if path in expected.tasks:
         task, origin = expected.tasks[path]
-        with naming(task.weight._name):
+        with naming(task.weight.node.name):
             if record and record.origin.recipe_kind != Origin.of_code().recipe_kind:
                 reason = record.difference(current_record(task, origin)[0])
             else:
@@ -130,11 +129,11 @@ def _judge(path: str, source: Checkpoint | None, options: Options, expected: Exp
 def _difference_from_task(file: TensorFile, task: Task) -> str:
     """Compare tensors as `as_tensor` does, and not files, since ttnn's releases frame the same shards differently."""
     is_alike = file.header[:3] == task.header[:3]
-    if is_alike and task.weight._has_decoding() and _has_each_band(file, task):
+    if is_alike and task.weight.node.has_decoding() and _has_each_band(file, task):
         return ""
     difference = difference_from_tensor(tensor_in(file), task.convert())
     if difference and is_alike:
-        return f"its bytes are not what {task.weight._name} gives"
+        return f"its bytes are not what {task.weight.node.name} gives"
     return difference or ""
 
 

@@ -115,7 +115,7 @@ def _update(writer: Writer, task: Task, index: int, fingerprints: dict[str, str]
             if fingerprints is None:
                 return index
             task = task._replace(weight=copy.deepcopy(task.weight, copies))  # with `copies` in place of the files
-            for key, stored in task.weight._sources().items():
+            for key, stored in task.weight.node.sources().items():
                 if stored.fingerprint() != fingerprints[key]:
                     raise FormatError(f"{worker} has other values of {key} in its {stored.file.path}; copy it again")
         outcome = writer.update(task, index)
@@ -126,7 +126,7 @@ def _update(writer: Writer, task: Task, index: int, fingerprints: dict[str, str]
 def _copies(task: Task, worker: str) -> dict[int, File]:
     """This machine's source files where they are not the caller's, by the `id` of the caller's."""
     copies = {}
-    files = (stored.file for stored in task.weight._sources().values() if stored.values is None)
+    files = (stored.file for stored in task.weight.node.sources().values() if stored.values is None)
     for theirs in (file for file in files if isinstance(file, File)):
         try:
             ours = File.at(theirs.path)
@@ -144,7 +144,7 @@ def _copies(task: Task, worker: str) -> dict[int, File]:
 
 def _fingerprints(task: Task) -> dict[str, str]:
     with guarded():
-        return {key: stored.fingerprint() for key, stored in task.weight._sources().items()}
+        return {key: stored.fingerprint() for key, stored in task.weight.node.sources().items()}
 
 
 def _require_arrival(receipt: _Receipt) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +23,21 @@ from tt_tensor.serialization.writer import write_bands
 from tt_tensor.spec import BufferType, Layout, TensorSpec
 from tt_tensor.spec.dtype import numpy_dtype
 from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.weights.formats.stored import Array, Stored
-from tt_tensor.weights.nodes import Windows, whole_bytes, windows_of
+from tt_tensor.weights.formats.stored import Array
+from tt_tensor.weights.nodes import Reader
 from tt_tensor.weights.weight import Weight
 
 BAND_VOLUME = 1 << 20
 # A band of a transposed weight is a strip down its source, and narrow strips are slow to read.
 _TALLER = 4
 _PIECE_VOLUME = 1 << 19
+
+
+Windows = Callable[[Box], Array]
+
+
+def windows_of(weight: Weight) -> Windows:
+    return functools.partial(weight.node.window, reader=Reader())
 
 
 class _Piece(NamedTuple):
@@ -164,7 +171,7 @@ class Writer(NamedTuple):
 
     def update(self, task: Task, index: int) -> Outcome:
         # Warnings travel with the result, since this may run on another thread or machine.
-        with naming(task.weight._name), collected_warnings() as warnings:
+        with naming(task.weight.node.name), collected_warnings() as warnings:
             path = os.path.join(self.folder, task.file_name)
             record, windows = current_record(task, self.origin)
             size = 0
@@ -203,30 +210,21 @@ def current_record(task: Task, origin: Origin) -> tuple[Record, Windows]:
 
     Each source is mapped once, so hashing it, which reads a cold disk in order, brings in the pages for converting.
     """
-    leaves: dict[tuple[int, ...], Weight] = {}
-    at_hand: dict[int, Stored] = {}
-
-    def mapped(leaf: Weight) -> Weight:
-        parts = tuple(map(id, leaf._sources().values()))
-        if (name := (leaf._decodes, *parts)) not in leaves:
-            leaves[name] = leaf._mapped()
-            at_hand.update(zip(parts, leaves[name]._sources().values(), strict=True))
-        return leaves[name]
-
-    windows, known, sources = windows_of(task.weight, mapped), task.fingerprints, task.weight._sources()
+    reader, known, sources = Reader(), task.fingerprints, task.weight.node.sources()
+    windows = functools.partial(task.weight.node.window, reader=reader)
     for key, stored in sources.items():
         if (stored.file, key) not in known:
-            known[stored.file, key] = at_hand.get(id(stored), stored).fingerprint()
+            known[stored.file, key] = stored.fingerprint(reader.load(stored))
     fingerprints = {key: known[stored.file, key] for key, stored in sources.items()}
-    steps = task.steps(stored_bands(task, windows) if task.weight._runs_user_code() else ())
+    steps = task.steps(stored_bands(task, windows) if task.weight.node.runs_user_code() else ())
     return Record(origin.for_file(task.stored_bytes, task.excerpt), fingerprints, *steps), windows
 
 
 def memory_costs(tasks: list[Task]) -> tuple[list[int], int]:
     """About the bytes that each task maps or holds, and the budget for those that run at once: any two sources."""
-    sources = [sum(Weight._of(stored).nbytes for stored in task.weight._sources().values()) for task in tasks]
+    sources = [sum(stored.nbytes for stored in task.weight.node.sources().values()) for task in tasks]
     costs = [
-        size + whole_bytes(task.weight) + min(_WORKING_BYTES, 8 * task.stored_bytes)
+        size + task.weight.node.window_bytes() + min(_WORKING_BYTES, 8 * task.stored_bytes)
         for task, size in zip(tasks, sources, strict=True)
     ]
     return costs, max(_SMALLEST_BUDGET, 2 * (max(sources) + _WORKING_BYTES))

@@ -16,9 +16,9 @@ from tt_tensor.errors import Error, FormatError, warn
 from tt_tensor.serialization.paths import FilePath
 from tt_tensor.weights.checkpoint import Checkpoint
 from tt_tensor.weights.formats.safetensors_file import read_safetensors
-from tt_tensor.weights.formats.stored import File, Stored
+from tt_tensor.weights.formats.stored import File, StoredTensor
 from tt_tensor.weights.formats.torch_file import offset_in_file, read_torch_file, skeleton_of
-from tt_tensor.weights.weight import Weight
+from tt_tensor.weights.weight import stored_weight
 
 _WHERE = ("revision", "subfolder")
 _HUB_OPTIONS = (*_WHERE, "cache_dir", "local_files_only", "token")
@@ -36,11 +36,11 @@ def install() -> None:
     wrapt.register_post_import_hook(_patch_from_pretrained, "transformers.modeling_utils")
 
 
-def _lazy(stored: Stored) -> Any:
+def _lazy(stored: StoredTensor) -> Any:
     from tt_tensor.weights.lazy.lazy_tensor import lazy_tensor
 
     _lazy_files.add(stored.file.path)
-    return lazy_tensor(Weight._of(stored))
+    return lazy_tensor(stored_weight(stored))
 
 
 class _Proxy:

@@ -13,7 +13,7 @@ from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.weights import location
 from tt_tensor.weights.quantized import fp8
 from tt_tensor.weights.quantized.detection import Reading, holds_codes, interpret
-from tt_tensor.weights.weight import Weight
+from tt_tensor.weights.weight import Weight, stored_weight
 
 _HEAD = "lm_head.weight"
 _EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight")
@@ -186,7 +186,7 @@ class Checkpoint(Mapping[str, Weight]):
         if self._on_lookup:
             self._on_lookup(found)
         if found not in self._reading.weights:
-            return (Weight._of if self._raw else fp8.unscaled)(self._tensors[found])
+            return (stored_weight if self._raw else fp8.unscaled)(self._tensors[found])
         with naming(key):
             try:
                 return self._reading.weights[found].make()
@@ -246,7 +246,7 @@ class Checkpoint(Mapping[str, Weight]):
 
     def _require_explained(self, weight: Weight, as_floats: bool) -> None:
         """Refuse a weight that would lose its scales."""
-        for key, stored in () if self._raw else weight._sources().items():
+        for key, stored in () if self._raw else weight.node.sources().items():
             if key in self._reading.doubts:
                 raise FormatError(f"{self._reading.doubts[key]}; {WAY_OUT}")
             if as_floats and weight.dtype.kind in "iu" and holds_codes(stored):

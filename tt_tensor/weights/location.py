@@ -19,7 +19,7 @@ from tt_tensor.weights.folder import (
     is_slice,
 )
 from tt_tensor.weights.formats.safetensors_file import read_safetensors
-from tt_tensor.weights.formats.stored import AnyFile, File, Stored
+from tt_tensor.weights.formats.stored import AnyFile, File, StoredTensor
 
 _CONFIG = "config.json"
 _PARAMS = "params.json"
@@ -56,12 +56,12 @@ def locate(source: str, revision: str | None = None, subfolder: str | None = Non
     return Location(Folder(os.path.dirname(path)), os.path.basename(path))
 
 
-def read_tensors(location: Location, stated: object = None) -> dict[str, Stored]:
+def read_tensors(location: Location, stated: object = None) -> dict[str, StoredTensor]:
     """Read the headers of a file, of the files that an index names, or of the model in a folder.
 
     `stated` is the `transformers_weights` of the config, which goes before a folder's other files.
     """
-    folder, tensors, used = location.folder, dict[str, Stored](), set[str]()
+    folder, tensors, used = location.folder, dict[str, StoredTensor](), set[str]()
     for name in [location.name] if location.name else _chosen(folder, stated):
         path = os.path.join(folder.path, name)
         with naming(path):
@@ -79,7 +79,7 @@ def read_tensors(location: Location, stated: object = None) -> dict[str, Stored]
     return tensors
 
 
-def why_no_model(location: Location, tensors: dict[str, Stored]) -> str:
+def why_no_model(location: Location, tensors: dict[str, StoredTensor]) -> str:
     """Say why files that could be read are still not a model, or nothing."""
     name = os.path.basename(next(iter(tensors.values())).file.path)
     if name.startswith(ADAPTER):
@@ -91,7 +91,7 @@ def why_no_model(location: Location, tensors: dict[str, Stored]) -> str:
     return ""
 
 
-def _lacks_heads(folder: Folder, tensors: dict[str, Stored]) -> bool:
+def _lacks_heads(folder: Folder, tensors: dict[str, StoredTensor]) -> bool:
     """Whether Meta's first file is a slice, which its name alone does not tell."""
     queries = tensors.get("layers.0.attention.wq.weight")
     if queries is None or len(queries.shape) != 2 or not folder.has(_PARAMS):
@@ -138,14 +138,14 @@ def _name_the_rest(folder: Folder, used: set[str]) -> None:
         )
 
 
-def _read_index(folder: Folder, index: str) -> dict[str, Stored]:
+def _read_index(folder: Folder, index: str) -> dict[str, StoredTensor]:
     weight_map = parse_index(folder.file(index).read(0, MAX_JSON_SIZE + 1))
     paths = {name: os.path.join(os.path.dirname(index), name) for name in sorted(set(weight_map.values()))}
     absent = {name for name, path in paths.items() if not folder.has(path)}
     for key, name in weight_map.items():
         if name in absent:
             raise FormatError(f"the shard {show(name)}, which holds {show(key)}, is missing; download it")
-    shards: dict[str, dict[str, Stored]] = {name: {} for name in paths}
+    shards: dict[str, dict[str, StoredTensor]] = {name: {} for name in paths}
 
     def read_shard(name: str) -> None:
         with naming(name):
@@ -161,7 +161,7 @@ def _read_index(folder: Folder, index: str) -> dict[str, Stored]:
     return unlisted | {key: shards[name][key] for key, name in weight_map.items()}
 
 
-def _read_file(file: AnyFile) -> dict[str, Stored]:
+def _read_file(file: AnyFile) -> dict[str, StoredTensor]:
     start = file.read(0, 24)
     if start == b"version https://git-lfs.":
         raise FormatError("it is a Git LFS pointer; run `git lfs pull` to get the weights")

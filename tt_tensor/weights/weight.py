@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tt_tensor import codec
 from tt_tensor.arguments import named, show
-from tt_tensor.errors import Error, SpecError
-from tt_tensor.weights.formats.stored import Array, Stored
-
-Step = Callable[..., Array]
-Box = tuple[slice, ...]  # a slice with no step for each dimension
-
-_TAGS: dict[Step, str] = {}
+from tt_tensor.errors import SpecError
+from tt_tensor.weights.formats.stored import Array, StoredTensor
+from tt_tensor.weights.nodes import Apply, Cast, Concatenate, Index, Node, Pad, Read, Reshape, Transpose
 
 
 class Weight:
@@ -26,13 +21,10 @@ class Weight:
     The methods follow NumPy's, and return another `Weight`.
     """
 
-    _decodes = False  # whether its step turns codes and scales into values
-    _exact_in_bfloat16 = False  # whether it decodes to values that bfloat16 holds
-
-    def __init__(self, shape: Sequence[int], dtype: DTypeLike, step: Callable[..., Array], *arguments: Any) -> None:
-        self.shape: tuple[int, ...] = tuple(map(int, shape))
-        self.dtype: np.dtype[Any] = np.dtype(dtype)
-        self._step, self._arguments = step, arguments
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.shape: tuple[int, ...] = node.shape
+        self.dtype: np.dtype[Any] = node.dtype
 
     @property
     def ndim(self) -> int:
@@ -40,116 +32,59 @@ class Weight:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.node.nbytes
 
     @property
     def T(self) -> Weight:
         return self.transpose()
 
     def transpose(self, *axes: int | Sequence[int]) -> Weight:
-        return self._viewed(_transpose, _integers(axes) or None)
+        order = _integers(axes) or None
+        shape = self._shape_after("transpose", order, lambda array: array.transpose(order))
+        return Weight(Transpose(shape, self.dtype, (self.node,), order))
 
     def reshape(self, *shape: int | Sequence[int]) -> Weight:
-        return self._viewed(_reshape, _integers(shape))
+        wanted = _integers(shape)
+        sizes = self._shape_after("reshape", wanted, lambda array: array.reshape(wanted))
+        return Weight(Reshape(sizes, self.dtype, (self.node,)))
 
     def __getitem__(self, index: Any) -> Weight:
         parts = index if isinstance(index, tuple) else (index,)
         if not all(part is None or part is ... or isinstance(part, int | np.integer | slice) for part in parts):
             raise SpecError(f"{self!r}: cannot index with {show(index)}; use integers and slices, or `apply`")
-        return self._viewed(_index, parts)
+        shape = self._shape_after("index", parts, lambda array: array[parts])
+        return Weight(Index(shape, self.dtype, (self.node,), tuple(map(_plain, parts))))
 
     def pad_to(self, *shape: int | Sequence[int]) -> Weight:
         """Grow to `shape`, with zeros after the values."""
         sizes = _integers(shape)
         if len(sizes) != self.ndim or any(new < old for new, old in zip(sizes, self.shape, strict=True)):
             raise SpecError(f"{self!r}: cannot pad to {list(sizes)}; give each dimension its size, or a larger one")
-        return self if sizes == self.shape else Weight(sizes, self.dtype, _pad, self, sizes)
+        return self if sizes == self.shape else Weight(Pad(sizes, self.dtype, (self.node,)))
 
     def astype(self, dtype: DTypeLike) -> Weight:
-        return Weight(self.shape, _as_dtype(dtype), _astype, self, _as_dtype(dtype))
+        return Weight(Cast(self.shape, _as_dtype(dtype), (self.node,)))
 
     def read(self) -> Array:
         """Return the values. They may be a read-only view of the checkpoint's file."""
-        return self._step(*self._arguments)
+        return self.node.read()
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise SpecError(f"{self!r} is lazy; give NumPy its `read()`, or in a recipe pass the function to `apply`")
 
     def __repr__(self) -> str:
-        return f"Weight({self._name}, shape={list(self.shape)}, dtype={self.dtype.name})"
+        return f"Weight({self.node.name}, shape={list(self.shape)}, dtype={self.dtype.name})"
 
-    @staticmethod
-    def _of(stored: Stored) -> Weight:
-        return Weight(stored.shape, stored.dtype, Stored.read, stored)
-
-    @property
-    def _name(self) -> str:
-        return " + ".join(self._sources()) or "no source"
-
-    def _sources(self) -> dict[str, Stored]:
-        """The checkpoint's tensors that this is made from."""
-        return {w._arguments[0].key: w._arguments[0] for w in self._walk() if w._step is Stored.read}
-
-    def _flaw(self) -> str:
-        """Why one of its sources cannot be read, or nothing."""
-        return next((f"{show(key)}: {stored.flaw}" for key, stored in self._sources().items() if stored.flaw), "")
-
-    def _has_decoding(self) -> bool:
-        return any(weight._decodes for weight in self._walk())
-
-    def _runs_user_code(self) -> bool:
-        return any(weight._step is _apply for weight in self._walk())
-
-    def _steps(self, typed: bool = False) -> str:
-        """A text that is equal for two weights only if they do the same to the same keys, user code aside.
-
-        Trailers hold its hash, so it must never change. `typed` gives what the first release wrote under NumPy 2.
-        """
-        if self._step is Stored.read:
-            return ascii(self._arguments[0].key)
-        shown = (_spelled(argument, typed) for argument in self._arguments if not callable(argument))
-        return f"{_tag(self._step)}({', '.join(shown)})"
-
-    def _peak_bytes(self) -> int:
-        """About the most memory that `read` takes."""
-        inputs = [argument._peak_bytes() for argument in self._arguments if isinstance(argument, Weight)]
-        if self._step in _VIEWS:
-            return inputs[0]
-        return self.nbytes + (max(inputs) if self._step is _concatenate else sum(inputs))
-
-    def _mapped(self) -> Weight:
-        """The same weight, keeping its source mapped between reads. One that copies its sources keeps none."""
-        if self._step is Stored.read:
-            stored = self._arguments[0]
-            return Weight._of(stored._replace(values=stored.read()))
-        if self._step in _VIEWS:
-            return Weight(self.shape, self.dtype, self._step, self._arguments[0]._mapped(), *self._arguments[1:])
-        return self
-
-    def _window(self, box: Box, out: Array | None = None) -> Array:
-        """The values in `box`. A weight that decodes makes only those, and `out` may then be of bfloat16."""
-        values = self.read()[box] if box else self.read()
-        if out is None:
-            return values
-        codec.copy(values, out)
-        return out
-
-    def _walk(self) -> Iterator[Weight]:
-        yield self
-        for argument in self._arguments:
-            if isinstance(argument, Weight):
-                yield from argument._walk()
-
-    def _blank(self) -> Array:
-        """An array of this shape that takes no memory."""
-        return np.broadcast_to(np.zeros((), self.dtype), self.shape)
-
-    def _viewed(self, step: Callable[[Any, Any], Array], argument: object) -> Weight:
+    def _shape_after(self, verb: str, argument: object, view: Callable[[Array], Array]) -> tuple[int, ...]:
+        """Let NumPy judge the argument of a view, on an array that takes no memory."""
         try:
-            shape = step(Weight(self.shape, self.dtype, self._blank), argument).shape
+            return np.shape(view(np.broadcast_to(np.zeros((), self.dtype), self.shape)))
         except (ValueError, IndexError, TypeError) as error:
-            raise SpecError(f"{self!r}: cannot {_tag(step)} with {show(argument)}: {error}") from None
-        return Weight(shape, self.dtype, step, self, argument)
+            raise SpecError(f"{self!r}: cannot {verb} with {show(argument)}: {error}") from None
+
+
+def stored_weight(stored: StoredTensor) -> Weight:
+    return Weight(Read(stored.shape, stored.dtype, (), stored))
 
 
 @named
@@ -158,18 +93,17 @@ def concatenate(weights: Iterable[Weight], axis: int = 0) -> Weight:
     parts = _as_weights(weights)
     if not parts or not isinstance(axis, int) or not -parts[0].ndim <= axis < parts[0].ndim:
         raise SpecError(f"got {len(parts)} weights and axis={axis!r}; pass some, and an axis that they have")
-    first, axis = parts[0], axis % parts[0].ndim
+    first = parts[0]
+    axis %= first.ndim
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for part in parts:
-        if (part.dtype, part.ndim, part.shape[:axis], part.shape[axis + 1 :]) != (
-            first.dtype,
-            first.ndim,
-            before,
-            after,
-        ):
+        fits = part.ndim == first.ndim and part.shape[:axis] == before and part.shape[axis + 1 :] == after
+        if not fits or part.dtype != first.dtype:
             raise SpecError(f"{first!r} and {part!r} may differ only in the size of axis {axis}")
     shape = (*before, sum(part.shape[axis] for part in parts), *after)
-    return first if len(parts) == 1 else Weight(shape, first.dtype, _concatenate, shape, axis, *parts)
+    if len(parts) == 1:
+        return first
+    return Weight(Concatenate(shape, first.dtype, tuple(part.node for part in parts), axis))
 
 
 @named
@@ -191,7 +125,7 @@ def apply(
     kind = inputs[0].dtype if dtype is None else _as_dtype(dtype)
     if min(sizes, default=0) < 0:
         raise SpecError(f"the shape {list(sizes)} has a negative size")
-    return Weight(sizes, kind, _apply, function, sizes, kind, *inputs)
+    return Weight(Apply(sizes, kind, tuple(weight.node for weight in inputs), function))
 
 
 def _as_weights(values: Iterable[Weight]) -> list[Weight]:
@@ -216,85 +150,8 @@ def _integers(given: Sequence[Any]) -> tuple[int, ...]:
     return tuple(map(int, values))
 
 
-def tagged(tag: str) -> Callable[[Step], Step]:
-    """Give a step the name by which trailers know it, for good."""
-
-    def register(step: Step) -> Step:
-        _TAGS[step] = tag
-        return step
-
-    return register
-
-
-def _tag(step: Step) -> str:
-    return _TAGS.get(step) or step.__name__.strip("_")  # a step that a caller gave to `Weight` has no tag
-
-
-def _spelled(value: object, typed: bool) -> str:
-    """An argument of a step, written the same under any NumPy."""
-    if isinstance(value, Weight):
-        return value._steps(typed)
-    if isinstance(value, tuple):
-        return f"({', '.join(_spelled(item, typed) for item in value)}{',' * (len(value) == 1)})"
-    if isinstance(value, slice):
-        return "slice" + _spelled((value.start, value.stop, value.step), typed)
-    if isinstance(value, np.integer):
-        return f"np.{value.dtype.name}({value})" if typed else str(value)
-    return repr(value)
-
-
-@tagged("transpose")
-def _transpose(weight: Weight, axes: tuple[int, ...] | None) -> Array:
-    return weight.read().transpose(axes)
-
-
-@tagged("reshape")
-def _reshape(weight: Weight, shape: tuple[int, ...]) -> Array:
-    return weight.read().reshape(shape)
-
-
-@tagged("index")
-def _index(weight: Weight, index: tuple[Any, ...]) -> Array:
-    return np.asarray(weight.read()[index])
-
-
-_VIEWS = (_transpose, _reshape, _index)
-
-
-@tagged("astype")
-def _astype(weight: Weight, dtype: np.dtype[Any]) -> Array:
-    result = codec.empty(weight.shape, dtype)
-    codec.copy(weight.read(), result)
-    return result
-
-
-@tagged("pad")
-def _pad(weight: Weight, shape: tuple[int, ...]) -> Array:
-    result = np.zeros(shape, weight.dtype)
-    codec.copy(weight.read(), result[tuple(map(slice, weight.shape))])
-    return result
-
-
-@tagged("concatenate")
-def _concatenate(shape: tuple[int, ...], axis: int, *parts: Weight) -> Array:
-    result = codec.empty(shape, parts[0].dtype)
-    ends = np.cumsum([part.shape[axis] for part in parts[:-1]])
-    for part, window in zip(parts, np.split(result, ends, axis), strict=True):
-        codec.copy(part.read(), window)  # one part is in memory at a time
-    return result
-
-
-@tagged("apply")
-def _apply(function: Callable[..., Array], shape: tuple[int, ...], dtype: np.dtype[Any], *inputs: Weight) -> Array:
-    name = getattr(function, "__name__", "the function")
-    arrays = [weight.read() for weight in inputs]
-    try:
-        result = np.asarray(function(*arrays))
-    except (Exception, SystemExit) as error:
-        raise Error(f"apply: {name} raised {type(error).__name__}: {error}") from error
-    if (result.shape, result.dtype) != (shape, dtype):
-        raise SpecError(
-            f"apply: {name} returned {result.dtype} of shape {list(result.shape)}, where the plan has {dtype} of shape "
-            f"{list(shape)}; pass its shape= and dtype= to apply"
-        )
-    return result
+def _plain(part: Any) -> Any:
+    """A part of an index with Python's integers for NumPy's, whose `repr` depends on its release."""
+    if isinstance(part, slice):
+        return slice(*map(_plain, (part.start, part.stop, part.step)))
+    return operator.index(part) if isinstance(part, np.integer) else part

@@ -10,10 +10,18 @@ from support.caches import file_of
 from support.quantized import compressed_config, random_bytes, write_tensors
 from tt_tensor.checkpoint import Checkpoint, Output, apply, compare, convert, verify
 from tt_tensor.native import _native
+from tt_tensor.weights.quantized.scheme import Decoder
 
 E4M3 = ml_dtypes.float8_e4m3fn
 FP8_DTYPES = [E4M3, ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz]
 RANDOM = np.random.default_rng(0)
+
+
+def window(weight, index, out=None):
+    box = tuple(range(size)[part] for size, part in zip(weight.shape, index, strict=True))
+    out = np.empty([len(span) for span in box], np.float32) if out is None else out
+    Decoder(weight.node).decode(box, out)
+    return out
 
 
 def assert_same(found, wanted):
@@ -38,7 +46,7 @@ def test_every_fp8_code_under_ordinary_and_extreme_scales(model, dtype, scale_dt
     assert_same(weight.read(), times(codes, scales))
     with np.errstate(all="ignore"):
         rounded = times(codes, scales).astype(ml_dtypes.bfloat16)
-    assert_same(weight._window((slice(None),) * 2, np.empty_like(rounded)), rounded)
+    assert_same(window(weight, np.s_[:, :], np.empty_like(rounded)), rounded)
 
 
 @pytest.mark.parametrize("name", ["weight_scale", "weight_scale_inv", "scale", "qscale_weight", "scale_weight"])
@@ -126,13 +134,13 @@ def test_any_window_is_that_part_of_the_whole(model, name, group):
         "weight_shape": np.array([2, 9, 100]),
     }
     write_tensors(model, tensors, compressed_config(f"{format}-quantized", num_bits=bits, type=kind, group_size=group))
-    weight = Checkpoint(model)["weight"]._mapped()
-    whole = np.concatenate([weight._window(np.s_[:, :, at : at + 1]) for at in range(100)], -1)
+    weight = Checkpoint(model)["weight"]
+    whole = np.concatenate([window(weight, np.s_[:, :, at : at + 1]) for at in range(100)], -1)
     edges = [0, 1, 15, 16, 17, 31, 32, 33, 64, 99, 100]
     for box in (np.s_[1:2, 3:8, left:right] for left in edges for right in edges):
-        assert_same(weight._window(box), whole[box])
+        assert_same(window(weight, box), whole[box])
         frame = np.zeros(whole.shape, ml_dtypes.bfloat16)
-        assert_same(weight._window(box, frame[box]), whole[box].astype(frame.dtype))
+        assert_same(window(weight, box, frame[box]), whole[box].astype(frame.dtype))
         frame[box] = 0
         assert not frame.any()
 
@@ -179,15 +187,14 @@ def test_fp8_zero_points_are_recorded_only_if_they_matter(model, zero):
     write_tensors(model, tensors, compressed_config("float-quantized", type="float", strategy="channel"))
     weight = Checkpoint(model)["p.weight"]
     assert_same(weight.read(), times(codes.astype(np.float32) - zero, scales))
-    assert ("p.weight_zero_point" in weight._sources()) == bool(zero)
+    assert ("p.weight_zero_point" in weight.node.sources()) == bool(zero)
 
 
-def test_an_fp8_part_is_widened_as_in_the_first_release(model):
+def test_an_fp8_part_is_widened(model):
     tensors = {"p.weight_packed": random_bytes((4, 16)), "p.weight_scale": random_bytes((4, 2), E4M3, high=120)}
     write_tensors(model, tensors, compressed_config("nvfp4-pack-quantized", type="float", num_bits=4, group_size=16))
     scales = Checkpoint(model)["p.weight_scale"]
     assert_same(scales.read(), tensors["p.weight_scale"].astype(np.float32))
-    assert scales._steps() == "astype('p.weight_scale', dtype('float32'))"
 
 
 @pytest.mark.parametrize(("dtype", "name"), [(np.int8, "p.weight_scale"), (E4M3, "p.scale")])

@@ -26,7 +26,7 @@ def compact(source: Checkpoint, target: Target) -> Iterator[Output]:
     for key, weight in source.items():
         output = Output(key, weight)
         with naming(key):
-            is_wasteful = not weight._flaw() and filled_share(shard_spec(output, weight.shape, target)) < 1 / 2
+            is_wasteful = not weight.node.flaw() and filled_share(shard_spec(output, weight.shape, target)) < 1 / 2
         yield Output(key, weight, layout=Layout.ROW_MAJOR) if is_wasteful else output
 
 
@@ -71,7 +71,7 @@ def checked_outputs(run: Run, source: Checkpoint, is_python: bool) -> list[Outpu
 
 
 def _readable(outputs: list[Output]) -> list[Output]:
-    for flaw in filter(None, (weight._flaw() for weight in _weights(outputs))):
+    for flaw in filter(None, (weight.node.flaw() for weight in _weights(outputs))):
         raise FormatError(f"{flaw}; skip it in a recipe")
     return outputs
 
@@ -106,12 +106,12 @@ def _scaled_once(run: Run, source: Checkpoint) -> list[Output]:
 
 def _scaled_twice(weight: Weight, source: Checkpoint) -> set[str]:
     """The decoded weights that this one combines with their own scales."""
-    decoded, plain, waiting = set[str](), set[str](), [weight]
+    decoded, plain, waiting = set[str](), set[str](), [weight.node]
     while waiting:
         part = waiting.pop()
-        inputs = [argument for argument in part._arguments if isinstance(argument, Weight)]
-        if part._decodes or not inputs:
-            (decoded if part._decodes else plain).update(part._sources())
+        inputs = part.inputs
+        if part.decodes or not inputs:
+            (decoded if part.decodes else plain).update(part.sources())
         else:
             waiting += inputs
     return _with_own_scales(decoded, plain, source)

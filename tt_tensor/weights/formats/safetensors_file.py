@@ -12,7 +12,7 @@ import numpy as np
 from tt_tensor.arguments import naming, show
 from tt_tensor.errors import FormatError
 from tt_tensor.weights.documents import is_whole, parse_json_object
-from tt_tensor.weights.formats.stored import AnyFile, Stored, check_shape
+from tt_tensor.weights.formats.stored import AnyFile, StoredTensor, check_shape
 
 MAX_HEADER_SIZE = 100 << 20  # the safetensors package stops at 100 MB
 
@@ -29,12 +29,12 @@ _DTYPES: dict[str, Any] = {
 }
 
 
-def read_safetensors(file: AnyFile) -> dict[str, Stored]:
+def read_safetensors(file: AnyFile) -> dict[str, StoredTensor]:
     length = int.from_bytes(file.read(0, 8), "little")
     return parse_header(file.read(0, 8 + length if 0 < length <= MAX_HEADER_SIZE else 9), file, file.size)
 
 
-def parse_header(data: bytes, file: AnyFile, size: int | None = None) -> dict[str, Stored]:
+def parse_header(data: bytes, file: AnyFile, size: int | None = None) -> dict[str, StoredTensor]:
     """Return the tensors of a file of `size` bytes that starts with `data`. They must fill it exactly."""
     start, size = 8 + int.from_bytes(data[:8], "little"), len(data) if size is None else size
     if data[8:9] != b"{":
@@ -63,7 +63,7 @@ def parse_header(data: bytes, file: AnyFile, size: int | None = None) -> dict[st
     return tensors
 
 
-def _parse_entry(key: str, entry: object, file: AnyFile, start: int) -> Stored:
+def _parse_entry(key: str, entry: object, file: AnyFile, start: int) -> StoredTensor:
     if not isinstance(entry, dict):
         raise FormatError(f"its entry {show(entry)} is not an object")
     dtype, shape, offsets = entry.get("dtype"), entry.get("shape"), entry.get("data_offsets")
@@ -75,8 +75,10 @@ def _parse_entry(key: str, entry: object, file: AnyFile, start: int) -> Stored:
         raise FormatError(f"its data_offsets {show(offsets)} are not a start and an end")
     check_shape(shape)
     if dtype not in _DTYPES:
-        return Stored.unreadable(key, tuple(shape), file, f"its dtype {show(dtype)} is not one of {', '.join(_DTYPES)}")
-    tensor = Stored(key, tuple(shape), np.dtype(_DTYPES[dtype]), file, start + offsets[0])
+        return StoredTensor.unreadable(
+            key, tuple(shape), file, f"its dtype {show(dtype)} is not one of {', '.join(_DTYPES)}"
+        )
+    tensor = StoredTensor(key, tuple(shape), np.dtype(_DTYPES[dtype]), file, start + offsets[0])
     if offsets[1] - offsets[0] != (size := math.prod(shape) * tensor.dtype.itemsize):
         raise FormatError(f"{dtype} of shape {shape} takes {size} bytes, but its data_offsets are {offsets}")
     return tensor

@@ -53,7 +53,7 @@ class File(NamedTuple):
         return self.map()[start : start + size].tobytes()
 
 
-class Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     """A tensor in a file. `strides` is None for row-major order; `values` are set if they are already at hand."""
 
     key: str
@@ -67,14 +67,18 @@ class Stored(NamedTuple):
     beside_model: bool = False  # as an optimizer's state is, in a torch file
 
     @staticmethod
-    def unreadable(key: str, shape: tuple[int, ...], file: AnyFile, flaw: str) -> "Stored":
-        return Stored(key, shape, np.dtype("V1"), file, 0, flaw=flaw)
+    def unreadable(key: str, shape: tuple[int, ...], file: AnyFile, flaw: str) -> "StoredTensor":
+        return StoredTensor(key, shape, np.dtype("V1"), file, 0, flaw=flaw)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def peek(self) -> Array:
         """Read a small tensor, without downloading its file."""
         if self.values is not None or self.flaw or self.strides not in (None, (self.dtype.itemsize,)):
             return self.read()
-        data = self.file.read(self.offset, math.prod(self.shape) * self.dtype.itemsize)
+        data = self.file.read(self.offset, self.nbytes)
         return np.frombuffer(data, self.dtype).reshape(self.shape)
 
     def read(self) -> Array:
@@ -88,10 +92,11 @@ class Stored(NamedTuple):
         except (TypeError, ValueError) as error:
             raise FormatError(f"it does not lie within {self.file.path} ({error})") from None
 
-    def fingerprint(self) -> str:
-        """A hash of the dtype, the shape and every value."""
+    def fingerprint(self, values: Array | None = None) -> str:
+        """A hash of the dtype, the shape and every value. Pass the `values` if they are mapped already."""
+        values = self.read() if values is None else values
         digest = xxhash.xxh3_128(f"{self.dtype.name}{list(self.shape)}".encode())
-        digest.update(np.ascontiguousarray(self.read()).reshape(-1).view(np.uint8).data)
+        digest.update(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
 

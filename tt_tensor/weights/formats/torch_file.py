@@ -16,7 +16,7 @@ import numpy as np
 from tt_tensor.arguments import naming, show
 from tt_tensor.errors import Error, FormatError
 from tt_tensor.extras import require
-from tt_tensor.weights.formats.stored import AnyFile, Stored, check_shape
+from tt_tensor.weights.formats.stored import AnyFile, StoredTensor, check_shape
 
 # Where the storages lie in the zip that `torch.save` writes.
 #
@@ -91,7 +91,7 @@ _WRAPPERS = ("state_dict", "model_state_dict", "model")
 _MOST_CONTAINERS = 1 << 20  # a small pickle can hold each list twice in the next
 
 
-def read_torch_file(file: AnyFile) -> dict[str, Stored]:
+def read_torch_file(file: AnyFile) -> dict[str, StoredTensor]:
     torch = require("torch", extra="torch")
     storages = None
     if skeleton := skeleton_of(file):
@@ -184,23 +184,23 @@ def _flaw(torch: Any, tensor: Any) -> str:
     return ""
 
 
-def _describe(torch: Any, key: str, tensor: Any, file: AnyFile, storages: dict[int, range] | None) -> Stored:
+def _describe(torch: Any, key: str, tensor: Any, file: AnyFile, storages: dict[int, range] | None) -> StoredTensor:
     with naming(show(key)):
         shape, name = () if tensor.is_nested else tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
         check_shape(shape)
         if flaw := _flaw(torch, tensor):
-            return Stored.unreadable(key, shape, file, flaw)
+            return StoredTensor.unreadable(key, shape, file, flaw)
         dtype = np.dtype(getattr(ml_dtypes, name, name))
         if 0 in shape:
-            return Stored(key, shape, dtype, file, 0)
+            return StoredTensor(key, shape, dtype, file, 0)
         if not tensor.is_meta:
             raw = tensor.detach().resolve_neg().contiguous().reshape(-1).view(torch.uint8).numpy()
-            return Stored(key, shape, dtype, file, 0, values=raw.view(dtype).reshape(shape))
+            return StoredTensor(key, shape, dtype, file, 0, values=raw.view(dtype).reshape(shape))
         if storages is None or offset_in_file(tensor) not in storages:
-            return Stored.unreadable(key, shape, file, "it was saved from the meta device, and has no values")
+            return StoredTensor.unreadable(key, shape, file, "it was saved from the meta device, and has no values")
         storage, strides = storages[offset_in_file(tensor)], tuple(step * dtype.itemsize for step in tensor.stride())
         start = storage.start + tensor.storage_offset() * dtype.itemsize
         last = start + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         if min(strides, default=0) < 0 or start < storage.start or last + dtype.itemsize > storage.stop:
             raise FormatError("it reaches past its storage; the file is damaged")
-        return Stored(key, shape, dtype, file, start, strides)
+        return StoredTensor(key, shape, dtype, file, start, strides)

@@ -16,8 +16,10 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from tt_tensor.weights.formats.stored import Array, Stored
-from tt_tensor.weights.weight import Weight, _transpose
+from tt_tensor.codec.boxes import box_of
+from tt_tensor.weights.formats.stored import Array, StoredTensor
+from tt_tensor.weights.nodes import Reader
+from tt_tensor.weights.weight import Weight
 
 
 class Geometry(NamedTuple):
@@ -48,7 +50,7 @@ class Geometry(NamedTuple):
 class Source:
     """A tensor of a checkpoint, which is hashed once however many files are made from it."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: StoredTensor) -> None:
         self.key = stored.key
         self.fingerprint = functools.cache(stored.fingerprint)
 
@@ -82,15 +84,14 @@ class Leaf(Node):
     def _decode_part(self, spans: Sequence[range]) -> Array | None:
         """Decode only the rows in use, if they are few. Or each expert of a stack would cost as much as all."""
         weight = self._weight
-        decoded, axes = weight._arguments if weight._step is _transpose else (weight, tuple(range(weight.ndim)))
-        if not (decoded._decodes and spans and weight.ndim > 1 and axes and axes[0] == 0):
+        if not (spans and weight.ndim > 1 and weight.node.has_decoding()):
             return None
         row = weight.nbytes // weight.shape[0]
-        rows = slice(min(span.start for span in spans) // row, -(-max(span.stop for span in spans) // row))
-        if 2 * (rows.stop - rows.start) > weight.shape[0]:
+        rows = range(min(span.start for span in spans) // row, -(-max(span.stop for span in spans) // row))
+        if 2 * len(rows) > weight.shape[0]:
             return None
         values = np.zeros(weight.shape, weight.dtype)  # Pages that are never touched take no memory.
-        values[rows] = decoded._window((rows, *[slice(None)] * (weight.ndim - 1))).transpose(axes)
+        values[rows.start : rows.stop] = weight.node.window((rows, *box_of(weight.shape[1:])), Reader(narrow=False))
         return values
 
 

@@ -196,15 +196,15 @@ class LazyTensor(torch.Tensor):
 
 
 def lazy_tensor(weight: Weight) -> torch.Tensor:
-    if flaw := weight._flaw():
+    if flaw := weight.node.flaw():
         raise FormatError(flaw)
     _guard_data()
     dtype = getattr(torch, weight.dtype.name, None)
     if not isinstance(dtype, torch.dtype):
         raise ConversionError(f"torch {torch.__version__} has no dtype {weight.dtype.name}; upgrade it")
-    for key, stored in weight._sources().items():
-        activity.note_weight(key, Weight._of(stored).nbytes)
-    cell = Cell(Leaf(weight), weight.nbytes, frozenset(map(Source, weight._sources().values())))
+    for key, stored in weight.node.sources().items():
+        activity.note_weight(key, stored.nbytes)
+    cell = Cell(Leaf(weight), weight.nbytes, frozenset(map(Source, weight.node.sources().values())))
     return _wrap(cell, Geometry.of(torch.empty(weight.shape, dtype=dtype, device="meta")))
 
 

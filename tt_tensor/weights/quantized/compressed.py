@@ -10,11 +10,11 @@ import numpy as np
 from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.weights.documents import is_whole
-from tt_tensor.weights.formats.stored import Stored, check_shape
+from tt_tensor.weights.formats.stored import StoredTensor, check_shape
 from tt_tensor.weights.quantized import fp8
 from tt_tensor.weights.quantized.fp8 import stated_block
-from tt_tensor.weights.quantized.scheme import Coding, Decoded, Parts, Quantized, Settings, Tensors, described
-from tt_tensor.weights.weight import Weight
+from tt_tensor.weights.quantized.scheme import Coding, Quantized, Settings, Tensors, decoded, described
+from tt_tensor.weights.weight import Weight, stored_weight
 
 _FORMATS = (
     *(f"{kind}-quantized" for kind in ("int", "float", "naive", "pack", "nvfp4-pack", "mxfp4-pack", "mxfp8")),
@@ -131,12 +131,12 @@ def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
             yield from (Quantized(key, [key], functools.partial(fp8.unscaled, tensors[key])) for key in keys)
 
 
-def _make(key: str, codes: Stored, found: dict[str, Stored], groups: Groups) -> Weight:
+def _make(key: str, codes: StoredTensor, found: dict[str, StoredTensor], groups: Groups) -> Weight:
     weights, failure = {}, FormatError("none of the config_groups in config.json quantizes it")
     for group in sorted(groups.candidates(key.rpartition(".")[0])):
         try:
-            weight = _decoded(key, codes, found, group)
-            weights[weight._steps()] = weight
+            weight = _in_group(key, codes, found, group)
+            weights[weight.node.steps()] = weight
         except FormatError as error:
             failure = error
     if not weights:
@@ -146,7 +146,7 @@ def _make(key: str, codes: Stored, found: dict[str, Stored], groups: Groups) -> 
     return weights.popitem()[1]
 
 
-def _decoded(key: str, codes: Stored, found: dict[str, Stored], group: Group) -> Weight:
+def _in_group(key: str, codes: StoredTensor, found: dict[str, StoredTensor], group: Group) -> Weight:
     needed = {"_scale": True, "_zero_point": not group.symmetric, "_shape": codes.dtype == np.int32}
     for suffix, is_needed in (needed | {"_global_scale": group.has_global_scale, "_g_idx": group.is_reordered}).items():
         if is_needed and suffix not in found:
@@ -165,15 +165,21 @@ def _decoded(key: str, codes: Stored, found: dict[str, Stored], group: Group) ->
         raise FormatError(f"{described(global_scale)}, and not one number")
     if order and (order.shape != shape[-1:] or order.dtype.kind != "i"):
         raise FormatError(f"{described(order)}, and not a group's number for each of {shape[-1]} columns")
-    # Older writers saved zero points for symmetric fp8 too. They are zeros, and the first release's trailers omit them.
+    # Older writers saved zero points for symmetric fp8 too. They are zeros, and need no decoding.
     if fp8.is_fp8(codes) and not (global_scale or order or (zero_point and zero_point.peek().astype(bool).any())):
         return fp8.scaled(codes, scale, group.block)
-    zero_points = zero_point and _zero_points(zero_point, counts, group.bits)
-    others = (part and Weight._of(part) for part in (global_scale, order))
-    return Decoded(shape, Coding(kind, bits, block), Parts(Weight._of(codes), scales, zero_points, *others))
+    return decoded(
+        shape,
+        Coding(kind, bits, block),
+        stored_weight(codes),
+        scales,
+        zero_points=_zero_points(zero_point, counts, group.bits) if zero_point else None,
+        global_scale=stored_weight(global_scale) if global_scale else None,
+        groups=stored_weight(order) if order else None,
+    )
 
 
-def _codes(codes: Stored, stated: Stored | None, group: Group) -> tuple[str, int, tuple[int, ...]]:
+def _codes(codes: StoredTensor, stated: StoredTensor | None, group: Group) -> tuple[str, int, tuple[int, ...]]:
     """The kind of the codes, the bits that each takes up, and the weight's shape."""
     is_packed = codes.key.endswith("_packed")
     if len(codes.shape) >= 2:
@@ -190,7 +196,7 @@ def _codes(codes: Stored, stated: Stored | None, group: Group) -> tuple[str, int
     raise FormatError(f"{described(codes)}, but config.json says {'fp' if group.is_float else 'int'}{group.bits}")
 
 
-def _stated_shape(stated: Stored, rank: int) -> tuple[int, ...]:
+def _stated_shape(stated: StoredTensor, rank: int) -> tuple[int, ...]:
     shape = tuple(stated.peek().tolist()) if stated.shape == (rank,) and stated.dtype.kind in "iu" else (-1,)
     if min(shape) < 0:
         raise FormatError(f"{described(stated)}, and not {rank} sizes")
@@ -202,19 +208,19 @@ def _words(count: int, bits: int) -> int:
     return -(-count * bits // 32)
 
 
-def _one_for_each_block(tensor: Stored, counts: tuple[int, ...]) -> Weight:
+def _one_for_each_block(tensor: StoredTensor, counts: tuple[int, ...]) -> Weight:
     if [size for size in tensor.shape if size != 1] != [size for size in counts if size != 1] or (
         len(tensor.shape) == len(counts) and tensor.shape != counts
     ):
         raise FormatError(f"{described(tensor)}, but config.json calls for {list(counts)}")
-    return Weight._of(tensor).reshape(counts)
+    return stored_weight(tensor).reshape(counts)
 
 
-def _zero_points(tensor: Stored, counts: tuple[int, ...], bits: int) -> Weight:
+def _zero_points(tensor: StoredTensor, counts: tuple[int, ...], bits: int) -> Weight:
     """Those in int32 are packed as the codes are, but down each column."""
     if tensor.dtype != np.int32:
         return _one_for_each_block(tensor, counts)
     *stack, rows, columns = counts
     turned = (*range(len(stack)), -1, -2)
     packed = _one_for_each_block(tensor, (*stack, _words(rows, bits), columns)).transpose(turned)
-    return Decoded((*stack, columns, rows), Coding("offset", bits, (WHOLE, WHOLE)), Parts(packed)).transpose(turned)
+    return decoded((*stack, columns, rows), Coding("offset", bits, (WHOLE, WHOLE)), packed).transpose(turned)

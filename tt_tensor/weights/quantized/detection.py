@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
-from tt_tensor.weights.formats.stored import Stored
+from tt_tensor.weights.formats.stored import StoredTensor
 from tt_tensor.weights.quantized import compressed, fp8, mxfp4, mxfp8
 from tt_tensor.weights.quantized.fp8 import is_fp8
 from tt_tensor.weights.quantized.scheme import Quantized, Scheme, Settings, Tensors
@@ -69,7 +69,7 @@ def unexplained_scales(tensors: Tensors, explained: Set[str]) -> dict[str, str]:
     return doubts
 
 
-def holds_codes(tensor: Stored) -> bool:
+def holds_codes(tensor: StoredTensor) -> bool:
     """Whether these are integers that may stand for a weight, unlike positions, masks and counters."""
     is_narrow = tensor.dtype.kind in "iu" and tensor.dtype.itemsize < 8
     return is_narrow and len(tensor.shape) >= 2 and not _NOT_CODES.fullmatch(tensor.key)

@@ -8,9 +8,9 @@ import numpy as np
 from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.weights.documents import is_whole
-from tt_tensor.weights.formats.stored import Stored
-from tt_tensor.weights.quantized.scheme import Coding, Decoded, Parts, Quantized, Settings, Tensors, described
-from tt_tensor.weights.weight import Weight
+from tt_tensor.weights.formats.stored import StoredTensor
+from tt_tensor.weights.quantized.scheme import Coding, Quantized, Settings, Tensors, decoded, described
+from tt_tensor.weights.weight import Weight, stored_weight
 
 # Despite the first one's name, all multiply. The suffixes follow any key, and the names stand beside a `weight`.
 SUFFIXES = ("_scale_inv", "_scale")
@@ -27,39 +27,33 @@ def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
             )
 
 
-def is_fp8(tensor: Stored) -> bool:
+def is_fp8(tensor: StoredTensor) -> bool:
     return tensor.dtype.itemsize == 1 and tensor.dtype.type.__name__.startswith(("float8_e4", "float8_e5", "float8_e3"))
 
 
-def scale_of(key: str, tensors: Tensors) -> Stored | None:
+def scale_of(key: str, tensors: Tensors) -> StoredTensor | None:
     keys = [key + suffix for suffix in SUFFIXES]
     if key.rpartition(".")[2] == "weight":
         keys += [key.removesuffix("weight") + name for name in _NAMES]
     return next((tensors[key] for key in keys if key in tensors), None)
 
 
-def unscaled(tensor: Stored) -> Weight:
+def unscaled(tensor: StoredTensor) -> Weight:
     """The tensor's own values. fp8, in which NumPy computes poorly, is widened."""
     if not is_fp8(tensor):
-        return Weight._of(tensor)
+        return stored_weight(tensor)
     coding = Coding(tensor.dtype.name, 8, (1 << 32, 1 << 32))
-    return Decoded(tensor.shape, coding, Parts(Weight._of(tensor)), _widened(tensor))
+    return decoded(tensor.shape, coding, stored_weight(tensor))
 
 
-def scaled(tensor: Stored, scale: Stored, block: tuple[int, ...] | None) -> Weight:
+def scaled(tensor: StoredTensor, scale: StoredTensor, block: tuple[int, ...] | None) -> Weight:
     """With no `block`, the shape of the scales tells what each is for."""
     shape = (1, 1, *tensor.shape)[-max(len(tensor.shape), 2) :]
     counts = _counts(shape, scale.shape)
     block = _block(shape, counts, block)
-    # The first release widened both tensors and multiplied them, and its trailers say so.
-    if scale.dtype == np.uint8:
-        text = None
-    elif set(counts) == {1}:
-        text = f"scale({_widened(tensor)}, reshape({_widened(scale)}, ()))"
-    else:
-        text = f"scale_blocks({_widened(tensor)}, {_widened(scale)}, {block})"
-    parts = Parts(Weight._of(tensor), Weight._of(scale).reshape(counts))
-    return Decoded(tensor.shape, Coding(tensor.dtype.name, 8, block), parts, text)
+    return decoded(
+        tensor.shape, Coding(tensor.dtype.name, 8, block), stored_weight(tensor), stored_weight(scale).reshape(counts)
+    )
 
 
 def stated_block(settings: Settings, name: str = "weight_block_size") -> tuple[int, ...] | None:
@@ -69,7 +63,7 @@ def stated_block(settings: Settings, name: str = "weight_block_size") -> tuple[i
     return None if block is None else tuple(block)
 
 
-def _make(tensor: Stored, scale: Stored | None, settings: Settings) -> Weight:
+def _make(tensor: StoredTensor, scale: StoredTensor | None, settings: Settings) -> Weight:
     block, has_method = stated_block(settings), "quant_method" in settings
     if scale is None:
         if (block or has_method) and len(tensor.shape) >= 2:
@@ -78,10 +72,6 @@ def _make(tensor: Stored, scale: Stored | None, settings: Settings) -> Weight:
     if scale.dtype.kind in "biu" and not (scale.dtype == np.uint8 and has_method):
         raise FormatError(f"{described(scale)}, and no quantization_config in config.json says what such scales mean")
     return scaled(tensor, scale, block)
-
-
-def _widened(tensor: Stored) -> str:
-    return f"astype({tensor.key!a}, dtype('float32'))"
 
 
 def _counts(shape: tuple[int, ...], stored: tuple[int, ...]) -> tuple[int, ...]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
-from tt_tensor.weights.formats.stored import Stored
-from tt_tensor.weights.quantized.scheme import Coding, Decoded, Parts, Quantized, Settings, Tensors, described
-from tt_tensor.weights.weight import Weight
+from tt_tensor.weights.formats.stored import StoredTensor
+from tt_tensor.weights.quantized.scheme import Coding, Quantized, Settings, Tensors, decoded, described
+from tt_tensor.weights.weight import Weight, stored_weight
 
 _GROUP = 32
 
@@ -22,7 +22,7 @@ def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
             yield Quantized(name, [key, scales.key] if scales else [key], functools.partial(_make, blocks, scales))
 
 
-def _make(blocks: Stored, scales: Stored | None) -> Weight:
+def _make(blocks: StoredTensor, scales: StoredTensor | None) -> Weight:
     if scales is None:
         raise FormatError(f"its scales, {show(blocks.key.removesuffix('blocks') + 'scales')}, are missing")
     exponents = scales.dtype.name in ("uint8", "float8_e8m0fnu")
@@ -31,6 +31,6 @@ def _make(blocks: Stored, scales: Stored | None) -> Weight:
             f"MXFP4 has 16 bytes for each byte of scale, but {described(blocks)}, and {described(scales)}"
         )
     *stack, rows, groups = scales.shape
-    parts = Parts(Weight._of(blocks).reshape(*stack, rows, groups * 16), Weight._of(scales))
-    stored = Decoded((*stack, rows, groups * _GROUP), Coding("e2m1", 4, (1, _GROUP)), parts)
+    codes = stored_weight(blocks).reshape(*stack, rows, groups * 16)
+    stored = decoded((*stack, rows, groups * _GROUP), Coding("e2m1", 4, (1, _GROUP)), codes, stored_weight(scales))
     return stored.transpose(*range(len(stack)), -1, -2)  # transformers has the inputs before the outputs

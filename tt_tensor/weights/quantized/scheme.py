@@ -3,19 +3,24 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from tt_tensor import codec
+from tt_tensor.codec import boxes
+from tt_tensor.codec.boxes import Box
+from tt_tensor.codec.dtypes import BFLOAT16
 from tt_tensor.errors import FormatError
 from tt_tensor.native import _native
 from tt_tensor.threads import share_out, threads_for
-from tt_tensor.weights.formats.stored import Array, Stored
-from tt_tensor.weights.weight import Box, Weight
+from tt_tensor.weights.formats.stored import Array, StoredTensor
+from tt_tensor.weights.nodes import Load, Node, Reader, part_of
+from tt_tensor.weights.weight import Weight
 
-Tensors = Mapping[str, Stored]
+Tensors = Mapping[str, StoredTensor]
 Settings = Mapping[str, Any]  # the quantization_config
 
 
@@ -30,7 +35,7 @@ class Quantized(NamedTuple):
 Scheme = Callable[[Tensors, Settings], Iterator[Quantized]]
 
 
-def described(tensor: Stored) -> str:
+def described(tensor: StoredTensor) -> str:
     return f"{tensor.key} is {tensor.dtype.name} of shape {list(tensor.shape)}"
 
 
@@ -46,100 +51,114 @@ class Coding(NamedTuple):
     block: tuple[int, int]
 
 
-class Parts(NamedTuple):
-    """A value is (code - zero point) * (scale / global scale). Scales of uint8 are exponents, biased by 127."""
+def decoded(
+    shape: tuple[int, ...],
+    coding: Coding,
+    codes: Weight,
+    scales: Weight | None = None,
+    *,
+    zero_points: Weight | None = None,
+    global_scale: Weight | None = None,
+    groups: Weight | None = None,
+) -> Weight:
+    """A weight whose values are (code - zero point) * (scale / global scale).
 
-    codes: Weight  # each row holds its codes end to end, from the lowest bit up
-    scales: Weight | None = None  # one for each block, and of the codes' rank; a leading size may be 1
-    zero_points: Weight | None = None  # as the scales
-    global_scale: Weight | None = None
-    groups: Weight | None = None  # which of its row's scales each column takes, if not that of its block
-
-
-class Decoded(Weight):
-    _decodes = True
-
-    def __init__(self, shape: tuple[int, ...], coding: Coding, parts: Parts, text: str | None = None) -> None:
-        """`text` stands for the steps in a trailer's hash, where a release has already chosen it."""
-        super().__init__(shape, np.float32, functools.partial(_read, shape, coding), *parts)
-        self._coding, self._parts, self._text = coding, parts, text
-        self._window_source: _Mapped | None = None
-        powers_of_two = parts.scales is None or parts.scales.dtype in (np.uint8, _E8M0)
-        self._exact_in_bfloat16 = powers_of_two and parts.zero_points is parts.global_scale is None
-
-    def _steps(self, typed: bool = False) -> str:
-        parts = (part._steps() if part else "None" for part in self._parts)
-        return self._text or f"decode({self.shape}, {tuple(self._coding)}, {', '.join(parts)})"
-
-    def _mapped(self) -> Weight:
-        mapped = Decoded(self.shape, self._coding, Parts._make(p and p._mapped() for p in self._parts), self._text)
-        mapped._window_source = self._window_source or _Mapped(self.shape, self._coding, mapped._parts)
-        return mapped
-
-    def _window(self, box: Box, out: Array | None = None) -> Array:
-        if out is None:
-            out = codec.empty(self._blank()[box].shape, self.dtype)
-        (self._window_source or _Mapped(self.shape, self._coding, self._parts)).decode(box, out)
-        return out
+    Each row of `codes` holds them end to end, from the lowest bit up. `scales` and `zero_points` have one value for
+    each block, at the codes' rank, though a leading size may be 1. Scales of uint8 are exponents, biased by 127.
+    `groups` says which of its row's scales each column takes, if not that of its block.
+    """
+    given = {"codes": codes, "scales": scales, "zeros": zero_points, "global": global_scale, "groups": groups}
+    parts = {role: weight.node for role, weight in given.items() if weight is not None}
+    return Weight(Decode(shape, np.dtype(np.float32), tuple(parts.values()), coding, parts))
 
 
-class _Mapped:
-    """The parts as the C++ takes them. None is copied, unless its file stores it in another order."""
+@dataclass(frozen=True, eq=False)
+class Decode(Node):
+    coding: Coding
+    parts: Mapping[str, Node]  # the inputs, by their roles
 
-    def __init__(self, shape: tuple[int, ...], coding: Coding, parts: Parts) -> None:
-        self._added = max(2 - len(shape), 0)
-        self._shape, self._kind = (1,) * self._added + shape, coding.kind
-        codes = np.atleast_2d(parts.codes.read())
+    decodes = True
+
+    def read(self, load: Load = StoredTensor.read) -> Array:
+        decoder = Decoder(self, load)
+        result = codec.empty(self.shape, self.dtype)
+        whole = boxes.box_of(self.shape)
+        threads = threads_for(result.nbytes)
+        if threads == 1:
+            decoder.decode(whole, result)
+            return result
+        dim = next((dim for dim, size in enumerate(self.shape) if size >= 4 * threads), 0)
+        step = math.ceil(self.shape[dim] / threads)
+        shares = [boxes.replaced(whole, dim, whole[dim][at : at + step]) for at in whole[dim][::step]]
+        share_out(lambda box: decoder.decode(box, part_of(result, box)), shares, threads)
+        return result
+
+    def window(self, box: Box, reader: Reader) -> Array:
+        result = reader.scratch(box, BFLOAT16 if reader.narrow and self._fits_bfloat16 else self.dtype)
+        reader.kept(self, lambda: Decoder(self, reader.load)).decode(box, result)
+        return result
+
+    def steps(self) -> str:
+        parts = ", ".join(f"{role}={node.steps()}" for role, node in self.parts.items())
+        return f"decode({self.shape}, {tuple(self.coding)}, {parts})"
+
+    @functools.cached_property
+    def _fits_bfloat16(self) -> bool:
+        if "zeros" in self.parts or "global" in self.parts:
+            return False
+        return "scales" not in self.parts or self.parts["scales"].dtype in (np.uint8, _E8M0)
+
+
+class Decoder:
+    """The parts of a weight as the C++ takes them. None is copied, unless its file stores it in another order."""
+
+    def __init__(self, node: Decode, load: Load = StoredTensor.read) -> None:
+        parts = {role: part.read(load) for role, part in node.parts.items()}
+        self._added = max(2 - len(node.shape), 0)
+        self._shape = (1,) * self._added + node.shape
+        self._kind = node.coding.kind
+        codes = np.atleast_2d(parts["codes"])
         self._codes = (codes if codes.strides[-1] == codes.itemsize else codes.copy()).view(np.uint8)
-        self._values = _code_values(coding.kind, coding.bits)
-        scales = np.ones((1, 1), np.float32) if parts.scales is None else parts.scales.read()
+        self._values = _code_values(node.coding.kind, node.coding.bits)
+        scales = parts.get("scales", np.ones((1, 1), np.float32))
         self._scales = self._numbers(scales.view(_E8M0) if scales.dtype == np.uint8 else scales)
-        self._zero_points = None if parts.zero_points is None else self._numbers(parts.zero_points.read())
-        self._global_scale = 1.0 if parts.global_scale is None else float(parts.global_scale.read().item())
-        self._groups = None if parts.groups is None else _groups(parts.groups, scales.shape[-1])
-        height, width = coding.block
+        self._zero_points = self._numbers(parts["zeros"]) if "zeros" in parts else None
+        self._global_scale = float(parts["global"].item()) if "global" in parts else 1.0
+        self._groups = None
+        if "groups" in parts:
+            self._groups = _groups(parts["groups"], scales.shape[-1], node.parts["groups"].name)
+        height, width = node.coding.block
         self._block = max(height, 1), width if width < self._shape[-1] else _WHOLE_ROW
 
     def decode(self, box: Box, out: Array) -> None:
-        *stack, rows, columns = (slice(None),) * self._added + tuple(box)
-        at, zero_points = tuple(stack), self._zero_points
+        """Write the values of `box` into `out`, which is of float32 or bfloat16."""
+        box = boxes.widened(box, 2)
+        stack = boxes.slices(box[:-2])
+        zero_points = self._zero_points
         _native.decode_scaled(
-            (self._codes[at], self._values),
+            (self._codes[stack], self._values),
             self._kind,
-            (self._scales[0][at], self._scales[1]),
-            zero_points and (zero_points[0][at], zero_points[1]),
+            (self._scales[0][stack], self._scales[1]),
+            zero_points and (zero_points[0][stack], zero_points[1]),
             self._global_scale,
             self._groups,
             self._block,
-            (rows.indices(self._shape[-2])[0], columns.indices(self._shape[-1])[0]),
+            (box[-2].start, box[-1].start),
             out[(None,) * self._added],
         )
 
     def _numbers(self, array: Array) -> tuple[Array, Array]:
+        """The array at the weight's rank and, if its dtype is narrow, the value of each bit pattern."""
         array = array if array.itemsize <= 2 else array.astype(np.float32, copy=False)
         table = _every_value(array.dtype) if array.itemsize <= 2 else np.empty(0, np.float32)
         return np.broadcast_to(array, (*self._shape[:-2], *array.shape[-2:])), table
 
 
-def _read(shape: tuple[int, ...], coding: Coding, *parts: Any) -> Array:
-    mapped, result = _Mapped(shape, coding, Parts(*parts)), codec.empty(shape, np.dtype(np.float32))
-    threads, whole = threads_for(result.nbytes), [slice(None)] * len(shape)
-    if threads == 1:
-        mapped.decode(tuple(whole), result)
-        return result
-    dim = next((dim for dim, size in enumerate(shape) if size >= 4 * threads), 0)
-    step = math.ceil(shape[dim] / threads)
-    boxes = [(*whole[:dim], slice(at, at + step), *whole[dim + 1 :]) for at in range(0, shape[dim], step)]
-    share_out(lambda box: mapped.decode(box, result[box]), boxes, threads)
-    return result
-
-
-def _groups(weight: Weight, count: int) -> Array | None:
-    groups = weight.read()
+def _groups(groups: Array, count: int, name: str) -> Array | None:
     if (groups == -1).all():  # as compressed-tensors leaves an order that was never set
         return None
     if groups.min() < 0 or groups.max() >= count:
-        raise FormatError(f"{weight._name} names groups {groups.min()} to {groups.max()}, but there are {count}")
+        raise FormatError(f"{name} names groups {groups.min()} to {groups.max()}, but there are {count}")
     return groups.astype(np.int32)
 
 
