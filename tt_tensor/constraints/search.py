@@ -7,7 +7,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from tt_tensor.api import StorageType
 from tt_tensor.arguments import as_items, expect, named
-from tt_tensor.constraints.registry import DEFAULTS, INTERLEAVED, Case, Choices, Op, Options, op_named
+from tt_tensor.constraints.choices import DEFAULTS, INTERLEAVED, Choices, Options
+from tt_tensor.constraints.registry import Case, Op, op_named
 from tt_tensor.constraints.verdict import Verdict, check_count, judge
 from tt_tensor.device.boards import Board, board_named
 from tt_tensor.device.pages import paging_of
@@ -77,7 +78,8 @@ def legal_specs(
     >>> first.inputs[0].memory_config.shard_spec.shape
     [32, 32]
     """
-    rules, chip = op_named(op), board_named(board)
+    rules = op_named(op)
+    chip = board_named(board)
     checked = [as_shape(shape, "each entry of shapes") for shape in as_items(shapes, "shapes")]
     check_count(rules, checked, "shapes")
     if output_memory_config is not None:
@@ -96,7 +98,8 @@ def legal_specs(
     inputs = tuple(_options(_for_input(rules, index, fixed)) for index in range(len(checked)))
     shared = {name: fixed[name] for name in ("buffer_type", "memory_layout") if not isinstance(fixed[name], Sequence)}
     choices = Choices(chip, inputs, output_memory_config, _options(shared))
-    return (found for at in stores if at in rules.storage for found in _search(rules, checked, at, choices))
+    searches = (_search(rules, checked, at, choices) for at in stores if at in rules.storage)
+    return itertools.chain.from_iterable(searches)
 
 
 def _for_input(op: Op, index: int, fixed: dict[str, Any]) -> dict[str, Any]:
@@ -105,9 +108,9 @@ def _for_input(op: Op, index: int, fixed: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, list | tuple):
             check_count(op, value, f"a list for {name} (alternatives go in a set)")
             own[name] = value[index]
-        elif (
-            op.operands[index] not in op._weights or name not in _SHARDING or INTERLEAVED in _alternatives(value, name)
-        ):
+            continue
+        shards_a_weight = op.operands[index] in op._weights and name in _SHARDING
+        if not shards_a_weight or INTERLEAVED in _alternatives(value, name):
             own[name] = value
     return own
 
@@ -138,32 +141,49 @@ def _options(fixed: dict[str, Any]) -> Options:
 
 
 def _search(op: Op, shapes: list[Shape], storage: StorageType, choices: Choices) -> Iterator[Combination]:
-    board, stored = choices.board, [storage] * len(shapes)
-    # The first doubt about each format, and about each whole call, with None for those that the rules cover.
-    format_doubts: dict[str | None, None] = {}
-    call_doubts: dict[str | None, None] = {}
+    board = choices.board
+    stored = [storage] * len(shapes)
+    format_doubts, call_doubts = _Doubts(), _Doubts()
     for formats in itertools.product(*map(Options.formats, choices.inputs, shapes)):
         trial = Case(formats, None, None, board)
         op.check_formats(trial)
-        format_doubts[next(iter(trial._doubts), None)] = None
+        format_doubts.add(trial._doubts)
         if trial._broken or trial._doubts:
             continue
-        placed = [
-            [spec for spec in options.placed(plain, board) if _fits(spec, board)]
-            if storage is StorageType.DEVICE
-            else [plain]
-            for options, plain in zip(choices.inputs, formats, strict=True)
-        ]
-        for group in op._calls(placed, choices):
+        for group in op._calls(_placed(formats, storage, choices), choices):
             for inputs, memory, program in group:
                 result = judge(op, Case(inputs, memory, program, board), stored)
-                call_doubts[result.reasons[0] if result.verdict is Verdict.UNKNOWN else None] = None
+                call_doubts.add(result.reasons if result.verdict is Verdict.UNKNOWN else ())
                 if result.output is not None and result.l1_bytes_per_core is not None:
                     yield Combination(inputs, result.output, memory, program, storage, result.l1_bytes_per_core)
                     break
-    doubts = call_doubts or format_doubts
-    if doubts and None not in doubts:
-        warn(f"legal_specs: no spec is known to suit {op.name}, as {next(iter(doubts))}", UserWarning)
+    doubts = call_doubts if call_doubts.first or call_doubts.any_covered else format_doubts
+    if doubts.first is not None and not doubts.any_covered:
+        warn(f"legal_specs: no spec is known to suit {op.name}, as {doubts.first}", UserWarning)
+
+
+@dataclass
+class _Doubts:
+    """The first reason why the rules did not cover a case, and whether they covered any."""
+
+    first: str | None = None
+    any_covered: bool = False
+
+    def add(self, reasons: Sequence[str]) -> None:
+        if not reasons:
+            self.any_covered = True
+        elif self.first is None:
+            self.first = reasons[0]
+
+
+def _placed(formats: Sequence[TensorSpec], storage: StorageType, choices: Choices) -> list[list[TensorSpec]]:
+    """For each input, its format in every memory config that is allowed and fits the chip."""
+    if storage is not StorageType.DEVICE:
+        return [[plain] for plain in formats]
+    return [
+        [spec for spec in options.placed(plain, choices.board) if _fits(spec, choices.board)]
+        for options, plain in zip(choices.inputs, formats, strict=True)
+    ]
 
 
 def _fits(spec: TensorSpec, board: Board) -> bool:

@@ -99,7 +99,8 @@ def check(
     >>> tt.constraints.check("softmax", [rows]).reasons
     ('input must be in TILE layout, not ROW_MAJOR',)
     """
-    rules, given = op_named(op), as_items(inputs, "inputs")
+    rules = op_named(op)
+    given = as_items(inputs, "inputs")
     check_count(rules, given, "inputs")
     if output_memory_config is not None:
         expect(output_memory_config, MemoryConfig, "output_memory_config")
@@ -153,7 +154,8 @@ def judge(op: Op, case: Case, storage: Sequence[StorageType]) -> Result:
 
 def _check_room(case: Case, tensors: list[tuple[str, TensorSpec]]) -> int:
     """Lay the tensors out on an empty chip, all at once, and return the bytes that they reserve in each L1 core."""
-    board, reserved = case._board, dict.fromkeys(BufferType, 0)
+    board = case._board
+    reserved = dict.fromkeys(BufferType, 0)
     for name, spec in tensors:
         try:
             reserved[spec.memory_config.buffer_type] += paging_of(board, spec).reservation

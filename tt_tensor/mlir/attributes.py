@@ -22,14 +22,13 @@ IN_TILES = {
     DataType.UINT8: "u8",
 }
 SCALARS = IN_TILES | {DataType.UINT32: "ui32", DataType.UINT16: "ui16", DataType.UINT8: "ui8"}
-DTYPES = {word: dtype for words in (IN_TILES, SCALARS) for dtype, word in words.items()} | {"i32": DataType.INT32}
+_DTYPES = {word: dtype for words in (IN_TILES, SCALARS) for dtype, word in words.items()} | {"i32": DataType.INT32}
 
 HOST = "system_memory"
-BUFFERS: dict[str, BufferType | None] = {buffer.name.lower(): buffer for buffer in BufferType} | {HOST: None}
-MEMORY_LAYOUTS = {layout.name.lower(): layout for layout in TensorMemoryLayout}
-ORIENTATIONS = {orientation.name.lower(): orientation for orientation in ShardOrientation}
+_BUFFERS: dict[str, BufferType | None] = {buffer.name.lower(): buffer for buffer in BufferType} | {HOST: None}
+_MEMORY_LAYOUTS = {layout.name.lower(): layout for layout in TensorMemoryLayout}
+_ORIENTATIONS = {orientation.name.lower(): orientation for orientation in ShardOrientation}
 STRATEGIES = {"round_robin_1d": ShardDistributionStrategy.ROUND_ROBIN_1D, "grid_2d": ShardDistributionStrategy.GRID_2D}
-
 
 T = TypeVar("T")
 Corners = tuple[tuple[int, int], tuple[int, int]]
@@ -39,7 +38,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
-class Cell:
+class Element:
     """What a memref counts: scalars, or tiles of them."""
 
     dtype: DataType
@@ -49,7 +48,7 @@ class Cell:
 @dataclass(frozen=True)
 class Memref:
     sizes: list[int]
-    cell: Cell
+    element: Element
     buffer: BufferType | None  # None is the host.
 
 
@@ -80,23 +79,24 @@ def dimensions(scanner: Scanner) -> list[int]:
     return sizes
 
 
-def cell(scanner: Scanner) -> Cell:
+def element(scanner: Scanner) -> Element:
     if not scanner.take_word("!ttcore.tile", "!tt.tile"):
-        return Cell(_dtype(scanner), None)
+        return Element(_dtype(scanner), None)
     scanner.need("<")
     tile = _pair(scanner, "x")
     scanner.need(",")
     dtype = _dtype(scanner)
     scanner.need(">")
-    return Cell(dtype, tile)
+    return Element(dtype, tile)
 
 
 def _dtype(scanner: Scanner) -> DataType:
-    start, word = scanner.position(), scanner.take_word() or scanner.expected("an element type")
-    if word not in DTYPES:
-        problem = f"ttnn has no dtype for the element type {show(word)}; those it has are {', '.join(DTYPES)}"
+    start = scanner.position()
+    word = scanner.take_word() or scanner.expected("an element type")
+    if word not in _DTYPES:
+        problem = f"ttnn has no dtype for the element type {show(word)}; those it has are {', '.join(_DTYPES)}"
         scanner.fail(problem, start, SpecError)
-    return DTYPES[word]
+    return _DTYPES[word]
 
 
 def _pair(scanner: Scanner, between: str) -> tuple[int, int]:
@@ -124,9 +124,9 @@ def _keyword(meanings: Mapping[str, T]) -> Callable[[Scanner], T]:
     return rule
 
 
-_buffer = _keyword(BUFFERS)
-_memory_layout = _keyword(MEMORY_LAYOUTS)
-_nd_option = _keyword({**ORIENTATIONS, **STRATEGIES})
+_buffer = _keyword(_BUFFERS)
+_memory_layout = _keyword(_MEMORY_LAYOUTS)
+_nd_option = _keyword({**_ORIENTATIONS, **STRATEGIES})
 
 
 def _grid(scanner: Scanner) -> tuple[int, int]:
@@ -141,11 +141,12 @@ def _grid(scanner: Scanner) -> tuple[int, int]:
 def _memref(scanner: Scanner) -> Memref:
     scanner.need("memref")
     scanner.need("<")
-    sizes, element = dimensions(scanner), scanner.aliased(cell)
+    sizes = dimensions(scanner)
+    counted = scanner.aliased(element)
     scanner.need(",")
     buffer = scanner.aliased(_buffer)
     scanner.need(">")
-    return Memref(sizes, element, buffer)
+    return Memref(sizes, counted, buffer)
 
 
 def _core_range(scanner: Scanner) -> Corners:
@@ -214,12 +215,13 @@ def encoding(scanner: Scanner) -> Encoding:
 def _option(scanner: Scanner, found: Encoding) -> None:
     start = scanner.position()
     if not found.nd and (key := scanner.take_word("core_ranges", "exactGrid", "ignorePhysicalLayout")):
-        if key in found.flags:
+        if key in found.flags or (key == "core_ranges" and found.cores):
             scanner.fail(f"{key} is given twice", start)
         scanner.need("=")
         if key == "core_ranges":
             found.cores = scanner.aliased(_core_ranges)
-        found.flags[key] = key == "core_ranges" or scanner.choice(_BOOLEANS)
+        else:
+            found.flags[key] = scanner.choice(_BOOLEANS)
     elif found.memory_layout is None:
         found.memory_layout = scanner.aliased(_memory_layout)
     elif not found.nd:

@@ -30,6 +30,12 @@ from tt_tensor.spec.tensor_spec import make_spec
 
 _DEFINITION = re.compile(r"[#!][A-Za-z_][\w$]*\s*=")
 _STRING = re.compile(STRING)
+_ENTRY_NAMES = ("main", "forward")
+_SYMBOL = re.compile(rf"@({STRING}|[\w$.-]+)")
+_VALUE = re.compile(r"%[\w$.-]+")
+_ESCAPE = re.compile(rb'\\([0-9A-Fa-f]{2}|["\\nt])')
+_ESCAPED = {b'"': b'"', b"\\": b"\\", b"n": b"\n", b"t": b"\t"}
+_NOT_A_TENSOR = re.compile(r"(?:[su]?i|b?f)[0-9]+|index|![\w$]+\.[\w$.]+")
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ def parse_type(text: str, *, aliases: str = "", board: str = "n150") -> TensorTy
     """
     scanner = Scanner(text, "text", outer=Scanner(aliases, "aliases"))
     _skip_definitions(scanner)
-    declared = read_type(scanner, board_named(board))
+    declared = _read_type(scanner, board_named(board))
     _skip_definitions(scanner)
     if not scanner.at_end():
         scanner.expected("nothing after the type")
@@ -82,20 +88,27 @@ def parse_type(text: str, *, aliases: str = "", board: str = "n150") -> TensorTy
 
 def _skip_definitions(scanner: Scanner) -> None:
     while scanner.match(_DEFINITION):
-        while True:
-            if not any([scanner.match(_STRING) or scanner.take_word(), scanner.skip_group()]):
-                scanner.expected("what the alias stands for")
-            if not scanner.take(":"):
-                break
+        _skip_value(scanner)
+        while scanner.take(":"):  # A value may be followed by its type.
+            _skip_value(scanner)
 
 
-def read_type(scanner: Scanner, board: Board) -> TensorType:
+def _skip_value(scanner: Scanner) -> None:
+    head = scanner.match(_STRING) or scanner.take_word()
+    brackets = scanner.skip_group()
+    if not head and not brackets:
+        scanner.expected("what the alias stands for")
+
+
+def _read_type(scanner: Scanner, board: Board) -> TensorType:
     start = scanner.position()
     shape, encoding = scanner.aliased(_tensor)
-    cell = encoding.memref.cell
-    layout = Layout.TILE if cell.tile else Layout.ROW_MAJOR
+    element = encoding.memref.element
+    layout = Layout.TILE if element.tile else Layout.ROW_MAJOR
     try:
-        spec = make_spec(shape, cell.dtype, layout, _memory_config(encoding, board), cell.tile and Tile(cell.tile))
+        memory = _memory_config(encoding, board)
+        tile = Tile(element.tile) if element.tile else None
+        spec = make_spec(shape, element.dtype, layout, memory, tile)
     except SpecError as error:
         scanner.fail(f"ttnn has no such tensor: {error}", start, SpecError)
     return TensorType(spec, on_host=encoding.memref.buffer is None)
@@ -105,7 +118,7 @@ def _tensor(scanner: Scanner) -> tuple[list[int], Encoding]:
     scanner.need("tensor")
     scanner.need("<")
     shape = attributes.dimensions(scanner)
-    scanner.aliased(attributes.cell)  # The memref's element type is the one that counts.
+    scanner.aliased(attributes.element)  # The memref's element type is the one that counts.
     if scanner.sees(">"):
         scanner.fail("the tensor has no layout attribute; lower the program to the TTNN dialect first", kind=SpecError)
     scanner.need(",")
@@ -115,7 +128,8 @@ def _tensor(scanner: Scanner) -> tuple[list[int], Encoding]:
 
 
 def _memory_config(encoding: Encoding, board: Board) -> MemoryConfig:
-    buffer, layout = encoding.memref.buffer, encoding.memory_layout
+    buffer = encoding.memref.buffer
+    layout = encoding.memory_layout
     if (buffer is None) != (layout is None):
         raise SpecError(
             "a tensor on the device needs a memory layout such as <interleaved>, and one on the host has none"
@@ -132,8 +146,10 @@ def _memory_config(encoding: Encoding, board: Board) -> MemoryConfig:
     shard = list(encoding.memref.sizes)
     if len(shard) != 2 and not (encoding.nd and shard):
         raise SpecError(f"the memref has {len(shard)} sizes, where a shard has a height and a width")
-    for back, size in zip((-1, -2)[: len(shard)], reversed(encoding.memref.cell.tile or ()), strict=False):
-        shard[back] *= size
+    if tile := encoding.memref.element.tile:
+        shard[-1] *= tile[1]
+        if len(shard) > 1:
+            shard[-2] *= tile[0]
     if encoding.nd:
         return MemoryConfig(
             buffer, NdShardSpec(shard, rectangle(columns, rows), encoding.orientation, encoding.strategy)
@@ -160,14 +176,6 @@ def _core_range_set(ranges: tuple[Corners, ...]) -> CoreRangeSet:
     return CoreRangeSet([CoreRange(*corners) for corners in ranges])
 
 
-_ENTRY_NAMES = ("main", "forward")
-_SYMBOL = re.compile(rf"@({STRING}|[\w$.-]+)")
-_VALUE = re.compile(r"%[\w$.-]+")
-_ESCAPE = re.compile(rb'\\([0-9A-Fa-f]{2}|["\\nt])')
-_ESCAPED = {b'"': b'"', b"\\": b"\\", b"n": b"\n", b"t": b"\t"}
-_NOT_A_TENSOR = re.compile(r"(?:[su]?i|b?f)[0-9]+|index|![\w$]+\.[\w$.]+")
-
-
 @dataclass(frozen=True)
 class _Function:
     name: str
@@ -185,8 +193,10 @@ def argument_types(module_text: str, function: str | None = None, *, board: str 
     name. Scalars and dialect types such as `!ttnn.device` are passed over. Only the aliases that the arguments use are
     parsed. MLIR's generic form and bytecode are not read.
     """
-    scanner, chip = Scanner(module_text, "module_text"), board_named(board)
-    scanner.at = _choose([_header(scanner, at) for at in scanner.functions], function).arguments_at
+    scanner = Scanner(module_text, "module_text")
+    chip = board_named(board)
+    functions = [_header(scanner, at) for at in scanner.functions]
+    scanner.at = _choose(functions, function).arguments_at
     scanner.need("(")
     arguments: list[TensorType | None] = []
     while not scanner.take(")"):
@@ -217,7 +227,8 @@ def _choose(functions: list[_Function], name: str | None) -> _Function:
         raise FormatError("the text has no func.func; pass a module's text, in MLIR's usual printed form")
     if name is None:
         chosen = [function for function in functions if function.public] or functions
-        chosen = [function for function in chosen if function.name in _ENTRY_NAMES or len(chosen) == 1]
+        if len(chosen) > 1:
+            chosen = [function for function in chosen if function.name in _ENTRY_NAMES]
     else:
         name = expect(name, str, "function").removeprefix("@")
         chosen = [function for function in functions if function.name == name]
@@ -231,13 +242,17 @@ def _argument(scanner: Scanner, index: int, board: Board) -> TensorType | None:
     value = scanner.match(_VALUE)  # A declaration's arguments have no names.
     if value:
         scanner.need(":")
-    declared = None if scanner.match(_NOT_A_TENSOR) else read_type(scanner, board)
+    declared = None if scanner.match(_NOT_A_TENSOR) else _read_type(scanner, board)
     if declared is None and scanner.sees("<"):
         scanner.skip_group()
     name = _given_name(scanner) if scanner.sees("{") else None
     if scanner.take_word("loc"):
         scanner.skip_group()
-    return declared and dataclasses.replace(declared, name=name or (value[0] if value else None), index=index)
+    if declared is None:
+        return None
+    if value and not name:
+        name = value[0]
+    return dataclasses.replace(declared, name=name or None, index=index)
 
 
 def _given_name(scanner: Scanner) -> str | None:
@@ -245,8 +260,10 @@ def _given_name(scanner: Scanner) -> str | None:
     name = None
     scanner.need("{")
     while True:
-        if scanner.take_word("ttir.name") and scanner.take("=") and (text := scanner.match(_STRING)):
-            name = _unquoted(text[0])
+        if scanner.take_word("ttir.name") and scanner.take("="):
+            text = scanner.match(_STRING)
+            if text:
+                name = _unquoted(text[0])
         scanner.skip_until(",", "}")
         if not scanner.take(","):
             scanner.need("}")

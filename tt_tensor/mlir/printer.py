@@ -33,10 +33,12 @@ def format_type(spec: TensorSpec, *, on_host: bool = False, board: str = "n150")
     _check_spelling(expect(spec, TensorSpec, "spec"))
     if as_flag(on_host, "on_host"):
         plain = make_spec(spec.shape, spec.dtype, spec.layout, None, spec.tile)
-        encoding = _layout(plain, (1, 1), _in_cells(plain, plain.physical_shape), attributes.HOST)
+        encoding = _layout(plain, (1, 1), _in_elements(plain, plain.physical_shape), attributes.HOST)
+    elif spec.memory_config.is_sharded():
+        encoding = _sharded(spec)
     else:
-        encoding = _sharded(spec) if spec.memory_config.is_sharded() else _interleaved(spec, chip)
-    element = _cell(spec) if is_block_float(spec.dtype) else attributes.SCALARS[spec.dtype]
+        encoding = _interleaved(spec, chip)
+    element = _element(spec) if is_block_float(spec.dtype) else attributes.SCALARS[spec.dtype]
     return f"tensor<{_times([*spec.shape, element])}, {encoding}>"
 
 
@@ -60,20 +62,20 @@ def _times(parts: Iterable[object]) -> str:
     return "x".join(map(str, parts))
 
 
-def _cell(spec: TensorSpec) -> str:
+def _element(spec: TensorSpec) -> str:
     if spec.layout is Layout.ROW_MAJOR:
         return attributes.SCALARS[spec.dtype]
     return f"!ttcore.tile<{_times(spec.tile.tile_shape)}, {attributes.IN_TILES[spec.dtype]}>"
 
 
-def _in_cells(spec: TensorSpec, sizes: Sequence[int]) -> list[int]:
+def _in_elements(spec: TensorSpec, sizes: Sequence[int]) -> list[int]:
     if spec.layout is Layout.ROW_MAJOR:
         return list(sizes)
     return [*sizes[:-2], *map(ceil_div, sizes[-2:], spec.tile.tile_shape)]
 
 
-def _memref(spec: TensorSpec, cells: Sequence[int], buffer: str) -> str:
-    return f"memref<{_times([*cells, _cell(spec)])}, #ttnn.buffer_type<{buffer}>>"
+def _memref(spec: TensorSpec, counts: Sequence[int], buffer: str) -> str:
+    return f"memref<{_times([*counts, _element(spec)])}, #ttnn.buffer_type<{buffer}>>"
 
 
 def _fold_map(spec: TensorSpec) -> str:
@@ -84,22 +86,25 @@ def _fold_map(spec: TensorSpec) -> str:
     return f"({', '.join(dims)}) -> ({' + '.join(terms) or 0}, {dims[-1] if dims else 0})"
 
 
-def _layout(spec: TensorSpec, grid: Sequence[int], cells: Sequence[int], buffer: str, *options: str) -> str:
-    parts = _fold_map(spec), f"<{_times(grid)}>", _memref(spec, cells, buffer), *options
+def _layout(spec: TensorSpec, grid: Sequence[int], counts: Sequence[int], buffer: str, *options: str) -> str:
+    parts = _fold_map(spec), f"<{_times(grid)}>", _memref(spec, counts, buffer), *options
     return f"#ttnn.ttnn_layout<{', '.join(parts)}>"
 
 
 def _interleaved(spec: TensorSpec, board: Board) -> str:
-    buffer, cells, grid = spec.memory_config.buffer_type, _in_cells(spec, spec.physical_shape), (1, 1)
+    buffer = spec.memory_config.buffer_type
+    counts = _in_elements(spec, spec.physical_shape)
+    grid = (1, 1)
     if buffer in (BufferType.L1, BufferType.L1_SMALL):
         grid = board.compute_grid[::-1]
-        cells = [1, ceil_div(math.prod(cells), math.prod(grid))]
-    return _layout(spec, grid, cells, buffer.name.lower(), "<interleaved>")
+        counts = [1, ceil_div(math.prod(counts), math.prod(grid))]
+    return _layout(spec, grid, counts, buffer.name.lower(), "<interleaved>")
 
 
 def _sharded(spec: TensorSpec) -> str:
     memory = spec.memory_config
-    flat, nd = memory.shard_spec, memory.nd_shard_spec if memory._given_as_nd else None
+    flat = memory.shard_spec
+    nd = memory.nd_shard_spec if memory._given_as_nd else None
     if memory.memory_layout is BLOCK and memory.buffer_type is BufferType.DRAM:
         _refuse("block sharding in DRAM", "shard by height or width, or use L1")
     given_in_2d = MemoryConfig(memory.memory_layout, memory.buffer_type, flat)
@@ -114,9 +119,10 @@ def _sharded(spec: TensorSpec) -> str:
 
 
 def _flat_layout(spec: TensorSpec, shards: ShardSpec) -> str:
-    memory, shard = spec.memory_config, _in_cells(spec, shards.shape)
+    memory = spec.memory_config
+    shard = _in_elements(spec, shards.shape)
     grid = room(memory.memory_layout, shards.grid, shards.orientation)
-    if list(map(ceil_div, _in_cells(spec, spec.physical_shape), grid)) != shard:  # Some cores hold nothing.
+    if list(map(ceil_div, _in_elements(spec, spec.physical_shape), grid)) != shard:  # Some cores hold nothing.
         down, across = shard_counts(spec.physical_shape, shards)
         grid = max(down, 1), max(across, 1)
     ranges = (f"#ttnn.core_range<({r.start.x},{r.start.y}), ({r.end.x},{r.end.y})>" for r in shards.grid.ranges())
@@ -125,16 +131,20 @@ def _flat_layout(spec: TensorSpec, shards: ShardSpec) -> str:
 
 
 def _is_rectangle(shards: NdShardSpec) -> bool:
-    return shards.grid.size() == 1 and shards.grid == rectangle(*shards.grid.bounding_box().grid_size()._key)
+    if shards.grid.size() != 1:
+        return False
+    size = shards.grid.bounding_box().grid_size()
+    return shards.grid == rectangle(size.x, size.y)
 
 
 def _nd_layout(spec: TensorSpec, shards: NdShardSpec) -> str:
-    memory, strategy = spec.memory_config, shards.shard_distribution_strategy
+    memory = spec.memory_config
+    strategy = shards.shard_distribution_strategy
     if not _is_rectangle(shards):
         _refuse(f"these shards on {shards.grid}", "use one rectangle that starts at core (0, 0)")
     if strategy not in attributes.STRATEGIES.values():
         _refuse(f"the strategy {strategy.name}", "use ROUND_ROBIN_1D or GRID_2D")
     size = shards.grid.bounding_box().grid_size()
-    memref = _memref(spec, _in_cells(spec, shards.shard_shape), memory.buffer_type.name.lower())
+    memref = _memref(spec, _in_elements(spec, shards.shard_shape), memory.buffer_type.name.lower())
     options = ", ".join(f"<{word.name.lower()}>" for word in (memory.memory_layout, shards.orientation, strategy))
     return f"#ttnn.ttnn_nd_layout<<{size.y}x{size.x}>, {memref}, {options}>"

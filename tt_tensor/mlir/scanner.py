@@ -9,7 +9,7 @@ from tt_tensor.errors import Error, FormatError
 
 T = TypeVar("T")
 
-MAX_ALIAS_DEPTH = 64
+_MAX_ALIAS_DEPTH = 64
 
 # No pattern here can backtrack far: a string's closing quote is optional, so that a missing one is not sought twice.
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
@@ -27,7 +27,9 @@ class Scanner:
     """Reads `text` from `at` onwards. `outer` lends the aliases that `text` does not define."""
 
     def __init__(self, text: str, name: str, outer: "Scanner | None" = None) -> None:
-        self.text, self.name, self.outer = expect(text, str, name), name, outer
+        self.text = expect(text, str, name)
+        self.name = name
+        self.outer = outer
         self.at = 0
         self.functions: list[int] = []
         self._aliases: dict[str, list[int]] = {}
@@ -41,19 +43,20 @@ class Scanner:
 
     def fail(self, problem: str, at: int | None = None, kind: type[Error] = FormatError) -> NoReturn:
         at = self.position() if at is None else at
-        line, column = self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at)
+        line = self.text.count("\n", 0, at) + 1
+        column = at - self.text.rfind("\n", 0, at)
         where = " of the aliases" if self.name == "aliases" else ""
         raise kind(f"line {line}, column {column}{where}: {problem}") from None
 
     def expected(self, what: str) -> NoReturn:
-        at = self.position()
-        found = show(word[0] if (word := _WORD.match(self.text, at)) else self.text[at : at + 1])
-        self.fail(f"expected {what}, found {'the end of the text' if at == len(self.text) else found}")
+        if self.at_end():
+            self.fail(f"expected {what}, found the end of the text")
+        self.fail(f"expected {what}, found {show(self._peek_word() or self.text[self.at])}")
 
     def position(self) -> int:
         """Move past spaces and comments, and return where the next token starts."""
-        space = _SPACE.match(self.text, self.at)
-        self.at = space.end() if space else self.at
+        if space := _SPACE.match(self.text, self.at):
+            self.at = space.end()
         return self.at
 
     def at_end(self) -> bool:
@@ -76,26 +79,32 @@ class Scanner:
             self.at = found.end()
         return found
 
-    def peek_word(self) -> str:
+    def _peek_word(self) -> str:
         word = _WORD.match(self.text, self.position())
         return word[0] if word else ""
 
     def take_word(self, *words: str) -> str | None:
         """Take the next word if it is one of `words`, or if none are given."""
-        word = self.peek_word()
-        return word if word and (word in words or not words) and self.take(word) else None
+        word = self._peek_word()
+        if not word or (words and word not in words):
+            return None
+        self.at += len(word)
+        return word
 
     def choice(self, meanings: Mapping[str, T]) -> T:
-        return meanings[self.take_word(*meanings) or self.expected(f"one of {', '.join(meanings)}")]
+        word = self.take_word(*meanings) or self.expected(f"one of {', '.join(meanings)}")
+        return meanings[word]
 
     def integer(self) -> int:
-        return int((self.match(_INTEGER) or self.expected("a number below 10**19"))[0])
+        digits = self.match(_INTEGER) or self.expected("a number below 10**19")
+        return int(digits[0])
 
     def skip_until(self, *ends: str) -> None:
         """Move to the first of `ends` that is outside all brackets."""
         waiting: list[str] = []
         for found in _BRACKET.finditer(self.text, self.at):
-            mark, self.at = found[0], found.start()
+            mark = found[0]
+            self.at = found.start()
             if not waiting and mark in ends:
                 return
             if mark in _CLOSERS:
@@ -118,14 +127,16 @@ class Scanner:
 
     def aliased(self, rule: Callable[["Scanner"], T]) -> T:
         """Apply `rule` here; or, if an alias stands here, to what it stands for."""
-        start, alias = self.position(), self.match(_ALIAS)
+        start = self.position()
+        alias = self.match(_ALIAS)
         if alias is None:
             return rule(self)
-        name, chain = alias[0], self._resolving
+        name = alias[0]
+        chain = self._resolving
         if name in chain:
             self.fail(f"the aliases form a cycle: {' -> '.join([*chain[chain.index(name) :], name])}", start)
-        if len(chain) == MAX_ALIAS_DEPTH:
-            self.fail(f"the aliases nest more than {MAX_ALIAS_DEPTH} deep, from {chain[0]}; write some out", start)
+        if len(chain) == _MAX_ALIAS_DEPTH:
+            self.fail(f"the aliases nest more than {_MAX_ALIAS_DEPTH} deep, from {chain[0]}; write some out", start)
         home = self if name in self._aliases or self.outer is None else self.outer
         if name not in home._aliases:
             self.fail(f"the alias {show(name)} is not defined; include the line that defines it", start)
@@ -138,7 +149,8 @@ class Scanner:
         # A model's thousand arguments share a few layouts. The depth is in the key so that the limit holds for each.
         key = name, rule, len(self._resolving)
         if key not in self._resolved:
-            resume, self.at = self.at, first
+            resume = self.at
+            self.at = first
             self._resolving.append(name)
             self._resolved[key] = self.aliased(rule)
             self._resolving.pop()

@@ -29,19 +29,6 @@ _BOUNDS = {
     DataType.BFLOAT4_B: (2.0**-2, 2.0**-125),
 }
 
-
-def tolerance(expected: Floats, dtype: DataType, axis: int = -1, shard_size: int | None = None) -> Floats:
-    """Block floats group their values along `axis`, and start a new group with each shard of `shard_size`."""
-    share, floor = _BOUNDS.get(dtype, (0.0, 0.0))
-    magnitude: NDArray[Any] = np.where(np.isfinite(expected), np.abs(expected), 0.0)
-    if dtype in BLOCK_FLOAT_BITS and magnitude.size > 1 and magnitude.ndim >= -axis:
-        size = magnitude.shape[axis]
-        starts_group = np.arange(size) % (shard_size or size) % FACE_SIZE == 0
-        largest = np.maximum.reduceat(magnitude, np.flatnonzero(starts_group), axis)
-        magnitude = largest.take(np.cumsum(starts_group) - 1, axis)
-    return np.asarray(np.maximum(magnitude * share, floor))
-
-
 # The dtype that each kind of array is judged as. Any other is compared exactly.
 _JUDGED_AS: dict[np.dtype[Any], DataType] = {
     np.dtype(np.float64): DataType.FLOAT32,
@@ -156,21 +143,35 @@ def _allowed(dtype: DataType | None, wanted: NDArray[Any], *sides: tuple[Any, ND
         expect(dtype, DataType, "dtype")
     expected = _floats(wanted)
     allowed = np.zeros_like(expected)
-    if dtype is None and sides[0][1].dtype.kind in "biu":
+    got = sides[0][1]
+    if dtype is None and got.dtype.kind in "biu":
         return allowed
     for side, values in sides:
         if isinstance(side, Tensor):
             axis = -2 if side.tile.transpose_within_face else -1
             shard_size = side.shape[axis] if len(side.shape) >= -axis else None
-            own = tolerance(expected, side.dtype if dtype is None else dtype, axis, shard_size)
+            own = _tolerance(expected, side.dtype if dtype is None else dtype, axis, shard_size)
         else:
-            own = tolerance(expected, _JUDGED_AS.get(values.dtype, DataType.INT32) if dtype is None else dtype)
+            own = _tolerance(expected, _JUDGED_AS.get(values.dtype, DataType.INT32) if dtype is None else dtype)
         np.maximum(allowed, own, out=allowed)
     return allowed
 
 
+def _tolerance(expected: Floats, dtype: DataType, axis: int = -1, shard_size: int | None = None) -> Floats:
+    """Block floats group their values along `axis`, and start a new group with each shard of `shard_size`."""
+    share, floor = _BOUNDS.get(dtype, (0.0, 0.0))
+    magnitude: NDArray[Any] = np.where(np.isfinite(expected), np.abs(expected), 0.0)
+    if dtype in BLOCK_FLOAT_BITS and magnitude.size > 1 and magnitude.ndim >= -axis:
+        size = magnitude.shape[axis]
+        starts_group = np.arange(size) % (shard_size or size) % FACE_SIZE == 0
+        largest = np.maximum.reduceat(magnitude, np.flatnonzero(starts_group), axis)
+        magnitude = largest.take(np.cumsum(starts_group) - 1, axis)
+    return np.asarray(np.maximum(magnitude * share, floor))
+
+
 def _correlation(got: NDArray[Any], wanted: NDArray[Any]) -> float:
-    same, sides = _same(got, wanted), (_floats(got), _floats(wanted))
+    same = _same(got, wanted)
+    sides = _floats(got), _floats(wanted)
     finite = np.isfinite(sides[0]) & np.isfinite(sides[1])
     if same.all():
         return 1.0
@@ -187,6 +188,7 @@ def _least_correlation(wanted: NDArray[Any], allowed: Floats) -> float | None:
     scale = np.abs(values).max(initial=0)
     if not scale or allowed.max() >= scale:
         return None
-    spread, error = np.linalg.norm(values / scale - (values / scale).mean()), np.linalg.norm(allowed[finite] / scale)
+    spread = np.linalg.norm(values / scale - (values / scale).mean())
+    error = np.linalg.norm(allowed[finite] / scale)
     # The last term leaves room for float64's own rounding in the correlation.
     return math.sqrt(1 - (error / spread) ** 2) - 1e-12 if error < spread else None

@@ -67,7 +67,8 @@ def tiles() -> st.SearchStrategy[Tile]:
 @named
 def shapes(*, min_rank: int = 0, max_rank: int = 4, min_size: int = 1, max_size: int = 96) -> st.SearchStrategy[Shape]:
     """Draw a shape. Dimensions before the last two stay small, so that its tensors are quick to make."""
-    min_rank, min_size = as_int(min_rank, "min_rank", 0, 33), as_int(min_size, "min_size")
+    min_rank = as_int(min_rank, "min_rank", 0, 33)
+    min_size = as_int(min_size, "min_size")
     ranks = st.integers(min_rank, as_int(max_rank, "max_rank", min_rank, 33))
     inner = st.integers(min_size, as_int(max_size, "max_size", min_size))
     inner |= st.sampled_from([min_size, *(size for size in _EDGE_SIZES if min_size < size <= max_size)])
@@ -81,7 +82,8 @@ def memory_configs(
 ) -> MemoryConfig:
     """Draw a memory config that suits `shape` in `layout`: interleaved, or height, width, block or ND sharded in L1."""
     plain = make_spec(shape, DataType.BFLOAT16, layout, None, tile)
-    padded, kind = plain.padded_shape, draw(st.sampled_from(TensorMemoryLayout))
+    padded = plain.padded_shape
+    kind = draw(st.sampled_from(TensorMemoryLayout))
     if kind is TensorMemoryLayout.INTERLEAVED or not plain.nbytes:
         return MemoryConfig(buffer_type=draw(st.sampled_from([BufferType.DRAM, BufferType.L1])))
 
@@ -114,7 +116,8 @@ def specs(
     elif tile is not None:
         layout = Layout.TILE
     fitting = [kind for kind in DataType if layout is None or layout in _layouts_of(kind)]
-    dims, kind = _given(draw, shape, shapes()), _given(draw, dtype, st.sampled_from(fitting))
+    dims = _given(draw, shape, shapes())
+    kind = _given(draw, dtype, st.sampled_from(fitting))
     layout = _given(draw, layout, st.sampled_from(_layouts_of(expect(kind, DataType, "dtype"))))
     page = _given(draw, tile, tiles()) if layout is Layout.TILE or tile is not None else None
     return make_spec(dims, kind, layout, _given(draw, memory_config, memory_configs(dims, layout, page)), page)
@@ -127,7 +130,8 @@ def arrays(draw: st.DrawFn, shape: Sequence[int], dtype: DataType) -> NDArray[An
 
     Integers cover their dtype's range. Floats are finite float32 of mixed magnitudes, which `dtype` will round.
     """
-    shape, random = Shape(shape), np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
+    shape = Shape(shape)
+    random = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
     if not is_float(expect(dtype, DataType, "dtype")):
         limits = np.iinfo(numpy_dtype(dtype))
         return np.asarray(random.integers(limits.min, limits.max, shape, numpy_dtype(dtype), endpoint=True))
@@ -162,7 +166,8 @@ def mesh_tensors(draw: st.DrawFn, spec: TensorSpec | st.SearchStrategy[TensorSpe
     """Draw a host tensor on a mesh, each of whose shards has the shape, dtype, layout, tile and memory of `spec`."""
     shard = expect(_given(draw, spec, specs(shape=shapes(max_size=40))), TensorSpec, "spec")
     dims = draw(_split_dims(len(shard.shape)))
-    sizes, whole = [draw(st.integers(1, _MAX_MESH_SIDE)) for _ in dims], list(shard.shape)
+    sizes = [draw(st.integers(1, _MAX_MESH_SIDE)) for _ in dims]
+    whole = list(shard.shape)
     for dim, size in zip(dims, sizes, strict=True):
         if dim is not None:
             whole[dim] *= size
@@ -199,7 +204,8 @@ def _mappers_of(draw: st.DrawFn, dims: list[int | None], sizes: list[int]) -> Te
     devices = math.prod(sizes)
     if draw(st.booleans()):  # A 2D mesh of as many devices, taken row by row.
         rows = draw(st.sampled_from([rows for rows in range(1, devices + 1) if devices % rows == 0]))
-        mesh, offset = [rows, devices // rows], None
+        mesh = [rows, devices // rows]
+        offset = None
     else:
         spare = [draw(st.integers(0, 2)) for _ in sizes]
         mesh = [size + more for size, more in zip(sizes, spare, strict=True)]

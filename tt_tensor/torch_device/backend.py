@@ -1,4 +1,4 @@
-"""torch's one slot for a device of another maker, and crossing between tt_tensor's tensors and torch's."""
+"""Registering the device type "tt" with torch, and crossing between our tensors and torch's."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,14 +28,19 @@ from tt_tensor.torch_device.device_tensor import (
 )
 
 _OLDEST_TORCH = (2, 10)
-
-DeviceTensor._dispatch = dispatch.dispatch
 _FREE_SLOT = "privateuseone"
 # The views that autograd would record. torch defines the others through these.
 _VIEWS = """
     _reshape_alias _unsafe_view alias as_strided diagonal expand permute select.int slice.Tensor split.Tensor
     split_with_sizes squeeze squeeze.dim squeeze.dims t transpose.int unbind.int unfold unsqueeze view
 """
+
+# The torch dtypes that show each stored one exactly. The first is the default.
+_SHOWN_AS = {stored: (dtype,) for dtype, stored in DTYPES.items()} | {
+    DataType.BFLOAT16: (torch.bfloat16, torch.float32),
+    DataType.BFLOAT8_B: (torch.float32, torch.bfloat16),
+    DataType.BFLOAT4_B: (torch.float32, torch.bfloat16),
+}
 
 _installed = False
 
@@ -69,7 +74,7 @@ class _DeviceModule:
         pass
 
 
-def install() -> None:
+def _install() -> None:
     global _installed
     with LOCK:
         if _installed:
@@ -82,6 +87,7 @@ def install() -> None:
             raise DeviceError(
                 f"torch has one slot for a custom device, and {owner!r} took it; use a process without it"
             )
+        DeviceTensor._dispatch = dispatch.dispatch
         set_up(device_tensor.NAME, _DeviceModule())
         aten = ops.library("aten")
         aten.impl("empty.memory_format", _empty, "PrivateUse1")
@@ -92,8 +98,11 @@ def install() -> None:
 
 
 def _views() -> list[Any]:
-    names = (f"{name}.default".split(".")[:2] for name in _VIEWS.split())
-    return [getattr(getattr(torch.ops.aten, name), overload) for name, overload in names]
+    views = []
+    for view in _VIEWS.split():
+        name, _, overload = view.partition(".")
+        views.append(getattr(getattr(torch.ops.aten, name), overload or "default"))
+    return views
 
 
 def _empty(size: Sequence[int], *, memory_format: torch.memory_format | None = None, **options: Any) -> torch.Tensor:
@@ -104,21 +113,13 @@ def _empty(size: Sequence[int], *, memory_format: torch.memory_format | None = N
 def _empty_strided(
     size: Sequence[int], stride: Sequence[int], *, device: torch.device, dtype: torch.dtype | None = None, **_: Any
 ) -> torch.Tensor:
-    like = torch.empty_strided(size, stride, dtype=dtype, device="meta")  # which checks them
+    like = torch.empty_strided(size, stride, dtype=dtype, device="meta")  # torch checks the sizes and strides here.
     backing = Backing.allocate(device_tensor.mesh_at(device), physical_shape(size, stride), like.dtype)
     return wrap(backing, size, stride)
 
 
 def _copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
     return dispatch.copy(target, source)
-
-
-# The torch dtypes that show each stored one exactly. The first is the default.
-_SHOWN_AS = {stored: (dtype,) for dtype, stored in DTYPES.items()} | {
-    DataType.BFLOAT16: (torch.bfloat16, torch.float32),
-    DataType.BFLOAT8_B: (torch.float32, torch.bfloat16),
-    DataType.BFLOAT4_B: (torch.float32, torch.bfloat16),
-}
 
 
 @named
@@ -152,7 +153,7 @@ def as_torch_device(device: MeshDevice) -> torch.device:
       release may change. The tests pin torch 2.13.0.
     """
     as_device(device)._check_open()
-    install()
+    _install()
     return torch_device_of(device)
 
 
@@ -187,5 +188,5 @@ def as_torch_tensor(tensor: Tensor, dtype: torch.dtype | None = None) -> torch.T
     if dtype is not None and dtype not in choices:
         names = " or ".join(map(str, choices))
         raise ConversionError(f"{tensor.dtype.name} cannot be seen as {show(dtype)}; use {names}")
-    install()
+    _install()
     return wrap(Backing(alias(tensor), dtype or choices[0], storage.device), list(tensor.shape))

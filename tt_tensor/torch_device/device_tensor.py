@@ -1,4 +1,4 @@
-"""The torch tensor that stands for device memory, and the device tensor behind it."""
+"""The torch tensor that stands for device memory, the device tensor behind it, and the index of its device."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def device_count() -> int:
 
 
 def torch_device_of(mesh: MeshDevice) -> torch.device:
-    """Give `mesh` an index, if it has none. A closed mesh keeps its own for as long as there are others."""
+    """Give `mesh` an index, if it has none. A closed mesh keeps its index until no other is free."""
     with LOCK:
         if mesh not in _meshes:
             if len(_meshes) < _MAX_DEVICES:
@@ -62,7 +62,7 @@ DTYPES = {
 }
 
 
-def stored_dtype(dtype: torch.dtype) -> DataType:
+def _stored_dtype(dtype: torch.dtype) -> DataType:
     if dtype not in DTYPES:
         names = ", ".join(str(known).removeprefix("torch.") for known in DTYPES)
         raise ConversionError(f"the tt device cannot hold {dtype}; convert on the CPU to one of {names}")
@@ -79,7 +79,7 @@ class Backing:
 
     @staticmethod
     def allocate(mesh: MeshDevice, shape: Sequence[int], dtype: torch.dtype) -> Backing:
-        return Backing(allocate(default_spec(shape, stored_dtype(dtype)), mesh), dtype, mesh)
+        return Backing(allocate(default_spec(shape, _stored_dtype(dtype)), mesh), dtype, mesh)
 
     @property
     def nbytes(self) -> int:
@@ -113,11 +113,13 @@ def physical_shape(size: Sequence[int], stride: Sequence[int]) -> list[int]:
         return list(size)
     # Dimensions of size 1 have no meaningful stride, so they stay where they are.
     dims = [dim for dim in range(len(size)) if size[dim] > 1]
-    shape, expected = list(size), 1
+    shape = list(size)
+    expected = 1
     for place, dim in zip(reversed(dims), sorted(dims, key=lambda dim: stride[dim]), strict=True):
         if stride[dim] != expected:
             return [1 + sum((extent - 1) * step for extent, step in zip(size, stride, strict=True))]
-        shape[place], expected = size[dim], expected * size[dim]
+        shape[place] = size[dim]
+        expected *= size[dim]
     return shape
 
 
@@ -177,7 +179,7 @@ def wrap(
 ) -> torch.Tensor:
     """Return a torch tensor over `backing`, by default contiguous and of its dtype."""
     dtype = backing.dtype if dtype is None else dtype
-    stored_dtype(dtype)
+    _stored_dtype(dtype)
     tensor: torch.Tensor = torch.Tensor._make_wrapper_subclass(
         DeviceTensor, size, stride, offset, dtype=dtype, device=torch_device_of(backing.mesh)
     )

@@ -46,7 +46,7 @@ def _unregistered(op: OpOverload) -> DeviceError:
 
 
 def _on_host(op: OpOverload, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Read, compute, write."""
+    """Run `function` on CPU copies of the device tensors, and put its results and changes on the device."""
     mutated = _mutated(op, args, kwargs)
     home = _common_device(tree_leaves((args, kwargs)), mutated)
     copies: dict[Backing, torch.Tensor] = {}
@@ -56,7 +56,7 @@ def _on_host(op: OpOverload, function: Callable[..., Any], args: Sequence[Any], 
         backing = backing_of(tensor)
         if backing not in copies:
             values = backing.read(counted=False)
-            # An op can resize a clone, so that the error is ours, below.
+            # A clone can be resized, so an op that tries that gets our error below, and not torch's.
             copies[backing] = values.clone() if mutated else values
         return stand_ins.setdefault(id(tensor), seen_as(tensor, copies[backing]))
 
@@ -84,7 +84,9 @@ def _on_host(op: OpOverload, function: Callable[..., Any], args: Sequence[Any], 
         return mutated[0] if len(returned) == 1 else tuple(mutated)
     if len(returned) == 1 and isinstance(returned[0].type, torch.TensorType) and not torch.is_tensor(result):
         raise DeviceError(f"its registered function returned {type(result).__name__}; return a CPU tensor")
-    return tree_map_only(torch.Tensor, lambda values: store(values, home), result) if returned else None
+    if not returned:
+        return None
+    return tree_map_only(torch.Tensor, lambda values: store(values, home), result)
 
 
 def _mutated(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:

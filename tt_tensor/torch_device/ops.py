@@ -1,4 +1,4 @@
-"""The ops that the device knows. Each computes on the CPU what a kernel would on a chip."""
+"""The table of the device's ops, and the built-in ones. Each computes on the CPU what a kernel would on a chip."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,6 +11,8 @@ from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import SpecError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+aten = torch.ops.aten
 
 HOST_OPS: dict[OpOverload, Callable[..., Any]] = {}
 
@@ -38,7 +40,7 @@ def register_op(*ops: Any) -> Callable[[_Function], _Function]:
             raise SpecError(f"got {show(function)} as the implementation; decorate a function")
         with LOCK:
             HOST_OPS.update(dict.fromkeys(overloads, function))
-            if _libraries:
+            if _libraries:  # The backend is installed already.
                 skip_autograd(*overloads)
         return function
 
@@ -82,51 +84,48 @@ def _has_kernel(op: OpOverload) -> bool:
     return bool(torch._C._dispatch_has_kernel(op._name))
 
 
-aten = torch.ops.aten
-
-
 @register_op(aten.abs)
-def abs_of(x: torch.Tensor) -> torch.Tensor:
+def _abs(x: torch.Tensor) -> torch.Tensor:
     return x.abs() if x.is_signed() else x
 
 
 @register_op(aten.abs_)
-def abs_in_place(x: torch.Tensor) -> torch.Tensor:
+def _abs_in_place(x: torch.Tensor) -> torch.Tensor:
     return x.abs_() if x.is_signed() else x
 
 
 @register_op(aten.add.Tensor)
-def add(x: torch.Tensor, other: torch.Tensor | float, *, alpha: float = 1) -> torch.Tensor:
+def _add(x: torch.Tensor, other: torch.Tensor | float, *, alpha: float = 1) -> torch.Tensor:
     return torch.add(x, other, alpha=alpha)
 
 
 @register_op(aten.add_.Tensor)
-def add_in_place(x: torch.Tensor, other: torch.Tensor | float, *, alpha: float = 1) -> torch.Tensor:
+def _add_in_place(x: torch.Tensor, other: torch.Tensor | float, *, alpha: float = 1) -> torch.Tensor:
     return x.add_(other, alpha=alpha)
 
 
 @register_op(aten.relu)
-def relu(x: torch.Tensor) -> torch.Tensor:
+def _relu(x: torch.Tensor) -> torch.Tensor:
     return x.relu()
 
 
 @register_op(aten.relu_)
-def relu_in_place(x: torch.Tensor) -> torch.Tensor:
+def _relu_in_place(x: torch.Tensor) -> torch.Tensor:
     return x.relu_()
 
 
 @register_op(aten.matmul)
-def matmul(x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+def _matmul(x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
     return torch.matmul(x, other)
 
 
 @register_op(aten.linear)
-def linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+def _linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     return torch.nn.functional.linear(x, weight, bias)
 
 
 @register_op(aten.softmax.int)
-def softmax(x: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+def _softmax(x: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
     return x.softmax(dim, dtype)
 
 

@@ -1,4 +1,4 @@
-"""Rules that the built-in ops share, and the edge of what was checked against ttnn."""
+"""The edge of what was checked against ttnn, and the requirements that several built-in ops share."""
 
 from collections.abc import Collection
 
@@ -39,10 +39,8 @@ def doubt_odd_formats(op: Op, case: Case, ranks: range) -> None:
 def doubt_odd_memory(op: Op, case: Case) -> None:
     for name, spec in zip(op.operands, case.inputs, strict=True):
         _doubt_odd_config(case, name, spec.memory_config)
-        if (
-            spec.padded_shape
-            != make_spec(spec.shape, spec.dtype, spec.layout, spec.memory_config, spec.tile).padded_shape
-        ):
+        plain = make_spec(spec.shape, spec.dtype, spec.layout, spec.memory_config, spec.tile)
+        if spec.padded_shape != plain.padded_shape:
             unchecked(case, f"the extra padding of {name}")
     if case.output_memory_config:
         _doubt_odd_config(case, "the output", case.output_memory_config)
@@ -55,17 +53,3 @@ def _doubt_odd_config(case: Case, name: str, memory: MemoryConfig) -> None:
         unchecked(case, f"{memory.buffer_type.name}, the buffer of {name}")
     if memory._per_core or memory._range_lockstep or (memory.interleaved and memory.shard_spec):
         unchecked(case, f"the unusual memory config of {name}")
-
-
-def elementwise_output(
-    op: Op, case: Case, default: MemoryConfig, shape: tuple[int, ...] | None = None
-) -> TensorSpec | None:
-    """Return an output like the first input, in the memory that the caller asked for or else in `default`."""
-    doubt_odd_memory(op, case)
-    first, memory = case.inputs[0], case.output_memory_config or default
-    if case.program_config is not None:
-        unchecked(case, f"a program config for {op.name}")
-    if memory.is_sharded() and not (memory.shard_spec or memory.nd_shard_spec):
-        unchecked(case, "a sharded output with no shard spec")
-        return None
-    return case.output(shape or first.shape, first.dtype, first.layout, memory)

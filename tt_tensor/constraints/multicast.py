@@ -1,9 +1,9 @@
-"""The rules of the two multicast program configs. All sizes count tiles."""
+"""The rules of matmul's two multicast program configs. All sizes count tiles."""
 
 import math
 from dataclasses import dataclass
 
-from tt_tensor.constraints.ops.common import unchecked
+from tt_tensor.constraints.coverage import unchecked
 from tt_tensor.constraints.registry import Case
 from tt_tensor.spec import (
     TILE_SIZE,
@@ -64,14 +64,8 @@ def check_program(case: Case, program: MatmulProgramConfig, output: MemoryConfig
         unchecked(case, "a zero in the program config")
     if isinstance(program, Program1D) and program.gather_in0:
         unchecked(case, "gather_in0")
-    if isinstance(program, Program1D) and output.memory_layout is BLOCK:
-        line = (
-            output.shard_spec
-            and output.shard_spec.grid.size() == 1
-            and output.shard_spec.grid.bounding_box().grid_size()
-        )
-        if line and 1 in (line.x, line.y):
-            unchecked(case, "a 1D program config with a block-sharded output on one line of cores")
+    if isinstance(program, Program1D) and output.memory_layout is BLOCK and _is_on_one_line(output.shard_spec):
+        unchecked(case, "a 1D program config with a block-sharded output on one line of cores")
     if case._doubts:
         return None
     tiles = Tiles.of(case.inputs[0], case.inputs[1], program.fuse_batch)
@@ -85,8 +79,17 @@ def check_program(case: Case, program: MatmulProgramConfig, output: MemoryConfig
     return _check_1d(case, program, tiles, output)
 
 
+def _is_on_one_line(shards: ShardSpec | None) -> bool:
+    if shards is None or shards.grid.size() != 1:
+        return False
+    size = shards.grid.bounding_box().grid_size()
+    return 1 in (size.x, size.y)
+
+
 def _check_blocks(case: Case, program: MatmulProgramConfig, tiles: Tiles) -> None:
-    (a, b), size, (x, y) = case.inputs, program.compute_with_storage_grid_size, case.compute_grid
+    a, b = case.inputs
+    size = program.compute_with_storage_grid_size
+    x, y = case.compute_grid
     case.require(size.x <= x and size.y <= y, f"the config's {size.x}x{size.y} grid must fit the chip's {x}x{y}")
     case.require(
         tiles.k % program.in0_block_w == 0, f"in0_block_w ({program.in0_block_w}) must divide K ({tiles.k} tiles)"
@@ -99,7 +102,8 @@ def _check_blocks(case: Case, program: MatmulProgramConfig, tiles: Tiles) -> Non
     ):
         small, large = getattr(program, part), getattr(program, whole)
         case.require(large % small == 0, f"{part} ({small}) must divide {whole} ({large})")
-    count, limit = program.out_subblock_h * program.out_subblock_w, subblock_limit(a)
+    count = program.out_subblock_h * program.out_subblock_w
+    limit = subblock_limit(a)
     case.require(count <= limit, f"a subblock holds at most {limit} tiles when a is {a.dtype.name}, not {count}")
     case.require(not program.fuse_batch or batch(b) == 1, f"fuse_batch needs b to have a batch of 1, not {batch(b)}")
 
@@ -166,7 +170,8 @@ def _shard_shape(program: MatmulProgramConfig) -> tuple[int, int]:
 
 def _check_2d(case: Case, program: Program2D, tiles: Tiles, output: MemoryConfig) -> MemoryConfig | None:
     a, b = (spec.memory_config for spec in case.inputs)
-    size, transposed = program.compute_with_storage_grid_size, program.transpose_mcast
+    size = program.compute_with_storage_grid_size
+    transposed = program.transpose_mcast
     orientation = ShardOrientation.COL_MAJOR if transposed else ShardOrientation.ROW_MAJOR
     down, across = tiles.blocks(program.per_core_M, program.per_core_N)
     x, y = (down, across) if transposed else (across, down)
@@ -188,7 +193,8 @@ def _check_2d(case: Case, program: Program2D, tiles: Tiles, output: MemoryConfig
         _require_b_width(case, b.shard_spec, program)
         # The kernel's buffer for b is b's own shard, and holds two blocks unless there is only one step.
         steps = (1 if program.fuse_batch else batch(case.inputs[0])) * tiles.k // program.in0_block_w
-        buffered, held = min(steps, 2) * program.in0_block_w * program.out_block_w, math.prod(shard_tiles(b.shard_spec))
+        buffered = min(steps, 2) * program.in0_block_w * program.out_block_w
+        held = math.prod(shard_tiles(b.shard_spec))
         case.require(buffered <= held, f"b's shards hold {held} tiles, and must hold two blocks ({buffered} tiles)")
         case.require(not transposed, "a sharded b rules out transpose_mcast")
         case.require(a.memory_layout is not BLOCK, "a sharded b rules out a block-sharded a")
@@ -199,8 +205,10 @@ def _check_2d(case: Case, program: Program2D, tiles: Tiles, output: MemoryConfig
 
 def _check_1d(case: Case, program: Program1D, tiles: Tiles, output: MemoryConfig) -> MemoryConfig | None:
     a, b = (spec.memory_config for spec in case.inputs)
-    size, wide = program.compute_with_storage_grid_size, program.mcast_in0
-    layout, cores = WIDTH if wide else HEIGHT, size.x * size.y
+    size = program.compute_with_storage_grid_size
+    wide = program.mcast_in0
+    layout = WIDTH if wide else HEIGHT
+    cores = size.x * size.y
     down, across = tiles.blocks(program.per_core_M, program.per_core_N)
     fits = case.require(down * across <= cores, f"the output takes {down * across} cores, but the config has {cores}")
     if wide:
@@ -219,7 +227,8 @@ def _check_1d(case: Case, program: Program1D, tiles: Tiles, output: MemoryConfig
         _require_orientation(case, a.shard_spec, ShardOrientation.ROW_MAJOR)
         count = a.shard_spec.num_cores()
         case.require(not wide or count <= cores, f"a is on {count} cores, but the config has {cores}")
-    if _allow(case, "b", b, *[WIDTH] * wide) and b.shard_spec:
+    b_layouts = [WIDTH] if wide else []
+    if _allow(case, "b", b, *b_layouts) and b.shard_spec:
         _require_b_width(case, b.shard_spec, program)
     if not _allow(case, "the output", output, layout):
         return output if output.interleaved else None

@@ -1,4 +1,4 @@
-"""matmul of a[..., M, K] and b[..., K, N], with no program config or one of the two multicast ones."""
+"""The rules of matmul, a[..., M, K] by b[..., K, N], and the search for a program config that suits its operands."""
 
 import functools
 import itertools
@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tt_tensor.api import StorageType
 from tt_tensor.arguments import show
-from tt_tensor.constraints.ops.common import (
+from tt_tensor.constraints.choices import INTERLEAVED, Call, Choices
+from tt_tensor.constraints.coverage import (
     FLOATS,
     LAST_ROW_IN_DOUBT,
     doubt_odd_formats,
@@ -18,7 +18,7 @@ from tt_tensor.constraints.ops.common import (
     require_tiles,
     unchecked,
 )
-from tt_tensor.constraints.ops.multicast import (
+from tt_tensor.constraints.multicast import (
     Program1D,
     Program2D,
     Tiles,
@@ -27,7 +27,7 @@ from tt_tensor.constraints.ops.multicast import (
     shard_tiles,
     subblock_limit,
 )
-from tt_tensor.constraints.registry import INTERLEAVED, Call, Case, Choices, Op
+from tt_tensor.constraints.registry import Case, Op, register_op
 from tt_tensor.spec import (
     DRAM_MEMORY_CONFIG,
     BufferType,
@@ -47,8 +47,59 @@ from tt_tensor.spec.value import ceil_div
 _BLOCK_HEIGHT, _BLOCK_WIDTH, _BLOCK_DEPTH = 8, 8, 4
 
 
+class Matmul(Op):
+    name = "matmul"
+    operands = ("a", "b")
+    _weights = ("b",)
+
+    def check_formats(self, case: Case) -> None:
+        doubt_odd_formats(self, case, ranks=range(2, 5))
+        for name, spec in zip(self.operands, case.inputs, strict=True):
+            require_tiles(case, name, spec)
+            require_dtype(case, name, spec, FLOATS)
+        a, b = (spec.shape for spec in case.inputs)
+        if min(len(a), len(b)) >= 2:
+            case.require(a[-1] == b[-2], f"the inner sizes must be equal, but a has {a[-1]} columns and b {b[-2]} rows")
+        if len(b) > len(a) or (a[:-2] != b[:-2] and any(size != 1 for size in b[:-2])):
+            unchecked(case, f"broadcasting the batches of {list(a)} and {list(b)}")
+
+    def check_memory(self, case: Case) -> TensorSpec | None:
+        doubt_odd_memory(self, case)
+        a, b = case.inputs
+        program = case.program_config
+        memory = case.output_memory_config or DRAM_MEMORY_CONFIG
+        sharded = [config for config in (a.memory_config, b.memory_config, memory) if config.is_sharded()]
+        if any(config.buffer_type is BufferType.DRAM for config in sharded):
+            unchecked(case, "a matmul with shards in DRAM")
+        if program is None and sharded:
+            unchecked(case, "a sharded matmul with no program config; legal_specs finds one")
+        if not isinstance(program, MatmulProgramConfig | None):
+            unchecked(case, f"the program config {show(program)}")
+        if case._doubts:
+            return None
+        placed = check_program(case, program, memory) if isinstance(program, MatmulProgramConfig) else memory
+        if placed is None:
+            return None
+        output = case.output((*a.shape[:-1], b.shape[-1]), a.dtype, Layout.TILE, placed)
+        if case.board in LAST_ROW_IN_DOUBT and not case._broken and _may_use_last_row(case):
+            unchecked(case, f"a matmul that may use {case.board}'s last row of cores; legal_specs keeps off it")
+        return output
+
+    def _calls(self, placed: list[list[TensorSpec]], choices: Choices) -> Iterator[Iterable[Call]]:
+        return _candidates(placed[0], placed[1], choices)
+
+
+def _may_use_last_row(case: Case) -> bool:
+    program = case.program_config
+    rows = case.compute_grid[1]
+    if not isinstance(program, MatmulProgramConfig) or program.compute_with_storage_grid_size.y >= rows:
+        return True
+    shards = (spec.memory_config.shard_spec for spec in case.inputs)
+    return any(each.grid.bounding_box().end.y >= rows - 1 for each in shards if each)
+
+
 @dataclass(frozen=True)
-class Split:
+class _Split:
     """How the output is cut over the cores. `layout` is the flavour: BLOCK for 2D, HEIGHT or WIDTH for 1D."""
 
     layout: TensorMemoryLayout
@@ -58,12 +109,16 @@ class Split:
     transposed: bool = False
 
 
-def calls(all_a: list[TensorSpec], all_b: list[TensorSpec], choices: Choices) -> Iterator[Iterable[Call]]:
+def _candidates(all_a: list[TensorSpec], all_b: list[TensorSpec], choices: Choices) -> Iterator[Iterable[Call]]:
     """Yield a group for each a, b and output; within it, the splits over most cores come first."""
-    if all_a and all_b and any(all(map(_has_dram_shards, specs)) for specs in (all_a, all_b)):
-        yield [((all_a[0], all_b[0]), choices.output, None)]  # It is unknown, and legal_specs warns with the reason.
-    all_a, all_b = ([spec for spec in specs if not _has_dram_shards(spec)] for specs in (all_a, all_b))
-    all_b = [b for b in all_b if b.memory_config.memory_layout in (INTERLEAVED, WIDTH)]
+    if not all_a or not all_b:
+        return
+    if all(map(_has_dram_shards, all_a)) or all(map(_has_dram_shards, all_b)):
+        # No call is covered. This one lets legal_specs warn with the reason.
+        yield [((all_a[0], all_b[0]), choices.output, None)]
+        return
+    all_a = [a for a in all_a if not _has_dram_shards(a)]
+    all_b = [b for b in all_b if not _has_dram_shards(b) and b.memory_config.memory_layout in (INTERLEAVED, WIDTH)]
     if not all_b:
         return
     fuse_batch = batch(all_b[0]) == 1
@@ -80,7 +135,7 @@ def calls(all_a: list[TensorSpec], all_b: list[TensorSpec], choices: Choices) ->
 
 
 def _group(
-    a: TensorSpec, b: TensorSpec, memory: MemoryConfig, splits: list[Split], tiles: Tiles, fuse_batch: bool
+    a: TensorSpec, b: TensorSpec, memory: MemoryConfig, splits: list[_Split], tiles: Tiles, fuse_batch: bool
 ) -> Iterator[Call]:
     for split in splits:
         yield (a, b), memory, _program(split, a, tiles, fuse_batch, memory.is_sharded())
@@ -90,18 +145,20 @@ def _has_dram_shards(spec: TensorSpec) -> bool:
     return spec.memory_config.is_sharded() and spec.memory_config.buffer_type is BufferType.DRAM
 
 
-def _outputs(splits: list[Split], choices: Choices) -> Iterator[tuple[MemoryConfig, list[Split]]]:
+def _outputs(splits: list[_Split], choices: Choices) -> Iterator[tuple[MemoryConfig, list[_Split]]]:
     """Pair each output with the splits that could make it. Each split shards its output in its own way."""
     if choices.output:
         memories = [choices.output]
     else:
         kinds = itertools.product(choices.outputs.memory_layout, choices.outputs.buffer_type)
-        memories = [MemoryConfig(*kind) for kind in kinds if kind[0] is INTERLEAVED or kind[1] is BufferType.L1]
+        memories = [
+            MemoryConfig(kind, buffer) for kind, buffer in kinds if kind is INTERLEAVED or buffer is BufferType.L1
+        ]
     for memory in memories:
         if memory.interleaved:
             yield memory, splits
             continue
-        wanted = memory.shard_spec and shard_tiles(memory.shard_spec)
+        wanted = shard_tiles(memory.shard_spec) if memory.shard_spec else None
         for split in splits:
             if split.layout is memory.memory_layout and wanted in (None, (split.per_core_m, split.per_core_n)):
                 yield memory, [split]
@@ -112,10 +169,14 @@ def _shares(size: int, cores: int) -> list[int]:
     return sorted({ceil_div(size, count) for count in range(1, cores + 1)})
 
 
-def _splits(a: TensorSpec, tiles: Tiles, chip: tuple[int, int]) -> Iterator[Split]:
-    layout, shards = a.memory_config.memory_layout, a.memory_config.shard_spec
+def _splits(a: TensorSpec, tiles: Tiles, chip: tuple[int, int]) -> Iterator[_Split]:
+    layout = a.memory_config.memory_layout
+    shards = a.memory_config.shard_spec
     # The config's grid starts at core (0, 0), and must reach all of a's cores.
-    reach = [side + 1 for side in shards.grid.bounding_box().end._key] if shards else [1, 1]
+    reach = (1, 1)
+    if shards:
+        corner = shards.grid.bounding_box().end
+        reach = (corner.x + 1, corner.y + 1)
 
     def heights(cores: int) -> list[int]:
         return [shard_tiles(shards)[0]] if shards else _shares(tiles.m, cores)
@@ -125,33 +186,37 @@ def _splits(a: TensorSpec, tiles: Tiles, chip: tuple[int, int]) -> Iterator[Spli
         return width, max(reach[1], ceil_div(count, width))
 
     if layout in (INTERLEAVED, BLOCK):
-        for transposed in [shards.orientation is ShardOrientation.COL_MAJOR] if shards else [False, True]:
+        transpositions = [shards.orientation is ShardOrientation.COL_MAJOR] if shards else [False, True]
+        for transposed in transpositions:
             columns, rows = chip[::-1] if transposed else chip
             for m, n in itertools.product(heights(rows), _shares(tiles.n, columns)):
                 y, x = tiles.blocks(m, n)[::-1] if transposed else tiles.blocks(m, n)
-                yield Split(BLOCK, m, n, (max(x, reach[0]), max(y, reach[1])), transposed)
+                yield _Split(BLOCK, m, n, (max(x, reach[0]), max(y, reach[1])), transposed)
     if layout in (INTERLEAVED, WIDTH):
         for n in _shares(tiles.n, math.prod(chip)):
-            yield Split(WIDTH, tiles.m, n, line(ceil_div(tiles.n, n)))
+            yield _Split(WIDTH, tiles.m, n, line(ceil_div(tiles.n, n)))
     if layout in (INTERLEAVED, HEIGHT):
         for m in heights(math.prod(chip)):
-            yield Split(HEIGHT, m, tiles.n, line(ceil_div(tiles.m, m)))
+            yield _Split(HEIGHT, m, tiles.n, line(ceil_div(tiles.m, m)))
 
 
-def _suits_b(split: Split, b: TensorSpec) -> bool:
+def _suits_b(split: _Split, b: TensorSpec) -> bool:
     """A sharded b must lie where the split's first row of blocks does: validation would let it lie elsewhere."""
     shards = b.memory_config.shard_spec
     if shards is None:
         return True
     if split.layout is HEIGHT or split.transposed or shard_tiles(shards)[1] != split.per_core_n:
         return False
-    count, (x, y) = shards.num_cores(), split.grid
+    count = shards.num_cores()
+    x, y = split.grid
     room = x if split.layout is BLOCK else x * y
-    return count <= room and shards.orientation is ShardOrientation.ROW_MAJOR and shards.grid == _first(count, x, y)
+    return (
+        count <= room and shards.orientation is ShardOrientation.ROW_MAJOR and shards.grid == _first_cores(count, x, y)
+    )
 
 
 @functools.lru_cache(maxsize=1024)
-def _first(count: int, x: int, y: int) -> CoreRangeSet:
+def _first_cores(count: int, x: int, y: int) -> CoreRangeSet:
     return num_cores_to_corerangeset(count, (x, y), row_wise=True)
 
 
@@ -159,7 +224,7 @@ def _largest_divisor(size: int, limit: int) -> int:
     return next(divisor for divisor in range(min(size, limit), 0, -1) if size % divisor == 0)
 
 
-def _program(split: Split, a: TensorSpec, tiles: Tiles, fuse_batch: bool, sharded_output: bool) -> MatmulProgramConfig:
+def _program(split: _Split, a: TensorSpec, tiles: Tiles, fuse_batch: bool, sharded_output: bool) -> MatmulProgramConfig:
     def height(whole: int, width: int, limit: int) -> int:
         return 1 if sharded_output and width != split.per_core_n else _largest_divisor(whole, limit)
 
@@ -183,49 +248,4 @@ def _program(split: Split, a: TensorSpec, tiles: Tiles, fuse_batch: bool, sharde
     return Program1D(**sizes, mcast_in0=split.layout is WIDTH)
 
 
-class Matmul(Op):
-    name = "matmul"
-    operands = ("a", "b")
-    storage = (StorageType.DEVICE,)
-    _weights = ("b",)
-
-    def check_formats(self, case: Case) -> None:
-        doubt_odd_formats(self, case, ranks=range(2, 5))
-        for name, spec in zip(self.operands, case.inputs, strict=True):
-            require_tiles(case, name, spec)
-            require_dtype(case, name, spec, FLOATS)
-        a, b = (spec.shape for spec in case.inputs)
-        if min(len(a), len(b)) >= 2:
-            case.require(a[-1] == b[-2], f"the inner sizes must be equal, but a has {a[-1]} columns and b {b[-2]} rows")
-        if len(b) > len(a) or (a[:-2] != b[:-2] and any(size != 1 for size in b[:-2])):
-            unchecked(case, f"broadcasting the batches of {list(a)} and {list(b)}")
-
-    def check_memory(self, case: Case) -> TensorSpec | None:
-        doubt_odd_memory(self, case)
-        (a, b), program = case.inputs, case.program_config
-        memory = case.output_memory_config or DRAM_MEMORY_CONFIG
-        sharded = [config for config in (a.memory_config, b.memory_config, memory) if config.is_sharded()]
-        if any(config.buffer_type is BufferType.DRAM for config in sharded):
-            unchecked(case, "a matmul with shards in DRAM")
-        if program is None and sharded:
-            unchecked(case, "a sharded matmul with no program config; legal_specs finds one")
-        if not isinstance(program, MatmulProgramConfig | None):
-            unchecked(case, f"the program config {show(program)}")
-        if case._doubts:
-            return None
-        placed = check_program(case, program, memory) if isinstance(program, MatmulProgramConfig) else memory
-        output = case.output((*a.shape[:-1], b.shape[-1]), a.dtype, Layout.TILE, placed) if placed else None
-        if case.board in LAST_ROW_IN_DOUBT and not case._broken and _may_use_last_row(case):
-            unchecked(case, f"a matmul that may use {case.board}'s last row of cores; legal_specs keeps off it")
-        return output
-
-    def _calls(self, placed: list[list[TensorSpec]], choices: Choices) -> Iterator[Iterable[Call]]:
-        return calls(placed[0], placed[1], choices)
-
-
-def _may_use_last_row(case: Case) -> bool:
-    program, rows = case.program_config, case.compute_grid[1]
-    if not isinstance(program, MatmulProgramConfig) or program.compute_with_storage_grid_size.y >= rows:
-        return True
-    shards = (spec.memory_config.shard_spec for spec in case.inputs)
-    return any(each.grid.bounding_box().end.y >= rows - 1 for each in shards if each)
+register_op(Matmul())
