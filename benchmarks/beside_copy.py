@@ -43,7 +43,8 @@ def seconds_with(instruction_set: str, threads: int | None, call: Callable[[], o
 
 
 def main() -> None:
-    cores, sets = tt.get_num_threads(), _native.instruction_sets()
+    cores = tt.get_num_threads()
+    sets = _native.instruction_sets()
     best, *others = [name for name in sets if name != "portable"] or sets
     parts = [np.array_split(side, cores) for side in np.ones((2, *SHAPE), np.uint16)]
     with ThreadPoolExecutor(cores) as pool:
@@ -58,7 +59,8 @@ def main() -> None:
 
     header('Times as long with rounding="search"', "14336 x 4096", best, *others)
     for name in (name for name in CASES if name.endswith("bfloat4_b")):
-        call, ratios = conversion(name), []
+        call = conversion(name)
+        ratios = []
         for each in (best, *others):
             timers = [partial(seconds_with, each, None, partial(call, rounding=way)) for way in ("ttnn", "search")]
             plain, searched = median_ms(*timers)

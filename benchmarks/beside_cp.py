@@ -48,9 +48,11 @@ def write_model(folder: Path, kind: str, weights: int) -> Path:
     """Return the checkpoint's file, which has its recipe beside it."""
     parts = stored_parts(kind)
     tensors = {f"w{n}.{name}": part for n in range(weights) for name, part in parts.items()}
-    entries, end = {}, 0
+    entries = {}
+    end = 0
     for name, (dtype, values) in tensors.items():
-        start, end = end, end + values.nbytes
+        start = end
+        end += values.nbytes
         entries[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [start, end]}
     text = json.dumps(entries).encode()
     text += b" " * (-len(text) % 8)
@@ -71,7 +73,9 @@ def evict(path: Path) -> None:
 
 def compare(name: str, source: Path, plain: Path, cold: bool = False, cores: int | None = None) -> None:
     """Print the best time of each, since the cost of fresh page cache varies too much for a median."""
-    out, copy, peaks = source.with_name("out"), plain.with_name("copy"), []
+    out = source.with_name("out")
+    copy = plain.with_name("copy")
+    peaks = []
     allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
     recipe = source.with_name("recipe.toml")
     ours = ["taskset", "-c", allowed, sys.executable, "-c", COMMAND, "convert", source, out, "--recipe", recipe]

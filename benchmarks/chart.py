@@ -7,7 +7,8 @@ WIDTH, LEFT, TOP, BAR, GAP, LONGEST = 780, 260, 60, 12, 12, 460
 def bar_chart(title: str, series: list[str], groups: dict[str, list[float]]) -> str:
     """Draw a group of bars for each name, on one linear scale."""
     series = series[: len(next(iter(groups.values())))]
-    scale, pitch = LONGEST / max(map(max, groups.values())), len(series) * BAR + GAP
+    scale = LONGEST / max(map(max, groups.values()))
+    pitch = len(series) * BAR + GAP
     height = TOP + len(groups) * pitch
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" '
@@ -23,7 +24,8 @@ def bar_chart(title: str, series: list[str], groups: dict[str, list[float]]) -> 
         top = TOP + number * pitch
         parts.append(f'<text x="{LEFT - 8}" y="{top + (pitch - GAP) / 2 + 4}" text-anchor="end">{name}</text>')
         for index, value in enumerate(values):
-            y, length = top + index * BAR, value * scale
+            y = top + index * BAR
+            length = value * scale
             parts.append(f'<rect x="{LEFT}" y="{y}" width="{length:.1f}" height="{BAR - 1}" fill="{COLOURS[index]}"/>')
             parts.append(f'<text x="{LEFT + length + 4:.1f}" y="{y + 10}" font-size="11">{value:.0f}</text>')
     return "\n".join([*parts, "</svg>\n"])

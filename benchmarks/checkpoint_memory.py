@@ -45,9 +45,11 @@ def write_model(folder: Path, layers: int) -> int:
         "mlp.down_proj": (DIM, HIDDEN),
     }
     shapes |= {f"model.layers.{n}.{name}": shape for n in range(layers) for name, shape in layer.items()}
-    entries, end = {}, 0
+    entries = {}
+    end = 0
     for name, shape in shapes.items():
-        start, end = end, end + 2 * math.prod(shape)
+        start = end
+        end += 2 * math.prod(shape)
         entries[f"{name}.weight"] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
     text = json.dumps(entries).encode()
     text += b" " * (-len(text) % 8)
@@ -86,7 +88,8 @@ def main() -> None:
             model, out = Path(folder, "model"), Path(folder, "out")
             size = write_model(model, layers)
             for job, options in JOBS.items():
-                (peak, first), (second_peak, second) = convert(model, out, options), convert(model, out, options)
+                peak, first = convert(model, out, options)
+                second_peak, second = convert(model, out, options)
                 rewritten = len(second.items() - first.items())
                 row(job, str(layers), *map(megabytes, (size, peak, second_peak)), str(rewritten))
                 shutil.rmtree(out)

@@ -115,11 +115,9 @@ def host_ops() -> Iterator[Case]:
 def nbytes(value: Any) -> int:
     if isinstance(value, list):
         return sum(map(nbytes, value))
-    return (
-        sum(shard.spec.nbytes for shard in tt.get_device_tensors(value))
-        if isinstance(value, tt.Tensor)
-        else value.nbytes
-    )
+    if isinstance(value, tt.Tensor):
+        return sum(shard.spec.nbytes for shard in tt.get_device_tensors(value))
+    return value.nbytes
 
 
 def measure(name: str, source: Any, call: Callable[[Any], Any]) -> None:

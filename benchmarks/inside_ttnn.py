@@ -25,7 +25,8 @@ def plain_and_accelerated(call: Callable[[], object], runs: int) -> list[float]:
 
 
 def conversions() -> None:
-    weight, tile = torch.randn(14336, 4096, dtype=torch.bfloat16).T, torch.randn(32, 32, dtype=torch.bfloat16)
+    weight = torch.randn(14336, 4096, dtype=torch.bfloat16).T
+    tile = torch.randn(32, 32, dtype=torch.bfloat16)
 
     def tiles(dtype: ttnn.DataType, layout: ttnn.Layout = ttnn.TILE_LAYOUT) -> None:
         for _ in range(CALLS):

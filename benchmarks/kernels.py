@@ -57,7 +57,9 @@ def prepare(tt: Any, name: str) -> tuple[Callable[[], object], Any]:
     larger = weight.view(torch.uint8).numpy()
     if name == ONE_TILE:
         return lambda: [encode() for _ in range(1000)], None
-    return partial(tt.to_torch, encode()) if kind == "decode" else encode, larger
+    if kind == "decode":
+        return partial(tt.to_torch, encode()), larger
+    return encode, larger
 
 
 def seconds_with_the_spare(call: Callable[[], object]) -> float:
@@ -72,10 +74,12 @@ def copy_on_every_core(source: Any, pool: ThreadPoolExecutor, threads: int) -> N
 
 def serve_ttnn() -> None:
     """Answer each name on the standard input with the seconds that ttnn takes."""
-    ttnn, prepared = importlib.import_module("ttnn"), None
+    ttnn = importlib.import_module("ttnn")
+    prepared = None
     for name in map(str.strip, sys.stdin):
         if name != prepared:
-            (call, _), prepared = prepare(ttnn, name), name
+            call, _ = prepare(ttnn, name)
+            prepared = name
         print("seconds", seconds(call), flush=True)
 
 
@@ -89,11 +93,13 @@ def ask(server: subprocess.Popen[str], name: str) -> float:
 
 
 def main(chart: str | None = None) -> None:
-    tt, results = importlib.import_module("tt_tensor"), {}
+    tt = importlib.import_module("tt_tensor")
+    results = {}
     with ExitStack() as stack:
         server = None
         if python := ttnn_python():
-            command, scratch = [*python, str(Path(__file__).resolve()), "--serve"], tempfile.TemporaryDirectory()
+            command = [*python, str(Path(__file__).resolve()), "--serve"]
+            scratch = tempfile.TemporaryDirectory()
             pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             server = stack.enter_context(subprocess.Popen(command, cwd=stack.enter_context(scratch), **pipes))
         threads = tt.get_num_threads()
@@ -120,4 +126,7 @@ def main(chart: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    serve_ttnn() if sys.argv[1:] == ["--serve"] else main(*sys.argv[1:])
+    if sys.argv[1:] == ["--serve"]:
+        serve_ttnn()
+    else:
+        main(*sys.argv[1:])

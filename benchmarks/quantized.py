@@ -62,11 +62,14 @@ def write_model(folder: Path, scheme: str, experts: int) -> int:
     """Write two layers, and return the stored size of one. Every byte is a plausible code, and a finite scale."""
     config, parts = SCHEMES[scheme]
     whole = {"_shape": np.array([experts, ROWS, COLUMNS]), "_global_scale": np.ones(1, np.float32)}
-    entries, payload, end = {}, [], 0
+    entries = {}
+    payload = []
+    end = 0
     for layer in range(2):
         for suffix, (dtype, *sizes) in parts.items():
             shape = whole[suffix].shape if suffix in whole else (experts, *sizes)
-            start, end = end, end + math.prod(shape) * ITEM_SIZES[dtype]
+            start = end
+            end += math.prod(shape) * ITEM_SIZES[dtype]
             entries[f"{layer}.weight{suffix}"] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
             low, high = (56, 64) if "scale" in suffix and dtype != "U8" else (112, 127)
             expert = np.random.default_rng(layer).integers(low, high, (end - start) // experts, np.uint8)
@@ -98,7 +101,8 @@ def main() -> None:
     for scheme in SCHEMES:
         with tempfile.TemporaryDirectory() as folder:
             model = Path(folder, "model")
-            stored, converted = write_model(model, scheme, experts), plan(model).files[0].size
+            stored = write_model(model, scheme, experts)
+            converted = plan(model).files[0].size
             peak, _ = convert(model, Path(folder, "out"), [])
             speed = f"{decoding_speed(model) / 1e9:.1f} G values/s"
             row(scheme, *map(megabytes, (stored, converted, 150e6 + 2 * stored, peak)), speed)

@@ -30,7 +30,8 @@ def main(model: str, *options: str) -> None:
         if model.isdigit():
             write_llama(f"{folder}/model", layers=int(model), dim=4096, hidden=14336, heads=32, vocab=4096)
             model = f"{folder}/model"
-        start, peak = time.perf_counter(), 0
+        start = time.perf_counter()
+        peak = 0
         with subprocess.Popen(
             [sys.executable, "-m", "tt_tensor.cli", "quantize", model, f"{folder}/out", *options]
         ) as run:

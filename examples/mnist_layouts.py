@@ -20,7 +20,8 @@ LAYERS = {"fc1": (256, "relu"), "fc2": (10, "softmax")}
 
 def plan_matmul(x: tt.TensorSpec, features: int) -> Combination:
     """Of the calls that take `x` as it is and keep the weight in L1, pick the one that needs least of each core."""
-    memory, shards = x.memory_config, x.memory_config.shard_spec
+    memory = x.memory_config
+    shards = memory.shard_spec
     calls = legal_specs(
         "matmul",
         [x.shape, [x.shape[-1], features]],
@@ -46,7 +47,8 @@ def plan() -> dict[str, tt.TensorSpec]:
     x = tt.default_spec([BATCH, 784], tt.bfloat16)
     weights: dict[str, tt.TensorSpec] = {}
     for name, (features, activation) in LAYERS.items():
-        matmul, bias = plan_matmul(x, features), tt.default_spec([1, features], tt.bfloat16)
+        matmul = plan_matmul(x, features)
+        bias = tt.default_spec([1, features], tt.bfloat16)
         weights |= {f"{name}.weight": matmul.inputs[1], f"{name}.bias": bias}
         x = output_of(activation, output_of("add", matmul.output, bias))
         print(f"{name}: {matmul.l1_bytes_per_core} bytes of each L1 core, with {matmul.program_config}")
@@ -54,7 +56,8 @@ def plan() -> dict[str, tt.TensorSpec]:
 
 
 def main(folder: Path) -> None:
-    device, random = tt.open_mesh_device(tt.MeshShape(1, 1), board=BOARD), np.random.default_rng(0)
+    device = tt.open_mesh_device(tt.MeshShape(1, 1), board=BOARD)
+    random = np.random.default_rng(0)
     loaded = []
     for name, spec in plan().items():
         text = tt.mlir.format_type(spec, board=BOARD)

@@ -51,8 +51,11 @@ def main() -> None:
 
     def mutate(data: bytes, max_size: int, seed: int) -> bytes:
         """Take turns with the target's own mutator, if it has one that can work on `data`."""
-        own = seed % 2 and hasattr(target, "mutate") and target.mutate(data, random.Random(seed))
-        return own if own and len(own) <= max_size else atheris.Mutate(data, max_size)
+        if seed % 2 and hasattr(target, "mutate"):
+            mutated = target.mutate(data, random.Random(seed))
+            if mutated and len(mutated) <= max_size:
+                return mutated
+        return atheris.Mutate(data, max_size)
 
     os.chdir(work / "scratch")
     warnings.simplefilter("ignore", UserWarning)

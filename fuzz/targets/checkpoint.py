@@ -14,9 +14,11 @@ SEPARATOR = b"\0\0"
 
 def safetensors(tensors: dict[str, tuple[str, list[int]]]) -> bytes:
     """Return a header, the separator, and the tensors' bytes."""
-    header, end = {"__metadata__": {"format": "pt"}}, 0
+    header = {"__metadata__": {"format": "pt"}}
+    end = 0
     for key, (dtype, shape) in tensors.items():
-        start, end = end, end + math.prod(shape) * ITEM_SIZES[dtype]
+        start = end
+        end += math.prod(shape) * ITEM_SIZES[dtype]
         header[key] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
     return json.dumps(header).encode() + SEPARATOR + b"\x38" * end
 
@@ -41,7 +43,8 @@ def seeds() -> Iterator[bytes]:
 
 def check(data: bytes) -> bool:
     """Return whether `data` was accepted."""
-    kind, rest = int.from_bytes(data[:1], "little") % 3, data[1:]
+    kind = int.from_bytes(data[:1], "little") % 3
+    rest = data[1:]
     path = Path("model.safetensors.index.json" if kind == 2 else "model.safetensors")
     path.unlink(missing_ok=True)
     path.write_bytes(framed(rest) if kind == 1 else rest)

@@ -35,7 +35,8 @@ def seeds() -> Iterator[bytes]:
 
 def check(data: bytes) -> bool:
     """Return whether `data` was accepted, as a type or as a module."""
-    text, types = data.decode(errors="surrogateescape"), []
+    text = data.decode(errors="surrogateescape")
+    types = []
     for read in (lambda: [mlir.parse_type(text)], lambda: mlir.argument_types(text)):
         try:
             types += read()

@@ -10,6 +10,7 @@ import numpy as np
 
 import tt_tensor as tt
 from tt_tensor.api.files import parts_of, tensor_in
+from tt_tensor.core.tensor import host_storage
 from tt_tensor.serialization import flatbuffer
 from tt_tensor.serialization.header import spec_from
 from tt_tensor.serialization.reader import parse_file
@@ -21,7 +22,8 @@ EDGES = [0, 0, 0, 1, 1, 2, 3, 16, 32, 64, 2**16, 2**31 - 1, 2**32 - 32, 2**32 - 
 
 
 def seeds() -> Iterator[bytes]:
-    values, tile = np.arange(24, dtype=np.float32).reshape(2, 2, 6), tt.Tile([2, 16])
+    values = np.arange(24, dtype=np.float32).reshape(2, 2, 6)
+    tile = tt.Tile([2, 16])
     grid = tt.CoreRangeSet([tt.CoreRange((0, 0), (1, 1))])
     blocks = tt.MemoryConfig(tt.TensorMemoryLayout.BLOCK_SHARDED, tt.BufferType.L1, tt.ShardSpec(grid, [2, 16]))
     nd = tt.MemoryConfig(tt.BufferType.DRAM, tt.NdShardSpec([2, 1, 4], grid))
@@ -62,8 +64,9 @@ def numbers_in(value: Any) -> Iterator[tuple[dict[str, Any], str]]:
     if isinstance(value, dict):
         yield from ((value, name) for name in value if isinstance(value[name], int) or name in VECTORS)
         value = list(value.values())
-    for child in value if isinstance(value, list | tuple) else ():
-        yield from numbers_in(child)
+    if isinstance(value, list | tuple):
+        for child in value:
+            yield from numbers_in(child)
 
 
 def check(data: bytes) -> bool:
@@ -83,10 +86,10 @@ def check(data: bytes) -> bool:
     again = tensor_in(parse_file("again", np.frombuffer(written, np.uint8)))
     # A topology that belies its shards is written as one that ttnn's loader accepts.
     topology = tensor.tensor_topology()
-    topology = loadable_topology(tensor.spec, topology, merge_replicas(topology, tensor._host().shards))
+    topology = loadable_topology(tensor.spec, topology, merge_replicas(topology, host_storage(tensor).shards))
     assert (again.spec, again.tensor_topology(), stored(again)) == (tensor.spec, topology, stored(tensor))
     return True
 
 
 def stored(tensor: tt.Tensor) -> dict[tt.MeshCoordinate, bytes]:
-    return {at: shard.tobytes() for at, shard in tensor._host().shards.items()}
+    return {at: shard.tobytes() for at, shard in host_storage(tensor).shards.items()}

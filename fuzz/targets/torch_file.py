@@ -11,7 +11,8 @@ from tt_tensor.checkpoint import Checkpoint
 
 
 def seeds() -> Iterator[bytes]:
-    base, file = torch.arange(12.0).reshape(3, 4), io.BytesIO()
+    base = torch.arange(12.0).reshape(3, 4)
+    file = io.BytesIO()
     torch.save({"model": {"a": base.T[1:], "list": [base.bfloat16()]}, "optimizer": {0: torch.tensor(1)}}, file)
     yield file.getvalue()
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from tt_tensor.constraints.registry import Case, Op
 from tt_tensor.spec import BufferType, DataType, Layout, MemoryConfig, TensorSpec
+from tt_tensor.spec.memory_config import is_ordinary
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import DEFAULT_TILE
 
@@ -51,5 +52,5 @@ def _doubt_odd_config(case: Case, name: str, memory: MemoryConfig) -> None:
         unchecked(case, f"the N-dimensional shards of {name}")
     if memory.buffer_type not in (BufferType.DRAM, BufferType.L1):
         unchecked(case, f"{memory.buffer_type.name}, the buffer of {name}")
-    if memory._per_core or memory._range_lockstep or (memory.interleaved and memory.shard_spec):
+    if not is_ordinary(memory):
         unchecked(case, f"the unusual memory config of {name}")

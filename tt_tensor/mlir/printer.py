@@ -11,6 +11,7 @@ from tt_tensor.mlir import attributes
 from tt_tensor.spec import BufferType, Layout, MemoryConfig, NdShardSpec, ShardOrientation, ShardSpec, TensorSpec
 from tt_tensor.spec.cores import rectangle
 from tt_tensor.spec.dtype import is_block_float
+from tt_tensor.spec.memory_config import fields_of, is_ordinary
 from tt_tensor.spec.shard_forms import BLOCK, room, shard_counts
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.value import ceil_div
@@ -54,7 +55,7 @@ def _check_spelling(spec: TensorSpec) -> None:
         _refuse("a transposed tile", "use a plain one")
     if spec != make_spec(spec.shape, spec.dtype, spec.layout, memory, spec.tile):
         _refuse(f"the alignment {list(spec.tensor_layout.alignment)}", "use a spec with no padding of its own")
-    if memory._per_core or memory._range_lockstep or (memory.interleaved and memory.shard_spec):
+    if not is_ordinary(memory):
         _refuse("allocation flags or shards that are not used", "build a plain MemoryConfig")
 
 
@@ -104,7 +105,7 @@ def _interleaved(spec: TensorSpec, board: Board) -> str:
 def _sharded(spec: TensorSpec) -> str:
     memory = spec.memory_config
     flat = memory.shard_spec
-    nd = memory.nd_shard_spec if memory._given_as_nd else None
+    nd = memory.nd_shard_spec if fields_of(memory).given_as_nd else None
     if memory.memory_layout is BLOCK and memory.buffer_type is BufferType.DRAM:
         _refuse("block sharding in DRAM", "shard by height or width, or use L1")
     given_in_2d = MemoryConfig(memory.memory_layout, memory.buffer_type, flat)

@@ -8,9 +8,10 @@ from torch.utils import backend_registration
 
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named, show
+from tt_tensor.core.tensor import device_storage, is_whole
 from tt_tensor.core.transfers import alias
 from tt_tensor.device.lock import LOCK
-from tt_tensor.device.mesh_device import MeshDevice, as_device
+from tt_tensor.device.mesh_device import MeshDevice, check_open
 from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.spec import DataType
 from tt_tensor.torch_device import device_tensor, dispatch, ops
@@ -19,9 +20,9 @@ from tt_tensor.torch_device.device_tensor import (
     Backing,
     DeviceTensor,
     backing_of,
-    is_whole,
     physical_shape,
     read,
+    shows_its_backing,
     store,
     torch_device_of,
     wrap,
@@ -152,7 +153,7 @@ def as_torch_device(device: MeshDevice) -> torch.device:
     - `torch.compile` and machines with CUDA are untested. The backend rests on private hooks of torch, which a new
       release may change. The tests pin torch 2.13.0.
     """
-    as_device(device)._check_open()
+    check_open(device)
     _install()
     return torch_device_of(device)
 
@@ -166,7 +167,7 @@ def get_tt_tensor(tensor: torch.Tensor) -> Tensor:
     if not isinstance(tensor, DeviceTensor):
         what = f"a tensor on {tensor.device}" if isinstance(tensor, torch.Tensor) else type(tensor).__name__
         raise DeviceError(f"got {what}; pass a torch tensor that was moved with .to(as_torch_device(device))")
-    whole = tensor if is_whole(tensor) else store(read(tensor, counted=False), backing_of(tensor))
+    whole = tensor if shows_its_backing(tensor) else store(read(tensor, counted=False), backing_of(tensor))
     return alias(backing_of(whole).tensor)
 
 
@@ -176,8 +177,8 @@ def as_torch_tensor(tensor: Tensor, dtype: torch.dtype | None = None) -> torch.T
 
     torch sees block floats as float32, or as bfloat16 if `dtype` says so. Both are exact.
     """
-    storage = tensor._on_device()
-    if len(storage.coords) > 1 and not tensor._is_whole():
+    storage = device_storage(tensor)
+    if len(storage.coords) > 1 and not is_whole(tensor):
         raise DeviceError(
             f"the chips of {storage.device!r} hold different shards, and torch sees one tensor; replicate it, "
             "or take one shard with get_device_tensors"

@@ -13,9 +13,10 @@ from tt_tensor import api
 from tt_tensor.api.device import allocate
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
+from tt_tensor.core.tensor import assemble, device_storage
 from tt_tensor.core.transfers import download, overwrite
 from tt_tensor.device.lock import LOCK
-from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.mesh_device import MeshDevice, check_open, is_open
 from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.spec import DataType, default_spec
 
@@ -37,7 +38,7 @@ def torch_device_of(mesh: MeshDevice) -> torch.device:
         if mesh not in _meshes:
             if len(_meshes) < _MAX_DEVICES:
                 _meshes.append(mesh)
-            elif closed := [old for old in _meshes if not old._open]:
+            elif closed := [old for old in _meshes if not is_open(old)]:
                 _meshes[_meshes.index(min(closed, key=MeshDevice.id))] = mesh
             else:
                 raise DeviceError(f"torch can name {_MAX_DEVICES} open devices; close one first")
@@ -48,7 +49,7 @@ def mesh_at(device: torch.device) -> MeshDevice:
     index = device.index or 0
     if not 0 <= index < len(_meshes):
         raise DeviceError(f"there is no device {device}; use one that as_torch_device returned")
-    _meshes[index]._check_open()
+    check_open(_meshes[index])
     return _meshes[index]
 
 
@@ -86,12 +87,12 @@ class Backing:
         return math.prod(self.tensor.shape) * self.dtype.itemsize
 
     def check_alive(self) -> None:
-        self.tensor._on_device()
+        device_storage(self.tensor)
 
     def read(self, *, counted: bool) -> torch.Tensor:
         """Return a CPU copy. All chips of a mesh hold the same, so one is read."""
-        storage = self.tensor._on_device()
-        one_chip = Tensor._of(self.tensor.spec, storage.share(storage.coords[:1]))
+        storage = device_storage(self.tensor)
+        one_chip = assemble(Tensor, self.tensor.spec, storage.share(storage.coords[:1]))
         return api.to_torch(download(one_chip, counted=counted), self.dtype, mesh_composer=None)
 
     def write(self, values: torch.Tensor, *, counted: bool) -> None:
@@ -193,8 +194,8 @@ def backing_of(tensor: torch.Tensor) -> Backing:
     return backing
 
 
-def is_whole(tensor: torch.Tensor) -> bool:
-    """Tell whether `tensor` shows its backing just as it is."""
+def shows_its_backing(tensor: torch.Tensor) -> bool:
+    """Tell whether `tensor` has the shape, dtype and order of its backing."""
     backing = backing_of(tensor)
     same = tuple(tensor.shape) == tuple(backing.tensor.shape) and tensor.dtype == backing.dtype
     return same and tensor.is_contiguous() and tensor.storage_offset() == 0

@@ -13,7 +13,16 @@ from tt_tensor.arguments import named_as
 from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.host_ops.clone import clone
-from tt_tensor.torch_device.device_tensor import Backing, DeviceTensor, backing_of, is_whole, read, seen_as, store, wrap
+from tt_tensor.torch_device.device_tensor import (
+    Backing,
+    DeviceTensor,
+    backing_of,
+    read,
+    seen_as,
+    shows_its_backing,
+    store,
+    wrap,
+)
 from tt_tensor.torch_device.ops import HOST_OPS
 
 aten = torch.ops.aten
@@ -133,7 +142,12 @@ def copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False)
         return target.copy_(values)
     backing = backing_of(target)
     with LOCK:
-        if is_whole(target) and values.shape == target.shape and values.dtype == target.dtype and values.is_cpu:
+        if (
+            shows_its_backing(target)
+            and values.shape == target.shape
+            and values.dtype == target.dtype
+            and values.is_cpu
+        ):
             whole = values
         else:
             whole = backing.read(counted=False)
@@ -144,7 +158,7 @@ def copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False)
 
 def _clone(tensor: torch.Tensor, **options: Any) -> Any:
     """A clone of a whole tensor keeps its spec, so that a copy of a model keeps its block floats."""
-    if not is_whole(tensor) or options.get("memory_format") in (torch.channels_last, torch.channels_last_3d):
+    if not shows_its_backing(tensor) or options.get("memory_format") in (torch.channels_last, torch.channels_last_3d):
         return _through_factories(aten.clone.default)(tensor, **options)
     backing = backing_of(tensor)
     return wrap(Backing(clone(backing.tensor), backing.dtype, backing.mesh), tensor.shape)

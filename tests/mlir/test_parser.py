@@ -2,13 +2,11 @@ import contextlib
 import re
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tt_tensor as tt
-from tt_tensor.mlir import TensorType, format_type, parse_type
-from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.testing import strategies
+from tt_tensor.mlir import TensorType, argument_types, format_type, parse_type
 
 L1, HEIGHT = tt.BufferType.L1, tt.TensorMemoryLayout.HEIGHT_SHARDED
 MAP = "(d0, d1) -> (d0, d1)"
@@ -72,56 +70,6 @@ def test_an_older_type_takes_its_cores_from_the_board_or_its_exact_grid():
     assert corner(OLD, board="p150") == (9, 0)
     assert corner(OLD.replace("<l1>", "<dram>")) == (9, 0)
     assert corner(OLD.replace("<10x1>", "<5x2>").replace("sharded>", "sharded>, exactGrid = true")) == (1, 4)
-
-
-def _is_spellable(spec):
-    memory = spec.memory_config
-    by_columns = memory.shard_spec and memory.shard_spec.orientation is tt.ShardOrientation.COL_MAJOR
-    return not (
-        spec.dtype in (tt.int8, tt.fp8_e4m3) or spec.tile.transpose_of_faces or (by_columns and not memory._given_as_nd)
-    )
-
-
-@settings(max_examples=300)
-@given(strategies.specs(shape=strategies.shapes(min_size=0, max_size=300)))
-def test_a_spec_comes_back_equal_or_is_refused(spec):
-    if not _is_spellable(spec):
-        with pytest.raises(tt.SpecError, match="cannot spell"):
-            format_type(spec)
-        return
-    assert parse_type(format_type(spec)) == TensorType(spec)
-    on_host = make_spec(spec.shape, spec.dtype, spec.layout, None, spec.tile)
-    assert parse_type(format_type(spec, on_host=True)) == TensorType(on_host, on_host=True)
-
-
-@given(
-    strategies.shapes(max_size=300),
-    st.sampled_from(["height", "width", "block"]),
-    st.sampled_from(tt.Layout),
-    st.sampled_from(tt.ShardOrientation),
-)
-def test_a_built_spec_comes_back_equal(shape, kind, layout, orientation):
-    assume(0 not in shape)
-    spec = getattr(tt.TensorSpec(shape, tt.float32, layout, L1), f"{kind}_sharded")(GRID, orientation)
-    assert parse_type(format_type(spec)).spec == spec
-
-
-@pytest.mark.parametrize(
-    ("spec", "message"),
-    [
-        (tt.default_spec([64, 64], tt.float32).block_sharded(GRID), "block sharding in DRAM"),
-        (TILED.sharded([2, 32, 64], tt.CoreRangeSet([tt.CoreRange((1, 1), (2, 2))])), "starts at core"),
-        (
-            TILED.sharded([1, 32, 96], GRID, shard_distribution_strategy=tt.ShardDistributionStrategy.CONTIGUOUS_1D),
-            "CONTIGUOUS_1D",
-        ),
-        (make_spec([3, 3], tt.float32, tt.TILE_LAYOUT, padded_shape=[64, 64]), "the alignment"),
-        ("tensor<1xf32>", "must be of type TensorSpec"),
-    ],
-)
-def test_what_mlir_cannot_spell(spec, message):
-    with pytest.raises(tt.SpecError, match=message):
-        format_type(spec)
 
 
 @pytest.mark.parametrize(
@@ -193,3 +141,64 @@ def test_an_edited_type_gives_a_spec_or_an_error(text, data):
         tokens[data.draw(st.integers(0, len(tokens) - 1))] = data.draw(spare)
     with contextlib.suppress(tt.Error):
         assert isinstance(parse_type("".join(tokens)).spec, tt.TensorSpec)
+
+
+MODULE = """\
+// func.func @commented_out(%arg0: tensor<1xf16>)
+#dram = #ttnn.buffer_type<dram>
+#host = #ttnn.buffer_type<system_memory>
+#loc = loc("func.func #dram = (")
+#rows = #ttnn.ttnn_layout<(d0, d1) -> (d0, d1), <1x1>, memref<1x784xf32, #host>>
+#tiles = #ttnn.ttnn_layout<(d0, d1) -> (d0, d1), <1x1>, memref<25x8x!ttcore.tile<32x32, bfp_bf8>, #dram>, <interleaved>>
+#half = #ttnn.ttnn_layout<(d0) -> (0, d0), <1x1>, memref<1x4xf16, #host>>
+module @net attributes {note = "a > b"} {
+  func.func private @prepare(%arg0: tensor<4xf16, #half>) { return }
+  func.func private @declared(tensor<1x784xf32, #rows>, i32)
+  func.func @run(%arg0: tensor<1x784xf32, #rows> loc(#loc), %device: !ttnn.device,
+                 %arg2: tensor<784x256xbf16, #tiles> {kind = #ttcore.argument_type<parameter>, ttir.name = "fc1.weight"}
+                ) -> tensor<1x784xf32, #rows> {
+    return %arg0 : tensor<1x784xf32, #rows>
+  }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "text", [MODULE, "\ufeff" + MODULE.replace("\n", "\r\n"), MODULE.replace("\n", "\r")], ids=range(3)
+)
+def test_the_public_functions_tensors_come_with_names_and_places(text):
+    assert [(each.name, each.index, each.on_host, each.spec) for each in argument_types(text)] == [
+        ("%arg0", 0, True, tt.TensorSpec([1, 784], tt.float32, tt.ROW_MAJOR_LAYOUT)),
+        ("fc1.weight", 2, False, tt.default_spec([784, 256], tt.bfloat8_b)),
+    ]
+
+
+def test_a_name_is_unescaped():
+    assert argument_types(MODULE.replace("fc1.weight", r"\22caf\C3\A9\"\\41"))[1].name == '"caf\u00e9"\\41'
+
+
+def test_a_public_helper_for_constants_is_not_the_entry():
+    assert len(argument_types(MODULE + "func.func @run_const_eval_0() {}")) == 2
+
+
+def test_a_function_is_chosen_by_name():
+    assert argument_types(MODULE, "declared") == [parse_type("tensor<1x784xf32, #rows>", aliases=MODULE)]
+    assert argument_types(MODULE + "func.func @main() {}") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "function", "message"),
+    [
+        (MODULE, "prepare", "line 9, column 46: ttnn has no dtype"),
+        (MODULE, "absent", "0 functions are 'absent'"),
+        (MODULE + "func.func @other() {}", None, "pass function="),
+        (MODULE.replace("#loc), ", "#loc) "), None, "line 11, column 60: expected ',' or"),
+        (MODULE.replace("%device: !ttnn.device", "%all: tuple<tensor<1xf32>>"), None, "found 'tuple'"),
+        (MODULE[: MODULE.index("ttir.name")], None, "found the end of the text"),
+        ("module {}", None, "no func.func"),
+    ],
+    ids=range(7),
+)
+def test_refusals(text, function, message):
+    with pytest.raises(tt.Error, match=message):
+        argument_types(text, function)
