@@ -63,7 +63,8 @@ def note_file(path: str, outcome: Outcome) -> None:
         return
     folder, name = os.path.split(path)
     # `abspath` would take "link/.." for the folder that holds the link.
-    full = os.path.join((os.path.realpath if os.pardir in folder else os.path.abspath)(folder), name)
+    folder = os.path.realpath(folder) if os.pardir in folder else os.path.abspath(folder)
+    full = os.path.join(folder, name)
     for activity in _watchers:
         activity.add_file(full, outcome)
     if journal and not (_watchers and _watchers[0].process == os.getpid()):

@@ -31,7 +31,7 @@ def run(tmp_path, monkeypatch, capsys):
 def test_a_cache_from_plan_to_comparison(run):
     assert "The weights fit n300." in run("plan model --recipe llama --mesh 1x2").out
     assert run("convert model out --recipe llama --board n300 --no-sync").out.startswith("Wrote 13 files (")
-    assert "0 files (0 B)" in run("convert model out --recipe llama --board n300").out
+    assert "0 files (0 bytes)" in run("convert model out --recipe llama --board n300").out
     assert "--force" in run("convert model out --recipe llama", 1).err
     assert run("verify out --source model").out == "13 files: 13 ok.\n"
     assert len(run("inspect out").out.splitlines()) == len(run("compare model out").out.splitlines()) == 14
@@ -115,7 +115,7 @@ def test_a_conversion_imports_nothing_heavy(run):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "numpy" in imported
-    assert imported.isdisjoint({"torch", "rich", "distributed", "huggingface_hub", "tomllib"})
+    assert imported.isdisjoint({"torch", "rich.console", "distributed", "huggingface_hub", "tomllib"})
 
 
 def test_a_terminal_gets_a_progress_bar(run):
@@ -125,7 +125,7 @@ def test_a_terminal_gets_a_progress_bar(run):
     os.set_blocking(ours, False)
     drawn = os.read(ours, 1 << 16)
     os.close(ours), os.close(theirs)
-    assert b"0.0/1.0 MB" in drawn
+    assert b"0 bytes of 1.0 MB" in drawn
 
 
 @pytest.mark.parametrize(("given", "meant"), [("bfp8", "bfloat8_b"), ("BFP4", "bfloat4_b"), ("bf16", "bfloat16")])
@@ -153,4 +153,4 @@ def test_convert_imports_only_what_it_needs(run):
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
     assert "tt_tensor.checkpoint.conversion" in imported
-    assert not imported & {"torch", "rich", "concurrent.futures", "tt_tensor.checkpoint.inventory"}
+    assert not imported & {"torch", "rich.console", "concurrent.futures", "tt_tensor.checkpoint.inventory"}

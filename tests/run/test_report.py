@@ -15,7 +15,7 @@ from support.llama import write_checkpoint
 from tt_tensor.checkpoint import prune
 
 ONES = np.ones((32, 32), np.float32)
-QUICK_LINES = "from tt_tensor.cli import main, progress; progress.SECONDS_BETWEEN_LINES = 0.02; main()"
+QUICK_LINES = "from tt_tensor.cli import display, main; display.SECONDS_BETWEEN_LINES = 0.02; main()"
 # Holds the program until the test has seen the line that it waits for.
 HALFWAY = """
 import sys, numpy as np, ttnn

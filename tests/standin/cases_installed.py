@@ -13,6 +13,11 @@ import tt_tensor as tt
 from tt_tensor import standin
 from tt_tensor.standin.table import MODULES
 
+CORES = tt.num_cores_to_corerangeset(2, tt.CoreCoord(8, 8), True)
+GIVEN = tt.MemoryConfig(tt.TensorMemoryLayout.HEIGHT_SHARDED, tt.BufferType.L1, tt.ShardSpec(CORES, [32, 32]))
+HELD = tt.ones([64, 32], tt.bfloat16, tt.TILE_LAYOUT, tt.open_device(0), GIVEN).memory_config()
+MADE_BEFORE = {HELD: "found"}
+
 standin.install(board="t3k")
 ttnn = importlib.import_module("ttnn")
 
@@ -70,6 +75,18 @@ def test_tensors_still_serve_as_keys():
     tensor = tt.ones([2])
     assert tensor in weakref.WeakSet([tensor])
     assert {tensor: 1}[tensor] == 1
+
+
+def test_equal_memory_configs_still_hash_alike():
+    assert MADE_BEFORE[HELD] == MADE_BEFORE[GIVEN] == "found"
+
+
+def test_lazy_weights_get_ttnns_hashes_for_their_file_names(tmp_path, monkeypatch):
+    (tmp_path / "lazy_weight.py").write_text("def fingerprint(value): return hash(value)")
+    monkeypatch.syspath_prepend(tmp_path)
+    fingerprint = importlib.import_module("lazy_weight").fingerprint
+    assert (fingerprint(GIVEN), fingerprint(HELD)) == (1131040890201507564, 571540668635041723)
+    assert fingerprint("text") == hash("text")
 
 
 def test_what_is_not_emulated_says_so():

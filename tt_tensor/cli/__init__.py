@@ -1,5 +1,5 @@
 """The `tt-tensor` command."""
 
-from tt_tensor.cli.entry import main
+from tt_tensor.cli.commands import main
 
 __all__ = ["main"]

@@ -1,43 +1,62 @@
-"""The arguments of each command."""
+"""The arguments of each command, and how `tt-tensor` starts and ends."""
 
+import functools
+import gc
 import os
+import sys
 import time
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 import click
 
 import tt_tensor
 from tt_tensor import checkpoint
 from tt_tensor.cli import reports
-from tt_tensor.cli.printing import say, say_json
-from tt_tensor.cli.progress import showing_progress, showing_steps
-from tt_tensor.cli.run import run
+from tt_tensor.cli.display import Progress, say, say_json
 from tt_tensor.device.boards import BOARDS
+from tt_tensor.errors import Error
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+_INTERRUPTED = 130
+_CACHE_MODES = ("check", "refresh", "load", "reuse")
+
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+_RECIPE_OPTIONS = (
+    click.option(
+        "--recipe",
+        metavar="RECIPE",
+        help="compact, llama, llama-performance, a .toml file, or a Python FILE.py[:FUNCTION] to run.",
+    ),
+    click.option(
+        "--dtype", metavar="NAME", help="For float weights: bfloat8_b (the default), bfloat4_b, bfloat16 or float32."
+    ),
+    click.option(
+        "--rounding", metavar="NAME", help="For block floats: ttnn (the default), or search, which loses less."
+    ),
+    click.option(
+        "--board", metavar="NAME", help=f"{', '.join(BOARDS)}. Default: the smallest Wormhole board for the mesh."
+    ),
+    click.option("--mesh", metavar="RxC", help="The mesh, such as 1x8. Default: a line through the board's chips."),
+    click.option("--revision", metavar="NAME", help="The branch, tag or commit of a Hugging Face model."),
+    click.option("--subfolder", metavar="FOLDER", help="The folder within the model that holds its weights."),
+    click.option("--raw", is_flag=True, help="Take the stored tensors as they are, and decode none."),
+)
 
 
 def _recipe_options(command: Command) -> Command:
-    command = click.option("--raw", is_flag=True, help="Take the stored tensors as they are, and decode none.")(command)
-    for name, metavar, text in (
-        ("--subfolder", "FOLDER", "The folder within the model that holds its weights."),
-        ("--revision", "NAME", "The branch, tag or commit of a Hugging Face model."),
-        ("--mesh", "RxC", "The mesh, such as 1x8. Default: a line through the board's chips."),
-        ("--board", "NAME", f"{', '.join(BOARDS)}. Default: the smallest Wormhole board for the mesh."),
-        ("--rounding", "NAME", "For block floats: ttnn (the default), or search, which loses less."),
-        ("--dtype", "NAME", "For float weights: bfloat8_b (the default), bfloat4_b, bfloat16 or float32."),
-        (
-            "--recipe",
-            "RECIPE",
-            "compact, llama, llama-performance, a .toml file, or a Python FILE.py[:FUNCTION] to run.",
-        ),
-    ):
-        command = click.option(name, metavar=metavar, help=text)(command)
+    for option in reversed(_RECIPE_OPTIONS):
+        command = option(command)
     return command
+
+
+def _show(result: Any, for_people: Callable[[Any], None], as_json: bool) -> None:
+    if as_json:
+        say_json(result)
+    else:
+        for_people(result)
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -51,9 +70,6 @@ def commands(context: click.Context) -> None:
         context.with_resource(warnings.catch_warnings())
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"tt-tensor: warning: {message}", err=True)
-
-
-commands.add_command(run)
 
 
 @commands.command()
@@ -70,8 +86,8 @@ def convert(source: str, out: str, no_sync: bool, **options: Any) -> None:
     are left alone.
     """
     start = time.perf_counter()
-    with showing_progress() as progress:
-        result = checkpoint.convert(source, out, sync=not no_sync, progress=progress, **options)
+    with Progress() as progress:
+        result = checkpoint.convert(source, out, sync=not no_sync, progress=progress.show_bytes, **options)
     reports.show_conversion(result, out, time.perf_counter() - start)
 
 
@@ -81,7 +97,7 @@ def convert(source: str, out: str, no_sync: bool, **options: Any) -> None:
 @_json_option
 def plan(source: str, as_json: bool, **options: Any) -> None:
     """List what convert would write, and whether it fits the board."""
-    (say_json if as_json else reports.show_plan)(checkpoint.plan(source, **options))
+    _show(checkpoint.plan(source, **options), reports.show_plan, as_json)
 
 
 @commands.command()
@@ -92,7 +108,8 @@ def inspect(paths: tuple[str, ...], as_json: bool) -> None:
 
     For a folder or several files, show a line for each.
     """
-    (say_json if as_json else reports.show_files)([file for path in paths for file in checkpoint.inspect(path)])
+    files = [file for path in paths for file in checkpoint.inspect(path)]
+    _show(files, reports.show_files, as_json)
 
 
 @commands.command()
@@ -106,9 +123,9 @@ def verify(cache: str, as_json: bool, **options: Any) -> int:
 
     CACHE is a file or a folder. The recipe and target default to those that its files record.
     """
-    with showing_progress() as progress:
-        result = checkpoint.verify(cache, progress=progress, **options)
-    (say_json if as_json else reports.show_verification)(result)
+    with Progress() as progress:
+        result = checkpoint.verify(cache, progress=progress.show_bytes, **options)
+    _show(result, reports.show_verification, as_json)
     return 0 if result.ok else 1
 
 
@@ -122,7 +139,7 @@ def compare(source: str, cache: str | None, as_json: bool, **options: Any) -> No
 
     With no CACHE, convert in memory and write nothing.
     """
-    (say_json if as_json else reports.show_comparisons)(checkpoint.compare(source, cache, **options))
+    _show(checkpoint.compare(source, cache, **options), reports.show_comparisons, as_json)
 
 
 @commands.command()
@@ -134,9 +151,9 @@ def diff(first: str, second: str, as_json: bool) -> int:
 
     Exits with 1 if they differ.
     """
-    with showing_progress() as progress:
-        result = checkpoint.diff(first, second, progress=progress)
-    (say_json if as_json else reports.show_differences)(result)
+    with Progress() as progress:
+        result = checkpoint.diff(first, second, progress=progress.show_bytes)
+    _show(result, reports.show_differences, as_json)
     return 0 if result.same else 1
 
 
@@ -153,7 +170,7 @@ def prune(cache: str, as_json: bool, **options: Any) -> None:
 
     The recipe and target default to those that the files record. `run --report FILE` saves a report.
     """
-    (say_json if as_json else reports.show_pruning)(checkpoint.prune(cache, **options))
+    _show(checkpoint.prune(cache, **options), reports.show_pruning, as_json)
 
 
 @commands.command()
@@ -179,9 +196,67 @@ def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     import tt_tensor.quantize
 
-    with showing_steps() as progress:
-        result = tt_tensor.quantize.quantize(source, out, progress=progress, **options)
-    if as_json:
-        say_json(result)
-    else:
-        reports.show_quantization(result, out)
+    with Progress() as progress:
+        result = tt_tensor.quantize.quantize(source, out, progress=progress.show_step, **options)
+    _show(result, functools.partial(reports.show_quantization, out=out), as_json)
+
+
+@commands.command(context_settings={"allow_interspersed_args": False})
+@click.option("--board", metavar="NAME", help=f"{', '.join(BOARDS)}. Default: n150.")
+@click.option("--real", is_flag=True, help="Use the installed ttnn, with faster conversions and a checked cache.")
+@click.option("--cache-mode", type=click.Choice(_CACHE_MODES), help="The mode of as_tensor. Default: check.")
+@click.option("--lazy", is_flag=True, help="Have the usual loaders read each weight only while it is converted.")
+@click.option("--until-compute", is_flag=True, help="Take the first kernel as the normal end.")
+@click.option("--report", metavar="FILE", help="Save the closing report as JSON, which prune reads.")
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, such as pytest.")
+@click.argument("script")
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+def run(
+    script: str,
+    arguments: tuple[str, ...],
+    board: str | None,
+    real: bool,
+    cache_mode: str | None,
+    lazy: bool,
+    until_compute: bool,
+    report: str | None,
+    is_module: bool,
+) -> int:
+    """Run a model's own code with no chip and no ttnn.
+
+    In SCRIPT, `import ttnn` gives a stand-in that converts and caches weights as ttnn does, and runs no kernel.
+    With --real it gives the installed ttnn, whose conversions and cache then go through tt_tensor.
+    """
+    from tt_tensor.run.program import Run
+
+    if not is_module and not os.path.exists(script):
+        raise click.UsageError(f"there is no script {script!r}; for a module, put -m before its name")
+    if real and (board or until_compute):
+        raise click.UsageError("--board and --until-compute are for the stand-in; leave them out, or --real")
+    program = Run(script, arguments, is_module, board, real, cache_mode, lazy, until_compute, report)
+    ending = program.start(reports.showing_run)
+    if ending.is_parent:
+        reports.show_ending(ending, until_compute)
+        program.save_report(ending)
+    return ending.status
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run `tt-tensor`, and exit with 0, with 1 after a failure, or with 2 for a command line that makes no sense."""
+    gc.freeze()  # so that no collection, and above all the one at exit, walks the imported modules
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        status = commands.main(arguments, prog_name="tt-tensor", standalone_mode=False)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("interrupted", _INTERRUPTED)
+    except (Error, OSError) as error:
+        _fail(str(error), 1)
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    say(f"tt-tensor: error: {message}", err=True)
+    sys.exit(status)

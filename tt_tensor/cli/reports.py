@@ -2,42 +2,52 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections import Counter
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from rich.filesize import decimal
+
 from tt_tensor.checkpoint.target import mesh_text
-from tt_tensor.cli.printing import counted, say, say_table, size_text
+from tt_tensor.cli.display import counted, lines_now_and_then, say, say_table, share_done
 
 if TYPE_CHECKING:
+    from tt_tensor.activity import Activity, DramUse
     from tt_tensor.checkpoint import Comparison, Conversion, Differences, FileInfo, Plan, Pruning, Verification
     from tt_tensor.quantize import Quantization
+    from tt_tensor.run.program import Ending
+    from tt_tensor.run.report import Meter
+
+_MOST_LISTED = 20
+_STANDARD_ERROR = 2
 
 
 def show_conversion(result: Conversion, out: str, seconds: float) -> None:
     say(
-        f"Wrote {counted(len(result.written), 'file')} ({size_text(result.bytes_written)}) to {out} "
+        f"Wrote {counted(len(result.written), 'file')} ({decimal(result.bytes_written)}) to {out} "
         f"in {seconds:.2f} s; {len(result.up_to_date)} already up to date."
     )
-    if result.unused_keys:
-        unused = result.unused_keys
+    if unused := result.unused_keys:
         say(f"{counted(len(unused), 'key')} of the checkpoint went unused, such as {unused[0]}; `plan` lists them.")
 
 
 def show_plan(plan: Plan) -> None:
-    rows = ((file.shape, size_text(file.bytes_per_chip), size_text(file.size), file.name) for file in plan.files)
+    rows = ((file.shape, decimal(file.bytes_per_chip), decimal(file.size), file.name) for file in plan.files)
     say_table(("shard shape", "per chip", "file size", "file"), rows)
     say()
-    say(f"{counted(len(plan.files), 'file')}, {size_text(plan.total_size)} in all, for a {mesh_text(plan.mesh)} mesh.")
-    say(f"Each chip holds {size_text(plan.bytes_per_chip)}.")
+    say(f"{counted(len(plan.files), 'file')}, {decimal(plan.total_size)} in all, for a {mesh_text(plan.mesh)} mesh.")
+    say(f"Each chip holds {decimal(plan.bytes_per_chip)}.")
     for name, memory in (("DRAM", plan.dram), ("L1", plan.l1)):
         if memory and memory.needed:
-            say(f"That reserves {size_text(memory.needed)} of its {size_text(memory.available)} of {name}.")
-    say(
-        f"The weights {'fit' if plan.fits else 'do not fit'} {plan.board}."
-        if plan.board
-        else "No board holds that mesh."
-    )
+            say(f"That reserves {decimal(memory.needed)} of its {decimal(memory.available)} of {name}.")
+    if plan.board:
+        say(f"The weights {'fit' if plan.fits else 'do not fit'} {plan.board}.")
+    else:
+        say("No board holds that mesh.")
     say(f"Unused keys: {len(plan.unused_keys) or 'none'}")
     for key in plan.unused_keys:
         say(f"  {key}")
@@ -47,9 +57,7 @@ def show_files(files: list[FileInfo]) -> None:
     if len(files) == 1:
         _show_file(files[0])
         return
-    rows = (
-        (f.shape, mesh_text(f.mesh), _placements(f), size_text(f.size), f.checksum or "none", f.path) for f in files
-    )
+    rows = ((f.shape, mesh_text(f.mesh), _placements(f), decimal(f.size), f.checksum or "none", f.path) for f in files)
     say_table(("shard shape", "mesh", "placements", "size", "checksum", "file"), rows)
 
 
@@ -60,7 +68,7 @@ def show_verification(result: Verification) -> None:
     counts = Counter(finding.status for finding in result.files)
     say(f"{counted(len(result.files), 'file')}: {', '.join(f'{n} {status}' for status, n in counts.most_common())}.")
     if not result.checked:
-        advice = " --strict makes that a failure." * result.ok
+        advice = " --strict makes that a failure." if result.ok else ""
         say(f"Nothing was checked: no file could be compared with a checksum or a source.{advice}")
 
 
@@ -88,9 +96,9 @@ def show_differences(result: Differences) -> None:
 
 def show_pruning(result: Pruning) -> None:
     if result.files:
-        rows = ((size_text(file.size), "leftover" if file.leftover else "unused", file.path) for file in result.files)
+        rows = ((decimal(file.size), "leftover" if file.leftover else "unused", file.path) for file in result.files)
         say_table(("size", "why", "file"), rows)
-    found = f"{counted(len(result.files), 'file')} ({size_text(result.bytes_to_win)})"
+    found = f"{counted(len(result.files), 'file')} ({decimal(result.bytes_to_win)})"
     if not result.files:
         say(f"Nothing to delete; {result.kept} kept.")
     elif result.deleted:
@@ -118,7 +126,7 @@ def show_quantization(result: Quantization, out: str) -> None:
 
 def _show_file(file: FileInfo) -> None:
     fields = {
-        "size": size_text(file.size),
+        "size": decimal(file.size),
         "shard shape": f"{file.shape}, padded to {file.padded_shape}",
         "dtype": file.dtype,
         "layout": f"{file.layout} {mesh_text(file.tile or ())}",
@@ -132,11 +140,90 @@ def _show_file(file: FileInfo) -> None:
     say()
     say("provenance:" if file.provenance else "provenance: none")
     for name, value in (file.provenance or {}).items():
-        is_table = isinstance(value, dict)
-        lines = [f"{key}: {digest}" for key, digest in value.items()] if is_table else str(value).splitlines()
+        if isinstance(value, dict):
+            lines = [f"{key}: {digest}" for key, digest in value.items()]
+        else:
+            lines = str(value).splitlines()
         for index, line in enumerate(lines):
             say(f"  {'' if index else name:<13}{line}")
 
 
 def _placements(file: FileInfo) -> str:
     return ", ".join("replicate" if dim is None else f"shard dim {dim}" for dim in file.placements)
+
+
+@contextlib.contextmanager
+def showing_run(meter: Meter) -> Iterator[None]:
+    """A terminal is left to the program. The log is the one that we started with, whatever pytest captures later."""
+    start = time.monotonic()
+
+    def describe() -> str:
+        reading = meter.read()
+        files = counted(reading.files, "file")
+        if reading.whole is None:
+            return f"{files} ({decimal(reading.done)}), time left not known"
+        return f"{files}; of {reading.whole}, {share_done(reading.done, reading.total, time.monotonic() - start)}"
+
+    if os.isatty(_STANDARD_ERROR):
+        yield
+        return
+    with (
+        open(os.dup(_STANDARD_ERROR), "w", buffering=1) as log,
+        lines_now_and_then(describe, lambda line: print(line, file=log)),
+    ):
+        yield
+
+
+def show_ending(ending: Ending, until_compute: bool) -> None:
+    """The report goes to stderr, so that stdout is the program's alone."""
+    if not sys.stdout.closed:
+        sys.stdout.flush()
+    for line in (*_file_lines(ending.activity), *_dram_lines(ending.activity)):
+        say(f"tt-tensor: {line}", err=True)
+    for stop in ending.stops:
+        if stop.is_kernel and until_compute:
+            say(f"tt-tensor: stopped at the kernel {stop.name}, called at {stop.file}:{stop.line}", err=True)
+        else:
+            way_out = ". If the model is built by then, pass --until-compute" if stop.is_kernel else ""
+            say(f"tt-tensor: error: {stop}{way_out}", err=True)
+    for path in ending.withheld[:_MOST_LISTED]:
+        say(f"tt-tensor: error: the program went on after that, so {path} was not written", err=True)
+    for line in ending.notes:
+        say(f"tt-tensor: {line}", err=True)
+
+
+def _file_lines(activity: Activity) -> list[str]:
+    def tally(counts: Counter[str]) -> str:
+        return ", ".join(f"{counts[outcome]} {outcome}" for outcome in ("written", "hit", "refused"))
+
+    folders: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for path, outcome in activity.files.items():
+        folders[os.path.dirname(path)][outcome] += 1
+    refused = [f"  refused: {path}" for path, outcome in activity.files.items() if outcome == "refused"]
+    return [
+        f"{counted(len(activity.files), 'file')}: {tally(Counter(activity.files.values()))}",
+        *_at_most([f"  {folder}: {tally(counts)}" for folder, counts in sorted(folders.items())]),
+        *_at_most(refused),
+    ]
+
+
+def _at_most(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MOST_LISTED else [*lines[:_MOST_LISTED], f"  and {len(lines) - _MOST_LISTED} more"]
+
+
+def _dram_lines(activity: Activity) -> list[str]:
+    alike: defaultdict[DramUse, list[int]] = defaultdict(list)
+    for chip, use in sorted(activity.dram.items()):
+        alike[use].append(chip)
+    return [
+        f"DRAM of {_chips_text(chips)}: {decimal(used)} of {decimal(size)} in use at the most ({used / size:.1%})"
+        for (used, size), chips in alike.items()
+    ]
+
+
+def _chips_text(chips: list[int]) -> str:
+    if len(chips) == 1:
+        return f"chip {chips[0]}"
+    is_span = chips[-1] - chips[0] + 1 == len(chips)
+    numbers = f"{chips[0]}-{chips[-1]}" if is_span else ", ".join(map(str, chips))
+    return f"each of chips {numbers}"

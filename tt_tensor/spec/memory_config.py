@@ -149,8 +149,7 @@ class MemoryConfig(JsonValue):
     shards to an op, so no spec can hold them.
 
     `hash(config)` is ttnn's, which some loaders put in file names. The exception is a sharded config that you read from
-    a tensor or a spec, which ttnn hashes differently from the equal config that made it. Here equal configs hash alike,
-    except under `tt-tensor run`, where every hash is ttnn's.
+    a tensor or a spec, which ttnn hashes differently from the equal config that made it. Here equal configs hash alike.
 
     `to_json` and `from_json` use ttnn's text. ttnn 0.81.1 writes a message where an N-dimensional shard shape belongs.
     tt_tensor writes the shape, and refuses that message with a `FormatError`.
@@ -225,10 +224,6 @@ class MemoryConfig(JsonValue):
         """ttnn's hash, but of the 2D form alone where there are two, because equal values must hash alike."""
         nd = None if self.shard_spec else self.nd_shard_spec
         return self._folded(nd, nd is not None)
-
-    def _hash_as_ttnn(self) -> int:
-        """ttnn's hash of any config. It tells a tensor's config from the equal one that the tensor was given."""
-        return self._folded(self.nd_shard_spec, self._given_as_nd)
 
     def _folded(self, nd: NdShardSpec | None, given_as_nd: bool) -> int:
         shards = (form._folded() if form else 0 for form in (self.shard_spec, nd))
@@ -305,6 +300,11 @@ def fields_of(memory: MemoryConfig) -> MemoryFields:
 def is_ordinary(memory: MemoryConfig) -> bool:
     """Tell whether a config has neither one of Metal's allocation flags, nor shards that its layout ignores."""
     return not (memory._per_core or memory._range_lockstep or (memory.interleaved and memory.shard_spec))
+
+
+def hash_in_ttnn(config: MemoryConfig) -> int:
+    """Return ttnn's hash of any config. It tells a tensor's config from the equal one that the tensor was given."""
+    return config._folded(config.nd_shard_spec, config._given_as_nd)
 
 
 def _flat_config(

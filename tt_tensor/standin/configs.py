@@ -12,7 +12,7 @@ import numpy as np
 from tt_tensor import Arch, CoreCoord, CoreGrid, CoreRangeSet, SpecError
 from tt_tensor.arguments import as_flag, as_int, as_ints, as_number, expect, named, naming, show, suggest
 from tt_tensor.spec.cores import as_core
-from tt_tensor.spec.json_form import JsonForm
+from tt_tensor.spec.json_form import JsonForm, from_plain
 from tt_tensor.standin import enums
 from tt_tensor.standin.table import CONFIGS
 
@@ -24,9 +24,10 @@ __all__ = [
 ]
 
 _FIELD = re.compile(r"(\w+): (\S+)( \| None)?(?: = (.+))?")
-_FOLLOWS = {"out_block_h": "per_core_M", "out_block_w": "per_core_N"}  # when they are left out
-_OTHER_DEFAULTS = {"num_slices": "0"}  # from a second constructor
-# Without any argument, ttnn takes another constructor.
+# Fields that take another field's value when they are left out.
+_FOLLOWS = {"out_block_h": "per_core_M", "out_block_w": "per_core_N"}
+# The table has the first of ttnn's constructors for each config. These defaults come from a second one.
+_OTHER_DEFAULTS = {"num_slices": "0"}
 _EMPTY_MINIMAL_MATMUL = dict.fromkeys(("M_block_size", "K_block_size", "N_block_size", "subblock_h", "subblock_w"), 0)
 
 
@@ -42,7 +43,8 @@ class UnaryWithParam:
     @named
     def __init__(self, op_type: Any, *params: float) -> None:
         if isinstance(op_type, tuple | list) and op_type and not params:
-            op_type, params = op_type[0], tuple(op_type[1:])
+            params = tuple(op_type[1:])
+            op_type = op_type[0]
         self.op_type: enum.Enum = expect(op_type, enums.UnaryOpType, "op_type")
         self.params = [float(np.float32(as_number(param, "each parameter"))) for param in params]
 
@@ -100,16 +102,15 @@ class Config:
     def __init__(self, **given: Any) -> None:
         if not given and type(self).__name__ == "MinimalMatmulConfig":
             given = {**_EMPTY_MINIMAL_MATMUL, "compute_with_storage_grid_size": (0, 0)}
-        given |= {name: given.get(leader) for name, leader in _FOLLOWS.items() if self._left_out(name, given)}
+        for name, leader in _FOLLOWS.items():
+            if name in self._fields and given.get(name) is None:
+                given[name] = given.get(leader)
         if "legacy_rsqrt" in self._fields:  # ttnn still takes it, and ignores it
             given.pop("legacy_rsqrt", None)
         with naming(type(self).__name__):
             defaults = {name: field.default(name) for name, field in self._fields.items() if name not in given}
         for name, value in (given | defaults).items():
             setattr(self, name, value)
-
-    def _left_out(self, name: str, given: dict[str, Any]) -> bool:
-        return name in self._fields and given.get(name) is None
 
     def __setattr__(self, name: str, value: object) -> None:
         with naming(type(self).__name__):
@@ -132,7 +133,7 @@ class _MatmulConfig(Config, JsonForm):
     @classmethod
     def _read(cls, name: str, value: object) -> object:
         kind = _NESTED.get(cls._fields[name].kind) if name in cls._fields else None
-        return value if kind is None or value is None else kind._from_plain(value)
+        return value if kind is None or value is None else from_plain(kind, value)
 
 
 def __getattr__(name: str) -> Any:
@@ -162,8 +163,9 @@ def init_device_compute_kernel_config(arch: Arch, device_kernel_config: Config |
 
 @named
 def layernorm_default_compute_config(arch: Arch) -> Any:
-    exact: dict[str, Any] = {"math_approx_mode": False, "fp32_dest_acc_en": True}
-    return init_device_compute_kernel_config(arch, math_fidelity=enums.MathFidelity.HiFi4, **exact)
+    return init_device_compute_kernel_config(
+        arch, math_fidelity=enums.MathFidelity.HiFi4, math_approx_mode=False, fp32_dest_acc_en=True
+    )
 
 
 @named

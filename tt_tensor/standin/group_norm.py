@@ -145,7 +145,8 @@ def determine_expected_group_norm_sharded_config_and_grid_size(
     for_rows, for_channels = (y, x) if is_row_major else (x, y)
     tile_rows = ceil_div(as_int(input_nhw, "input_nhw", 1), _TILE)
     if is_height_sharded:
-        down, across = _most_parts(x * y, tile_rows), 1
+        down = _most_parts(x * y, tile_rows)
+        across = 1
         grid = tt.CoreGrid(x=min(down, for_rows), y=ceil_div(down, for_rows))
     else:
         down = _most_parts(for_rows, tile_rows)

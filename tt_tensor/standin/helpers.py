@@ -1,16 +1,19 @@
-"""ttnn's small helpers and constants."""
+"""ttnn's small helpers and constants, its older names for what tt_tensor does, and its registry of ops."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tt_tensor as tt
-from tt_tensor.arguments import as_ints, expect, named, show
+from tt_tensor.api.files import dump_at, load_at
+from tt_tensor.arguments import as_ints, expect, named, named_as, show
 from tt_tensor.extras import require
+from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.spec.shard_forms import block_room
 from tt_tensor.spec.sharded_config import as_cores
 from tt_tensor.spec.value import ceil_div, round_up
 from tt_tensor.standin import configs, enums
+from tt_tensor.standin.stops import Absent
 
 __all__ = [
     "DEFAULT_L1_SMALL_SIZE",
@@ -26,8 +29,16 @@ __all__ = [
     "Op2DL1FullSliceConfig",
     "create_sharded_memory_config_",
     "divup",
+    "dump_tensor_flatbuffer",
     "get_conv_output_dim",
+    "get_fallback_function",
+    "get_golden_function",
+    "load_tensor_flatbuffer",
+    "moreh_full",
+    "moreh_full_like",
     "pad_to_tile_shape",
+    "register_python_operation",
+    "reshape_on_device",
     "roundup",
     "ttnn_dtype_to_torch_dtype",
 ]
@@ -76,13 +87,15 @@ def create_sharded_memory_config_(
     tile_layout: bool = False,
 ) -> tt.MemoryConfig:
     """Like `create_sharded_memory_config`, but shards round up where the cores do not divide the tensor."""
-    cores, sizes = as_cores(core_grid), as_ints(shape, "shape")
+    cores = as_cores(core_grid)
+    sizes = as_ints(shape, "shape")
     if isinstance(strategy, tt.ShardStrategy):
         strategy = tt.TensorMemoryLayout[f"{strategy.name}_SHARDED"]
     by_rows = expect(orientation, tt.ShardOrientation, "orientation") is tt.ShardOrientation.ROW_MAJOR
     if len(sizes) < 2:
         raise tt.SpecError(f"shape is {list(sizes)}; give a height and a width")
-    height, width, box = math.prod(sizes[:-1]), sizes[-1], cores.bounding_box().grid_size()
+    height, width = math.prod(sizes[:-1]), sizes[-1]
+    box = cores.bounding_box().grid_size()
     if use_height_and_width_as_shard_shape:
         shard = (sizes[-2], width) if by_rows else (width, sizes[-2])
     elif strategy is tt.TensorMemoryLayout.HEIGHT_SHARDED:
@@ -99,3 +112,75 @@ def create_sharded_memory_config_(
     if tile_layout and all(size % tt.TILE_SIZE for size in shard):
         raise tt.SpecError(f"neither side of the shard {list(shard)} is whole tiles; use other cores")
     return tt.MemoryConfig(strategy, tt.BufferType.L1, tt.ShardSpec(cores, shard, orientation))
+
+
+# Older and lower-level names of what tt_tensor does.
+
+
+@named
+def dump_tensor_flatbuffer(
+    filename: FilePath, tensor: tt.Tensor, mode: tt.DumpTensorMode = tt.DumpTensorMode.DISTRIBUTED_GATHER
+) -> None:
+    dump_at(as_path(filename), tensor, mode)
+
+
+@named
+def load_tensor_flatbuffer(file_name: FilePath, device: tt.MeshDevice | None = None) -> tt.Tensor:
+    return load_at(as_path(file_name), device)
+
+
+@named
+def moreh_full(
+    shape: Sequence[int],
+    fill_value: float,
+    device: tt.MeshDevice,
+    *,
+    dtype: tt.DataType | None = None,
+    layout: tt.Layout | None = None,
+    memory_config: tt.MemoryConfig | None = None,
+) -> tt.Tensor:
+    return tt.full(shape, fill_value, dtype or tt.bfloat16, layout or tt.TILE_LAYOUT, device, memory_config)
+
+
+@named
+def moreh_full_like(
+    input: tt.Tensor,
+    fill_value: float,
+    dtype: tt.DataType | None = None,
+    layout: tt.Layout | None = None,
+    memory_config: tt.MemoryConfig | None = None,
+) -> tt.Tensor:
+    return tt.full_like(input, fill_value, dtype=dtype, layout=layout, memory_config=memory_config)
+
+
+@named
+def reshape_on_device(input_tensor: tt.Tensor, W: int, Z: int, Y: int, X: int, **options: Any) -> tt.Tensor:
+    return tt.reshape(input_tensor, (W, Z, Y, X), **options)
+
+
+@named_as("experimental.view")
+def _view(input_tensor: tt.Tensor, *sizes: Any, **options: Any) -> tt.Tensor:
+    """Takes a shape, or its four sizes one by one."""
+    if "shape" in options or len(sizes) == 1:
+        return tt.view(input_tensor, *sizes, **options)
+    return tt.view(input_tensor, sizes, **options)
+
+
+# Any other op of an inner module is a kernel, even if it has the name of one of tt_tensor's.
+INNER_OPS: dict[str, object] = {"ttnn.experimental.typecast": tt.typecast, "ttnn.experimental.view": _view}
+
+
+# The registry of ops, which models use while they are imported or built.
+
+
+def get_golden_function(operation: Any) -> Absent:
+    """ttnn gives a twin of the kernel in torch. Like the kernel, this one may only be stored."""
+    return Absent(f"the torch twin of {getattr(operation, 'python_fully_qualified_name', operation)}", is_kernel=True)
+
+
+get_fallback_function = get_golden_function
+
+
+def register_python_operation(*, name: str, **options: object) -> Callable[[Any], Any]:
+    """Leave the decorated function as it is: nothing here traces ops."""
+    return lambda function: function

@@ -9,9 +9,8 @@ from typing import Any
 import tt_tensor
 from tt_tensor import Arch, BufferType, DeviceError, MeshCoordinate, MeshDevice, MeshShape
 from tt_tensor.arguments import as_device_number, expect, named
-from tt_tensor.device import mesh_device
 from tt_tensor.device.boards import BOARDS, Board, board_named
-from tt_tensor.device.mesh_device import as_device
+from tt_tensor.device.mesh_device import allocator_of, next_device_id
 from tt_tensor.standin import enums
 from tt_tensor.standin.table import ANSWERS
 
@@ -120,7 +119,7 @@ def get_max_worker_l1_unreserved_size() -> int:
 
 @named
 def get_allocator_base_address(device: MeshDevice, buffer_type: BufferType) -> int:
-    return as_device(device)._allocator(buffer_type).base
+    return allocator_of(device, buffer_type).base
 
 
 def using_distributed_env() -> bool:
@@ -146,7 +145,9 @@ class DispatchCoreConfig:
 
     @named
     def __init__(self, type: Any = None, axis: Any = None, fabric_tensix_config: Any = None) -> None:
-        kinds, axes, usual = enums.DispatchCoreType, enums.DispatchCoreAxis, ANSWERS[_board.name]
+        kinds = enums.DispatchCoreType
+        axes = enums.DispatchCoreAxis
+        usual = ANSWERS[_board.name]
         multiplexed = fabric_tensix_config is enums.FabricTensixConfig.MUX
         if type is None:
             type = kinds.WORKER if axis is axes.COL else kinds[usual["dispatch_type"]]
@@ -165,7 +166,8 @@ def _as_dispatched(board: Board, config: DispatchCoreConfig | None) -> Board:
         return board
     choice = f"{expect(config, DispatchCoreConfig, 'dispatch_core_config').type.name} {config.axis.name}"
     x, y = board.compute_grid
-    grids = _WORMHOLE_GRIDS.get(board.name, {"WORKER COL": (x, y), "WORKER ROW": (x + 1, y - 1), "ETH COL": (x + 1, y)})
+    blackhole_grids = {"WORKER COL": (x, y), "WORKER ROW": (x + 1, y - 1), "ETH COL": (x + 1, y)}
+    grids = _WORMHOLE_GRIDS.get(board.name, blackhole_grids)
     if choice not in grids:
         raise DeviceError(f"{board.name} cannot dispatch as {choice}; choose one of {', '.join(grids)}")
     return dataclasses.replace(board, compute_grid=grids[choice])
@@ -186,14 +188,20 @@ def open_mesh_device(
 ) -> MeshDevice:
     """Open a mesh on `board`, by default the chosen one."""
     chosen = _as_dispatched(_board if board is None else _as_found(board), dispatch_core_config)
-    sizes = l1_small_size, trace_region_size, num_command_queues
     return tt_tensor.open_mesh_device(
-        mesh_shape, *sizes, None, offset, physical_device_ids, worker_l1_size, board=chosen
+        mesh_shape,
+        l1_small_size=l1_small_size,
+        trace_region_size=trace_region_size,
+        num_command_queues=num_command_queues,
+        offset=offset,
+        physical_device_ids=physical_device_ids,
+        worker_l1_size=worker_l1_size,
+        board=chosen,
     )
 
 
 def _open_each(chips: Sequence[int], **options: Any) -> dict[int, MeshDevice]:
-    next(mesh_device._ids)  # ttnn opens a mesh around them first, and loaders put a device's id in file names
+    next_device_id()  # ttnn opens a mesh around them first, and loaders put a device's id in file names
     return {chip: open_mesh_device(MeshShape(1, 1), physical_device_ids=[chip], **options) for chip in chips}
 
 
@@ -213,9 +221,13 @@ def CreateDevices(
     *,
     worker_l1_size: int = 0,
 ) -> dict[int, MeshDevice]:
-    sizes = {"l1_small_size": l1_small_size, "trace_region_size": trace_region_size, "worker_l1_size": worker_l1_size}
     return _open_each(
-        device_ids, num_command_queues=num_command_queues, dispatch_core_config=dispatch_core_config, **sizes
+        device_ids,
+        num_command_queues=num_command_queues,
+        l1_small_size=l1_small_size,
+        trace_region_size=trace_region_size,
+        dispatch_core_config=dispatch_core_config,
+        worker_l1_size=worker_l1_size,
     )
 
 

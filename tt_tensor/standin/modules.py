@@ -6,12 +6,13 @@ import importlib.abc
 import os
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
 import tt_tensor
-from tt_tensor.standin import aliases, configs, enums, group_norm, helpers, machine, operations, runtime, settings
+from tt_tensor.spec.memory_config import MemoryConfig, hash_in_ttnn
+from tt_tensor.standin import configs, enums, group_norm, helpers, machine, runtime, settings
 from tt_tensor.standin.stops import Absent, absent_class
 from tt_tensor.standin.table import ALIASES, CONFIGS, ENUMS, MODULES
 
@@ -21,7 +22,7 @@ _WRITTEN_AFRESH = {
 }
 # Who supplies each name. A later entry wins: the stand-in's forms of tt_tensor's names take more arguments.
 _SUPPLIERS: dict[str, ModuleType] = {
-    **{name: module for module in (aliases, group_norm, helpers, operations) for name in module.__all__},
+    **{name: module for module in (group_norm, helpers) for name in module.__all__},
     **dict.fromkeys(ENUMS, enums),
     **dict.fromkeys(tt_tensor.__all__, tt_tensor),
     **dict.fromkeys(CONFIGS, configs),
@@ -38,8 +39,14 @@ _CONSTANTS = {
 # ttnn has these as plain functions, but they launch kernels or exist only to record them.
 _COMPUTING = frozenset(
     {
-        *("global_avg_pool2d", "begin_trace_capture", "end_trace_capture", "execute_trace", "release_trace"),
-        *("prepare_conv_weights", "prepare_conv_bias", "prepare_conv_transpose2d_weights"),
+        "global_avg_pool2d",
+        "begin_trace_capture",
+        "end_trace_capture",
+        "execute_trace",
+        "release_trace",
+        "prepare_conv_weights",
+        "prepare_conv_bias",
+        "prepare_conv_transpose2d_weights",
         "prepare_conv_transpose2d_bias",
     }
 )
@@ -47,25 +54,36 @@ _COMPUTING = frozenset(
 
 @functools.cache
 def _kinds_in(path: str) -> dict[str, str]:
-    own = [*_CONSTANTS.get(path, ()), *(tt_tensor.__all__ if path == "ttnn" else ())]
-    inner = [name for parent, _, name in (p.rpartition(".") for p in (*MODULES, *_WRITTEN_AFRESH)) if parent == path]
-    recorded = {name: kind for name, kind in MODULES[path].items() if kind != "shared" or name in _kinds_in("ttnn")}
-    inner += ["ttnn"] if path == "ttnn" else []  # It imports itself, and some models write `ttnn.ttnn`.
-    return {**dict.fromkeys(inner, "modules"), **recorded, **dict.fromkeys(own, "functions")}
+    """Return the kind of each name in the module `path`, in the table's words."""
+    kinds = {}
+    for module in (*MODULES, *_WRITTEN_AFRESH):
+        parent, _, name = module.rpartition(".")
+        if parent == path:
+            kinds[name] = "modules"
+    for name, kind in MODULES[path].items():
+        if kind != "shared" or name in _kinds_in("ttnn"):
+            kinds[name] = kind
+    kinds |= dict.fromkeys(_CONSTANTS.get(path, ()), "functions")
+    if path == "ttnn":
+        kinds |= dict.fromkeys(tt_tensor.__all__, "functions")
+        kinds["ttnn"] = "modules"  # It imports itself, and some models write `ttnn.ttnn`.
+    return kinds
 
 
 @functools.cache
 def _member(path: str, name: str) -> Any:
-    kind, full = _kinds_in(path).get(name), f"{path}.{name}"
+    kind = _kinds_in(path).get(name)
+    full = f"{path}.{name}"
     if kind is None:
         raise AttributeError(f"module {path!r} has no attribute {name!r}")
     if kind == "modules":
         return importlib.import_module("ttnn" if full == "ttnn.ttnn" else full)
     if kind == "shared":
         return _member("ttnn", name)
-    if full in aliases.INNER_OPS:
-        return aliases.INNER_OPS[full]
+    if full in helpers.INNER_OPS:
+        return helpers.INNER_OPS[full]
     meant = ALIASES.get(name, name)
+    # An op of an inner module only shares its name with the function that we supply.
     is_namesake = path != "ttnn" and (kind == "kernels" or (kind == "functions" and ".experimental" in path))
     if meant in _SUPPLIERS and not is_namesake:
         return getattr(_SUPPLIERS[meant], meant)
@@ -105,3 +123,33 @@ class CheckoutFinder(importlib.abc.MetaPathFinder):
         if name != "tt_lib":
             return None
         return PathFinder.find_spec(name, [os.path.join(folder, "ttnn") for folder in sys.path])
+
+
+class LazyWeightFinder(importlib.abc.MetaPathFinder):
+    """tt-metal's `LazyWeight` puts `hash(memory_config)` in file names, so in its module alone `hash` is ttnn's.
+
+    Elsewhere it cannot be: ttnn hashes a tensor's sharded config differently from the equal one that made the tensor.
+    """
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.rpartition(".")[2] != "lazy_weight":
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+            return None
+        spec.loader = _LazyWeightLoader(name, spec.loader.path)
+        return spec
+
+
+class _LazyWeightLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["hash"] = _hash_for_file_names
+        super().exec_module(module)
+
+
+def _hash_for_file_names(value: object) -> int:
+    if not isinstance(value, MemoryConfig):
+        return hash(value)
+    # As `hash` does with the result of `__hash__`, shorten only a number that does not fit a signed word.
+    number = hash_in_ttnn(value)
+    return number if number <= sys.maxsize else hash(number)

@@ -9,7 +9,7 @@ from typing import Any
 import tt_tensor
 from tt_tensor import BufferType, CoreRangeSet, MeshDevice, QueueId
 from tt_tensor.arguments import as_int, as_items, expect, named
-from tt_tensor.device.mesh_device import as_device
+from tt_tensor.device.mesh_device import as_device, buffers_of, check_open, is_open
 from tt_tensor.standin import enums
 
 __all__ = [
@@ -39,18 +39,34 @@ __all__ = [
 # These only wait, switch something that has no work here, or tell a profiler.
 IDLE_FUNCTIONS = frozenset(
     {
-        *("wait_for_event", "event_synchronize", "ClearKernelCache", "dump_stack_trace_on_segfault"),
-        *("EnableMemoryReports", "DisableMemoryReports", "dump_device_memory_state", "DumpDeviceMemoryState"),
-        *("ReadDeviceProfiler", "start_tracy_zone", "stop_tracy_zone", "tracy_message", "tracy_frame"),
+        "wait_for_event",
+        "event_synchronize",
+        "ClearKernelCache",
+        "dump_stack_trace_on_segfault",
+        "EnableMemoryReports",
+        "DisableMemoryReports",
+        "dump_device_memory_state",
+        "DumpDeviceMemoryState",
+        "ReadDeviceProfiler",
+        "start_tracy_zone",
+        "stop_tracy_zone",
+        "tracy_message",
+        "tracy_frame",
         "set_printoptions",
         "attach_golden_function",
     }
 )
 _IDLE_METHODS = (
-    *("enable_program_cache", "clear_program_cache", "disable_and_clear_program_cache"),
-    *("set_program_cache_misses_allowed", "quiesce_devices"),
-    *("load_sub_device_manager", "clear_loaded_sub_device_manager", "remove_sub_device_manager"),
-    *("set_sub_device_stall_group", "reset_sub_device_stall_group"),
+    "enable_program_cache",
+    "clear_program_cache",
+    "disable_and_clear_program_cache",
+    "set_program_cache_misses_allowed",
+    "quiesce_devices",
+    "load_sub_device_manager",
+    "clear_loaded_sub_device_manager",
+    "remove_sub_device_manager",
+    "set_sub_device_stall_group",
+    "reset_sub_device_stall_group",
 )
 
 _queue: ContextVar[QueueId | None] = ContextVar("queue", default=None)
@@ -105,7 +121,7 @@ class SubDeviceId:
 def create_global_semaphore(
     mesh_device: MeshDevice, cores: CoreRangeSet, initial_value: int, buffer_type: BufferType = BufferType.L1
 ) -> global_semaphore:
-    as_device(mesh_device)._check_open()
+    check_open(mesh_device)
     expect(cores, CoreRangeSet, "cores")
     as_int(initial_value, "initial_value")
     expect(buffer_type, BufferType, "buffer_type")
@@ -121,7 +137,7 @@ def reset_global_semaphore_value(global_semaphore: global_semaphore, reset_value
 def create_global_circular_buffer(
     mesh_device: MeshDevice, sender_receiver_core_mapping: object, size: int, buffer_type: BufferType = BufferType.L1
 ) -> global_circular_buffer:
-    as_device(mesh_device)._check_open()
+    check_open(mesh_device)
     return global_circular_buffer(as_int(size, "size"))
 
 
@@ -168,10 +184,11 @@ class BufferPageInfo:
 @named
 def get_buffer_pages(devices: MeshDevice | Sequence[MeshDevice]) -> list[BufferPageInfo]:
     """As in ttnn, these are the pages in L1 only."""
+    meshes = devices if isinstance(devices, Sequence) else [devices]
     return [
         BufferPageInfo(mesh.id(), buffer.address(), buffer.buffer_type(), page.index, page.address, buffer.page_size())
-        for mesh in map(as_device, devices if isinstance(devices, Sequence) else [devices])
-        for buffer in list(mesh._buffers)
+        for mesh in map(as_device, meshes)
+        for buffer in buffers_of(mesh)
         if buffer.is_allocated() and buffer.buffer_type() is not BufferType.DRAM
         for page in buffer.pages()
     ]
@@ -202,7 +219,7 @@ def ClearDefaultDevice() -> None:
 
 
 def GetDefaultDevice() -> MeshDevice | None:
-    return _default_device if _default_device is not None and _default_device._open else None
+    return _default_device if _default_device is not None and is_open(_default_device) else None
 
 
 def _create_sub_device_manager(

@@ -4,6 +4,7 @@ import json
 
 from conformance.suites import spec
 from conformance.suites.builders import grid, memory_config
+from tt_tensor.spec.memory_config import hash_in_ttnn
 
 KEEP_REFUSALS = False
 BUFFERS = ["DRAM", "L1", "L1_SMALL", "TRACE"]
@@ -63,7 +64,7 @@ def observe(tt, case):
     if "sizes" in case:
         return list(sizes_at_each_index(tt, tt.Shape(case["sizes"])))
     config = config_of(tt, case)
-    # Only the stand-in follows ttnn in giving a tensor's config another hash than the equal one that it was made with.
+    # ttnn gives a tensor's config another hash than the equal one that it was made with. Our `hash` does not.
     if "tensor" in case:
-        return config.__hash__() if tt.__name__ == "ttnn" else config._hash_as_ttnn()
+        return config.__hash__() if tt.__name__ == "ttnn" else hash_in_ttnn(config)
     return hash(config)

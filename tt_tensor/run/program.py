@@ -1,15 +1,21 @@
 """Running a user's script or module in this process, as `python` would, and watching what it does."""
 
+import contextlib
 import os
 import runpy
 import sys
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from tt_tensor.activity import Activity
+from tt_tensor import standin
+from tt_tensor.activity import Activity, watching
+from tt_tensor.api.cache import MODE_VARIABLE
+from tt_tensor.run.hook import accelerating_on_import
+from tt_tensor.run.journal import following_children
+from tt_tensor.run.report import Meter, save_run
 from tt_tensor.standin.stops import Stop, handling_stops
 
 _INTERRUPTED = 130
@@ -27,6 +33,55 @@ class Ending:
     status: int = 0
     stops: list[Stop] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_parent(self) -> bool:
+        """A child of `os.fork` ends here too, and knows only its part."""
+        return os.getpid() == self.activity.process
+
+
+@dataclass
+class Run:
+    """A program, and the options of `tt-tensor run`."""
+
+    script: str
+    arguments: Sequence[str]
+    is_module: bool
+    board: str | None
+    real: bool
+    cache_mode: str | None
+    lazy: bool
+    until_compute: bool
+    report: str | None
+
+    def start(self, showing: Callable[[Meter], contextlib.AbstractContextManager[None]]) -> Ending:
+        if self.cache_mode:
+            os.environ[MODE_VARIABLE] = self.cache_mode
+        if not self.real:
+            standin.install(self.board or "n150")
+        if self.lazy:
+            from tt_tensor.run import loaders
+
+            loaders.install()
+        self.report = self.report and os.path.realpath(self.report)  # the program may change its folder
+        with (
+            watching() as activity,
+            showing(Meter(activity, self.report)),
+            following_children(activity) if self.report else contextlib.nullcontext(),
+            accelerating_on_import() if self.real else contextlib.nullcontext() as acceleration,
+        ):
+            ending = run_program(
+                self.script, self.arguments, activity, is_module=self.is_module, until_compute=self.until_compute
+            )
+        if acceleration:
+            ending.notes = acceleration.report().splitlines()
+        return ending
+
+    def save_report(self, ending: Ending) -> None:
+        if self.report:
+            program = ["-m", self.script] if self.is_module else [self.script]
+            save_run(self.report, ending.activity, ending.status, ending.stops, [*program, *self.arguments])
 
 
 def run_program(
@@ -99,6 +154,7 @@ def _show_traceback(error: BaseException) -> None:
     report = traceback.TracebackException.from_exception(error)
     while report.stack and report.stack[0].filename in (__file__, runpy.__file__, "<frozen runpy>"):
         del report.stack[0]
-    while isinstance(error, KernelReached) and os.path.dirname(report.stack[-1].filename) == os.path.dirname(__file__):
+    ours = os.path.dirname(__file__), os.path.dirname(standin.__file__)
+    while isinstance(error, KernelReached) and os.path.dirname(report.stack[-1].filename) in ours:
         del report.stack[-1]
     print("".join(report.format()), end="", file=sys.stderr)

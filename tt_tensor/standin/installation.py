@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tt_tensor import MemoryConfig, MeshDevice, Tensor
+from tt_tensor import MeshDevice, Tensor
 from tt_tensor.arguments import named
 from tt_tensor.standin import machine, runtime, settings
-from tt_tensor.standin.modules import CheckoutFinder, Finder
+from tt_tensor.standin.modules import CheckoutFinder, Finder, LazyWeightFinder
 from tt_tensor.standin.stops import Absent, StandInError, stop
 from tt_tensor.standin.table import METHODS
 
@@ -43,7 +43,8 @@ def install(board: str = "n150") -> None:
       mocks cannot open them without a kernel compiler.
     - Chips are numbered row by row. On a real board the order depends on the cables.
     - Cores, tiles and memory configs print as tt_tensor's do, so a file name made from such a text differs. One made
-      from `hash(memory_config)`, the `repr` of a `MeshMapperConfig` or `device.id()` is ttnn's.
+      from the `repr` of a `MeshMapperConfig` or from `device.id()` is ttnn's, and so are those of `LazyWeight`.
+    - Equal memory configs hash alike. ttnn gives a sharded one that comes from a tensor a hash of its own.
     - `DataType` and `Layout` have no member `INVALID`.
     - `infer_ttnn_module_args` lists every layer that ran, where ttnn leaves out those that the output does not need.
     - `tt_lib` and `tracy` are no part of it. `tt_lib` is found if a checkout of tt-metal is on the path.
@@ -54,7 +55,7 @@ def install(board: str = "n150") -> None:
     if _FINDER not in sys.meta_path:
         settings.read_environment()
         _extend_classes()
-        sys.meta_path[:] = [_FINDER, *sys.meta_path, CheckoutFinder()]
+        sys.meta_path[:] = [_FINDER, LazyWeightFinder(), *sys.meta_path, CheckoutFinder()]
     if not present:
         sys.modules.pop("ttnn", None)  # None there forbids the import
 
@@ -72,7 +73,6 @@ def _extend_classes() -> None:
             setattr(Tensor, f"__{operator}__", Absent(f"ttnn.{kernel}", is_kernel=True))
     for operator in ("eq", "ne"):
         setattr(Tensor, f"__{operator}__", _comparison(operator))
-    MemoryConfig.__hash__ = MemoryConfig._hash_as_ttnn  # type: ignore[method-assign]
 
 
 def _comparison(kernel: str) -> Callable[[Tensor, object], Any]:

@@ -6,12 +6,12 @@ import pytest
 
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint.write import Writer
-from tt_tensor.cli import main, progress
+from tt_tensor.cli import display, main
 
 
 def test_the_time_left_follows_from_the_pace_so_far():
-    assert progress.share_done(10**9, 4 * 10**9, 1300) == "1.0 GB of 4.0 GB (25%), about 1:05:00 left"
-    assert progress.share_done(0, 0, 5).endswith("time left not yet known")
+    assert display.share_done(10**9, 4 * 10**9, 1300) == "1.0 GB of 4.0 GB (25%), about 1:05:00 left"
+    assert display.share_done(0, 0, 5).endswith("time left not yet known")
 
 
 def test_a_log_gets_lines_even_while_one_file_takes_long(tmp_path, monkeypatch):
@@ -26,8 +26,8 @@ def test_a_log_gets_lines_even_while_one_file_takes_long(tmp_path, monkeypatch):
         assert index == 0 or halfway.wait(30)
         return update(writer, task, index)
 
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.01)
-    monkeypatch.setattr(progress, "say", hear)
+    monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0.01)
+    monkeypatch.setattr(display, "say", hear)
     monkeypatch.setattr(Writer, "update", slow)
     monkeypatch.setattr("tt_tensor.threads._chosen", 1)
     write_checkpoint(tmp_path / "model", dict.fromkeys("ab", np.ones((32, 32), np.float32)))

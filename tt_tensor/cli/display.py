@@ -1,0 +1,148 @@
+"""Lines, tables, JSON and progress. Text from a checkpoint can hold anything, so all of it is escaped."""
+
+import contextlib
+import dataclasses
+import datetime
+import json
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+from rich.filesize import decimal
+
+if TYPE_CHECKING:
+    import rich.progress
+
+SECONDS_BETWEEN_LINES = 10.0
+_QUIET_SECONDS = 25.0  # while nothing is done yet, so that a failure to start is the only line
+
+
+def say(line: str = "", *, err: bool = False) -> None:
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    click.echo(_plain(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [headings]
+    for row in rows:
+        lines.append([_plain(str(cell)) for cell in row])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        say("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def say_json(result: Any) -> None:
+    click.echo(json.dumps(_as_json(result), indent=2))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _plain(text: str) -> str:
+    """Spell out line breaks, terminal escapes and whatever else does not print."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _as_json(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {name: _as_json(field) for name, field in vars(value).items()}
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Progress:
+    """Signs of life on standard error: a bar for each step on a terminal, and a line now and then in a log."""
+
+    def __init__(self) -> None:
+        self._closing = contextlib.ExitStack()
+        self._bars: rich.progress.Progress | None = None
+        self._tasks: dict[str, rich.progress.TaskID] = {}
+        self._start = time.monotonic()
+        self._first_bytes: float | None = None
+        self._describe: Callable[[], str] = lambda: self._after_quiet_start("still preparing")
+
+    def __enter__(self) -> "Progress":
+        if not sys.stderr.isatty():
+            self._closing.enter_context(lines_now_and_then(lambda: self._describe()))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.close()
+
+    def show_bytes(self, done: int, total: int) -> None:
+        since = self._first_bytes = self._first_bytes or time.monotonic()
+
+        def describe() -> str:
+            line = share_done(done, total, time.monotonic() - since)
+            return line if done else self._after_quiet_start(line)
+
+        self._describe = describe
+        self._draw("", done, total, f"{decimal(done)} of {decimal(total)}")
+
+    def show_step(self, step: str, done: int, total: int) -> None:
+        self._describe = lambda: f"{step.lower()}, {done} of {total}"
+        self._draw(step, done, total, f"{done} of {total}")
+
+    def _after_quiet_start(self, line: str) -> str:
+        return line if time.monotonic() - self._start >= _QUIET_SECONDS else ""
+
+    def _draw(self, step: str, done: int, total: int, amount: str) -> None:
+        if not sys.stderr.isatty():
+            return
+        if self._bars is None:  # only now, after any download has drawn its own bar
+            self._bars = self._closing.enter_context(_bars())
+        if step not in self._tasks:
+            self._tasks[step] = self._bars.add_task(step, total=total, amount=amount)
+        self._bars.update(self._tasks[step], completed=done, total=total, amount=amount)
+
+
+def _bars() -> "rich.progress.Progress":
+    from rich import console, progress
+
+    return progress.Progress(
+        "{task.description}",
+        progress.BarColumn(),
+        "{task.fields[amount]}",
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        speed_estimate_period=3600,  # one layer of a large model takes minutes to quantize
+    )
+
+
+@contextlib.contextmanager
+def lines_now_and_then(describe: Callable[[], str], write: Callable[[str], None] | None = None) -> Iterator[None]:
+    """Write each description that is not empty from a thread, so that lines keep coming during one long step."""
+    start = time.monotonic()
+    ended = threading.Event()
+    write = write or (lambda line: say(line, err=True))
+
+    def keep_saying() -> None:
+        with contextlib.suppress(OSError, ValueError):  # the log was closed
+            while not ended.wait(SECONDS_BETWEEN_LINES):
+                if description := describe():
+                    write(f"tt-tensor: after {_clock(time.monotonic() - start)}: {description}")
+
+    thread = threading.Thread(target=keep_saying, name="tt-tensor progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def share_done(done: int, total: int, seconds: float) -> str:
+    """Say how far a job is, and how long the rest takes if it goes on as in the `seconds` so far."""
+    left = f"about {_clock(seconds * (total - done) / done)} left" if done else "time left not yet known"
+    return f"{decimal(done)} of {decimal(total)} ({100 * done // max(total, 1)}%), {left}"
+
+
+def _clock(seconds: float) -> datetime.timedelta:
+    return datetime.timedelta(seconds=round(seconds))
