@@ -71,7 +71,7 @@ sanitize: .venv-sanitize/built
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 .venv-sanitize/bin/pytest --capture=sys \
 		tests/codec tests/host_ops tests/distributed tests/device tests/api/test_convert_*.py tests/conformance tests/test_threads.py \
 		tests/serialization/test_mapping.py tests/weights/quantized/test_schemes.py \
-		tests/weights/quantized/test_vectors.py tests/quantize/test_rounding.py \
+		tests/weights/quantized/test_vectors.py tests/quantize/test_matrices.py \
 		--deselect tests/device/test_process.py::test_the_benchmark_runs
 
 clean:

@@ -1,57 +1,87 @@
-"""Our arithmetic for each family, against that of transformers."""
+"""Checkpoints as they are really stored, and those that are refused."""
+
+import json
+import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
+import tt_tensor as tt
 from support.transformer import load_model, write_model
-from tt_tensor.checkpoint import Checkpoint
-from tt_tensor.quantize.decoder import apply_fold, choose_fold
-from tt_tensor.quantize.model import Model, Stacking
-from tt_tensor.quantize.results import Workspace
-from tt_tensor.quantize.survey import Job, draw, sample
-
-LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-VARIANTS = {
-    "llama": {"rope_scaling": {**LLAMA_3, "original_max_position_embeddings": 16}, "tie_word_embeddings": True},
-    "llama with biases": {"attention_bias": True, "mlp_bias": True, "num_key_value_heads": 4},
-    "mistral": {"sliding_window": 20},
-    "qwen2": {},
-    "qwen3": {},
-}
+from tt_tensor.quantize import quantize
 
 
-@pytest.fixture(params=VARIANTS)
-def pair(request, tmp_path):
-    write_model(tmp_path, request.param.split()[0], dtype=torch.float32, **VARIANTS[request.param])
-    model = Model(Checkpoint(tmp_path))
-    decoder = model.decoder(torch.device("cpu"), torch.float32)
-    return Job(model, decoder, Stacking(model, "meta"), Workspace(tmp_path), 0, lambda *_: None), load_model(tmp_path)
+def edit_config(folder, **fields):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
-def test_the_logits_are_those_of_transformers_with_and_without_a_fold(pair):
-    job, theirs = pair
-    generator = torch.Generator().manual_seed(0)
-    tokens = torch.randint(96, (3, job.model.length), generator=generator)
-    norm, head = job.model.head(job.decoder)
-    for folded in (False, True):
-        hidden = job.model.embed(tokens)
-        for layer in map(job.model.layer, range(job.model.depth)):
-            sizes = (len(layer[f"{name}_proj.weight"]) for name in ("self_attn.v", "mlp.gate", "mlp.up"))
-            fold = choose_fold(layer, job.model.head_size, *(torch.rand(n, generator=generator) for n in sizes))
-            hidden = job.decoder.run(apply_fold(layer, fold) if folded else layer, hidden)
-        torch.testing.assert_close(job.decoder.norm(hidden, norm) @ head.T, theirs(tokens).logits, atol=1e-3, rtol=0)
+def in_shards(model, folder):
+    model.save_pretrained(folder, max_shard_size="60KB")
 
 
-def test_sampling_with_its_cache_follows_the_logits_of_transformers(pair, monkeypatch):
-    job, theirs = pair
-    monkeypatch.setattr("tt_tensor.quantize.survey.draw", lambda logits, _: logits.argmax(-1))
-    tokens = sample(job, 4)
-    assert torch.equal(theirs(tokens).logits.argmax(-1)[:, :-1], tokens[:, 1:])
+def pickled(model, folder):
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
 
 
-def test_tokens_are_drawn_as_often_as_they_are_likely():
-    chances = torch.tensor([0.0, 0.7, 0.0, 0.05, 0.25, 0.0])
-    drawn = draw(chances.log().expand(4000, -1), torch.Generator().manual_seed(0))
-    shares = drawn.bincount(minlength=6) / 4000
-    torch.testing.assert_close(shares, chances, atol=0.025, rtol=0)
-    assert not shares[chances == 0].any()
+def under_a_stated_name(model, folder):
+    model.save_pretrained(folder)
+    (folder / "model.safetensors").rename(folder / "weights.safetensors")
+    edit_config(folder, transformers_weights="weights.safetensors")
+
+
+@pytest.mark.parametrize("save", [in_shards, pickled, under_a_stated_name])
+def test_transformers_loads_the_result_however_a_tied_model_was_stored(save, tmp_path):
+    source = write_model(tmp_path / "model", "qwen2", tie_word_embeddings=True)
+    original = load_model(source)
+    (source / "model.safetensors").unlink()
+    save(original, source)
+    quantize(source, tmp_path / "out", tokens=640)
+    tokens = torch.arange(96).view(3, 32)
+    truth, guess = (model(tokens).logits.log_softmax(-1) for model in (original, load_model(tmp_path / "out")))
+    assert (truth.exp() * (truth - guess)).sum(-1).mean() < 0.03
+
+
+def test_attention_that_cannot_run_is_refused_before_any_work(tmp_path):
+    with pytest.raises(tt.FormatError, match="3 key heads among 4"):
+        quantize(write_model(tmp_path / "shared", num_key_value_heads=3), tmp_path / "out")
+    source, rope = write_model(tmp_path / "partial"), {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}
+    edit_config(source, partial_rotary_factor=0.5, rope_parameters=rope, rope_scaling=rope)
+    with pytest.raises(tt.FormatError, match="rotates 16 of a head's 32"):
+        quantize(source, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"model_type": "gemma"}, "'gemma'; it takes llama, mistral, qwen2, qwen3"),
+        ({"num_hidden_layers": 1}, "layers.1.* is no part of the model"),
+        ({"sliding_window": "16"}, "sliding_window = '16'; it must be a whole number"),
+        ({"num_hidden_layers": 3}, "no key 'model.layers.2"),
+        ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
+        ({"intermediate_size": 128}, "calls for"),
+        ({"num_attention_heads": 0}, "config.json"),
+        ({"hidden_size": "64"}, "config.json"),
+        ({"hidden_act": "swish2"}, "config.json"),
+        ({"max_position_embeddings": 1}, "config.json"),
+        ({"rope_parameters": {"rope_type": "other"}, "rope_scaling": {"rope_type": "other"}}, "config.json"),
+    ],
+)
+def test_another_model_is_refused_before_any_work(model, fields, message, tmp_path):
+    config = shutil.copytree(model, tmp_path / "model") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | fields))
+    with pytest.raises(tt.Error, match=message):
+        quantize(tmp_path / "model", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_sizes_that_split_a_group_and_weights_that_are_not_finite_are_refused(tmp_path):
+    with pytest.raises(tt.FormatError, match="40 outputs"):
+        quantize(write_model(tmp_path / "odd", intermediate_size=40), tmp_path / "out")
+    weights = load_file(write_model(tmp_path / "nan") / "model.safetensors")
+    weights["model.layers.1.mlp.up_proj.weight"][3, 3] = torch.nan
+    save_file(weights, tmp_path / "nan" / "model.safetensors")
+    with pytest.raises(tt.ConversionError, match=r"1\.mlp\.up_proj\.weight holds values that are not finite"):
+        quantize(tmp_path / "nan", tmp_path / "out")

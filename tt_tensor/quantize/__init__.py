@@ -6,10 +6,6 @@ _require("torch", extra="quantize")
 _require("transformers", extra="quantize")
 
 from tt_tensor.quantize.quantization import quantize  # noqa: E402
-from tt_tensor.quantize.results import (  # noqa: E402
-    Quantization,
-    QuantizedTensor,
-    Score,
-)
+from tt_tensor.quantize.results import Quantization, QuantizedTensor, Score  # noqa: E402
 
 __all__ = ["Quantization", "QuantizedTensor", "Score", "quantize"]

@@ -1,5 +1,5 @@
 // Rounds a band of a weight matrix to block floats, and lets each value make up for the errors before it.
-// reference.py is its plain twin, and rounding.py says where the feedback comes from.
+// tests/support/rounding.py is its plain twin, and matrices.py says where the feedback comes from.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 

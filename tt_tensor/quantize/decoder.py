@@ -1,4 +1,4 @@
-"""The arithmetic of a Llama-like layer, and the changes to its weights that keep its function."""
+"""The arithmetic of a Llama-like layer, the changes to its weights that keep its function, and where it is run."""
 
 from typing import Any, NamedTuple
 
@@ -8,10 +8,14 @@ from torch.nn import functional
 from transformers.activations import ACT2FN
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
+from tt_tensor.arguments import show
+from tt_tensor.errors import SpecError
 from tt_tensor.quantize.groups import BLOCKS, MLP, Block, Group
 
 # A layer's tensors, by their keys without "model.layers.N.".
 Layer = dict[str, Tensor]
+
+_MOST_SCALE = 8.0
 
 
 class Decoder:
@@ -19,7 +23,8 @@ class Decoder:
 
     def __init__(self, config: Any, head_size: int, length: int, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
-        self._head_size, self._epsilon = head_size, config.rms_norm_eps
+        self._head_size = head_size
+        self._epsilon = config.rms_norm_eps
         self._activation = ACT2FN[config.hidden_act]
         angles = LlamaRotaryEmbedding(config)(torch.zeros(()), torch.arange(length)[None])
         self._cos, self._sin = torch.cat(angles).to(device, dtype).unbind()
@@ -57,7 +62,8 @@ class Decoder:
             return gated
         q, k, v = (torch.unflatten(part, -1, (-1, self._head_size)).transpose(1, 2) for part in projected)
         if "self_attn.q_norm.weight" in layer:
-            q, k = self.norm(q, layer["self_attn.q_norm.weight"]), self.norm(k, layer["self_attn.k_norm.weight"])
+            q = self.norm(q, layer["self_attn.q_norm.weight"])
+            k = self.norm(k, layer["self_attn.k_norm.weight"])
         start = 0 if cache is None else cache.shape[3] - 1
         q, k = self._rotate(q, start), self._rotate(k, start)
         if cache is None:
@@ -75,16 +81,13 @@ class Decoder:
         return heads * self._cos[positions] + torch.cat([-high, low], -1) * self._sin[positions]
 
 
-# Changes to a layer that keep its function, and let sixteen outputs share an exponent at less cost.
-#
-# An output of up or v can be scaled, if the next projection's input is scaled back. The MLP's units can be in any
-# order.
-
-
-_MOST_SCALE = 8.0
-
-
 class Fold(NamedTuple):
+    """Changes to a layer that keep its function, and let sixteen outputs share an exponent at less cost.
+
+    An output of up or v can be scaled, if the next projection's input is scaled back. The MLP's units can be in any
+    order.
+    """
+
     v_scales: Tensor
     o_scales: Tensor  # the same, repeated for the heads that share a value
     up_scales: Tensor
@@ -102,15 +105,16 @@ def choose_fold(layer: Layer, head_size: int, v_scores: Tensor, gate_scores: Ten
 
 
 def apply_fold(layer: Layer, fold: Fold) -> Layer:
-    """The weights that it scales come as float32, and biases in the dtype that they had."""
+    """Return the folded layer. Scaled weights become float32, and biases keep their dtype."""
     folded = dict(layer)
     for part in ("weight", "bias"):
-        if (key := f"self_attn.v_proj.{part}") in layer:
-            folded[key] = (layer[key].t() * fold.v_scales).t()
-        if (key := f"mlp.up_proj.{part}") in layer:
-            folded[key] = (layer[key].t() * fold.up_scales).t()[fold.unit_order]
-        if (key := f"mlp.gate_proj.{part}") in layer:
-            folded[key] = layer[key][fold.unit_order]
+        v, up, gate = f"self_attn.v_proj.{part}", f"mlp.up_proj.{part}", f"mlp.gate_proj.{part}"
+        if v in layer:
+            folded[v] = (layer[v].t() * fold.v_scales).t()
+        if up in layer:
+            folded[up] = (layer[up].t() * fold.up_scales).t()[fold.unit_order]
+        if gate in layer:
+            folded[gate] = layer[gate][fold.unit_order]
     folded["self_attn.o_proj.weight"] = layer["self_attn.o_proj.weight"] / fold.o_scales
     folded["mlp.down_proj.weight"] = (layer["mlp.down_proj.weight"] / fold.up_scales)[:, fold.unit_order]
     return folded | {key: folded[key].to(layer[key].dtype).contiguous() for key in layer if key.endswith(".bias")}
@@ -127,3 +131,23 @@ def _wanted_scales(weight: Tensor, scores: Tensor) -> Tensor:
 def _scales(weight: Tensor, scores: Tensor) -> Tensor:
     wanted = _wanted_scales(weight, scores)
     return torch.where(wanted > 0, wanted / wanted.median(), 1.0).clamp(1 / _MOST_SCALE, _MOST_SCALE)
+
+
+def choose_device(name: str | torch.device) -> tuple[torch.device, torch.dtype]:
+    """Return the device, and the dtype in which it multiplies: bfloat16 where that is the faster."""
+    try:
+        device = torch.device(name)
+        torch.ones(1, device=device).cpu()
+    except Exception as error:  # what torch raises depends on the device and on its build
+        raise SpecError(f"torch cannot use the device {show(name)} ({error!s:.150}); try cpu") from None
+    if device.type == "cpu":
+        fast = _cpu_multiplies_bfloat16()
+    else:
+        fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return device, torch.bfloat16 if fast else torch.float32
+
+
+def _cpu_multiplies_bfloat16() -> bool:
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # older releases have no public way

@@ -1,6 +1,5 @@
-"""Choosing the values of each layer, and scoring the result on text that was held out."""
+"""The fit of each layer's rounded weights to the calibration text, and its score on text that was held out."""
 
-import math
 from collections.abc import Callable, Iterator
 
 import torch
@@ -10,20 +9,25 @@ from tt_tensor.errors import ConversionError, warn_precision
 from tt_tensor.quantize.decoder import Decoder, Fold, Layer, apply_fold
 from tt_tensor.quantize.groups import BLOCKS, GROUPS, Block, Precision, mean_bits, packed
 from tt_tensor.quantize.matrices import Moments, round_matrix
-from tt_tensor.quantize.results import Score, Tensors
-from tt_tensor.quantize.survey import Job, batches
+from tt_tensor.quantize.results import Score
+from tt_tensor.quantize.workspace import Job, Tensors, batches
 
-# Choosing the values of each layer, from the hidden states that the original model gives it.
-#
-# A block's first group is rounded. Its last projection is then refitted by least squares, to give from the changed
-# inputs what the original gave from its own, and is rounded in turn. So it takes back some of the first group's error.
+# The ways of storing the weights that are scored.
+_NAMES = ("quantized", "ttnn's rounding", "all bfloat8_b", "original")
+_ROWS = 128  # of logits at once
 
 
 class Fitter:
-    """Takes the calibration text through the layers in order, with a call of `fit` or `skip` for each."""
+    """Takes the calibration text through the layers in order, with a call of `fit` or `skip` for each.
+
+    A block's first group is rounded. Its last projection is then refitted by least squares, to give from the changed
+    inputs what the original gave from its own, and is rounded in turn. So it takes back some of the first group's
+    error.
+    """
 
     def __init__(self, job: Job, tokens: Tensor) -> None:
-        self._job, self._decoder = job, job.decoder
+        self._job = job
+        self._decoder = job.decoder
         self._hidden = job.work.scratch((*tokens.shape, job.model.width), torch.float32)
         for hidden, part in zip(batches(self._hidden), batches(tokens), strict=True):
             hidden.copy_(job.model.embed(part))
@@ -35,7 +39,8 @@ class Fitter:
 
     def fit(self, index: int, bits: dict[str, int]) -> tuple[Layer, Tensors]:
         """Return the layer, rounded, and the error of each projection."""
-        device, stacking = self._decoder.device, self._job.stacking
+        device = self._decoder.device
+        stacking = self._job.stacking
         found = self._job.work.load(f"survey-{index}")
         stored = {key: tensor.to(device) for key, tensor in self._job.model.layer(index).items()}
         layer = apply_fold(stored, Fold(*(found[name].to(device) for name in Fold._fields)))
@@ -43,7 +48,8 @@ class Fitter:
         for block in BLOCKS:
             for group in (block.first, block.last):
                 if group is block.first:
-                    moments, lack = self._first_moments(layer, block), None
+                    moments = self._first_moments(layer, block)
+                    lack = None
                 else:
                     moments, lack = self._last_moments(self._decoder.place(stored), self._decoder.place(layer), block)
                 weight = stacking.stack(layer, group)
@@ -64,13 +70,18 @@ class Fitter:
         return moments
 
     def _last_moments(self, original: Layer, layer: Layer, block: Block) -> tuple[Moments, Tensor]:
-        """Also return the products of the inputs with what the outputs lack, and take the text through the block."""
-        decoder, (outputs, inputs) = self._decoder, self._job.model.shape_of(block.last)
-        moments, lack = Moments(inputs, decoder.device), torch.zeros(outputs, inputs, device=decoder.device)
+        """Return the moments of the last projection's inputs, and their products with the error of its outputs.
+
+        This also takes the calibration text through the original block.
+        """
+        decoder = self._decoder
+        outputs, inputs = self._job.model.shape_of(block.last)
+        moments = Moments(inputs, decoder.device)
+        lack = torch.zeros(outputs, inputs, device=decoder.device)
         for stored, hidden in self._batches():
             exact = decoder.add(original, block, hidden, decoder.inner(original, block, hidden))
             inner = decoder.inner(layer, block, hidden)
-            # The next norm divides a token's error by its size, and a few tokens are a thousand times the others.
+            # Weigh a token's error as the next norm will: a few tokens are a thousand times as large as the others.
             weights = (exact.square().mean(-1, keepdim=True) + 1e-12).rsqrt()
             error = ((exact - decoder.add(layer, block, hidden, inner)) * weights).to(inner.dtype).flatten(0, 1)
             inner = inner.mul_(weights.to(inner.dtype)).flatten(0, 1)
@@ -95,29 +106,26 @@ def _round(where: str, weight: Tensor, bits: int, moments: Moments, lack: Tensor
     return round_matrix(weight, bits, inputs, outputs)
 
 
-_NAMES = ("quantized", "ttnn's rounding", "all bfloat8_b", "original")
-_ROWS = 128  # of logits at once
-
-
 def score(job: Job, tokens: Tensor, precision: Precision, written: Callable[[int], Layer]) -> list[Score]:
     """`written` reads a layer back from the folder. It is an error if packing would change one of its values."""
-    model, decoder = job.model, job.model.decoder(job.decoder.device, torch.float32)
+    model = job.model
+    decoder = job.model.decoder(job.decoder.device, torch.float32)
     streams = model.embed(tokens).to(decoder.device).repeat(len(_NAMES), 1, 1, 1)
     eight = {group.name: 8 for group in GROUPS}
     for index, bits in enumerate(precision):
-        ours, original = written(index), model.layer(index)
-        for key, values in _as_stored(job, ours, bits).items():
+        ours = written(index)
+        original = model.layer(index)
+        for key, values in _packed_layer(job, ours, bits).items():
             if changed := int((values != ours[key]).sum()):
                 raise ConversionError(f"layer {index}: packing would change {changed} values of {key}; start again")
-        for stream, (layer, packing) in zip(
-            streams, ((ours, None), (original, bits), (original, eight), (original, None)), strict=True
-        ):
-            placed = decoder.place(layer | (_as_stored(job, layer, packing) if packing else {}))
+        ways = ((ours, None), (original, bits), (original, eight), (original, None))  # in the order of _NAMES
+        for stream, (layer, packing) in zip(streams, ways, strict=True):
+            placed = decoder.place(layer | _packed_layer(job, layer, packing) if packing else layer)
             for hidden in batches(stream):
                 hidden.copy_(decoder.run(placed, hidden))
         job.progress("Scoring", index + 1, model.depth)
 
-    chosen = mean_bits(precision, [math.prod(model.shape_of(group)) for group in GROUPS])
+    chosen = mean_bits(precision, model.group_sizes())
     sizes = (chosen, chosen, 8.5, 8.0 * original["mlp.up_proj.weight"].dtype.itemsize)
     means = _compare(job, decoder, streams[:, :, :-1].flatten(1, 2), tokens[:, 1:].flatten())
     return [
@@ -126,7 +134,7 @@ def score(job: Job, tokens: Tensor, precision: Precision, written: Callable[[int
     ]
 
 
-def _as_stored(job: Job, layer: Layer, bits: dict[str, int]) -> Layer:
+def _packed_layer(job: Job, layer: Layer, bits: dict[str, int]) -> Layer:
     stored: Layer = {}
     for group in GROUPS:
         stored |= job.stacking.unstack(layer, group, packed(job.stacking.stack(layer, group), bits[group.name]))
@@ -140,7 +148,8 @@ def _compare(job: Job, decoder: Decoder, streams: Tensor, following: Tensor) -> 
     for start in range(0, len(following), _ROWS):
         logits = decoder.norm(streams[:, start : start + _ROWS], norm) @ head.T
         truth = logits[-1].log_softmax(-1)
-        chances, likeliest = truth.exp(), truth.max(-1).indices
+        chances = truth.exp()
+        likeliest = truth.max(-1).indices
         for total, rows in zip(sums, logits, strict=True):
             guess = rows.log_softmax(-1)
             agreement = (guess.max(-1).indices == likeliest).sum()

@@ -18,6 +18,11 @@ class Group(NamedTuple):
     name: str  # as in precision.json
     projections: tuple[str, ...]
 
+    @property
+    def keys(self) -> list[str]:
+        """The keys of the projections' weights within a layer."""
+        return [f"{name}.weight" for name in self.projections]
+
 
 class Block(NamedTuple):
     """Half of a layer: it adds last(mix(first(norm(x)))) to x."""
@@ -38,23 +43,19 @@ MLP = Block("post_attention_layernorm", GATE_UP, DOWN)
 BLOCKS = (ATTENTION, MLP)
 
 SHARING = 16  # outputs that share an exponent
+LEAST_BITS, _MOST_BITS = 4.5, 8.5  # for a weight, with its share of that exponent's byte
 
 # For each layer, the bits of each group by its name: 4 or 8.
 Precision = list[dict[str, int]]
 
-
-DTYPES = {4: bfloat4_b, 8: bfloat8_b}
+_DTYPES = {4: bfloat4_b, 8: bfloat8_b}
 
 
 def packed(weight: Tensor, bits: int, rounding: Rounding = "ttnn") -> Tensor:
     """Pack `weight`, [output, input], as `tt_transformers` does, and unpack it again."""
-    stored = from_torch(weight.to("cpu", torch.bfloat16).T, DTYPES[bits], mesh_mapper=None, rounding=rounding)
+    stored = from_torch(weight.to("cpu", torch.bfloat16).T, _DTYPES[bits], mesh_mapper=None, rounding=rounding)
     values: Tensor = to_torch(stored, mesh_composer=None)
     return values.T.to(weight.device)
-
-
-# A group of sixteen shares a byte of exponent.
-LEAST_BITS, MOST_BITS = 4.5, 8.5
 
 
 def performance(depth: int) -> Precision:
@@ -63,7 +64,7 @@ def performance(depth: int) -> Precision:
 
 def within_budget(bits: float, sizes: Sequence[int], costs: Sequence[Sequence[float]]) -> Precision:
     """`sizes` counts the weights of each group, and `costs[layer][group]` is what four bits would lose there."""
-    needed = math.ceil((MOST_BITS - bits) / 4 * sum(sizes) * len(costs) - 1e-6)
+    needed = math.ceil((_MOST_BITS - bits) / 4 * sum(sizes) * len(costs) - 1e-6)
     flat = [cost if math.isfinite(cost) else 1e30 for layer in costs for cost in layer]
     chosen = _cheapest_cover(needed, list(sizes) * len(costs), flat)
     return [
@@ -78,7 +79,11 @@ def mean_bits(precision: Precision, sizes: Sequence[int]) -> float:
 
 
 def _cheapest_cover(needed: int, sizes: list[int], costs: list[float]) -> set[int]:
-    """Take items by their cost for a weight. Each that would reach `needed` is tried as the last, and passed over."""
+    """Choose cheap items whose sizes add up to at least `needed`.
+
+    Items are taken in the order of their cost for a weight. One that would complete the sum is not taken, but noted
+    as a possible last item. The cheapest of those endings wins.
+    """
     if needed <= 0:
         return set()
     taken: list[int] = []

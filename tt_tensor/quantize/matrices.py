@@ -1,9 +1,13 @@
 """Rounding a matrix so that its products change least, which is not the same as rounding each value to the nearest.
 
-With E the error of the weights, [input, output], the divergence is about trace(E.T @ H @ E @ G), for the H and G of
-moments.py. Each is U @ D @ U.T for a diagonal D and a unit upper triangular U. The divergence is then a weighted sum of
-squares, in each of which one weight stands beside those before it. So the weights are rounded in turn, each to the
-value that makes its own square least.
+H is the second moments of a projection's inputs, and G those of the gradients at its outputs. Both come from few
+tokens, and weights that fit them exactly would fit those tokens alone. So a share of the diagonal is added to each,
+which is called damping.
+
+With E the error of the weights, [input, output], the divergence is about trace(E.T @ H @ E @ G). Each of H and G is
+U @ D @ U.T for a diagonal D and a unit upper triangular U. The divergence is then a weighted sum of squares, in each of
+which one weight stands beside those before it. So the weights are rounded in turn, each to the value that makes its own
+square least.
 """
 
 from typing import NamedTuple
@@ -13,19 +17,16 @@ from torch import Tensor
 
 from tt_tensor.native import _native
 from tt_tensor.quantize.groups import SHARING
+from tt_tensor.spec.value import ceil_div
 from tt_tensor.threads import get_num_threads
 
-# The second moments of a projection's inputs (H) and of the gradients at its outputs (G), and their factors.
-#
-# Both come from few tokens, and weights that fit them exactly would fit those tokens alone. So a share of the diagonal
-# is added to them, which is called damping.
-
-
 _LEAST_DAMPING = 0.1
-_INPUT_DAMPING, _OUTPUT_DAMPING = 5, 2  # more, times the channels over the tokens
-_RETRIES = (1, 10, 100)
-_LONGEST_RUN = 1024
-_STRIP = 512
+_INPUT_DAMPING, _OUTPUT_DAMPING = 5, 2  # added to that, times the ratio of channels to tokens
+_RETRIES = (1, 10, 100)  # multiples of the damping to try in turn
+_LONGEST_RUN = 1024  # outputs whose moments with each other are kept
+_STRIP = 512  # rows of H that are multiplied out at once
+_BAND = 64  # inputs for one call of the C++ loop
+_SWEEPS = 2
 
 
 class Inputs(NamedTuple):
@@ -45,13 +46,15 @@ class Moments:
     """H. It is symmetric, so only the strips on and above its diagonal are multiplied out."""
 
     def __init__(self, channels: int, device: torch.device) -> None:
-        self._upper, self._tokens = torch.zeros(channels, channels, device=device), 0
+        self._upper = torch.zeros(channels, channels, device=device)
+        self._tokens = 0
         self._sample = torch.empty(0)
 
     def add(self, rows: Tensor) -> None:
         for start in range(0, rows.shape[1], _STRIP):
             self._upper[start : start + _STRIP, start:] += rows[:, start : start + _STRIP].T @ rows[:, start:]
-        self._sample = self._sample if self._tokens else rows
+        if not self._tokens:
+            self._sample = rows
         self._tokens += len(rows)
 
     def energies(self, weight: Tensor) -> Tensor:
@@ -69,7 +72,8 @@ class Moments:
 def output_moments(gradients: Tensor) -> Tensor:
     """G, for runs of neighbouring outputs: row i holds output i against the outputs of its run."""
     outputs = gradients.shape[1]
-    run = SHARING * -(-outputs // (SHARING * -(-outputs // _LONGEST_RUN)))
+    runs = ceil_div(outputs, _LONGEST_RUN)
+    run = SHARING * ceil_div(outputs, SHARING * runs)
     moments = torch.zeros(outputs, run)
     for rows, part in zip(torch.split(moments, run), torch.split(gradients, run, 1), strict=True):
         rows[:, : len(rows)] = part.T @ part
@@ -77,15 +81,18 @@ def output_moments(gradients: Tensor) -> Tensor:
     return moments
 
 
-def factor_outputs(moments: Tensor) -> tuple[Tensor, Tensor]:
+def _factor_outputs(moments: Tensor) -> tuple[Tensor, Tensor]:
     """Return U, in runs, and D, for which G is U @ D @ U.T. A run that cannot be factored gets the identity."""
     outputs, longest = moments.shape
-    unit, diagonal = torch.zeros_like(moments), torch.ones(outputs)
+    unit = torch.zeros_like(moments)
+    diagonal = torch.ones(outputs)
     for start in range(0, outputs, longest):
         size = min(longest, outputs - start)
         run = slice(start, start + size)
-        if (factor := _factor(moments[run, :size], torch.arange(size), _LEAST_DAMPING)) is not None:
-            unit[run, :size], diagonal[run] = factor / factor.diagonal(), factor.diagonal().square()
+        factor = _factor(moments[run, :size], torch.arange(size), _LEAST_DAMPING)
+        if factor is not None:
+            unit[run, :size] = factor / factor.diagonal()
+            diagonal[run] = factor.diagonal().square()
     return unit, diagonal
 
 
@@ -109,18 +116,17 @@ def _padding(diagonal: Tensor) -> Tensor:
     return (diagonal + diagonal.median()) / 2 + 1e-8 * diagonal.mean()
 
 
-_BAND = 64  # inputs for one call of the C++ loop
-_SWEEPS = 2
-
-
 def round_matrix(weight: Tensor, bits: int, inputs: Inputs, outputs: Tensor) -> Tensor:
     """Round `weight`, [output, input]. `outputs` is G, as `output_moments` gives it or as only its diagonal."""
     # Eight bits leave too little error to be worth more than one plain pass.
-    right, importance, sweeps = torch.zeros(len(weight), SHARING), torch.ones(len(weight)), 0
+    right = torch.zeros(len(weight), SHARING)
+    importance = torch.ones(len(weight))
+    sweeps = 0
     if bits == 4 and outputs.ndim == 2:
-        right, importance = factor_outputs(outputs)
+        right, importance = _factor_outputs(outputs)
     elif bits == 4:
-        importance, sweeps = outputs.cpu(), _SWEEPS
+        importance = outputs.cpu()
+        sweeps = _SWEEPS
 
     def round_band(weights: Tensor, targets: Tensor, down: Tensor) -> Tensor:
         arrays = weights.cpu().numpy(), targets.cpu().numpy(), down.cpu().numpy(), right.numpy(), importance.numpy()

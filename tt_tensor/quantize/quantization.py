@@ -11,34 +11,21 @@ from torch import Tensor
 from tt_tensor.arguments import as_int, as_number, named, naming, show
 from tt_tensor.errors import SpecError, warn_precision
 from tt_tensor.quantize import groups
+from tt_tensor.quantize.calibration import read_passages, sample
+from tt_tensor.quantize.decoder import choose_device
 from tt_tensor.quantize.fit import Fitter, score
 from tt_tensor.quantize.groups import GROUPS, Precision
-from tt_tensor.quantize.model import (
-    Model,
-    Stacking,
-    choose_device,
-    fingerprint,
-    layer_key,
-    read_companions,
-    read_passages,
-)
-from tt_tensor.quantize.results import (
-    PRECISION,
-    RECIPES,
-    Folder,
-    Quantization,
-    QuantizedTensor,
-    precision_document,
-    recipe_text,
-    refuse_a_foreign_folder,
-)
-from tt_tensor.quantize.survey import Job, sample, survey
+from tt_tensor.quantize.model import Model, Stacking, layer_key
+from tt_tensor.quantize.results import Quantization, QuantizedTensor, ResultFolder, refuse_a_foreign_folder
+from tt_tensor.quantize.survey import survey
+from tt_tensor.quantize.workspace import Job
 from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
 
 # Calibration tokens for each input of the widest projection.
 _AMPLE, _ENOUGH, _TOO_FEW = 24, 8, 5
-_USUAL_TOKENS, _MOST_TOKENS = 1 << 15, 1 << 22
+_USUAL_TOKENS = 1 << 15
+_MOST_TOKENS = 1 << 22
 _SURVEY_TOKENS, _SCORING_TOKENS = 8192, 2048
 
 
@@ -72,7 +59,8 @@ def quantize(
     and those that cost least get four bits. Rounding makes up for errors among both the inputs and the outputs, and o
     and down are first refitted to take back some of the error before them.
     """
-    bits, seed = _as_budget(setting, bits), as_int(seed, "seed")
+    bits = _as_budget(setting, bits)
+    seed = as_int(seed, "seed")
     tokens = None if tokens is None else as_int(tokens, "tokens", 1, _MOST_TOKENS + 1)
     if rope not in ("meta", "hf"):
         raise SpecError(f"rope must be meta or hf, got {show(rope)}")
@@ -80,12 +68,13 @@ def quantize(
         raise SpecError(f"progress must be a function, got {show(progress)}")
     if (default := torch.get_default_dtype()) != torch.float32:
         raise SpecError(f"torch's default dtype is {default}; call torch.set_default_dtype(torch.float32) first")
-    path, place = Path(as_path(out)), choose_device(device)
+    path = Path(as_path(out))
+    torch_device, dtype = choose_device(device)
     refuse_a_foreign_folder(path)
     checkpoint = as_checkpoint(source)
     with naming(checkpoint._path):
         model = Model(checkpoint)
-    companions = read_companions(checkpoint)
+    companions = model.companions()
 
     widest = max(model.shape_of(group)[1] for group in GROUPS)
     usual = max(min(_USUAL_TOKENS, _AMPLE * widest), _ENOUGH * widest)
@@ -93,25 +82,28 @@ def quantize(
     scoring = min(math.ceil(_SCORING_TOKENS / model.length), fitting)
     given = None if text is None else read_passages(as_path(text), model, fitting + scoring, seed)
     settings = {
-        "model": fingerprint(model),
+        "model": model.fingerprint(),
         "size": bits or "performance",
         "text": None if given is None else xxhash.xxh3_128_hexdigest(given.numpy().tobytes()),
         "number of tokens": fitting * model.length,
         "rope": rope,
         "seed": seed,
     }
-    folder = Folder(path, model, settings, companions)
+    folder = ResultFolder(path, model, settings, companions)
     with folder.locked(), torch.inference_mode(False), torch.no_grad():  # the survey turns gradients on
         if report := folder.finished():
             return report
         folder.begin()
-        job = Job(model, model.decoder(*place), Stacking(model, rope), folder.work, seed, progress or (lambda *_: None))
+        decoder = model.decoder(torch_device, dtype)
+        job = Job(model, decoder, Stacking(model, rope), folder.work, seed, progress or (lambda *_: None))
         if given is None:
             given = job.work.remember("text", lambda: {"tokens": sample(job, fitting + scoring)})["tokens"]
         held = min(scoring, math.ceil(len(given) * scoring / (fitting + scoring)))
-        if (count := given[held:].numel()) < _TOO_FEW * widest:
+        calibration, held_out = given[held:], given[:held]
+        count = calibration.numel()
+        if count < _TOO_FEW * widest:
             warn_precision(f"quantize: {count} tokens are too little to calibrate this model well; give it {usual}")
-        report = _run(job, folder, given[held:], given[:held], bits, rope)
+        report = _run(job, folder, calibration, held_out, bits)
         folder.finish(report)
     if not report.scores[0].divergence <= report.scores[1].divergence:
         warn_precision("quantize: the result is no better than ttnn's rounding; calibrate on more text")
@@ -125,31 +117,29 @@ def _as_budget(setting: str | None, bits: float | None) -> float | None:
         return None
     if setting is not None:
         raise SpecError("a setting and bits both choose the dtypes; give one of them")
-    if not groups.LEAST_BITS <= (budget := as_number(bits, "bits")) < math.inf:
+    budget = as_number(bits, "bits")
+    if not groups.LEAST_BITS <= budget < math.inf:
         raise SpecError(
             f"bits is {show(bits)}, but a weight takes 4.5 in bfloat4_b and 8.5 in bfloat8_b; give 4.5 or more"
         )
     return budget
 
 
-def _run(
-    job: Job, folder: Folder, calibration: Tensor, held_out: Tensor, bits: float | None, rope: str
-) -> Quantization:
+def _run(job: Job, folder: ResultFolder, calibration: Tensor, held_out: Tensor, bits: float | None) -> Quantization:
     model = job.model
     survey(job, calibration[: _SURVEY_TOKENS // calibration.shape[1]], with_costs=bits is not None)
     if bits is None:
         precision = groups.performance(model.depth)
     else:
         costs = [job.work.load(f"survey-{index}")["costs"].tolist() for index in range(model.depth)]
-        precision = groups.within_budget(bits, [math.prod(model.shape_of(group)) for group in GROUPS], costs)
+        precision = groups.within_budget(bits, model.group_sizes(), costs)
     tensors = _round_layers(job, folder, calibration, precision)
     scores = score(job, held_out, precision, folder.read_layer)
-    folder.write_json(PRECISION, precision_document(precision))
-    folder.write_text(RECIPES[rope], recipe_text(precision, rope))
-    return Quantization(scores, tensors, calibration.numel(), held_out.numel(), RECIPES[rope])
+    folder.write_dtypes(precision)
+    return Quantization(scores, tensors, calibration.numel(), held_out.numel(), folder.recipe)
 
 
-def _round_layers(job: Job, folder: Folder, calibration: Tensor, precision: Precision) -> list[QuantizedTensor]:
+def _round_layers(job: Job, folder: ResultFolder, calibration: Tensor, precision: Precision) -> list[QuantizedTensor]:
     fitter = Fitter(job, calibration)
     tensors = []
     for index, bits in enumerate(precision):
@@ -162,9 +152,7 @@ def _round_layers(job: Job, folder: Folder, calibration: Tensor, precision: Prec
             del layer
         errors = job.work.load(f"errors-{index}")
         for group in GROUPS:
-            for key in (f"{name}.weight" for name in group.projections):
-                tensors.append(
-                    QuantizedTensor(layer_key(index, key), f"bfloat{bits[group.name]}_b", float(errors[key]))
-                )
+            dtype = f"bfloat{bits[group.name]}_b"
+            tensors += [QuantizedTensor(layer_key(index, key), dtype, float(errors[key])) for key in group.keys]
         job.progress("Rounding", index + 1, len(precision))
     return tensors

@@ -1,32 +1,65 @@
-"""What a run keeps on disk: its finished steps, its report, and a checkpoint with a file for each layer."""
+"""What a run gives: its report, and a Hugging Face checkpoint with a file for each layer, its dtypes and a recipe.
+
+Until the run is over, the folder holds a hidden one of work and no config.json, so that nothing loads it by mistake.
+"""
 
 import contextlib
 import fcntl
 import json
 import math
-import mmap
 import os
 import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
-from torch import Tensor
 
 from tt_tensor.arguments import naming, show
-from tt_tensor.errors import CacheError, Error
+from tt_tensor.errors import CacheError
 from tt_tensor.quantize.decoder import Layer
 from tt_tensor.quantize.groups import DOWN, GATE_UP, GROUPS, OUTPUT, QKV, Precision
 from tt_tensor.quantize.model import Model, layer_key
+from tt_tensor.quantize.workspace import Workspace, is_complete, save_tensors
 from tt_tensor.serialization.atomic import sweep_leftovers, write_atomically
 from tt_tensor.serialization.paths import access_error, make_folder
 from tt_tensor.weights.documents import read_json_object
-from tt_tensor.weights.formats.safetensors_file import read_safetensors
-from tt_tensor.weights.formats.stored import File
+
+_WORK = ".quantizing"
+_SETTINGS = "settings.json"
+_REPORT = "quantization.json"
+_CONFIG = "config.json"
+_INDEX = "model.safetensors.index.json"
+# The fields of a config that say how the source's weights were stored. They are not true of ours.
+_STORAGE_FIELDS = ("quantization_config", "compression_config", "quantization", "transformers_weights")
+
+_PRECISION = "precision.json"
+_RECIPES = {"meta": "recipe.py", "hf": "recipe.toml"}  # only Python can reorder q and k
+
+# The files of the llama recipe that hold each group.
+_STEMS = {
+    QKV: ("attention.wqkv_sharded_2d",),
+    OUTPUT: ("attention.wo", "attention.wo_width_sharded_2d"),
+    GATE_UP: ("feed_forward.w1_sharded", "feed_forward.w3_sharded"),
+    DOWN: ("feed_forward.w2_sharded",),
+}
+_PYTHON_RECIPE = '''\
+"""The llama recipe, with the dtypes for which these weights were rounded."""
+
+from dataclasses import replace
+
+from tt_tensor import bfloat4_b, bfloat8_b
+from tt_tensor.checkpoint import llama
+
+DTYPES = {{
+{entries}}}
+
+
+def recipe(source, target):
+    for output in llama(source, target):
+        yield replace(output, dtype=DTYPES.get(output.name.partition(".hidden_dim_")[0], output.dtype))
+'''
 
 
 @dataclass(frozen=True)
@@ -58,124 +91,6 @@ class Quantization:
     recipe: str  # the file in the folder that gives `convert` these dtypes
 
 
-PRECISION = "precision.json"
-RECIPES = {"meta": "recipe.py", "hf": "recipe.toml"}  # only Python can reorder q and k
-
-# The files of the llama recipe that hold each group.
-_STEMS = {
-    QKV: ("attention.wqkv_sharded_2d",),
-    OUTPUT: ("attention.wo", "attention.wo_width_sharded_2d"),
-    GATE_UP: ("feed_forward.w1_sharded", "feed_forward.w3_sharded"),
-    DOWN: ("feed_forward.w2_sharded",),
-}
-_PYTHON_RECIPE = '''\
-"""The llama recipe, with the dtypes for which these weights were rounded."""
-
-from dataclasses import replace
-
-from tt_tensor import bfloat4_b, bfloat8_b
-from tt_tensor.checkpoint import llama
-
-DTYPES = {{
-{entries}}}
-
-
-def recipe(source, target):
-    for output in llama(source, target):
-        yield replace(output, dtype=DTYPES.get(output.name.partition(".hidden_dim_")[0], output.dtype))
-'''
-
-
-def precision_document(precision: Precision) -> dict[str, Any]:
-    """Left to itself, `tt_transformers` would multiply by gate and up at a fidelity that suits only four bits."""
-    decoders = {
-        str(index): {
-            "precision_cfg": {name: f"BFP{bits}" for name, bits in layer.items()},
-            "fidelity_cfg": {"LI_FF1_FF3": "LOFI" if layer[GATE_UP.name] == 4 else "HIFI2_FP16"},
-        }
-        for index, layer in enumerate(precision)
-    }
-    return {"decoders": decoders}
-
-
-def recipe_text(precision: Precision, rope: str) -> str:
-    groups = [(index, group, f"bfloat{bits[group.name]}_b") for index, bits in enumerate(precision) for group in GROUPS]
-    if rope == "meta":
-        entries = (f'    "layers.{n}.{stem}": {dtype},\n' for n, group, dtype in groups for stem in _STEMS[group])
-        return _PYTHON_RECIPE.format(entries="".join(entries))
-    rules = (
-        f'[[rule]]\nmatch = "model.layers.{n}.{name}.weight"\ntranspose = true\ndtype = "{dtype}"\n'
-        for n, group, dtype in groups
-        for name in group.projections
-    )
-    return "\n".join(rules)
-
-
-Tensors = dict[str, Tensor]
-
-
-class Workspace:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def has(self, name: str) -> bool:
-        return is_complete(self._path(name))
-
-    def load(self, name: str) -> Tensors:
-        return safetensors.torch.load_file(self._path(name))
-
-    def save(self, name: str, tensors: Tensors) -> None:
-        save_tensors(self._path(name), tensors)
-
-    def remember(self, name: str, make: Callable[[], Tensors]) -> Tensors:
-        """Return what `make` returned, in this run or in one that was killed."""
-        if not self.has(name):
-            self.save(name, make())
-        return self.load(name)
-
-    def scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """An array in a nameless file, which the system can page out, and deletes when the array is dropped."""
-        size = math.prod(shape) * dtype.itemsize
-        try:
-            with tempfile.TemporaryFile(dir=self._folder) as file:
-                if hasattr(os, "posix_fallocate"):  # so that a full disk is an error here, and no SIGBUS later
-                    os.posix_fallocate(file.fileno(), 0, size)
-                file.truncate(size)
-                return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=dtype).view(*shape)
-        except OSError as error:
-            raise access_error(f"keep {size:,} bytes of work in", str(self._folder), error) from None
-
-    def _path(self, name: str) -> Path:
-        return self._folder / f"{name}.safetensors"
-
-
-def is_complete(path: Path) -> bool:
-    """Whether a file of tensors is there in full. One that a failed copy cut short is made again."""
-    try:
-        return bool(read_safetensors(File.at(str(path))))
-    except Error:
-        return False
-
-
-def save_tensors(path: Path, tensors: Tensors) -> None:
-    plain = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
-    # Some releases of safetensors refuse two names for the same memory, as a pickled tied pair has.
-    owners = {tensor.data_ptr(): key for key, tensor in plain.items()}
-    plain |= {key: tensor.clone() for key, tensor in plain.items() if owners[tensor.data_ptr()] != key}
-    write_atomically(path, [safetensors.torch.save(plain, metadata={"format": "pt"})])
-
-
-# The folder that a run writes: a Hugging Face checkpoint with a file for each layer.
-#
-# Until the run is over, it holds a hidden folder of work and no config.json, so that nothing loads it by mistake.
-
-
-_WORK, _SETTINGS, _REPORT = ".quantizing", "settings.json", "quantization.json"
-_CONFIG, _INDEX = "config.json", "model.safetensors.index.json"
-# What a config says of how its weights were stored, which no longer holds.
-_STORAGE_FIELDS = ("quantization_config", "compression_config", "quantization", "transformers_weights")
-
-
 def refuse_a_foreign_folder(path: Path) -> None:
     if os.path.lexists(path) and not os.path.isdir(path):
         raise CacheError(f"{path} is not a folder; name a new or empty one")
@@ -192,12 +107,18 @@ def _refuse_other_files(path: Path, own: Iterable[str]) -> None:
         raise CacheError(f"{path} holds something else, such as {show(min(others))}; name a new or empty folder")
 
 
-class Folder:
+class ResultFolder:
+    """The folder that a run writes, or goes on writing."""
+
     def __init__(self, path: Path, model: Model, settings: dict[str, Any], companions: dict[str, bytes]) -> None:
         """`settings` is all that the result depends on. Only a run with the same may go on in the folder."""
-        self._path, self._model, self._settings, self._companions = path, model, settings, companions
+        self._path = path
+        self._model = model
+        self._settings = settings
+        self._companions = companions
+        self.recipe = _RECIPES[settings["rope"]]
         shards = map(self._shard, range(model.depth + 1))
-        self._files = {*shards, _INDEX, *companions, PRECISION, RECIPES[settings["rope"]], _REPORT, _CONFIG}
+        self._files = {*shards, _INDEX, *companions, _PRECISION, self.recipe, _REPORT, _CONFIG}
         self.work = Workspace(path / _WORK)
 
     @contextlib.contextmanager
@@ -235,10 +156,11 @@ class Folder:
         if settings.exists():
             self._read_own(settings)
         sweep_leftovers(self._path)
-        # The config comes after the report, so without that it is someone else's.
-        _refuse_other_files(self._path, self._files if (self._path / _REPORT).exists() else self._files - {_CONFIG})
+        # We write the config after the report, so a config with no report is someone else's.
+        own = self._files if (self._path / _REPORT).exists() else self._files - {_CONFIG}
+        _refuse_other_files(self._path, own)
         make_folder(str(settings.parent))
-        self.write_json(f"{_WORK}/{_SETTINGS}", {"settings": self._settings})
+        self._write_json(f"{_WORK}/{_SETTINGS}", {"settings": self._settings})
 
     def has_layer(self, index: int) -> bool:
         return is_complete(self._path / self._shard(index))
@@ -250,34 +172,40 @@ class Folder:
     def write_layer(self, index: int, layer: Layer) -> None:
         save_tensors(self._path / self._shard(index), {layer_key(index, name): layer[name] for name in layer})
 
-    def write_text(self, name: str, text: str) -> None:
-        write_atomically(self._path / name, [text.encode()])
-
-    def write_json(self, name: str, document: dict[str, Any]) -> None:
-        self.write_text(name, json.dumps(document, indent=2) + "\n")
+    def write_dtypes(self, precision: Precision) -> None:
+        """Say which dtypes the weights were rounded for, both to `tt_transformers` and to `convert`."""
+        self._write_json(_PRECISION, _precision_document(precision))
+        self._write_text(self.recipe, _recipe_text(precision, self._settings["rope"]))
 
     def finish(self, report: Quantization) -> None:
-        """Add all but the layers."""
+        """Write everything but the layers, and delete the work."""
         model = self._model
         save_tensors(self._path / self._shard(model.depth), {key: model.read(key) for key in model.other_keys()})
         shards = {layer_key(n, name): self._shard(n) for n in range(model.depth) for name in model.shapes}
         shards |= dict.fromkeys(model.other_keys(), self._shard(model.depth))
         size = sum((self._path / name).stat().st_size for name in set(shards.values()))
-        self.write_json(_INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
+        self._write_json(_INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
         for name, data in self._companions.items():
             write_atomically(self._path / name, [data])
-        self.write_json(_REPORT, {"settings": self._settings, **asdict(report, dict_factory=_without_nans)})
+        self._write_json(_REPORT, {"settings": self._settings, **asdict(report, dict_factory=_without_nans)})
         config = {name: value for name, value in model.source.config.items() if name not in _STORAGE_FIELDS}
-        self.write_json(_CONFIG, config)
+        self._write_json(_CONFIG, config)
         shutil.rmtree(self._path / _WORK)
 
     def _shard(self, index: int) -> str:
         return f"model-{index + 1:05}-of-{self._model.depth + 1:05}.safetensors"
 
+    def _write_text(self, name: str, text: str) -> None:
+        write_atomically(self._path / name, [text.encode()])
+
+    def _write_json(self, name: str, document: dict[str, Any]) -> None:
+        self._write_text(name, json.dumps(document, indent=2) + "\n")
+
     def _read_own(self, path: Path) -> dict[str, Any]:
         with naming(str(path)):
             saved = read_json_object(str(path))
-        if not isinstance(settings := saved.pop("settings", None), dict):
+        settings = saved.pop("settings", None)
+        if not isinstance(settings, dict):
             raise CacheError(f"{self._path} holds something else, such as {path.name}; name a new or empty folder")
         for name, wanted in self._settings.items():
             if settings.get(name) != wanted:
@@ -291,3 +219,28 @@ def _without_nans(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _with_nans(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: math.nan if value is None else value for name, value in fields.items()}
+
+
+def _precision_document(precision: Precision) -> dict[str, Any]:
+    """Left to itself, `tt_transformers` would multiply by gate and up at a fidelity that suits only four bits."""
+    decoders = {
+        str(index): {
+            "precision_cfg": {name: f"BFP{bits}" for name, bits in layer.items()},
+            "fidelity_cfg": {"LI_FF1_FF3": "LOFI" if layer[GATE_UP.name] == 4 else "HIFI2_FP16"},
+        }
+        for index, layer in enumerate(precision)
+    }
+    return {"decoders": decoders}
+
+
+def _recipe_text(precision: Precision, rope: str) -> str:
+    groups = [(index, group, f"bfloat{bits[group.name]}_b") for index, bits in enumerate(precision) for group in GROUPS]
+    if rope == "meta":
+        entries = (f'    "layers.{n}.{stem}": {dtype},\n' for n, group, dtype in groups for stem in _STEMS[group])
+        return _PYTHON_RECIPE.format(entries="".join(entries))
+    rules = (
+        f'[[rule]]\nmatch = "model.layers.{n}.{name}.weight"\ntranspose = true\ndtype = "{dtype}"\n'
+        for n, group, dtype in groups
+        for name in group.projections
+    )
+    return "\n".join(rules)

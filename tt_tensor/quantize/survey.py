@@ -5,72 +5,22 @@ the Fisher information, which is the curvature of the divergence.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tt_tensor.quantize.decoder import Decoder, Layer, apply_fold, choose_fold
+from tt_tensor.quantize.calibration import draw
+from tt_tensor.quantize.decoder import Layer, apply_fold, choose_fold
 from tt_tensor.quantize.groups import BLOCKS, DOWN, GATE_UP, GROUPS, OUTPUT, QKV, Group
 from tt_tensor.quantize.matrices import Moments, output_moments, round_matrix
-from tt_tensor.quantize.model import Model, Stacking
-from tt_tensor.quantize.results import Tensors, Workspace
+from tt_tensor.quantize.workspace import Job, Tensors, batches
 
-_TOKENS_AT_ONCE = 2048
-
-
-class Job(NamedTuple):
-    model: Model
-    decoder: Decoder
-    stacking: Stacking
-    work: Workspace
-    seed: int
-    progress: Callable[[str, int, int], None]
-
-
-def batches(passages: Tensor) -> tuple[Tensor, ...]:
-    """Views of a few passages each, of an array that is [passage, position, ...]."""
-    return torch.split(passages, max(_TOKENS_AT_ONCE // passages.shape[1], 1))
-
-
-_SAMPLED_ROWS = 16  # of probabilities at once
-
-
-def sample(job: Job, count: int) -> Tensor:
-    """Return the tokens of `count` passages. All are written at once, so that each step reads the weights once."""
-    model, decoder, generator = job.model, job.decoder, torch.Generator().manual_seed(job.seed)
-    # From its start token alone, a chat model writes nothing but chats. So half of the passages start anywhere.
-    tokens = torch.randint(model.config.vocab_size, (count, model.length), generator=generator)
-    if isinstance(start := model.config.bos_token_id, int) and 0 <= start < model.config.vocab_size:
-        tokens[::2, 0] = start
-    caches = job.work.scratch((model.depth, 2, count, model.kv_heads, model.length, model.head_size), decoder.dtype)
-    norm, head = model.head(decoder)
-    for position in range(1, model.length):
-        hidden = model.embed(tokens[:, position - 1 : position]).to(decoder.device)
-        for index, cache in enumerate(caches):
-            hidden = decoder.run(decoder.place(model.layer(index, keep=True)), hidden, cache[:, :, :, :position])
-        tokens[:, position] = draw(decoder.norm(hidden[:, 0], norm) @ head.T, generator)
-        job.progress("Sampling", position, model.length - 1)
-    model.release()
-    return tokens
-
-
-def draw(logits: Tensor, generator: torch.Generator) -> Tensor:
-    """Draw a token for each row. `torch.multinomial` takes a random number for each logit, which is far slower."""
-    drawn = []
-    for rows in torch.split(logits, _SAMPLED_ROWS):
-        below = rows.softmax(-1, dtype=torch.float32).cumsum(-1)
-        chance = torch.rand(len(rows), 1, generator=generator).to(rows.device) * below[:, -1:]
-        drawn.append(torch.searchsorted(below, chance)[:, 0])
-    return torch.cat(drawn).clamp(max=logits.shape[-1] - 1)
-
-
-_TEMPERING = 0.75
+_TEMPERING = 0.75  # the power with which `_evened` and `_scores` flatten their sizes
 _ROWS = 256  # tokens at once
 
 
-class Trace(NamedTuple):
+class _Trace(NamedTuple):
     """A group's inputs, and the gradients at its stacked outputs, with a row for each token."""
 
     inputs: Tensor
@@ -114,14 +64,14 @@ def _output_gradients(job: Job, hidden: Tensor) -> Tensor:
     return gradients
 
 
-def _trace(job: Job, layer: Layer, hidden: Tensor, gradients: Tensor) -> dict[Group, Trace]:
+def _trace(job: Job, layer: Layer, hidden: Tensor, gradients: Tensor) -> dict[Group, _Trace]:
     """Also takes `gradients` from the layer's output back to its input, in place."""
     decoder = job.decoder
     traces = {}
     for group in GROUPS:
         outputs, inputs = job.model.shape_of(group)
         arrays = (gradients.new_empty(*hidden.shape[:2], size, dtype=decoder.dtype) for size in (inputs, outputs))
-        traces[group] = Trace(*arrays)
+        traces[group] = _Trace(*arrays)
     for number, (start, gradient) in enumerate(zip(batches(hidden), batches(gradients), strict=True)):
         state = start = start.to(decoder.device).detach().requires_grad_()
         seen: dict[Group, tuple[Tensor, list[Tensor]]] = {}
@@ -139,10 +89,10 @@ def _trace(job: Job, layer: Layer, hidden: Tensor, gradients: Tensor) -> dict[Gr
         for group, (read, results) in seen.items():
             batches(traces[group].inputs)[number].copy_(read)
             batches(traces[group].gradients)[number].copy_(job.stacking.join(group, [next(found) for _ in results], -1))
-    return {group: Trace(*(array.flatten(0, 1) for array in trace)) for group, trace in traces.items()}
+    return {group: _Trace(*(array.flatten(0, 1) for array in trace)) for group, trace in traces.items()}
 
 
-def _summary(job: Job, layer: Layer, traces: dict[Group, Trace], with_costs: bool) -> Tensors:
+def _summary(job: Job, layer: Layer, traces: dict[Group, _Trace], with_costs: bool) -> Tensors:
     values = len(layer["self_attn.v_proj.weight"])
     gate, up = _scores(traces[GATE_UP].gradients).chunk(2)
     fold = choose_fold(layer, job.model.head_size, _scores(traces[QKV].gradients)[-values:], gate, up)
@@ -164,7 +114,7 @@ def _summary(job: Job, layer: Layer, traces: dict[Group, Trace], with_costs: boo
 
 
 def _evened(gradients: Tensor) -> Tensor:
-    """A few tokens have most of the gradient, and which ones is chance. This gives the others more of a say."""
+    """Shrink the largest rows. A few tokens, picked by chance, would otherwise outweigh all the others."""
     sizes = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
     evened: Tensor = gradients * (sizes + 1e-20) ** -_TEMPERING
     return evened
@@ -176,9 +126,10 @@ def _scores(gradients: Tensor) -> Tensor:
     return torch.stack(squares).sum(0) ** _TEMPERING
 
 
-def _cost(weight: Tensor, trace: Trace, outputs: Tensor) -> float:
+def _cost(weight: Tensor, trace: _Trace, outputs: Tensor) -> float:
     """The divergence that four bits in this group alone would bring. Half of the tokens round, and the others judge."""
-    (fitting, judging), gradients = trace.inputs.chunk(2), trace.gradients.chunk(2)[1]
+    fitting, judging = trace.inputs.chunk(2)
+    gradients = trace.gradients.chunk(2)[1]
     moments = Moments(weight.shape[1], weight.device)
     moments.add(fitting)
     if (inputs := moments.factor(weight)) is None:

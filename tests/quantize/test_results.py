@@ -1,6 +1,5 @@
-"""Checkpoints as they are really stored, and output folders that something else has touched."""
+"""Output folders that something else has touched."""
 
-import json
 import os
 import shutil
 
@@ -8,13 +7,8 @@ import pytest
 import torch
 
 import tt_tensor as tt
-from support.transformer import WORDS, load_model, write_model
+from support.transformer import WORDS
 from tt_tensor.quantize import quantize
-
-
-def edit_config(folder, **fields):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
 def contents(folder):
@@ -23,51 +17,6 @@ def contents(folder):
 
 def interrupt(*_):
     raise KeyboardInterrupt
-
-
-def in_shards(model, folder):
-    model.save_pretrained(folder, max_shard_size="60KB")
-
-
-def pickled(model, folder):
-    torch.save(model.state_dict(), folder / "pytorch_model.bin")
-
-
-def under_a_stated_name(model, folder):
-    model.save_pretrained(folder)
-    (folder / "model.safetensors").rename(folder / "weights.safetensors")
-    edit_config(folder, transformers_weights="weights.safetensors")
-
-
-@pytest.mark.parametrize("save", [in_shards, pickled, under_a_stated_name])
-def test_transformers_loads_the_result_however_a_tied_model_was_stored(save, tmp_path):
-    source = write_model(tmp_path / "model", "qwen2", tie_word_embeddings=True)
-    original = load_model(source)
-    (source / "model.safetensors").unlink()
-    save(original, source)
-    quantize(source, tmp_path / "out", tokens=640)
-    tokens = torch.arange(96).view(3, 32)
-    truth, guess = (model(tokens).logits.log_softmax(-1) for model in (original, load_model(tmp_path / "out")))
-    assert (truth.exp() * (truth - guess)).sum(-1).mean() < 0.03
-
-
-def test_attention_that_cannot_run_is_refused_before_any_work(tmp_path):
-    with pytest.raises(tt.FormatError, match="3 key heads among 4"):
-        quantize(write_model(tmp_path / "shared", num_key_value_heads=3), tmp_path / "out")
-    source, rope = write_model(tmp_path / "partial"), {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}
-    edit_config(source, partial_rotary_factor=0.5, rope_parameters=rope, rope_scaling=rope)
-    with pytest.raises(tt.FormatError, match="rotates 16 of a head's 32"):
-        quantize(source, tmp_path / "out")
-    assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize("family", ["llama", "qwen2"])
-def test_a_missing_tokenizer_is_not_blamed_on_the_text(family, tmp_path):
-    for path in write_model(tmp_path / "model", family).glob("tokenizer*"):
-        path.unlink()
-    (tmp_path / "text").write_text(" ".join(WORDS))
-    with pytest.raises(tt.FormatError, match="needs the model's tokenizer"):
-        quantize(tmp_path / "model", tmp_path / "out", text=tmp_path / "text")
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "quantization.json"])
@@ -137,12 +86,3 @@ def test_a_folder_that_cannot_be_made_is_named(model, name, tmp_path):
 def test_the_caller_s_inference_mode_changes_nothing(model, done, tmp_path):
     with torch.inference_mode():
         assert quantize(model, tmp_path) == done[1]
-
-
-def test_another_default_dtype_is_refused(model, tmp_path):
-    torch.set_default_dtype(torch.bfloat16)
-    try:
-        with pytest.raises(tt.SpecError, match="set_default_dtype"):
-            quantize(model, tmp_path)
-    finally:
-        torch.set_default_dtype(torch.float32)

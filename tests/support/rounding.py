@@ -1,4 +1,4 @@
-"""The plain twin of the C++ rounding loop, for the tests."""
+"""The plain twin of quantize's C++ rounding loop."""
 
 import numpy as np
 from numpy.typing import NDArray

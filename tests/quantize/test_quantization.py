@@ -3,18 +3,16 @@
 import errno
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 import tt_tensor as tt
-from support.transformer import WORDS, load_model, write_model
+from support.transformer import load_model, write_model
 from tt_tensor.cli import main
 from tt_tensor.quantize import quantize
 
@@ -178,44 +176,6 @@ def test_float32_arithmetic_serves_where_bfloat16_is_slow(model, tmp_path, monke
     assert ours.divergence < 0.6 * theirs.divergence
 
 
-def words(count):
-    return " ".join(np.random.default_rng(0).choice(WORDS, count)).replace("0 ", "0\n")
-
-
-def test_a_text_gives_the_same_however_it_was_saved(model, tmp_path):
-    reports = []
-    for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")):
-        (tmp_path / "text").write_text(words(20_000), encoding, newline=newline)
-        reports.append(quantize(model, tmp_path / encoding, text=tmp_path / "text", tokens=1024))
-    assert reports[0] == reports[1] == reports[2]
-    assert (reports[0].calibration_tokens, reports[0].scoring_tokens) == (1024, 1024)
-
-
-@pytest.mark.filterwarnings("ignore:.*no better than")
-@pytest.mark.parametrize("count", [40, 300])
-def test_too_little_text_is_a_warning(model, count, tmp_path):
-    (tmp_path / "text").write_text(words(count))
-    with pytest.warns(tt.PrecisionWarning, match="too little"):
-        report = quantize(model, tmp_path / "out", text=tmp_path / "text", bits=6)
-    assert 0 < report.scoring_tokens <= report.calibration_tokens < count
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (b"", "only 0 tokens"),
-        (b"w2 w3", "only 2 tokens"),
-        (b"caf\xe9 " * 99, "UTF-8"),
-        (b"PK\3\4\0\0" * 9, "zero bytes"),
-    ],
-)
-def test_a_useless_text_is_refused_before_any_work(model, data, message, tmp_path):
-    (tmp_path / "text").write_bytes(data)
-    with pytest.raises(tt.FormatError, match=message):
-        quantize(model, tmp_path / "out", text=tmp_path / "text")
-    assert not (tmp_path / "out").exists()
-
-
 def failing_cholesky(monkeypatch, fails):
     plain, diagonals = torch.linalg.cholesky_ex, []
 
@@ -278,40 +238,6 @@ def test_a_bad_option_is_refused_before_any_work(model, options, message, tmp_pa
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(
-    ("fields", "message"),
-    [
-        ({"model_type": "gemma"}, "'gemma'; it takes llama, mistral, qwen2, qwen3"),
-        ({"num_hidden_layers": 1}, "layers.1.* is no part of the model"),
-        ({"sliding_window": "16"}, "sliding_window = '16'; it must be a whole number"),
-        ({"num_hidden_layers": 3}, "no key 'model.layers.2"),
-        ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
-        ({"intermediate_size": 128}, "calls for"),
-        ({"num_attention_heads": 0}, "config.json"),
-        ({"hidden_size": "64"}, "config.json"),
-        ({"hidden_act": "swish2"}, "config.json"),
-        ({"max_position_embeddings": 1}, "config.json"),
-        ({"rope_parameters": {"rope_type": "other"}, "rope_scaling": {"rope_type": "other"}}, "config.json"),
-    ],
-)
-def test_another_model_is_refused_before_any_work(model, fields, message, tmp_path):
-    config = shutil.copytree(model, tmp_path / "model") / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | fields))
-    with pytest.raises(tt.Error, match=message):
-        quantize(tmp_path / "model", tmp_path / "out")
-    assert not (tmp_path / "out").exists()
-
-
-def test_sizes_that_split_a_group_and_weights_that_are_not_finite_are_refused(tmp_path):
-    with pytest.raises(tt.FormatError, match="40 outputs"):
-        quantize(write_model(tmp_path / "odd", intermediate_size=40), tmp_path / "out")
-    weights = load_file(write_model(tmp_path / "nan") / "model.safetensors")
-    weights["model.layers.1.mlp.up_proj.weight"][3, 3] = torch.nan
-    save_file(weights, tmp_path / "nan" / "model.safetensors")
-    with pytest.raises(tt.ConversionError, match=r"1\.mlp\.up_proj\.weight holds values that are not finite"):
-        quantize(tmp_path / "nan", tmp_path / "out")
-
-
 def test_a_folder_that_holds_something_else_is_left_alone(model, done, tmp_path):
     other = write_model(tmp_path / "other", "mistral")
     for source, out, options, message in (
@@ -354,3 +280,12 @@ def test_a_full_disk_is_named(model, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "posix_fallocate", refuse, raising=False)
     with pytest.raises(tt.Error, match=r"bytes of work in .*quantizing: No space left"):
         quantize(model, tmp_path)
+
+
+def test_another_default_dtype_is_refused(model, tmp_path):
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        with pytest.raises(tt.SpecError, match="set_default_dtype"):
+            quantize(model, tmp_path)
+    finally:
+        torch.set_default_dtype(torch.float32)
