@@ -17,6 +17,8 @@ from tt_tensor.spec import DataType, TensorSpec
 from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, numpy_dtype
 
 Stored = NDArray[np.uint8]
+# A tile as the kernels know it: height, width, the number of the stored element, and the bits of a block float or 0.
+TileFormat = tuple[int, int, int, int]
 
 _BYTE = np.dtype(np.uint8)
 CACHE_LINE = 64
@@ -68,9 +70,18 @@ def freeze(stored: Stored) -> Stored:
     return stored
 
 
-TileFormat = tuple[int, int, int, int]
+def view_rows(stored: Stored, spec: TensorSpec) -> NDArray[Any]:
+    """View row-major bytes as values of the padded shape."""
+    return stored.view(numpy_dtype(spec.dtype)).reshape(spec.padded_shape)
 
-_BFLOAT16 = WRITABLE[BFLOAT16]
+
+def view_corner(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """View the part of `array` that has `shape` and starts at its origin. Missing dimensions count as 1."""
+    if array.shape == shape:
+        return array
+    index: Any = (*(0,) * (array.ndim - len(shape)), *map(slice, shape), ...)
+    part: NDArray[Any] = array[index]
+    return part
 
 
 def tile_format(height: int, width: int, dtype: DataType) -> TileFormat:
@@ -80,21 +91,7 @@ def tile_format(height: int, width: int, dtype: DataType) -> TileFormat:
 def packed_from_bfloat16(format_: TileFormat) -> TileFormat:
     """Make a block float round its values to bfloat16 first, which is also faster."""
     height, width, _, code_bits = format_
-    return height, width, _BFLOAT16, code_bits
-
-
-def rows(stored: Stored, spec: TensorSpec) -> NDArray[Any]:
-    """View row-major bytes as values of the padded shape."""
-    return stored.view(numpy_dtype(spec.dtype)).reshape(spec.padded_shape)
-
-
-def corner(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    """View the part of `array` that has `shape` and starts at its origin. Missing dimensions count as 1."""
-    if array.shape == shape:
-        return array
-    index: Any = (*(0,) * (array.ndim - len(shape)), *map(slice, shape), ...)
-    part: NDArray[Any] = array[index]
-    return part
+    return height, width, WRITABLE[BFLOAT16], code_bits
 
 
 class _Tiling(NamedTuple):
@@ -108,7 +105,8 @@ class _Tiling(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _tiling(spec: TensorSpec) -> _Tiling:
     *leading, padded_rows, padded_columns = spec.padded_shape
-    (height, width), transposed = spec.tile.tile_shape, spec.tile.transpose_of_faces
+    height, width = spec.tile.tile_shape
+    transposed = spec.tile.transpose_of_faces
     return _Tiling(
         tuple(size for size in leading if size != 1),
         tuple(axis for axis, size in enumerate(leading) if size == 1),
@@ -122,7 +120,7 @@ def format_of(spec: TensorSpec) -> TileFormat:
     return _tiling(spec).format
 
 
-def facing(array: NDArray[Any], stored: Stored, spec: TensorSpec) -> tuple[NDArray[Any], Stored, TileFormat]:
+def pair_with_tiles(array: NDArray[Any], stored: Stored, spec: TensorSpec) -> tuple[NDArray[Any], Stored, TileFormat]:
     """Return an array and the tiles that hold it, as the kernels take the two."""
     stack, ones, grid, format_, transposed = _tiling(spec)
     if array.ndim == len(spec.padded_shape) == 2 and not transposed:  # the usual case, for small tensors' sake

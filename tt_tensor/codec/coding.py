@@ -34,7 +34,7 @@ def copy(source: NDArray[Any], out: NDArray[Any]) -> None:
     for piece, element, part in readable(source, out, out.dtype):
         lost |= _native.copy(piece, element, part, writable(out.dtype), threads_for(piece.nbytes + part.nbytes))
     if lost:
-        dtypes.report(lost, lambda: source, out.dtype)
+        dtypes.report_losses(lost, lambda: source, out.dtype)
 
 
 def encode(
@@ -58,10 +58,10 @@ def encode(
     if not spec.nbytes:
         widened(array.dtype)  # refuses what no tensor can hold
     elif spec.layout is ROW_MAJOR_LAYOUT:
-        _encode_rows(array, buffers.rows(stored, spec), pad_value)
+        _encode_rows(array, buffers.view_rows(stored, spec), pad_value)
     elif array.dtype is _PLAIN.get(spec.dtype) and array.nbytes == spec.nbytes:
         # Values that only move need no padding and lose nothing. Knowing so saves a small tensor much of its time.
-        matrices, held, stored_as = buffers.facing(array, stored, spec)
+        matrices, held, stored_as = buffers.pair_with_tiles(array, stored, spec)
         _native.encode(matrices, stored_as[2], held, stored_as, 0, threads_for(2 * spec.nbytes), False)
     else:
         _encode_tiles(array, stored, spec, pad_value, via_bfloat16, rounding)
@@ -73,7 +73,7 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
         copy(array, padded)
         return
     array = array[(None,) * (padded.ndim - array.ndim)]
-    copy(array, buffers.corner(padded, array.shape))
+    copy(array, buffers.view_corner(padded, array.shape))
     pad = np.empty((), padded.dtype)
     copy(np.array(pad_value, np.float64), pad)
     for axis, size in enumerate(array.shape):
@@ -84,23 +84,24 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
 def _encode_tiles(
     array: NDArray[Any], stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool, rounding: Rounding
 ) -> None:
-    parts = [buffers.facing(array, stored, spec)] if array.size else []
+    parts = [buffers.pair_with_tiles(array, stored, spec)] if array.size else []
     if not parts or (len(spec.padded_shape) > 2 and array.shape[:-2] != spec.padded_shape[:-2]):
         # The kernel pads rows and columns only, so whole matrices of padding are written first.
-        parts.insert(0, buffers.facing(np.empty((*spec.padded_shape[:-2], 0, 0), array.dtype), stored, spec))
-    target, packs_bfloat16 = numpy_dtype(spec.dtype), False
+        parts.insert(0, buffers.pair_with_tiles(np.empty((*spec.padded_shape[:-2], 0, 0), array.dtype), stored, spec))
+    target = numpy_dtype(spec.dtype)
+    packs_bfloat16 = False
     if is_block_float(spec.dtype):
         target = BFLOAT16 if via_bfloat16 else target
         packs_bfloat16 = via_bfloat16 or ((array.dtype == BFLOAT16 or is_coded(array.dtype)) and not pad_value)
     for matrices, held, stored_as in parts:
         if packs_bfloat16:
-            stored_as = buffers.packed_from_bfloat16(stored_as)
+            stored_as = packed_from_bfloat16(stored_as)
         lost = 0
         for piece, element, tiles in readable(matrices, held, target, stored_as[:2]):
             threads = threads_for(piece.nbytes + tiles.nbytes)
             lost |= _native.encode(piece, element, tiles, stored_as, pad_value, threads, rounding == "search")
         if lost:
-            dtypes.report(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
+            dtypes.report_losses(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
 
 
 def decode(
@@ -119,11 +120,11 @@ def decode(
     if not out.size:
         return out
     if spec.layout is ROW_MAJOR_LAYOUT:
-        copy(buffers.corner(buffers.rows(stored, spec), out.shape), out)
+        copy(buffers.view_corner(buffers.view_rows(stored, spec), out.shape), out)
         return out
-    matrices, held, tile_format = buffers.facing(out, stored, spec)
-    if lost := _native.decode(held, tile_format, matrices, element, threads_for(spec.nbytes + out.nbytes), (0, 0)):
-        dtypes.report(lost, lambda: decode(stored, spec, empty(out.shape, numpy_dtype(spec.dtype))), out.dtype)
+    matrices, held, stored_as = buffers.pair_with_tiles(out, stored, spec)
+    if lost := _native.decode(held, stored_as, matrices, element, threads_for(spec.nbytes + out.nbytes), (0, 0)):
+        dtypes.report_losses(lost, lambda: decode(stored, spec, empty(out.shape, numpy_dtype(spec.dtype))), out.dtype)
     return out
 
 
@@ -137,16 +138,14 @@ def decode_window(tile_rows: Stored, spec: TensorSpec, origin: tuple[int, int], 
     held = tile_rows.reshape(*tile_rows.shape[:-1], -1, spec.page_size)
     if spec.tile.transpose_of_faces:
         held, out, origin = held.swapaxes(-2, -3), out.swapaxes(-1, -2), origin[::-1]
-    _native.decode(
-        held, buffers.format_of(spec), out, writable(out.dtype), threads_for(held.nbytes + out.nbytes), origin
-    )
+    _native.decode(held, format_of(spec), out, writable(out.dtype), threads_for(held.nbytes + out.nbytes), origin)
 
 
 def values(stored: Stored, spec: TensorSpec, *, padded: bool = False) -> NDArray[Any]:
     """Return the values for reading only: a view of row-major bytes, and block floats as bfloat16, which is exact."""
     if spec.layout is ROW_MAJOR_LAYOUT and spec.nbytes:
-        whole = buffers.rows(stored, spec)
-        return whole if padded else buffers.corner(whole, tuple(spec.shape))
+        whole = buffers.view_rows(stored, spec)
+        return whole if padded else buffers.view_corner(whole, tuple(spec.shape))
     return decode(stored, spec, dtype=BFLOAT16 if is_block_float(spec.dtype) else None, padded=padded)
 
 
@@ -175,5 +174,5 @@ def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec) -> Stored:
     else:
         lost = _native.repack(old_tiles, format_of(spec), new_tiles, format_of(new_spec), threads)
     if lost:
-        dtypes.report(lost, lambda: decode(stored, spec, padded=True), new)
+        dtypes.report_losses(lost, lambda: decode(stored, spec, padded=True), new)
     return freeze(result)

@@ -1,4 +1,4 @@
-"""NumPy's dtypes as the C++ core numbers them, what ttnn makes of each, and what a conversion loses."""
+"""NumPy's dtypes: how the C++ core reads each, what ttnn makes of each, and what a conversion loses."""
 
 import functools
 import math
@@ -23,6 +23,20 @@ WRITABLE: dict[np.dtype[Any], int] = {np.dtype(name): number for number, name in
 _READABLE = {dtype.newbyteorder(">"): number for dtype, number in WRITABLE.items()} | WRITABLE
 _WIDENED_AT_ONCE = 1 << 18
 
+_INTEGERS = [np.dtype(name) for name in ("uint8", "int8", "uint16", "int32", "uint32")]
+_OWN = {numpy_dtype(dtype): dtype for dtype in DataType if not is_block_float(dtype)}
+_DEFAULTS = _OWN | {
+    np.dtype(np.bool_): DataType.UINT8,
+    np.dtype(np.int16): DataType.UINT16,
+    np.dtype(np.int64): DataType.UINT32,
+    np.dtype(np.uint64): DataType.UINT32,
+    np.dtype(np.float16): DataType.BFLOAT16,
+    np.dtype(np.float64): DataType.FLOAT32,
+}
+_FLOAT32 = np.dtype(np.float32)
+_BFLOAT16_MAX = 255 * 2.0**120
+_OWN_ROUTES = {dtype: dtype for dtype in _OWN} | {np.dtype(np.bool_): np.dtype(np.uint8)}
+
 _Piece = tuple[NDArray[Any], int | bytes, NDArray[Any]]
 
 
@@ -38,14 +52,15 @@ def readable(
         return ((array, _table(array.dtype, target == BFLOAT16), out),)
     if (number := _READABLE.get(array.dtype)) is not None:
         return ((array, number, out),)
-    wider, cell = widened(array.dtype), (1,) * (array.ndim - len(tile_shape)) + tile_shape
+    wider = widened(array.dtype)
+    unit = (1,) * (array.ndim - len(tile_shape)) + tile_shape
 
-    def piece(cells: boxes.Box) -> _Piece:
-        under = tuple(range(span.start * size, span.stop * size) for span, size in zip(cells, cell, strict=True))
-        return _part(array, under).astype(wider), WRITABLE[wider], _part(out, cells)
+    def piece(band: boxes.Box) -> _Piece:
+        under = tuple(range(span.start * size, span.stop * size) for span, size in zip(band, unit, strict=True))
+        return _part(array, under).astype(wider), WRITABLE[wider], _part(out, band)
 
     grid = boxes.box_of(out.shape[: array.ndim])
-    return map(piece, boxes.bands(grid, (1,) * array.ndim, _WIDENED_AT_ONCE // math.prod(cell)))
+    return map(piece, boxes.bands(grid, (1,) * array.ndim, _WIDENED_AT_ONCE // math.prod(unit)))
 
 
 def is_coded(dtype: np.dtype[Any]) -> bool:
@@ -82,10 +97,45 @@ def writable(dtype: np.dtype[Any]) -> int:
     return number
 
 
-_INTEGERS = [np.dtype(name) for name in ("uint8", "int8", "uint16", "int32", "uint32")]
+def default_dtype(source: np.dtype[Any]) -> DataType:
+    """Return the dtype that an array gets when none is given."""
+    return _DEFAULTS[widened(source)]
 
 
-def report(losses: int, source: Callable[[], NDArray[Any]], target: np.dtype[Any], pad_value: float = 0) -> None:
+def route(source: np.dtype[Any], spec: TensorSpec, col_tilize: bool) -> np.dtype[Any]:
+    """Return the dtype in which ttnn pads a source and makes block floats of it. Each rounding shows in the bytes."""
+    if col_tilize:
+        return _FLOAT32
+    own = _OWN_ROUTES.get(widened(source))
+    target = BFLOAT16 if is_block_float(spec.dtype) else numpy_dtype(spec.dtype)
+    if own is not None and (not spec.memory_config.is_sharded() or own.itemsize == target.itemsize == 4):
+        return own
+    return target
+
+
+def as_pad_value(pad_value: Any) -> float:
+    try:
+        if isinstance(pad_value, str | bytes | np.complexfloating):
+            raise TypeError
+        as_float = float(pad_value)
+    except (TypeError, ValueError, OverflowError, RuntimeError):
+        raise ConversionError(f"pad_value must be a real number, got {show(pad_value)}") from None
+    return int(pad_value) if isinstance(pad_value, numbers.Integral) else as_float
+
+
+def routed_pad_value(value: float, via: np.dtype[Any], dtype: DataType) -> float:
+    """Return what is left of a pad value after its way through `via`."""
+    if not is_float(dtype):
+        return value
+    if via == BFLOAT16 and abs(value) < _BFLOAT16_MAX:
+        return float(np.float32(value).astype(BFLOAT16))
+    if via.kind in "iu" and holds(via, value) and int(value) != value:
+        warn_precision(in_call(f"pad_value {value} became {int(value)}, as the source is of integers; pass floats"))
+        return int(value)
+    return value
+
+
+def report_losses(losses: int, source: Callable[[], NDArray[Any]], target: np.dtype[Any], pad_value: float = 0) -> None:
     """Raise or warn for each flag in `losses`, met while `source()` became `target`."""
     if losses & _native.OUT_OF_RANGE:
         raise out_of_range(source(), target, "the value")
@@ -133,55 +183,3 @@ def holds(integer: np.dtype[Any], value: float) -> bool:
     """Say whether `value`, cut toward zero, fits an integer dtype."""
     limits = np.iinfo(integer)
     return (isinstance(value, int) or math.isfinite(value)) and limits.min <= int(value) <= limits.max
-
-
-_OWN = {numpy_dtype(dtype): dtype for dtype in DataType if not is_block_float(dtype)}
-_DEFAULTS = _OWN | {
-    np.dtype(np.bool_): DataType.UINT8,
-    np.dtype(np.int16): DataType.UINT16,
-    np.dtype(np.int64): DataType.UINT32,
-    np.dtype(np.uint64): DataType.UINT32,
-    np.dtype(np.float16): DataType.BFLOAT16,
-    np.dtype(np.float64): DataType.FLOAT32,
-}
-_FLOAT32 = np.dtype(np.float32)
-_BFLOAT16_MAX = 255 * 2.0**120
-_OWN_ROUTES = {dtype: dtype for dtype in _OWN} | {np.dtype(np.bool_): np.dtype(np.uint8)}
-
-
-def default_dtype(source: np.dtype[Any]) -> DataType:
-    """Return the dtype that an array gets when none is given."""
-    return _DEFAULTS[widened(source)]
-
-
-def route(source: np.dtype[Any], spec: TensorSpec, col_tilize: bool) -> np.dtype[Any]:
-    """Return the dtype in which ttnn pads a source and makes block floats of it. Each rounding shows in the bytes."""
-    if col_tilize:
-        return _FLOAT32
-    own = _OWN_ROUTES.get(widened(source))
-    target = BFLOAT16 if is_block_float(spec.dtype) else numpy_dtype(spec.dtype)
-    if own is not None and (not spec.memory_config.is_sharded() or own.itemsize == target.itemsize == 4):
-        return own
-    return target
-
-
-def as_pad_value(pad_value: Any) -> float:
-    try:
-        if isinstance(pad_value, str | bytes | np.complexfloating):
-            raise TypeError
-        as_float = float(pad_value)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        raise ConversionError(f"pad_value must be a real number, got {show(pad_value)}") from None
-    return int(pad_value) if isinstance(pad_value, numbers.Integral) else as_float
-
-
-def routed_pad_value(value: float, via: np.dtype[Any], dtype: DataType) -> float:
-    """Return what is left of a pad value after its way through `via`."""
-    if not is_float(dtype):
-        return value
-    if via == BFLOAT16 and abs(value) < _BFLOAT16_MAX:
-        return float(np.float32(value).astype(BFLOAT16))
-    if via.kind in "iu" and holds(via, value) and int(value) != value:
-        warn_precision(in_call(f"pad_value {value} became {int(value)}, as the source is of integers; pass floats"))
-        return int(value)
-    return value

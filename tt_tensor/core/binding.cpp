@@ -48,7 +48,8 @@ struct Run {
 template <size_t size>
 void splice(const Byte* __restrict first, const Byte* __restrict second, Byte* __restrict to, size_t bytes,
             size_t shift, const std::array<Byte, size> mask) {
-  first += shift, second -= size - shift;
+  first += shift;
+  second -= size - shift;
   for (size_t row = 0; row < bytes; row += size) {
     for (size_t i = 0; i < size; ++i) to[row + i] = (first[row + i] & mask[i]) | (second[row + i] & ~mask[i]);
   }
@@ -64,7 +65,8 @@ void move_plane(const Plane from, const Plane to, const Move& move) {
     groups.push_back({from.group(from_group + g), from.group(from_group + g + 1), to.group(move.first_group + g)});
   }
   std::vector<Run> runs;
-  for (size_t top = 0; top < move.rows.size(); top += rows_at_once, runs.clear()) {
+  for (size_t top = 0; top < move.rows.size(); top += rows_at_once) {
+    runs.clear();
     for (size_t r = top; r < std::min(top + rows_at_once, move.rows.size()); ++r) {
       const Run row{from.row(move.rows[r]), to.row(move.first_row + r), size};
       Run* last = runs.empty() ? nullptr : &runs.back();
@@ -90,8 +92,10 @@ void move_plane(const Plane from, const Plane to, const Move& move) {
 
 void move_matrix(Plane from, Plane to, const Move& move) {
   if (from.format.code_bits) move_plane<1>(from, to, move);
-  for (Plane* plane : {&from, &to})
-    plane->data += plane->format.exponent_bytes(), plane->size = plane->format.group_bytes();
+  for (Plane* plane : {&from, &to}) {
+    plane->data += plane->format.exponent_bytes();
+    plane->size = plane->format.group_bytes();
+  }
   if (from.size == 8) return move_plane<8>(from, to, move);
   if (from.size == 16) return move_plane<16>(from, to, move);
   if (from.size == 32) return move_plane<32>(from, to, move);
@@ -141,7 +145,8 @@ void move_groups(const py::array& from, std::vector<size_t> rows, std::uint32_t 
   for (ptrdiff_t number = 0; number < matrices; ++number) {
     Plane one = source, other = target;
     for (ptrdiff_t dim = stack - 1, rest = number; dim >= 0; rest /= sizes[dim--]) {
-      one.data += rest % sizes[dim] * from_steps[dim], other.data += rest % sizes[dim] * to_steps[dim];
+      one.data += rest % sizes[dim] * from_steps[dim];
+      other.data += rest % sizes[dim] * to_steps[dim];
     }
     move_matrix(one, other, move);
   }

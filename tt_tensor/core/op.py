@@ -1,4 +1,8 @@
-"""Running an op on each shard of its inputs, wherever they are. On a device that is: read, compute, write."""
+"""What an op is, and running one on each shard of its inputs.
+
+An op plans a `Step` from the specs of its inputs. `apply` runs it wherever they are. On a device, that means reading
+the inputs, computing on the host, and writing the result.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,13 +12,27 @@ from tt_tensor.arguments import F, expect, in_call, named_as, show, showing
 from tt_tensor.codec import Stored
 from tt_tensor.core import specs
 from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import Axes, BaseTensor, T, as_tt_tensor
+from tt_tensor.core.tensor import (
+    Axes,
+    BaseTensor,
+    T,
+    as_tt_tensor,
+    assemble,
+    axes_of,
+    become,
+    device_storage,
+    host_storage,
+    is_whole,
+)
 from tt_tensor.core.transfers import check_same_kind, download, in_memory, overwrite, upload, with_spec
-from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.mesh_device import MeshDevice, board_of
 from tt_tensor.device.pages import paging_of
-from tt_tensor.device.queues import Queue, check_queue
+from tt_tensor.device.queues import Queue, check_queue, queues_of
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import Layout, MemoryConfig, PlacementShard, TensorSpec
+
+# The keywords that every op takes.
+_SHARED = ("memory_config", "queue_id", "output_tensor", "cq_id")
 
 
 class Step(NamedTuple):
@@ -48,9 +66,6 @@ def chain(first: Step, second: Step) -> Step:
     return Step(second.spec, lambda stored: second.run(first.run(stored)), dims)
 
 
-_SHARED = ("memory_config", "queue_id", "output_tensor", "cq_id")
-
-
 def op(function: F, name: str | None = None) -> F:
     """Make a function a public op: its errors are named, and its `**options` are the keywords that `run` takes."""
     return showing(named_as(name or function.__name__)(function), _SHARED)
@@ -69,11 +84,13 @@ def apply(plan: Callable[..., Step], *inputs: T, **options: Any) -> T:
 def apply_each(plan: Callable[..., Sequence[Step]], *inputs: T, **options: Any) -> list[T]:
     """As `apply`, for an op with several results."""
     steps = plan(*(as_tt_tensor(tensor).spec for tensor in inputs))
-    chooses = inputs[0].device() is not None and options.get("memory_config") is options.get("output_tensor") is None
+    memory_is_given = options.get("memory_config") is not None or options.get("output_tensor") is not None
 
     def compute(*hosts: T) -> list[T]:
         results = [_on_each_shard(step, hosts) for step in steps]
-        return [_as_a_kernel(inputs[0], *pair) for pair in zip(steps, results, strict=True)] if chooses else results
+        if memory_is_given or inputs[0].device() is None:
+            return results
+        return [_as_a_kernel(inputs[0], step, result) for step, result in zip(steps, results, strict=True)]
 
     return run(compute, inputs, **options)
 
@@ -98,7 +115,7 @@ def run(
     outputs: Any = output_tensor if isinstance(output_tensor, list | tuple) else [output_tensor]
     device = _common_device(inputs if output_tensor is None else [*inputs, *outputs])
     for queue in (queue_id, cq_id):
-        check_queue(queue, inputs[0]._queues)
+        check_queue(queue, queues_of(inputs[0]))
     if device is not None:
         read = functools.cache(functools.partial(download, counted=False))  # an input may be given many times
         inputs = list(map(read, inputs))
@@ -120,7 +137,7 @@ def run(
             )
     for result, output in zip(results, outputs, strict=True):
         if device is None:
-            output._become(with_spec(result, output.spec))
+            become(output, with_spec(result, output.spec))
         else:
             overwrite(output, result, counted=False)
     return list(outputs)
@@ -136,7 +153,7 @@ def with_output(options: dict[str, Any], output: BaseTensor | None) -> dict[str,
 def stays_in_place(tensor: BaseTensor, options: dict[str, Any]) -> bool:
     """Check the shared keywords, and tell whether they let the result share the buffer of a device tensor."""
     for keyword in ("queue_id", "cq_id"):
-        check_queue(options.get(keyword), tensor._queues)
+        check_queue(options.get(keyword), queues_of(tensor))
     memory = options.get("memory_config")
     elsewhere = memory is not None and expect(memory, MemoryConfig, "memory_config") != tensor.memory_config()
     return not elsewhere and options.get("output_tensor") is None and options.keys() <= set(_SHARED)
@@ -166,7 +183,7 @@ def _common_device(tensors: Sequence[BaseTensor]) -> MeshDevice | None:
 
 
 def _on_each_shard(step: Step, hosts: Sequence[T]) -> T:
-    storages = [host._host() for host in hosts]
+    storages = [host_storage(host) for host in hosts]
     first = storages[0]
     for other in storages[1:]:
         if other.mesh_shape != first.mesh_shape or other.shards.keys() != first.shards.keys():
@@ -183,9 +200,11 @@ def _on_each_shard(step: Step, hosts: Sequence[T]) -> T:
             made[key] = step.run(*parts) if step.spec.nbytes else parts[0][:0]
         shards[at] = made[key]
     # Replicas joined with shards are shards, so the topology is that of the input that splits the most.
-    leader = max(hosts, key=lambda host: sum(isinstance(p, PlacementShard) for p in host._topology.placements()))
+    leader = max(
+        hosts, key=lambda host: sum(isinstance(p, PlacementShard) for p in host.tensor_topology().placements())
+    )
     axes = axes_after(leader, step.dims) if _lie_alike(hosts) else None
-    return leader._of(step.spec, HostStorage(first.mesh_shape, shards), leader._topology, axes)
+    return assemble(type(leader), step.spec, HostStorage(first.mesh_shape, shards), leader.tensor_topology(), axes)
 
 
 def _as_a_kernel(source: BaseTensor, step: Step, result: T) -> T:
@@ -193,21 +212,23 @@ def _as_a_kernel(source: BaseTensor, step: Step, result: T) -> T:
     try:
         spec = in_memory(step.spec, step.device_memory or specs.following_shards(source.spec, step.spec))
         if spec != step.spec:
-            paging_of(source._on_device().device._board, spec)
+            paging_of(board_of(device_storage(source).device), spec)
     except (SpecError, DeviceError):
         return result
     return with_spec(result, spec)
 
 
 def _lie_alike(hosts: Sequence[BaseTensor]) -> bool:
-    ways = {(host._axes, host._topology.distribution_shape()) for host in hosts}
-    return len(ways) == 1 or all(host._is_whole() for host in hosts)
+    ways = {(axes_of(host), host.tensor_topology().distribution_shape()) for host in hosts}
+    return len(ways) == 1 or all(is_whole(host) for host in hosts)
 
 
 def axes_after(tensor: BaseTensor, dims: Sequence[int | None] | None) -> Axes:
-    if tensor._axes is None or dims is None:
-        return tensor._axes
-    axes = tuple(None if dim is None else dims[dim] for dim in tensor._axes)
+    """Return the axes of a result in which each dimension of `tensor` has become the one in `dims`."""
+    before = axes_of(tensor)
+    if before is None or dims is None:
+        return before
+    axes = tuple(None if dim is None else dims[dim] for dim in before)
     # An axis of one device splits nothing, so it can lose its dimension.
-    changes = zip(tensor._axes, axes, tensor._topology.distribution_shape(), strict=True)
+    changes = zip(before, axes, tensor.tensor_topology().distribution_shape(), strict=True)
     return None if any(old is not None and new is None and devices > 1 for old, new, devices in changes) else axes

@@ -3,8 +3,8 @@
 import math
 
 from tt_tensor.codec import Stored
-from tt_tensor.core.tensor import BaseTensor
-from tt_tensor.distributed.composer import MeshToTensor, as_composer
+from tt_tensor.core.tensor import BaseTensor, axes_of, host_storage
+from tt_tensor.distributed.composer import MeshToTensor, join_by
 from tt_tensor.distributed.grid import Cell, Grid
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization.replicas import same_bytes
@@ -12,9 +12,10 @@ from tt_tensor.serialization.replicas import same_bytes
 
 def plan_join(tensor: BaseTensor, composer: MeshToTensor | None) -> tuple[Grid, dict[Cell, Stored]]:
     """Return how the whole tensor is cut, and the stored bytes of each cell."""
-    storage, rank = tensor._host(), len(tensor.shape)
+    storage = host_storage(tensor)
+    rank = len(tensor.shape)
     if composer is not None:
-        join = as_composer(composer)._join(tensor.shape, storage.mesh_shape, storage.shards)
+        join = join_by(composer, tensor.shape, storage.mesh_shape, storage.shards)
         return join.grid, {cell: storage.shards[at] for cell, at in join.sources.items()}
     if len(storage.shards) == 1:
         return Grid(rank, (), ()), {(0,) * rank: storage.distinct()[0]}
@@ -31,19 +32,23 @@ def plan_join(tensor: BaseTensor, composer: MeshToTensor | None) -> tuple[Grid, 
 
 def _true_grid(tensor: BaseTensor) -> Grid | None:
     """The grid that the tensor's true axes describe, if they account for each of its shards."""
-    topology, held = tensor.tensor_topology(), tensor._host().shards
-    sizes, coordinates, rank = tuple(topology.distribution_shape()), topology.mesh_coords(), len(tensor.shape)
-    if tensor._axes is None or len(tensor._axes) != len(sizes):
+    topology = tensor.tensor_topology()
+    held = host_storage(tensor).shards
+    sizes = tuple(topology.distribution_shape())
+    coordinates = topology.mesh_coords()
+    rank = len(tensor.shape)
+    axes = axes_of(tensor)
+    if axes is None or len(axes) != len(sizes):
         return None
     if not math.prod(sizes) == len(coordinates) == len(held) or set(coordinates) != held.keys():
         return None
-    dims = tuple(dim if size > 1 else None for dim, size in zip(tensor._axes, sizes, strict=True))
+    dims = tuple(dim if size > 1 else None for dim, size in zip(axes, sizes, strict=True))
     split = [dim for dim in dims if dim is not None]
     return Grid(rank, dims, sizes) if len(set(split) & set(range(rank))) == len(split) else None
 
 
 def _in_doubt(tensor: BaseTensor, reason: str) -> SpecError:
-    storage = tensor._host()
+    storage = host_storage(tensor)
     return SpecError(
         f"the tensor has {len(storage.shards)} shards of shape {list(tensor.shape)} on a mesh of shape "
         f"{list(storage.mesh_shape)}, and {reason}; pass a composer, such as "

@@ -1,4 +1,8 @@
-"""The one engine that copies boxes of tensors into another."""
+"""Copying boxes of tensors into another, and filling the rest of it with one value.
+
+Whole tiles move as bytes. So do whole groups, which lets block floats keep their exponents and codes. A group is
+sixteen neighbours in a line: a row, or a column if the tile is transposed. Only the rest is decoded, a band at a time.
+"""
 
 import bisect
 import itertools
@@ -18,61 +22,11 @@ from tt_tensor.core.windows import Roundings
 from tt_tensor.native import _native
 from tt_tensor.spec import Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype
-from tt_tensor.spec.tile import FACE_SIZE
 from tt_tensor.spec.tile import FACE_SIZE as GROUP_SIZE
 from tt_tensor.spec.value import round_up
 from tt_tensor.threads import share_out
 
-# Moving tiled values group by group, undecoded, so that block floats keep their exponents and codes.
-#
-# A group is sixteen neighbours in a line: a row, or a column if the tile is transposed.
-
-
-def group_dim(spec: TensorSpec) -> int:
-    return -2 if spec.tile.transpose_within_face else -1
-
-
-def line_dim(spec: TensorSpec) -> int:
-    return -3 - group_dim(spec)
-
-
-def are_whole(box: Box, spec: TensorSpec) -> bool:
-    span = box[group_dim(spec)]
-    return span.step == 1 and span.start % GROUP_SIZE == span.stop % GROUP_SIZE == 0
-
-
-def can_move(source: Box, target: Box, spec: TensorSpec) -> bool:
-    """Plain values may come from anywhere in a line, and block floats only as the groups that they are in."""
-    in_order = are_whole(source, spec) if is_block_float(spec.dtype) else source[group_dim(spec)].step == 1
-    return in_order and are_whole(target, spec)
-
-
-def move(
-    stored: Stored,
-    old: TensorSpec,
-    source: Box,
-    out: Stored,
-    new: TensorSpec,
-    target: Box,
-    lines: Sequence[int] | None = None,
-) -> None:
-    """Copy between tensors of one dtype and tile. `lines` takes the place of those of `source`, in any order."""
-    along, across = group_dim(new), line_dim(new)
-    taken, corner = source[across] if lines is None else lines, (target[across].start, target[along].start)
-    tiles, out_tiles = _tiles(stored, old, source), _tiles(out, new, target)
-    _native.move_groups(tiles, taken, source[along].start, out_tiles, corner, len(target[along]), format_of(new))
-
-
-def _tiles(stored: Stored, spec: TensorSpec, box: Box) -> Stored:
-    """View all tiles of the matrices in `box`. Dimensions of size 1 are left out, since NumPy 1 allows only 32."""
-    cells = windows.cells(stored, spec, box[:-2] + windows.padded_box(spec)[-2:])
-    tiles = cells.reshape(*(size for size in boxes.sizes(box[:-2]) if size > 1), cells.shape[-2], -1, spec.page_size)
-    return tiles.swapaxes(-2, -3) if spec.tile.transpose_within_face else tiles
-
-
-# The one engine that copies boxes of tensors into another.
-#
-# Whole tiles move as bytes, and so do whole groups of 16 values. Only the rest is decoded, a band at a time.
+Inputs = Sequence[tuple[Stored, TensorSpec]]
 
 
 class Piece(NamedTuple):
@@ -105,51 +59,51 @@ def rearrange(inputs: Sequence[TensorSpec], pieces: Sequence[Piece], new: Tensor
     return Step(new, run)
 
 
-Inputs = Sequence[tuple[Stored, TensorSpec]]
-
-
 def copy_pieces(inputs: Inputs, pieces: Iterable[Piece], new: TensorSpec, value: float, roundings: Roundings) -> Stored:
+    """Return the stored bytes of `new`, with `pieces` of `inputs` in their places and `value` everywhere else."""
     filled = [piece for piece in pieces if all(piece.target)]
     rank = max(2, len(new.padded_shape), *(len(piece.source) for piece in filled))
     filled = [Piece(at, boxes.widened(source, rank), boxes.widened(target, rank)) for at, source, target in filled]
-    everything, cell = boxes.widened(windows.padded_box(new), rank), windows.cell_shape(new, rank)
+    everything = boxes.widened(windows.padded_box(new), rank)
+    atom = windows.atom_shape(new, rank)
     if not new.nbytes:
         return codec.freeze(codec.allocate(0))
-    regions = list(_regions(everything, filled, cell))
+    regions = list(_regions(everything, filled, atom))
     if len(regions) == len(filled) == 1 and _moves_whole(inputs, filled, new, everything):
-        return windows.packed(windows.cells(*inputs[filled[0].input], filled[0].source))
+        return windows.packed(windows.atoms(*inputs[filled[0].input], filled[0].source))
 
-    out, bands = codec.allocate(new.nbytes), []
+    out = codec.allocate(new.nbytes)
+    bands = []
     for region, inside in regions:
         if _moves_whole(inputs, inside, new, region):
             at, source, _ = inside[0].within(region)
-            codec.copy(windows.cells(*inputs[at], source), windows.cells(out, new, region))
+            codec.copy(windows.atoms(*inputs[at], source), windows.atoms(out, new, region))
         elif new.layout is Layout.TILE:
             volume = min((windows.band_volume(piece.source) for piece in inside), default=windows.BAND_VOLUME)
-            bands += [(band, inside) for band in boxes.bands(region, cell, volume)]
+            bands += [(band, inside) for band in boxes.bands(region, atom, volume)]
         elif inside:
             at, source, _ = inside[0].within(region)
-            windows.read(*inputs[at], source, windows.cells(out, new, region).view(numpy_dtype(new.dtype)))
+            windows.read(*inputs[at], source, windows.atoms(out, new, region).view(numpy_dtype(new.dtype)))
         else:
-            windows.fill(windows.cells(out, new, region).view(numpy_dtype(new.dtype)), value)
+            windows.fill(windows.atoms(out, new, region).view(numpy_dtype(new.dtype)), value)
     share_out(lambda work: _build(inputs, work[1], out, new, work[0], value, roundings), bands)
     return codec.freeze(out)
 
 
-def _regions(box: Box, pieces: list[Piece], cell: Sequence[int], dim: int = 0) -> Iterator[tuple[Box, list[Piece]]]:
-    """Cut `box` around each cell in which a piece begins or ends. Give each part with the pieces that reach it."""
+def _regions(box: Box, pieces: list[Piece], atom: Sequence[int], dim: int = 0) -> Iterator[tuple[Box, list[Piece]]]:
+    """Cut `box` around each atom in which a piece begins or ends. Give each part with the pieces that reach it."""
     if dim == len(box) or not pieces:
         yield box, pieces
         return
     ends = {end for piece in pieces for end in (piece.target[dim].start, piece.target[dim].stop)}
-    cuts = sorted({0, box[dim].stop, *(at - at % cell[dim] for at in ends), *(round_up(at, cell[dim]) for at in ends)})
+    cuts = sorted({0, box[dim].stop, *(at - at % atom[dim] for at in ends), *(round_up(at, atom[dim]) for at in ends)})
     reaching: list[list[Piece]] = [[] for _ in cuts[1:]]
     for piece in pieces:
         span = piece.target[dim]
         for inside in reaching[bisect.bisect(cuts, span.start) - 1 : bisect.bisect_left(cuts, span.stop)]:
             inside.append(piece)
     for (start, stop), inside in zip(itertools.pairwise(cuts), reaching, strict=True):
-        yield from _regions(boxes.replaced(box, dim, range(start, stop)), inside, cell, dim + 1)
+        yield from _regions(boxes.replaced(box, dim, range(start, stop)), inside, atom, dim + 1)
 
 
 def _stored_alike(spec: TensorSpec, new: TensorSpec) -> bool:
@@ -163,7 +117,7 @@ def _in_step(piece: Piece, dim: int, unit: int) -> bool:
 
 
 def _moves_whole(inputs: Inputs, pieces: list[Piece], new: TensorSpec, region: Box) -> bool:
-    """Whether each cell of `region` is a cell of one input."""
+    """Whether each atom of `region` is an atom of one input."""
     if len(pieces) != 1 or boxes.overlap(pieces[0].target, region) != region:
         return False
     return _stored_alike(inputs[pieces[0].input][1], new) and (
@@ -180,15 +134,15 @@ def _build(
         windows.write(out, new, band, windows.nothing(band), value)
         return
     places = [boxes.within(piece.target, band) for piece in pieces]
-    along = group_dim(new)
+    along = _group_dim(new)
     pads_groups = bool(value) and is_block_float(new.dtype)
     alike = all(_stored_alike(inputs[piece.input][1], new) for piece in pieces)
     covered = sum(map(boxes.volume, places)) == boxes.volume(band)
-    if alike and (covered or not pads_groups) and all(can_move(*piece[1:], new) for piece in pieces):
-        if not covered or math.prod(new.page_shape) < FACE_SIZE**2:  # a small tile has zeros after its exponents
+    if alike and (covered or not pads_groups) and all(_can_move_groups(*piece[1:], new) for piece in pieces):
+        if not covered or math.prod(new.page_shape) < GROUP_SIZE**2:  # a small tile has zeros after its exponents
             windows.write(out, new, band, windows.nothing(band), 0 if covered else value)
         for at, source, target in pieces:
-            move(*inputs[at], source, out, new, target)
+            move_groups(*inputs[at], source, out, new, target)
         return
 
     # The codec pads behind the values. Block floats are read as bfloat16, which would round `value` too early.
@@ -200,15 +154,62 @@ def _build(
         windows.read(*inputs[piece.input], piece.source, values[boxes.slices(place)])
     windows.write(out, new, band, values, value)
     keeps_groups = (
-        _in_step(piece, along, FACE_SIZE) and piece.target[along].start % FACE_SIZE == 0 for piece in pieces
+        _in_step(piece, along, GROUP_SIZE) and piece.target[along].start % GROUP_SIZE == 0 for piece in pieces
     )
     if pads_groups or not alike or not all(keeps_groups):
         for piece, place in zip(pieces, places, strict=True):
             roundings.count(values[boxes.slices(place)], out, piece.target)
 
 
+def move_groups(
+    stored: Stored,
+    old: TensorSpec,
+    source: Box,
+    out: Stored,
+    new: TensorSpec,
+    target: Box,
+    lines: Sequence[int] | None = None,
+) -> None:
+    """Copy between tensors of one dtype and tile. `lines` takes the place of those of `source`, in any order."""
+    along, across = _group_dim(new), _line_dim(new)
+    taken = source[across] if lines is None else lines
+    corner = (target[across].start, target[along].start)
+    tiles, out_tiles = _tiles(stored, old, source), _tiles(out, new, target)
+    _native.move_groups(tiles, taken, source[along].start, out_tiles, corner, len(target[along]), format_of(new))
+
+
+def _tiles(stored: Stored, spec: TensorSpec, box: Box) -> Stored:
+    """View all tiles of the matrices in `box`. Dimensions of size 1 are left out, since NumPy 1 allows only 32."""
+    atoms = windows.atoms(stored, spec, box[:-2] + windows.padded_box(spec)[-2:])
+    tiles = atoms.reshape(*(size for size in boxes.sizes(box[:-2]) if size > 1), atoms.shape[-2], -1, spec.page_size)
+    return tiles.swapaxes(-2, -3) if spec.tile.transpose_within_face else tiles
+
+
+def _group_dim(spec: TensorSpec) -> int:
+    return -2 if spec.tile.transpose_within_face else -1
+
+
+def _line_dim(spec: TensorSpec) -> int:
+    return -3 - _group_dim(spec)
+
+
+def are_whole(box: Box, spec: TensorSpec) -> bool:
+    """Tell whether `box` holds only whole groups."""
+    span = box[_group_dim(spec)]
+    return span.step == 1 and span.start % GROUP_SIZE == span.stop % GROUP_SIZE == 0
+
+
+def _can_move_groups(source: Box, target: Box, spec: TensorSpec) -> bool:
+    """Plain values may come from anywhere in a line, and block floats only as the groups that they are in."""
+    in_order = are_whole(source, spec) if is_block_float(spec.dtype) else source[_group_dim(spec)].step == 1
+    return in_order and are_whole(target, spec)
+
+
 def full(spec: TensorSpec, value: float) -> Stored:
-    """As in ttnn, a plain dtype has `value` in its padding too, and a block float has zeros there."""
+    """Return the stored bytes of a tensor that holds `value` everywhere.
+
+    As in ttnn, a plain dtype has `value` in its padding too, and a block float has zeros there.
+    """
     out = codec.allocate(spec.nbytes)
     if is_block_float(spec.dtype) and spec.nbytes:
         _fill_tiles(out, spec, value)
@@ -220,11 +221,12 @@ def full(spec: TensorSpec, value: float) -> Stored:
 def _fill_tiles(out: Stored, spec: TensorSpec, value: float) -> None:
     """Encode a whole row of tiles and the last one, and repeat their bytes."""
     *outer, rows, columns = windows.logical_box(spec)
-    row, height = np.empty(len(columns), np.float32), spec.page_shape[0]
+    row = np.empty(len(columns), np.float32)
+    height = spec.page_shape[0]
     windows.fill(row, value)
     whole = len(rows) - len(rows) % height
     for part in filter(None, (rows[:whole], rows[whole:])):
         shape = (min(len(part), height), len(columns))
         strip = codec.encode(np.broadcast_to(row, shape), specs.resized(spec, shape))
-        window = windows.cells(out, spec, (*outer, part, columns))
+        window = windows.atoms(out, spec, (*outer, part, columns))
         codec.copy(np.broadcast_to(strip, window.shape), window)

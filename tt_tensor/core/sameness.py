@@ -1,9 +1,10 @@
 """The one judge of "the same tensor". Each function returns a phrase that says what differs, or None."""
 
 from tt_tensor.core.storage import ONE_DEVICE
-from tt_tensor.core.tensor import BaseTensor
+from tt_tensor.core.tensor import BaseTensor, axes_of, host_storage
 from tt_tensor.distributed.grid import Cell, Grid
-from tt_tensor.distributed.mapper import TensorToMesh
+from tt_tensor.distributed.mapper import TensorToMesh, split_by
+from tt_tensor.distributed.region import region_of
 from tt_tensor.errors import SpecError, collected_warnings
 from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.spec import DRAM_MEMORY_CONFIG, DataType, Layout, MemoryConfig, MeshCoordinate, TensorSpec
@@ -16,10 +17,10 @@ _SPEC_FIELDS = ("shape", "dtype", "layout", "tile", "memory_config", "padded_sha
 
 def difference_from_tensor(cached: BaseTensor, fresh: BaseTensor) -> str | None:
     """Compare with a tensor that was just converted. Where `cached` has lost its placement, its bytes decide."""
-    old, new = cached._host(), fresh._host()
+    old, new = host_storage(cached), host_storage(fresh)
     if difference := _different("mesh", list(old.mesh_shape), list(new.mesh_shape)):
         return difference
-    comparable = cached._axes is not None and len(cached.shape) == len(fresh.shape)
+    comparable = axes_of(cached) is not None and len(cached.shape) == len(fresh.shape)
     if old.shards.keys() != new.shards.keys() or (comparable and cells_of(cached) != cells_of(fresh)):
         return f"it has {_placement(cached)}, not {_placement(fresh)}"
     if difference := _spec_difference(cached.spec, fresh.spec):
@@ -50,22 +51,22 @@ def difference_from_arguments(
 
 def difference_from_shape(cached: BaseTensor, shape: tuple[int, ...] | None) -> str | None:
     """Compare with the shape of a source, if it is known, before any mapper has split it."""
-    if shape is None or cached._axes is None:
+    if shape is None or axes_of(cached) is None:
         return None
     return _different("shape", list(grid_of(cached).whole_shape(cached.shape)), list(shape))
 
 
 def _mapper_difference(cached: BaseTensor, mapper: TensorToMesh | None) -> str | None:
-    mesh_shape = mapper._region.mesh_shape if mapper else ONE_DEVICE
-    if difference := _different("mesh", list(cached._host().mesh_shape), list(mesh_shape)):
+    mesh_shape = region_of(mapper).mesh_shape if mapper else ONE_DEVICE
+    if difference := _different("mesh", list(host_storage(cached).mesh_shape), list(mesh_shape)):
         return difference
     if mapper is None:
         return None
-    if cached._axes is None:
+    if axes_of(cached) is None:
         return "it does not record how its shards are placed"
     try:
         with collected_warnings():  # about a split that is only being tried
-            same = mapper._split(grid_of(cached).whole_shape(cached.shape)).cells == cells_of(cached)
+            same = split_by(mapper, grid_of(cached).whole_shape(cached.shape)).cells == cells_of(cached)
     except SpecError:
         same = False
     return None if same else f"it has {_placement(cached)}, which is not what {mapper} gives"
@@ -89,7 +90,7 @@ def _different(name: str, old: object, new: object) -> str | None:
 
 
 def grid_of(tensor: BaseTensor) -> Grid:
-    return Grid(len(tensor.shape), tensor._axes or (), tuple(tensor.tensor_topology().distribution_shape()))
+    return Grid(len(tensor.shape), axes_of(tensor) or (), tuple(tensor.tensor_topology().distribution_shape()))
 
 
 def cells_of(tensor: BaseTensor) -> dict[MeshCoordinate, Cell]:
@@ -99,5 +100,5 @@ def cells_of(tensor: BaseTensor) -> dict[MeshCoordinate, Cell]:
 
 def _placement(tensor: BaseTensor) -> str:
     topology = tensor.tensor_topology()
-    start = list(min(tensor._host().shards))
+    start = list(min(host_storage(tensor).shards))
     return f"the placements {topology.placements()} over {list(topology.distribution_shape())} devices from {start}"

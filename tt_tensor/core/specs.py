@@ -62,12 +62,14 @@ def in_dram(spec: TensorSpec) -> TensorSpec:
 
 def following_shards(old: TensorSpec, new: TensorSpec) -> MemoryConfig:
     """Return the memory that a kernel gives `new` if it is not told: the cores of `old`, with shards to suit."""
-    memory, shard = old.memory_config, old.memory_config.shard_spec
+    memory = old.memory_config
+    shard = old.memory_config.shard_spec
     if shard is None or new.memory_config.is_sharded() or not new.nbytes:
         return new.memory_config
     if as_matrix(new.shape) == as_matrix(old.shape) and new.layout is old.layout:
         return memory
-    shape, cores = list(as_matrix(new.padded_shape)), room(memory.memory_layout, shard.grid, shard.orientation)
+    shape = list(as_matrix(new.padded_shape))
+    cores = room(memory.memory_layout, shard.grid, shard.orientation)
     for dim, unit in enumerate(new.page_shape if new.layout is Layout.TILE else (1, 1)):
         stays = cores[dim] > 1 and shape[dim] == as_matrix(old.padded_shape)[dim] and shard.shape[dim] % unit == 0
         shape[dim] = shard.shape[dim] if stays else round_up(ceil_div(shape[dim], cores[dim]), unit)

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from tt_tensor import codec
 from tt_tensor.codec import Stored
-from tt_tensor.device.buffer import MeshBuffer
+from tt_tensor.device.buffer import MeshBuffer, read_shards, write_shards
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.errors import DeviceError
 from tt_tensor.serialization.mapping import is_mapped
@@ -69,7 +69,8 @@ class DeviceStorage:
     def __init__(
         self, buffer: MeshBuffer, coords: Iterable[MeshCoordinate], users: weakref.WeakSet[DeviceStorage] | None = None
     ) -> None:
-        self.buffer, self.coords = buffer, tuple(sorted(coords))
+        self.buffer = buffer
+        self.coords = tuple(sorted(coords))
         self._users = weakref.WeakSet() if users is None else users
         self._users.add(self)
 
@@ -91,17 +92,12 @@ class DeviceStorage:
             codec.drop_spare()  # the host's copy on the way in may have left it
 
     def read(self, *, counted: bool = True) -> HostStorage:
-        self.buffer._live()
-        chips = {at: self.device._chips[at] for at in self.coords}
-        by_chip = self.buffer._read(chips.values(), counted=counted)
-        return HostStorage(self.mesh_shape, {at: codec.freeze(by_chip[chip]) for at, chip in chips.items()})
+        shards = read_shards(self.buffer, self.coords, counted=counted)
+        return HostStorage(self.mesh_shape, {at: codec.freeze(stored) for at, stored in shards.items()})
 
     def write(self, host: HostStorage, *, counted: bool = True) -> None:
         """Write each shard to the chip at its coordinate. Those chips are then the ones that hold data."""
-        self.buffer._live()
-        chips = self.device._chips
-        by_chip = {chips[at]: stored for at, stored in host.shards.items()}
-        self.buffer._write(by_chip, counted=counted, keep=all(map(is_mapped, by_chip.values())))
+        write_shards(self.buffer, host.shards, counted=counted, keep=all(map(is_mapped, host.shards.values())))
         self.coords = tuple(sorted(host.shards))
 
     def __reduce__(self) -> NoReturn:

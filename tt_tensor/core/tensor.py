@@ -11,7 +11,7 @@ from tt_tensor.arguments import as_flag, as_items, named_as, show
 from tt_tensor.core.storage import DeviceStorage, HostStorage, StorageType
 from tt_tensor.device.buffer import BufferPage, check_allocated
 from tt_tensor.device.mesh_device import MeshDevice
-from tt_tensor.device.queues import MAX_QUEUES
+from tt_tensor.device.queues import queues_of
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import (
     DataType,
@@ -49,8 +49,12 @@ class BaseTensor:
         topology: TensorTopology = SINGLE_DEVICE,
         axes: Axes = (None,),
     ) -> T:
+        """Released pickles name this method. Everything else calls `assemble`."""
         tensor = cls.__new__(cls)
-        tensor._spec, tensor._storage, tensor._topology, tensor._axes = spec, storage, topology, axes
+        tensor._spec = spec
+        tensor._storage = storage
+        tensor._topology = topology
+        tensor._axes = axes
         return tensor
 
     def _with(self: T, storage: HostStorage | DeviceStorage, spec: TensorSpec | None = None) -> T:
@@ -64,12 +68,12 @@ class BaseTensor:
         """Return the storage of a device tensor whose buffer is still there."""
         if not isinstance(self._storage, DeviceStorage):
             raise DeviceError(f"the tensor of shape {list(self.shape)} is on the host; call to_device first")
-        self._storage.buffer._live()
+        check_allocated(self._storage.buffer)
         return self._storage
 
     @property
     def _queues(self) -> int:
-        return self._storage.device._queues if isinstance(self._storage, DeviceStorage) else MAX_QUEUES
+        return queues_of(self.device())
 
     def _host(self) -> HostStorage:
         if not isinstance(self._storage, HostStorage):
@@ -146,7 +150,7 @@ class BaseTensor:
     @named_as("Tensor.device_coords")
     def device_coords(self) -> list[MeshCoordinate]:
         """Return the coordinates of the chips that hold the tensor's data, row by row."""
-        return list(self._on_device().coords)
+        return list(device_storage(self).coords)
 
     def storage_type(self) -> StorageType:
         """Return whether the tensor is on the host or on a device."""
@@ -169,22 +173,22 @@ class BaseTensor:
     @named_as("Tensor.buffer_address")
     def buffer_address(self) -> int:
         """Return where a device tensor starts, which is the same in every bank."""
-        return self._on_device().buffer.address()
+        return device_storage(self).buffer.address()
 
     @named_as("Tensor.buffer_page_size")
     def buffer_page_size(self) -> int:
         """Return the bytes in one page of a device tensor."""
-        return self._on_device().buffer.page_size()
+        return device_storage(self).buffer.page_size()
 
     @named_as("Tensor.buffer_aligned_page_size")
     def buffer_aligned_page_size(self) -> int:
         """Return the bytes that a page takes in its bank, with the padding that aligns it."""
-        return self._on_device().buffer.aligned_page_size()
+        return device_storage(self).buffer.aligned_page_size()
 
     @named_as("Tensor.buffer_num_pages")
     def buffer_num_pages(self) -> int:
         """Return how many pages a device tensor has on each chip."""
-        return self._on_device().buffer.num_pages()
+        return device_storage(self).buffer.num_pages()
 
     @named_as("Tensor.buffer_pages")
     def buffer_pages(self) -> list[BufferPage]:
@@ -193,7 +197,7 @@ class BaseTensor:
         >>> tt.to_device(tt.from_numpy(np.ones((2, 8))), tt.open_device(0)).buffer_pages()[1]
         BufferPage(index=1, bank=1, core=None, address=1048640)
         """
-        return self._on_device().buffer.pages()
+        return device_storage(self).buffer.pages()
 
 
 def assemble(

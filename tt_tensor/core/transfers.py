@@ -1,4 +1,4 @@
-"""Moving tensors between the host and a device."""
+"""Moving tensors between the host and a device, and storing them as the memory at the other end needs."""
 
 import functools
 import math
@@ -10,10 +10,22 @@ from tt_tensor import codec
 from tt_tensor.arguments import expect, named, show
 from tt_tensor.codec import Stored
 from tt_tensor.core.storage import DeviceStorage, HostStorage
-from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
-from tt_tensor.device.buffer import buffer_for
-from tt_tensor.device.mesh_device import MeshDevice, as_device
-from tt_tensor.device.queues import Queue, queued
+from tt_tensor.core.tensor import (
+    BaseTensor,
+    T,
+    as_tt_tensor,
+    assemble,
+    axes_of,
+    become,
+    device_storage,
+    host_storage,
+    is_whole,
+    storage_of,
+    with_storage,
+)
+from tt_tensor.device.buffer import buffer_for, paging_in, read_slots
+from tt_tensor.device.mesh_device import MeshDevice, as_device, chips_of
+from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import (
     DRAM_MEMORY_CONFIG,
@@ -24,50 +36,12 @@ from tt_tensor.spec import (
     MeshCoordinateRange,
     MeshShape,
     PlacementReplicate,
-    TensorLayout,
     TensorSpec,
     TensorTopology,
 )
 from tt_tensor.spec.cores import as_core
-from tt_tensor.spec.tensor_spec import make_spec
-
-
-def with_spec(host: T, spec: TensorSpec) -> T:
-    """Return `host` stored as `spec`, which has its shape. The bytes are shared if they need not change."""
-    old, storage = host.spec, host._host()
-    if old == spec:
-        return host
-
-    def convert(stored: Stored) -> Stored:
-        if _arrangement(old) != _arrangement(spec):
-            return codec.encode(codec.values(stored, old), spec)
-        return stored if old.dtype is spec.dtype else codec.recode(stored, old, spec)
-
-    return host._with(storage.map(convert), spec)
-
-
-def in_memory(spec: TensorSpec, memory_config: MemoryConfig, *, trim: bool = True) -> TensorSpec:
-    """Return `spec` with another memory config. With `trim`, padding that only the old shards needed is dropped."""
-    if expect(memory_config, MemoryConfig, "memory_config") == spec.memory_config:
-        return spec
-    least = TensorLayout(spec.dtype, spec.tensor_layout.page_config, spec.memory_config).alignment._pad(spec.shape)
-    padded = None if trim and least == spec.padded_shape else spec.padded_shape
-    return make_spec(spec.shape, spec.dtype, spec.layout, memory_config, spec.tile, padded)
-
-
-def check_same_kind(source: BaseTensor, target: BaseTensor, name: str) -> None:
-    """Refuse to fill `target` from a tensor of another shape, dtype, layout or tile."""
-    given, wanted = _kind(target.spec), _kind(source.spec)
-    if given != wanted:
-        raise SpecError(f"{name} is {given}, but the data is {wanted}; allocate it to match")
-
-
-def _arrangement(spec: TensorSpec) -> tuple[object, ...]:
-    return spec.layout, spec.padded_shape, spec.tile if spec.layout is Layout.TILE else None
-
-
-def _kind(spec: TensorSpec) -> str:
-    return f"{list(spec.shape)} {spec.dtype.name} in {spec.tile if spec.layout is Layout.TILE else 'rows'}"
+from tt_tensor.spec.memory_config import fields_of
+from tt_tensor.spec.tensor_spec import least_padded_shape, make_spec
 
 
 @named
@@ -92,9 +66,9 @@ def to_device(
     >>> tt.to_device(tt.from_numpy(np.ones((2, 8))), tt.open_device(0), tt.L1_MEMORY_CONFIG).buffer_address()
     1499104
     """
-    storage = as_tt_tensor(tensor)._storage
+    storage = storage_of(as_tt_tensor(tensor))
     for queue in (queue_id, cq_id):
-        as_device(device)._check_queue(queue)
+        check_queue(queue, queues_of(as_device(device)))
     if isinstance(storage, DeviceStorage):
         if storage.device is not device:
             raise DeviceError(f"the tensor is on another device, {storage.device!r}; move it with to_spec")
@@ -107,11 +81,11 @@ def to_device(
 @named
 def from_device(tensor: T, blocking: bool = True, *, queue_id: Queue = None, cq_id: Queue = None) -> T:
     """Return a copy of `tensor` on the host, or `tensor` if it is there. It is complete even without `blocking`."""
-    storage = as_tt_tensor(tensor)._storage
+    storage = storage_of(as_tt_tensor(tensor))
     if isinstance(storage, HostStorage):
         return tensor
     for queue in (queue_id, cq_id):
-        storage.device._check_queue(queue)
+        check_queue(queue, queues_of(storage.device))
     return download(tensor)
 
 
@@ -132,37 +106,74 @@ def copy_device_to_host_tensor(
     """Give `host_tensor` the values and topology of `device_tensor`. Tensors that shared its old bytes keep them."""
     _check_pair(host_tensor, device_tensor, cq_id)
     check_same_kind(device_tensor, host_tensor, "host_tensor")
-    host_tensor._become(with_spec(download(device_tensor), host_tensor.spec))
+    become(host_tensor, with_spec(download(device_tensor), host_tensor.spec))
+
+
+@named
+def extract_shard(tensor: T, core: CoreCoord | int | None) -> T:
+    """Return, on the host, the shards that one core holds. `core` may also be its index among those that hold any."""
+    storage = device_storage(tensor)
+    config = tensor.memory_config()
+    if config.nd_shard_spec is None:
+        raise DeviceError("the tensor is interleaved, so it has no shards; use buffer_pages to find its pages")
+    paging = paging_in(storage.buffer)
+    if isinstance(core, int | np.integer):
+        index = int(core)
+    else:
+        at = as_core(core, "core")
+        index = paging.banks.index((at.x, at.y)) if (at.x, at.y) in paging.banks else -1
+    if not 0 <= index < len(paging.banks):
+        raise DeviceError(f"core {show(core)} holds no shard; name one of {list(paging.banks)}, or its index there")
+
+    count = len(paging.shards_in(index))
+    shard = config.nd_shard_spec.shard_shape
+    if not fields_of(config).given_as_nd:
+        shape = list(shard.to_rank(4))
+    else:
+        shape = [count, *shard] if paging.shards_per_bank > 1 else list(shard)
+    pages = count * math.prod(paging.shard)
+    slots = {at: read_slots(storage.buffer, at, index, pages) for at in storage.coords}
+    shards = HostStorage(storage.mesh_shape, {at: codec.freeze(stored) for at, stored in slots.items()})
+    axes = axes_of(tensor) if is_whole(tensor) else None
+    return assemble(
+        type(tensor),
+        make_spec(shape, tensor.dtype, tensor.layout, None, tensor.tile),
+        shards,
+        tensor.tensor_topology(),
+        axes,
+    )
 
 
 def alias(tensor: T) -> T:
     """Return another tensor on the same device buffer."""
-    return tensor._with(tensor._on_device().share())
+    return with_storage(tensor, device_storage(tensor).share())
 
 
 def upload(host: T, device: MeshDevice, *, counted: bool = True) -> T:
     """Write `host` to a new buffer. Work that stays on the device is not `counted` as a transfer."""
-    host = _spread(host, device, list(device._chips))
+    host = _spread(host, device, list(chips_of(device)))
     storage = DeviceStorage(buffer_for(device, host.spec), ())
     try:
-        storage.write(host._host(), counted=counted)
+        storage.write(host_storage(host), counted=counted)
     except BaseException:
         storage.buffer.deallocate()  # or else the traceback would keep it
         raise
-    return host._with(storage)
+    return with_storage(host, storage)
 
 
 def download(tensor: T, *, counted: bool = True) -> T:
-    return tensor._with(tensor._on_device().read(counted=counted))
+    """Read a device tensor into a host tensor."""
+    return with_storage(tensor, device_storage(tensor).read(counted=counted))
 
 
 def overwrite(target: BaseTensor, host: BaseTensor, *, counted: bool = True) -> None:
-    storage = target._on_device()
+    """Write `host` into the buffer of `target`, which then lies on its mesh as `host` does."""
+    storage = device_storage(target)
     # A tensor that stands for one chip of a mesh must not reach its neighbours' shards.
-    coords = storage.coords if len(storage.coords) == 1 else list(storage.device._chips)
+    coords = storage.coords if len(storage.coords) == 1 else list(chips_of(storage.device))
     host = _spread(with_spec(host, target.spec), storage.device, coords)
-    storage.write(host._host(), counted=counted)
-    target._topology, target._axes = host._topology, host._axes
+    storage.write(host_storage(host), counted=counted)
+    become(target, with_storage(host, storage, target.spec))
 
 
 @functools.lru_cache(maxsize=64)
@@ -174,12 +185,13 @@ def replicated(distribution: MeshShape, mesh_shape: MeshShape) -> TensorTopology
 
 def _spread(host: T, device: MeshDevice, coords: Sequence[MeshCoordinate]) -> T:
     """Replicate a plain tensor on `coords`; check that any other has a chip for each shard."""
-    storage, mesh = host._host(), device.shape
+    storage = host_storage(host)
+    mesh = device.shape
     if storage.mesh_shape.mesh_size() == 1 and storage.mesh_shape != mesh:
         replicas = HostStorage(mesh, dict.fromkeys(coords, storage.distinct()[0]))
-        return host._of(host.spec, replicas, replicated(MeshShape([mesh.mesh_size()]), mesh))
+        return assemble(type(host), host.spec, replicas, replicated(MeshShape([mesh.mesh_size()]), mesh))
     for at in storage.shards:
-        if at not in device._chips:
+        if at not in chips_of(device):
             raise DeviceError(
                 f"the tensor was split for the mesh {list(storage.mesh_shape)}, and {device!r} has no chip "
                 f"for its shard at {list(at)}; open that mesh, or split it again with redistribute"
@@ -188,32 +200,45 @@ def _spread(host: T, device: MeshDevice, coords: Sequence[MeshCoordinate]) -> T:
 
 
 def _check_pair(host_tensor: BaseTensor, device_tensor: BaseTensor, queue: Queue) -> None:
-    if not isinstance(as_tt_tensor(host_tensor)._storage, HostStorage):
+    if not isinstance(storage_of(as_tt_tensor(host_tensor)), HostStorage):
         raise DeviceError("host_tensor is on a device; check the order of the arguments, or call from_device")
-    as_tt_tensor(device_tensor)._on_device().device._check_queue(queue)
+    check_queue(queue, queues_of(device_storage(as_tt_tensor(device_tensor)).device))
 
 
-@named
-def extract_shard(tensor: T, core: CoreCoord | int | None) -> T:
-    storage, config = tensor._on_device(), tensor.memory_config()
-    if config.nd_shard_spec is None:
-        raise DeviceError("the tensor is interleaved, so it has no shards; use buffer_pages to find its pages")
-    paging = storage.buffer._paging
-    if isinstance(core, int | np.integer):
-        index = int(core)
-    else:
-        at = as_core(core, "core")
-        index = paging.banks.index((at.x, at.y)) if (at.x, at.y) in paging.banks else -1
-    if not 0 <= index < len(paging.banks):
-        raise DeviceError(f"core {show(core)} holds no shard; name one of {list(paging.banks)}, or its index there")
+def with_spec(host: T, spec: TensorSpec) -> T:
+    """Return `host` stored as `spec`, which has its shape. The bytes are shared if they need not change."""
+    old = host.spec
+    storage = host_storage(host)
+    if old == spec:
+        return host
 
-    count, shard = len(paging.shards_in(index)), config.nd_shard_spec.shard_shape
-    if not config._given_as_nd:
-        shape = list(shard.to_rank(4))
-    else:
-        shape = [count, *shard] if paging.shards_per_bank > 1 else list(shard)
-    pages = count * math.prod(paging.shard)
-    slots = {at: storage.buffer._read_slots(storage.device._chips[at], index, pages) for at in storage.coords}
-    shards = HostStorage(storage.mesh_shape, {at: codec.freeze(stored) for at, stored in slots.items()})
-    axes = tensor._axes if tensor._is_whole() else None
-    return tensor._of(make_spec(shape, tensor.dtype, tensor.layout, None, tensor.tile), shards, tensor._topology, axes)
+    def convert(stored: Stored) -> Stored:
+        if _arrangement(old) != _arrangement(spec):
+            return codec.encode(codec.values(stored, old), spec)
+        return stored if old.dtype is spec.dtype else codec.recode(stored, old, spec)
+
+    return with_storage(host, storage.map(convert), spec)
+
+
+def in_memory(spec: TensorSpec, memory_config: MemoryConfig, *, trim: bool = True) -> TensorSpec:
+    """Return `spec` with another memory config. With `trim`, padding that only the old shards needed is dropped."""
+    if expect(memory_config, MemoryConfig, "memory_config") == spec.memory_config:
+        return spec
+    least = least_padded_shape(spec)
+    padded = None if trim and least == spec.padded_shape else spec.padded_shape
+    return make_spec(spec.shape, spec.dtype, spec.layout, memory_config, spec.tile, padded)
+
+
+def check_same_kind(source: BaseTensor, target: BaseTensor, name: str) -> None:
+    """Refuse to fill `target` from a tensor of another shape, dtype, layout or tile."""
+    given, wanted = _kind(target.spec), _kind(source.spec)
+    if given != wanted:
+        raise SpecError(f"{name} is {given}, but the data is {wanted}; allocate it to match")
+
+
+def _arrangement(spec: TensorSpec) -> tuple[object, ...]:
+    return spec.layout, spec.padded_shape, spec.tile if spec.layout is Layout.TILE else None
+
+
+def _kind(spec: TensorSpec) -> str:
+    return f"{list(spec.shape)} {spec.dtype.name} in {spec.tile if spec.layout is Layout.TILE else 'rows'}"

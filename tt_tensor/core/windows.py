@@ -1,4 +1,8 @@
-"""Reading and writing boxes of a stored tensor, and building results from them. Boxes have two dimensions or more."""
+"""Reading and writing boxes of a stored tensor, and encoding a result band by band.
+
+A box here has two dimensions or more. An atom is the smallest piece that moves without being decoded: a tile, or one
+value of a row-major tensor. A band is a box of whole atoms that is small enough to stay in the processor's cache.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,13 +21,10 @@ from tt_tensor.spec.dtype import is_block_float, is_float, item_size, numpy_dtyp
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.threads import share_out
 
-# Reading and writing a box of a stored tensor. Boxes here have two dimensions or more.
-#
-# A cell is the smallest piece that moves without being decoded: a tile, or one value of a row-major tensor.
-
-
 # Values decoded at a time: few enough to stay in the cache, enough to hide the cost of a call.
 BAND_VOLUME = 1 << 21
+# Counting rounded values decodes the result, so it stops once the loss is beyond doubt.
+_ENOUGH = 1 << 16
 
 
 def logical_box(spec: TensorSpec) -> Box:
@@ -39,7 +40,7 @@ def axis_of(spec: TensorSpec, dim: int) -> int:
     return dim if len(spec.shape) > 1 else 1
 
 
-def cell_shape(spec: TensorSpec, rank: int) -> tuple[int, ...]:
+def atom_shape(spec: TensorSpec, rank: int) -> tuple[int, ...]:
     return (1,) * (rank - 2) + (tuple(spec.tile.tile_shape) if spec.layout is Layout.TILE else (1, 1))
 
 
@@ -48,13 +49,14 @@ def band_volume(source: Box) -> int:
     return max(1, BAND_VOLUME // math.prod(abs(span.step) for span in source[-2:]))
 
 
-def cells(stored: Stored, spec: TensorSpec, box: Box) -> NDArray[Any]:
-    """View the cells under `box`. For tiles, the last axis is the bytes of a row of them."""
+def atoms(stored: Stored, spec: TensorSpec, box: Box) -> NDArray[Any]:
+    """View the atoms under `box`. For tiles, the last axis is the bytes of a row of them."""
     extra = len(spec.padded_shape) - len(box)
     *outer, rows, columns = (1,) * -extra + tuple(spec.padded_shape)
     index = boxes.slices(box)
     if spec.layout is Layout.TILE:
-        (height, width), size = spec.page_shape, spec.page_size
+        height, width = spec.page_shape
+        size = spec.page_size
         grid = stored.reshape(*outer, rows // height, columns // width * size)
         down = slice(box[-2].start // height, -(-box[-2].stop // height))
         across = slice(box[-1].start // width * size, -(-box[-1].stop // width) * size)
@@ -78,13 +80,16 @@ def copied(view: NDArray[Any]) -> Stored:
 
 
 def repeated(stored: Stored, spec: TensorSpec, counts: Sequence[int], new: TensorSpec, *, each: bool = False) -> Stored:
-    """Return `counts` copies of the cells along each dimension: as a whole, or of `each` index."""
-    source, out = cells(stored, spec, logical_box(spec)), codec.allocate(new.nbytes)
-    axes = [[(count, 1), (size, size)][:: -1 if each else 1] for count, size in zip(counts, source.shape, strict=True)]
+    """Return `counts` copies of the atoms along each dimension: as a whole, or of `each` index."""
+    source = atoms(stored, spec, logical_box(spec))
+    out = codec.allocate(new.nbytes)
+    axes: list[tuple[int, int]] = []  # the size of each in the result, and in the source
+    for count, size in zip(counts, source.shape, strict=True):
+        axes += [(size, size), (count, 1)] if each else [(count, 1), (size, size)]
     # Axes of size 1 are left out, since NumPy 1 allows only 32.
-    kept = [axis for pair in axes for axis in pair if axis[0] > 1] or [(1, 1)]
+    kept = [axis for axis in axes if axis[0] > 1] or [(1, 1)]
     copies, once = zip(*kept, strict=True)
-    codec.copy(np.broadcast_to(source.reshape(once), copies), cells(out, new, logical_box(new)).reshape(copies))
+    codec.copy(np.broadcast_to(source.reshape(once), copies), atoms(out, new, logical_box(new)).reshape(copies))
     return codec.freeze(out)
 
 
@@ -96,12 +101,12 @@ def read(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any] | None = 
             return _read_in_bands(stored, spec, box, scratch(boxes.sizes(box), spec.dtype) if out is None else out)
         values = out if out is not None and dense == box else scratch(boxes.sizes(dense), spec.dtype)
         origin = (dense[-2].start % spec.page_shape[0], dense[-1].start % spec.page_shape[1])
-        codec.decode_window(cells(stored, spec, dense), spec, origin, values)
+        codec.decode_window(atoms(stored, spec, dense), spec, origin, values)
         if dense == box:
             return values
         values = values[..., :: box[-2].step, :: box[-1].step]
     else:
-        values = cells(stored, spec, box).view(numpy_dtype(spec.dtype))
+        values = atoms(stored, spec, box).view(numpy_dtype(spec.dtype))
     if out is None:
         return values
     codec.copy(values, out)
@@ -116,9 +121,9 @@ def _read_in_bands(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any]
 
 
 def write(out: Stored, spec: TensorSpec, band: Box, values: NDArray[Any], pad_value: float = 0) -> None:
-    """Encode a box of whole cells. What `values` does not fill of it is padding."""
+    """Encode a box of whole atoms. What `values` does not fill of it is padding."""
     band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout, None, spec.tile)
-    codec.encode(values, band_spec, pad_value, out=cells(out, spec, band))
+    codec.encode(values, band_spec, pad_value, out=atoms(out, spec, band))
 
 
 def nothing(band: Box) -> NDArray[Any]:
@@ -139,15 +144,17 @@ def fill(out: NDArray[Any], value: float) -> None:
     out.view(bits)[...] = one.view(bits)[0]
 
 
-# Counting decodes the result, so it stops once the loss is beyond doubt.
-_ENOUGH = 1 << 16
-
-
 class Roundings:
-    """Counts them while `results` tensors of the spec `new` are made from one of `old`, and warns at the end."""
+    """Counts the block floats that are rounded again because they get other neighbours, and warns at the end.
+
+    It is entered while `results` tensors of the spec `new` are made from one of `old`.
+    """
 
     def __init__(self, old: TensorSpec, new: TensorSpec, results: int = 1, pad_value: float = 0) -> None:
-        self._old, self._new, self._results, self._pad_value = old, new, results, pad_value
+        self._old = old
+        self._new = new
+        self._results = results
+        self._pad_value = pad_value
         self._counts: list[int] = []  # several threads append to it
 
     def count(self, values: NDArray[Any], out: Stored, box: Box) -> None:
@@ -175,7 +182,7 @@ class Roundings:
         warn_precision(in_call(message))
 
 
-def assemble(
+def encode_bands(
     spec: TensorSpec,
     values: Callable[[Box], NDArray[Any]],
     pad_value: float = 0,
@@ -188,8 +195,10 @@ def assemble(
 
     Bands are cut at multiples of `grain`. `regrouping` is the input, if its block floats may get other neighbours.
     """
-    logical, padded, out = logical_box(spec), padded_box(spec), codec.allocate(spec.nbytes)
-    bands = boxes.bands(padded, grain or cell_shape(spec, len(padded)), volume or BAND_VOLUME)
+    logical = logical_box(spec)
+    padded = padded_box(spec)
+    out = codec.allocate(spec.nbytes)
+    bands = boxes.bands(padded, grain or atom_shape(spec, len(padded)), volume or BAND_VOLUME)
 
     def write_band(band: Box) -> None:
         data = boxes.overlap(band, logical)
@@ -201,6 +210,20 @@ def assemble(
     with Roundings(regrouping or spec, spec, pad_value=pad_value) as roundings:
         share_out(write_band, list(bands))
     return codec.freeze(out)
+
+
+assemble = encode_bands  # until api/create.py has switched
+
+
+def encode_lines(
+    new: TensorSpec, values: Callable[[Box], NDArray[Any]], axis: int, other_length: int, source: TensorSpec
+) -> Stored:
+    """Encode `new` from bands of whole lines along `axis`, each made from a line of `other_length`."""
+    padded = boxes.sizes(padded_box(new))
+    grain = list(atom_shape(new, len(padded)))
+    grain[axis] = padded[axis]
+    volume = BAND_VOLUME * padded[axis] // max(padded[axis], other_length)
+    return encode_bands(new, values, grain=grain, volume=max(volume, 1), regrouping=source)
 
 
 def folded(values: NDArray[Any], axis: int) -> NDArray[Any]:
@@ -227,14 +250,3 @@ def read_index(stored: Stored, spec: TensorSpec, box: Box, axis: int, size: int)
         if not 0 <= end < size:
             raise SpecError(f"the index {end} is outside a dimension of size {size}; use 0 to {size - 1}")
     return folded(index.astype(np.uint32, copy=False), axis)
-
-
-def assemble_lines(
-    new: TensorSpec, values: Callable[[Box], NDArray[Any]], axis: int, other_length: int, source: TensorSpec
-) -> Stored:
-    """Assemble `new` from bands of whole lines along `axis`, each made from a line of `other_length`."""
-    padded = boxes.sizes(padded_box(new))
-    grain = list(cell_shape(new, len(padded)))
-    grain[axis] = padded[axis]
-    volume = BAND_VOLUME * padded[axis] // max(padded[axis], other_length)
-    return assemble(new, values, grain=grain, volume=max(volume, 1), regrouping=source)

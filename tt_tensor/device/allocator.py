@@ -1,4 +1,4 @@
-"""Metal's allocator: one free list that stands for all the banks of a region."""
+"""Metal's allocator, in which one free list stands for all the banks of a region, and the regions of a board."""
 
 import bisect
 from collections.abc import Callable, Iterator
@@ -10,6 +10,11 @@ from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import DeviceError, OutOfMemoryError
 from tt_tensor.spec import BufferType
 from tt_tensor.spec.value import round_up
+
+Block = tuple[int, int]  # start, end
+_Result = TypeVar("_Result")
+
+_TRACE_ALIGNMENT = 8192
 
 
 class FreeBlocks:
@@ -35,13 +40,17 @@ class FreeBlocks:
     def take(self, start: int, size: int, upwards: bool) -> int:
         """Take `size` bytes from the bottom of the block at `start`, or else from its top. Return their address."""
         end = self._remove(start)
-        self._add(*((start + size, end) if upwards else (start, end - size)))
-        return start if upwards else end - size
+        if upwards:
+            self._add(start + size, end)
+            return start
+        self._add(start, end - size)
+        return end - size
 
     def give(self, start: int, size: int) -> None:
         end = self._remove(start + size) if start + size in self._ends else start + size
         if start in self._starts:
-            self._remove(start := self._starts[start])
+            start = self._starts[start]
+            self._remove(start)
         self._add(start, end)
 
     def _add(self, start: int, end: int) -> None:
@@ -60,12 +69,6 @@ class FreeBlocks:
         return end
 
 
-Block = tuple[int, int]  # start, end
-_Result = TypeVar("_Result")
-
-_TRACE_ALIGNMENT = 8192
-
-
 @dataclass(frozen=True)
 class MemoryView:
     """The use of one region of one chip, at one moment."""
@@ -81,7 +84,10 @@ class Allocator:
     """Hands out the addresses from `base` to `base + size`, first fit: upwards in DRAM, downwards in L1."""
 
     def __init__(self, region: BufferType, banks: int, base: int, size: int) -> None:
-        self.region, self.banks, self.base, self.size = region, banks, base, size
+        self.region = region
+        self.banks = banks
+        self.base = base
+        self.size = size
         self._free = FreeBlocks()
         self._free.give(base, size)
         # The lock does not keep out a garbage-collected free in this very thread, so frees wait here.
@@ -118,7 +124,8 @@ class Allocator:
                 return result
 
     def _shortage(self, size: int) -> str:
-        name, view = self.region.name, self.view()
+        name = self.region.name
+        view = self.view()
         if not self.size:
             return f"{size} bytes of each {name} bank are needed, but there is none; open the device with l1_small_size"
         return (
@@ -139,7 +146,9 @@ class Regions:
 
     def allocators(self) -> dict[BufferType, Allocator]:
         """Return an empty allocator for each region."""
-        board, dram, l1 = self.board, self.board.dram, self.board.l1
+        board = self.board
+        dram = self.board.dram
+        l1 = self.board.l1
         worker = self.worker_l1_size // dram.alignment * dram.alignment if self.worker_l1_size else l1.size
         small = round_up(self.l1_small_size, dram.alignment)
         trace = round_up(self.trace_region_size, board.dram_banks * _TRACE_ALIGNMENT) // board.dram_banks

@@ -1,4 +1,4 @@
-"""A buffer: the same range of addresses on every chip of a mesh."""
+"""A buffer, which is the same range of addresses on every chip of a mesh: using one, and allocating one."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from tt_tensor.arguments import as_device_number, named
 from tt_tensor.device.allocator import MemoryView
 from tt_tensor.device.images import Bytes, Images
 from tt_tensor.device.lock import LOCK
-from tt_tensor.device.mesh_device import MeshDevice, as_device
+from tt_tensor.device.mesh_device import MeshDevice, allocator_of, as_device, board_of, check_open, chips_of
 from tt_tensor.device.pages import Bank, Paging, interleaved, paging_of
-from tt_tensor.device.queues import Queue, queued
+from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
 from tt_tensor.errors import DeviceError, OutOfMemoryError
 from tt_tensor.spec import BufferType, CoreCoord, MeshCoordinate, TensorSpec
 
@@ -35,12 +35,13 @@ class MeshBuffer:
     """
 
     def __init__(self, device: MeshDevice, paging: Paging) -> None:
-        self._device, self._paging = device, paging
+        self._device = device
+        self._paging = paging
         self._images: Images | None = Images(paging)
         self._address = 0
         self._release: weakref.finalize[..., MeshBuffer] | None = None
         with LOCK:
-            allocator = device._allocator(paging.region)
+            allocator = allocator_of(device, paging.region)
             if paging.reservation:
                 self._address = allocator.allocate(paging.reservation)
                 self._release = weakref.finalize(self, allocator.release, self._address, paging.reservation)
@@ -104,8 +105,8 @@ class MeshBuffer:
                 f"got {pages.size} bytes for page {first} onwards; pass up to {self.num_pages() - first} "
                 f"whole pages of {self.page_size()} bytes"
             )
-        chips = self._device._chips.values() if coord is None else [self._device._chip_at(coord)]
-        self._device._check_queue(queue_id)
+        chips = chips_of(self._device).values() if coord is None else [self._device._chip_at(coord)]
+        check_queue(queue_id, self._queues)
         self._write(dict.fromkeys(chips, pages), first)
 
     @named
@@ -123,7 +124,7 @@ class MeshBuffer:
         rest = self.num_pages() - first
         count = rest if num_pages is None else as_device_number(num_pages, "num_pages", 0, rest)
         chip = self._device._chip_at(coord)
-        self._device._check_queue(queue_id)
+        check_queue(queue_id, self._queues)
         return self._read([chip], first, count)[chip]
 
     def deallocate(self) -> None:
@@ -143,10 +144,10 @@ class MeshBuffer:
 
     @property
     def _queues(self) -> int:
-        return self._device._queues
+        return queues_of(self._device)
 
     def _live(self) -> Images:
-        self._device._check_open()
+        check_open(self._device)
         images = self._images
         if images is None:
             raise DeviceError("the buffer was deallocated; use it before that, or put the data there again")
@@ -188,26 +189,23 @@ class MeshBuffer:
                 self._device._bytes_read += count * self.page_size() * len(chips)
             return by_chip
 
-    def _read_slots(self, chip: int, bank_index: int, count: int) -> Bytes:
-        """Read the pages in the first `count` slots of one bank."""
-        pages = np.zeros((count, self.page_size()), np.uint8)
-        with LOCK:
-            held = self._live().bank(chip, bank_index)
-            if held is not None:
-                pages[:] = held.reshape(-1, self.aligned_page_size())[:count, : self.page_size()]
-            self._device._bytes_read += pages.size
-        return pages.reshape(-1)
-
-    def _in_bank(self, chip: int, bank: Bank) -> Bytes | None:
-        images = self._images
-        if images is None or bank not in self._paging.banks:
-            return None
-        return images.bank(chip, self._paging.banks.index(bank))
+    def _overlay(self, chip: int, in_dram: bool, bank: Bank, address: int, found: Bytes) -> None:
+        """Add what this buffer holds of them to `found`, the bytes of one bank from `address` on."""
+        images, paging = self._images, self._paging
+        start = address - self._address
+        reached = paging.in_dram == in_dram and bank in paging.banks and -found.size < start < paging.bytes_per_bank
+        if images is None or not reached:
+            return
+        held = images.bank(chip, paging.banks.index(bank))
+        if held is not None:
+            part = held[max(start, 0) : start + found.size]
+            # Where the buffers of two meshes overlap, one at most was written, and the other is zero.
+            found[max(-start, 0) :][: part.size] |= part
 
     def _refuse_collision(self, chips: Sequence[int], first: int, count: int) -> None:
         """Meshes that share a chip do not share an allocator, so their buffers can overlap."""
         for mesh in self._device._family():
-            if mesh is self._device or not any(chip in chips for chip in mesh._chips.values()):
+            if mesh is self._device or not any(chip in chips for chip in chips_of(mesh).values()):
                 continue
             for other in list(mesh._buffers):
                 if self._lands_on(other, first, count):
@@ -235,6 +233,36 @@ def check_allocated(buffer: MeshBuffer) -> None:
 def paging_in(buffer: MeshBuffer) -> Paging:
     """Return how the buffer's pages lie in its banks."""
     return buffer._paging
+
+
+def read_shards(
+    buffer: MeshBuffer, coords: Collection[MeshCoordinate], *, counted: bool = True
+) -> dict[MeshCoordinate, Bytes]:
+    """Return all the pages of each chip at `coords`. Work that stays on the device is not `counted` as a transfer."""
+    check_allocated(buffer)
+    chips = chips_of(buffer.device())
+    by_chip = buffer._read([chips[at] for at in coords], counted=counted)
+    return {at: by_chip[chips[at]] for at in coords}
+
+
+def write_shards(
+    buffer: MeshBuffer, shards: Mapping[MeshCoordinate, Bytes], *, counted: bool = True, keep: bool = False
+) -> None:
+    """Write all the pages of the chip at each coordinate. With `keep`, they never change, and no copy is made."""
+    check_allocated(buffer)
+    chips = chips_of(buffer.device())
+    buffer._write({chips[at]: pages for at, pages in shards.items()}, counted=counted, keep=keep)
+
+
+def read_slots(buffer: MeshBuffer, coord: MeshCoordinate, bank_index: int, count: int) -> Bytes:
+    """Return the pages in the first `count` slots of one bank."""
+    pages = np.zeros((count, buffer.page_size()), np.uint8)
+    with LOCK:
+        held = buffer._live().bank(chips_of(buffer.device())[coord], bank_index)
+        if held is not None:
+            pages[:] = held.reshape(-1, buffer.aligned_page_size())[:count, : buffer.page_size()]
+        buffer.device()._bytes_read += pages.size
+    return pages.reshape(-1)
 
 
 def _as_bytes(data: Any) -> Bytes:
@@ -267,18 +295,19 @@ def allocate_buffer(
     >>> buffer.read(first_page=1).tobytes()
     b'bbcc'
     """
-    board = as_device(device)._board
+    board = board_of(as_device(device))
     if spec is not None:
         if not isinstance(spec, TensorSpec) or any(given is not None for given in (num_pages, page_size, buffer_type)):
             raise DeviceError("pass a TensorSpec alone, or else num_pages and page_size by keyword")
         return buffer_for(device, spec)
-    size, count = as_device_number(page_size, "page_size", 1), as_device_number(num_pages, "num_pages")
+    size = as_device_number(page_size, "page_size", 1)
+    count = as_device_number(num_pages, "num_pages")
     paging = interleaved(board, BufferType.DRAM if buffer_type is None else buffer_type, size, count)
     return MeshBuffer(device, paging)
 
 
 def buffer_for(device: MeshDevice, spec: TensorSpec) -> MeshBuffer:
-    return MeshBuffer(device, paging_of(device._board, spec))
+    return MeshBuffer(device, paging_of(board_of(device), spec))
 
 
 @named
@@ -288,4 +317,4 @@ def get_memory_view(device: MeshDevice, buffer_type: BufferType) -> MemoryView:
     >>> tt.get_memory_view(tt.open_device(0), tt.BufferType.L1).total_bytes_free_per_bank
     1393312
     """
-    return as_device(device)._allocator(buffer_type).view()
+    return allocator_of(device, buffer_type).view()

@@ -40,8 +40,9 @@ class Images:
         if not pages.size:
             return
         whole = pages.size == self._paging.num_pages * self._paging.page_size
-        for chip in () if whole else chips:
-            self._make_image(chip)
+        if not whole:
+            for chip in chips:
+                self._make_image(chip)
         groups = [list(chips)] if whole else self._sharing(chips)
         for group in groups:
             old = self._by_chip.get(group[0])

@@ -1,4 +1,4 @@
-"""A mesh of chips that allocate in lock-step, and opening and closing one."""
+"""A mesh of chips that allocate in lock-step: the class, the library's ways to look inside one, opening and closing."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from tt_tensor.spec import BufferType, CoreCoord, CoreGrid, MeshCoordinate, Mesh
 from tt_tensor.spec.cores import as_core
 from tt_tensor.spec.mesh import as_mesh_shape
 
+_MOST_CHIPS = max(board.chips for board in BOARDS.values())
 _ids = itertools.count()
 
 
@@ -41,10 +42,13 @@ class MeshDevice:
     def __init__(
         self, regions: Regions, shape: MeshShape, chips: Sequence[int], queues: int, parent: MeshDevice | None = None
     ) -> None:
-        self._regions, self._board, self._queues, self._parent = regions, regions.board, queues, parent
+        self._regions = regions
+        self._board = regions.board
+        self._queues = queues
+        self._parent = parent
         self._allocators = regions.allocators()
         self._arrange(shape, chips)
-        self._id = next(_ids)
+        self._id = next_device_id()
         self._open = True
         self._submeshes: list[MeshDevice] = []
         self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()  # each MeshBuffer adds itself
@@ -99,7 +103,7 @@ class MeshDevice:
         """Return a mesh of some of these chips. As in Metal, its allocator starts empty and knows nothing of ours."""
         shape = as_mesh_shape(submesh_shape)
         with LOCK:
-            self._check_open()
+            check_open(self)
             chips = chips_within(self.get_device_ids(), list(self._shape), list(shape), offset)
             self._submeshes.append(MeshDevice(self._regions, shape, chips, self._queues, self))
             return self._submeshes[-1]
@@ -107,7 +111,8 @@ class MeshDevice:
     @named
     def create_submeshes(self, submesh_shape: MeshShape) -> list[MeshDevice]:
         """Cut the mesh into equal submeshes, and return them row by row."""
-        sizes, steps = list(self._shape), list(as_mesh_shape(submesh_shape))
+        sizes = list(self._shape)
+        steps = list(as_mesh_shape(submesh_shape))
         if len(sizes) != len(steps) or any(size % step for size, step in zip(sizes, steps, strict=True)):
             raise DeviceError(f"{steps} does not divide the mesh {sizes}; use a shape that does")
         corners = itertools.product(*(range(0, size, step) for size, step in zip(sizes, steps, strict=True)))
@@ -121,7 +126,7 @@ class MeshDevice:
         """Arrange the same chips, in the same order, as `new_shape`. The mesh must hold no buffers."""
         shape = as_mesh_shape(new_shape)
         with LOCK:
-            self._check_open()
+            check_open(self)
             if math.prod(shape) != len(self._chips) or not self._board.holds(list(shape)):
                 raise DeviceError(
                     f"the {len(self._chips)} chips of {self!r} cannot form {list(shape)}; keep their number, "
@@ -159,7 +164,8 @@ class MeshDevice:
         return self
 
     def _arrange(self, shape: MeshShape, chips: Sequence[int]) -> None:
-        self._shape, self._chips = shape, dict(zip(MeshCoordinateRange(shape), chips, strict=True))
+        self._shape = shape
+        self._chips = dict(zip(MeshCoordinateRange(shape), chips, strict=True))
 
     def _close(self) -> None:
         with LOCK:
@@ -174,9 +180,6 @@ class MeshDevice:
     def _check_open(self) -> None:
         if not self._open:
             raise DeviceError(f"{self!r} is closed, and what it held is gone; open a device again")
-
-    def _check_queue(self, queue: Queue) -> None:
-        check_queue(queue, self._queues)
 
     def _allocator(self, region: BufferType) -> Allocator:
         self._check_open()
@@ -196,7 +199,8 @@ class MeshDevice:
         """A chip holds the buffers of every mesh that it is part of."""
         if not activity.is_watched():
             return
-        banks, used = self._board.dram_banks, dict.fromkeys(self._chips.values(), 0)
+        banks = self._board.dram_banks
+        used = dict.fromkeys(self._chips.values(), 0)
         for mesh in self._family():
             per_bank = mesh._allocators[BufferType.DRAM].view().total_bytes_allocated_per_bank
             for chip in used.keys() & mesh._chips.values():
@@ -219,14 +223,9 @@ class MeshDevice:
         found = np.zeros(as_device_number(size, "size", 0, top - address), np.uint8)
         chip = self._chip_at(coord)
         with LOCK:
-            self._check_open()
+            check_open(self)
             for buffer in [buffer for mesh in self._family() for buffer in mesh._buffers]:
-                reached = -found.size < address - buffer._address < buffer._paging.bytes_per_bank
-                held = buffer._in_bank(chip, bank) if reached and buffer._paging.in_dram == in_dram else None
-                if held is not None:
-                    part = held[max(address - buffer._address, 0) : max(address + found.size - buffer._address, 0)]
-                    # Where the buffers of two meshes overlap, one at most was written, and the other is zero.
-                    found[max(buffer._address - address, 0) :][: part.size] |= part
+                buffer._overlay(chip, in_dram, bank, address, found)
             self._bytes_read += found.size
         return found
 
@@ -296,9 +295,6 @@ def next_device_id() -> int:
     return next(_ids)
 
 
-_MOST_CHIPS = max(board.chips for board in BOARDS.values())
-
-
 @named
 def open_mesh_device(
     mesh_shape: MeshShape | None = None,
@@ -332,7 +328,8 @@ def open_mesh_device(
             f"got the dispatch_core_config {show(dispatch_core_config)}, but only the default is emulated; leave it out"
         )
     given = board if isinstance(board, Board | None) else board_named(board)
-    shape = as_mesh_shape(mesh_shape if mesh_shape is not None else given.mesh if given else (1, 1))
+    default_shape = given.mesh if given else (1, 1)
+    shape = as_mesh_shape(default_shape if mesh_shape is None else mesh_shape)
     ids = as_ints(physical_device_ids, "physical_device_ids", 0, _MOST_CHIPS)
     chosen = given or smallest_board_for(shape, offset=None if offset is None else MeshCoordinate(offset), ids=ids)
     regions = Regions(
@@ -420,5 +417,5 @@ def manage_device(device_id: int, **options: Any) -> Iterator[MeshDevice]:
 @queued
 def synchronize_device(device: MeshDevice, cq_id: Queue = None) -> None:
     """Wait for a device's queues. Emulated transfers finish before they return, so this only checks its arguments."""
-    as_device(device)._check_open()
-    device._check_queue(cq_id)
+    check_open(device)
+    check_queue(cq_id, device._queues)

@@ -43,7 +43,10 @@ class Paging:
         *,
         in_turn: bool = True,
     ) -> None:
-        self.region, self.page_size, self.shape, self.shard = region, page_size, tuple(shape), tuple(shard)
+        self.region = region
+        self.page_size = page_size
+        self.shape = tuple(shape)
+        self.shard = tuple(shard)
         self.in_dram = region is BufferType.DRAM
         self.in_turn = in_turn
         self.stride = round_up(page_size, (board.dram if self.in_dram else board.l1).alignment)
@@ -65,7 +68,8 @@ class Paging:
         shape, shard = list(self.shape), list(self.shard)
         # Rows that are never cut follow each other in a bank, and make one long run for the C++.
         while len(shape) > 1 and shape[-1] == shard[-1]:
-            width, _ = shape.pop(), shard.pop()
+            width = shape.pop()
+            shard.pop()
             shape[-1] *= width
             shard[-1] *= width
         return Dealer(shape, shard, len(self.banks), self.in_turn, self.page_size, self.stride)
@@ -92,8 +96,10 @@ def paging_of(board: Board, spec: TensorSpec) -> Paging:
     """Lay a tensor out on a board, or say why Metal would not."""
     if spec.dtype is DataType.FP8_E4M3 and board.arch is not Arch.BLACKHOLE:
         raise DeviceError(f"{board.name} cannot hold FP8_E4M3; use a Blackhole board such as p150, or another dtype")
-    config, page_size = spec.memory_config, spec.page_size
-    region, shards = config.buffer_type, config.nd_shard_spec
+    config = spec.memory_config
+    page_size = spec.page_size
+    region = config.buffer_type
+    shards = config.nd_shard_spec
     if not spec.nbytes and spec.layout is Layout.ROW_MAJOR:
         page_size = _EMPTY_ROW_BYTES
     if not config.is_sharded() or shards is None:
@@ -133,7 +139,8 @@ def _shard_banks(
     spec: NdShardSpec, shape: Sequence[int], shard: Sequence[int], chip_width: int, chip_height: int
 ) -> list[Bank]:
     """The banks that shards are dealt to, in order."""
-    grid, strategy = spec.grid, spec.shard_distribution_strategy
+    grid = spec.grid
+    strategy = spec.shard_distribution_strategy
     x_fastest = spec.orientation is ShardOrientation.ROW_MAJOR
     shards = math.prod(map(ceil_div, _fold(shape, len(shard)), shard))
     boxes = [(r.start.x, r.start.y, r.end.x - r.start.x + 1, r.end.y - r.start.y + 1) for r in grid.ranges()]
@@ -143,7 +150,8 @@ def _shard_banks(
                 f"a 2D grid takes 2D shards on one rectangle of cores, not {len(shard)}D shards on {grid}; "
                 "use ROUND_ROBIN_1D"
             )
-        [(x, y, width, height)], (down, across) = boxes, map(ceil_div, _fold(shape, 2), _fold(shard, 2))
+        [(x, y, width, height)] = boxes
+        down, across = map(ceil_div, _fold(shape, 2), _fold(shard, 2))
         used = (across, down) if x_fastest else (down, across)
         if used[0] > width or used[1] > height:
             raise DeviceError(f"the shards need {used[0]}x{used[1]} cores, which {grid} lacks; use larger shards")

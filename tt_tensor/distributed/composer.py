@@ -28,13 +28,9 @@ class MeshToTensor(ConfigOnMesh[MeshComposerConfig]):
     def __init__(self, mesh: MeshLike, config: MeshComposerConfig, _maker: str = "create_mesh_composer") -> None:
         super().__init__(mesh, expect(config, MeshComposerConfig, "config"), _maker)
 
-    def _join(self, shard_shape: Sequence[int], mesh_shape: MeshShape, held: Collection[MeshCoordinate]) -> Join:
-        """Plan to join the shards that the coordinates `held` of a mesh have."""
-        with naming(self._maker):
-            return self._plan(shard_shape, mesh_shape, held)
-
     def _plan(self, shard_shape: Sequence[int], mesh_shape: MeshShape, held: Collection[MeshCoordinate]) -> Join:
-        region, limits = self._region, list(mesh_shape)
+        region = self._region
+        limits = list(mesh_shape)
         # As in ttnn, a lone part is the whole, whatever dim it would be joined along.
         dims = resolve_dims(
             [None] * len(region.sizes) if len(region.coordinates) == 1 else self._config._dims, shard_shape
@@ -68,6 +64,14 @@ def as_composer(composer: object) -> MeshToTensor:
             "or create_mesh_composer"
         )
     return composer
+
+
+def join_by(
+    composer: MeshToTensor, shard_shape: Sequence[int], mesh_shape: MeshShape, held: Collection[MeshCoordinate]
+) -> Join:
+    """Return how `composer` joins the shards that the coordinates `held` of a mesh have."""
+    with naming(as_composer(composer)._maker):
+        return composer._plan(shard_shape, mesh_shape, held)
 
 
 @named

@@ -141,6 +141,7 @@ def _bind(listed: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dic
     if len(args) > len(names) or not set(kwargs) <= set(names[len(args) :]):
         raise SpecError(f"got {len(args)} arguments and the keywords {list(kwargs)}; pass {', '.join(names)}")
     given = dict(zip(names, args, strict=False), **kwargs)
-    shape, offset = given.get("mesh_shape_override"), given.get("mesh_offset_override")
+    shape = given.get("mesh_shape_override")
+    offset = given.get("mesh_offset_override")
     offset = () if offset is None else tuple(MeshCoordinate(offset))
     return given, Overrides(None if shape is None else as_mesh_shape(shape), offset if any(offset) else ())

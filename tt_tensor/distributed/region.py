@@ -35,7 +35,8 @@ class ConfigOnMesh(Generic[Config]):
     """What mappers and composers share. `maker` is the function that made it, the subject of its later errors."""
 
     def __init__(self, mesh: MeshLike, config: Config, maker: str) -> None:
-        self._config, self._maker = config, maker
+        self._config = config
+        self._maker = maker
         self._region = find_region(mesh, config._overrides, len(config._dims))
 
     def __eq__(self, other: object) -> bool:

@@ -39,4 +39,6 @@ class Case:
     """A call and the values that it must give. Arrays among its arguments become tensors; int64 ones are indices."""
 
     def __init__(self, expected: NDArray[Any] | list[NDArray[Any]], /, *args: object, **kwargs: object) -> None:
-        self.expected, self.args, self.kwargs = expected, args, kwargs
+        self.expected = expected
+        self.args = args
+        self.kwargs = kwargs

@@ -1,5 +1,5 @@
-// How a `binding.cpp` adds its functions to `tt_tensor.native._native`. The bindings are compiled as one file, so each keeps
-// its names in a namespace of its own.
+// How a `binding.cpp` adds its functions to `tt_tensor.native._native`. The bindings are compiled as one file, so each
+// keeps its names in a namespace of its own.
 #pragma once
 
 #include <pybind11/pybind11.h>

@@ -239,6 +239,7 @@ def corerange_to_cores(
     core_range_set: CoreRangeSet, max_cores: int | None = None, row_wise: bool = False
 ) -> list[CoreCoord]:
     """List the cores of each rectangle in turn, column by column unless `row_wise`."""
-    ranges, row_wise = (expect(core_range_set, CoreRangeSet, "the set")._ranges, as_flag(row_wise, "row_wise"))
+    ranges = expect(core_range_set, CoreRangeSet, "the set")._ranges
+    row_wise = as_flag(row_wise, "row_wise")
     cores = (core for part in ranges for core in part._cores(row_wise))
     return list(itertools.islice(cores, None if max_cores is None else as_int(max_cores, "max_cores")))

@@ -131,7 +131,8 @@ class NdShardSpec(JsonValue):
     def _from_plain(cls, plain: Any) -> NdShardSpec:
         if isinstance(plain["shard_shape"], str):
             raise SpecError("the shard shape is lost: ttnn 0.81.1 writes a message in place of an N-dimensional one")
-        grid, strategy = CoreRangeSet._from_plain(plain["grid"]), plain["shard_distribution_strategy"]
+        grid = CoreRangeSet._from_plain(plain["grid"])
+        strategy = plain["shard_distribution_strategy"]
         return cls(
             plain["shard_shape"], grid, ShardOrientation(plain["orientation"]), ShardDistributionStrategy(strategy)
         )
@@ -267,7 +268,9 @@ class MemoryConfig(JsonValue):
             as_flag(plain.get(name, False), name)
             for name in ("created_with_nd_shard_spec", "per_core_allocation", "range_lockstep_allocation")
         )
-        layout, flat, nd = TensorMemoryLayout(plain["memory_layout"]), None, None
+        layout = TensorMemoryLayout(plain["memory_layout"])
+        flat = None
+        nd = None
         if given_as_nd:
             nd = NdShardSpec._from_plain(plain["nd_shard_spec"])
             if layout is not TensorMemoryLayout.ND_SHARDED:  # It came from a tensor, whose shards had a 2D form.

@@ -84,7 +84,8 @@ def _flatten(nd: NdShardSpec, padded: Shape) -> tuple[TensorMemoryLayout, ShardS
     """Return the 2D sharding that ttnn takes for the same, if there is one."""
     if nd.shard_distribution_strategy is ShardDistributionStrategy.CONTIGUOUS_1D:
         return None
-    shards, matrix = nd._as_2d(), as_matrix(padded)
+    shards = nd._as_2d()
+    matrix = as_matrix(padded)
     down, across = shard_counts(matrix, shards)
     if down * across > nd.num_cores() or not _is_run_of_rows(nd.shard_shape, padded):
         return None

@@ -35,7 +35,8 @@ def create_sharded_memory_config(
     >>> tt.create_sharded_memory_config((256, 64), tt.CoreGrid(x=2, y=2), tt.ShardStrategy.HEIGHT).shard_spec.shape
     [64, 64]
     """
-    shape, grid = as_shape(shape), as_cores(core_grid)
+    shape = as_shape(shape)
+    grid = as_cores(core_grid)
     layout = TensorMemoryLayout[f"{expect(strategy, ShardStrategy, 'strategy').name}_SHARDED"]
     orientation = ShardOrientation.ROW_MAJOR if orientation is None else orientation
     expect(orientation, ShardOrientation, "orientation")

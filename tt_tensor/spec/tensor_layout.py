@@ -70,7 +70,9 @@ class TensorLayout(Value):
 
 def layout_for(dtype: DataType, layout: Layout = Layout.ROW_MAJOR) -> Layout:
     """Return `layout`, unless `dtype` exists only in the other one."""
-    return Layout.TILE if is_block_float(dtype) else Layout.ROW_MAJOR if dtype is DataType.FP8_E4M3 else layout
+    if is_block_float(dtype):
+        return Layout.TILE
+    return Layout.ROW_MAJOR if dtype is DataType.FP8_E4M3 else layout
 
 
 def _check_dtype(dtype: DataType, layout: Layout) -> None:

@@ -106,7 +106,8 @@ class TensorSpec(Value):
     ) -> None: ...
     @named
     def __init__(self, shape: Sequence[int], *args: Any, **kwargs: Any) -> None:
-        shape, given = as_shape(shape), _layout_from(args, kwargs)
+        shape = as_shape(shape)
+        given = _layout_from(args, kwargs)
         padded = given.alignment._pad(shape)
         memory = with_both_forms(given.memory_config, padded)
         if memory is not given.memory_config:
@@ -132,14 +133,16 @@ class TensorSpec(Value):
     @named
     def height_sharded(self, grid: CoreRangeSet, orientation: ShardOrientation = _BY_ROWS) -> TensorSpec:
         """Split the rows evenly over the cores."""
-        grid, (rows, columns) = as_grid(grid), self.physical_shape
+        grid = as_grid(grid)
+        rows, columns = self.physical_shape
         shards = NdShardSpec([ceil_div(rows, grid.num_cores()), columns], grid, orientation)
         return self.sharded(shards, ShardShapeAlignment.REQUIRED)
 
     @named
     def width_sharded(self, grid: CoreRangeSet, orientation: ShardOrientation = _BY_ROWS) -> TensorSpec:
         """Split the columns evenly over the cores."""
-        grid, (rows, columns) = as_grid(grid), self.physical_shape
+        grid = as_grid(grid)
+        rows, columns = self.physical_shape
         shards = NdShardSpec([rows, ceil_div(columns, grid.num_cores())], grid, orientation)
         return self.sharded(shards, ShardShapeAlignment.REQUIRED)
 
@@ -305,3 +308,8 @@ def _cached_spec(
     if padded_shape is not None:
         tensor_layout = tensor_layout._padding(as_shape(shape), as_shape(padded_shape))
     return TensorSpec(shape, tensor_layout)
+
+
+def least_padded_shape(spec: TensorSpec) -> Shape:
+    """Return the padded shape that `spec` would have with no more padding than its tiles or its shards need."""
+    return TensorLayout(spec.dtype, spec.tensor_layout.page_config, spec.memory_config).alignment._pad(spec.shape)

@@ -39,7 +39,8 @@ class TensorTopology(Value):
     def __init__(
         self, distribution_shape: MeshShape, placements: Sequence[Placement], mesh_coords: Sequence[MeshCoordinate]
     ) -> None:
-        placements, coords = as_items(placements, "placements"), as_items(mesh_coords, "mesh_coords")
+        placements = as_items(placements, "placements")
+        coords = as_items(mesh_coords, "mesh_coords")
         for placement in placements:
             if not isinstance(placement, Placement):
                 raise SpecError(f"a placement is a PlacementShard or PlacementReplicate, got {show(placement)}")

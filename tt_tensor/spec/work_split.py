@@ -33,11 +33,15 @@ def num_cores_to_corerangeset_in_subcoregrids(
     >>> tt.num_cores_to_corerangeset_in_subcoregrids((0, 1), 2, tt.num_cores_to_corerangeset(4, (2, 2)))
     CoreRangeSet([CoreRange((0, 1), (0, 1)), CoreRange((1, 0), (1, 0))])
     """
-    grid, start = expect(sub_core_grids, CoreRangeSet, "sub_core_grids"), as_core(start_core, "start_core")
-    row_wise, first = as_flag(row_wise, "row_wise"), 0
+    grid = expect(sub_core_grids, CoreRangeSet, "sub_core_grids")
+    start = as_core(start_core, "start_core")
+    row_wise = as_flag(row_wise, "row_wise")
+    first = 0
     for part in grid.ranges():
         if part.contains(start):
-            x, y, size = start.x - part.start.x, start.y - part.start.y, part.grid_size()
+            x = start.x - part.start.x
+            y = start.y - part.start.y
+            size = part.grid_size()
             first += y * size.x + x if row_wise else x * size.y + y
             count = as_int(target_num_cores, "target_num_cores", 1, grid.num_cores() - first + 1)
             return _run(grid, range(first, first + count), row_wise)
@@ -66,7 +70,8 @@ def split_work_to_cores(
         raise SpecError("give either grid_size or core_grid")
     given = core_grid if grid_size is None else grid_size
     grid = given if isinstance(given, CoreRangeSet) else _whole(given)
-    units, row_wise = as_int(units_to_divide, "units_to_divide"), as_flag(row_wise, "row_wise")
+    units = as_int(units_to_divide, "units_to_divide")
+    row_wise = as_flag(row_wise, "row_wise")
     if units and not grid.num_cores():
         raise SpecError("the grid has no cores; give it at least one")
     count = min(units, grid.num_cores())
@@ -114,9 +119,11 @@ def _run(grid: CoreRangeSet, run: range, row_wise: bool) -> CoreRangeSet:
     parts = grid.ranges()
     for part, before in zip(parts, itertools.accumulate(map(CoreRange._count, parts), initial=0), strict=False):
         start, stop = max(run.start - before, 0), min(run.stop - before, part._count())
+        if start >= stop:
+            continue
         line = part.grid_size().x if row_wise else part.grid_size().y
         whole = (at for at in (start + -start % line, stop - stop % line) if start < at < stop)
-        for first, end in itertools.pairwise(sorted({start, stop, *whole})) if start < stop else ():
+        for first, end in itertools.pairwise(sorted({start, stop, *whole})):
             corners = (divmod(at, line)[:: -1 if row_wise else 1] for at in (first, end - 1))
             start_core, end_core = (CoreCoord(part.start.x + x, part.start.y + y) for x, y in corners)
             if found and _continues(found[-1], start_core, end_core, row_wise):

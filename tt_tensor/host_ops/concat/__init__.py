@@ -34,7 +34,8 @@ def concat(
     count = as_int(groups, "groups", 1)
 
     def plan(*parts: TensorSpec) -> Step:
-        step, layout = plan_concat(parts, dim, count), parts[0].memory_config.memory_layout
+        step = plan_concat(parts, dim, count)
+        layout = parts[0].memory_config.memory_layout
         within_shards = layout is _JOINED_WITHIN_SHARDS.get(dim % len(step.spec.shape) - len(step.spec.shape))
         return step if within_shards or len(parts) == 1 else step._replace(device_memory=DRAM_MEMORY_CONFIG)
 
@@ -50,24 +51,26 @@ def plan_concat(parts: Sequence[TensorSpec], dim: int, groups: int = 1) -> Step:
         return relabel(first)
     starts = [0, *itertools.accumulate(part.shape[dim] for part in parts)]
     new = specs.resized(first, (*first.shape[:dim], starts[-1], *first.shape[dim + 1 :]))
-    cell, axis = windows.cell_shape(new, len(windows.logical_box(new))), windows.axis_of(new, dim)
+    atom = windows.atom_shape(new, len(windows.logical_box(new)))
+    axis = windows.axis_of(new, dim)
     if groups > 1:
         return rearrange(parts, _in_turns(parts, axis, groups) if new.nbytes else [], new)
-    cells_stay = all(
-        part.tensor_layout.page_config == new.tensor_layout.page_config and start % cell[axis] == 0
+    atoms_stay = all(
+        part.tensor_layout.page_config == new.tensor_layout.page_config and start % atom[axis] == 0
         for part, start in zip(parts, starts, strict=False)
     )
     pieces = []
     for at, part in enumerate(parts):
         source = windows.logical_box(part)
-        if cells_stay:
-            source = tuple(range(round_up(len(span), unit)) for span, unit in zip(source, cell, strict=True))
+        if atoms_stay:
+            source = tuple(range(round_up(len(span), unit)) for span, unit in zip(source, atom, strict=True))
         pieces.append(Piece(at, source, boxes.shifted(source, axis, starts[at])))
     return rearrange(parts, pieces, new)
 
 
 def _in_turns(parts: Sequence[TensorSpec], axis: int, groups: int) -> list[Piece]:
-    pieces, start = [], 0
+    pieces = []
+    start = 0
     for group, (at, part) in itertools.product(range(groups), enumerate(parts)):
         whole = windows.logical_box(part)
         size = len(whole[axis]) // groups

@@ -12,7 +12,7 @@ from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Step, apply, op, with_output
 from tt_tensor.core.tensor import T
-from tt_tensor.core.windows import assemble_lines, check_index, folded, read_index
+from tt_tensor.core.windows import check_index, encode_lines, folded, read_index
 from tt_tensor.native import _native
 from tt_tensor.spec import CoreRangeSet, TensorSpec
 
@@ -39,7 +39,8 @@ def gather(
     def plan(spec: TensorSpec, index_spec: TensorSpec) -> Step:
         along = as_dimension(dim, len(spec.shape) or 1)
         check_index(index_spec, spec, along, "input")
-        new, axis = specs.resized(spec, index_spec.shape), windows.axis_of(spec, along)
+        new = specs.resized(spec, index_spec.shape)
+        axis = windows.axis_of(spec, along)
         size = len(windows.logical_box(spec)[axis])
 
         def pick(stored: Stored, indices: Stored, band: Box) -> NDArray[Any]:
@@ -49,6 +50,6 @@ def gather(
             _native.gather(folded(values, axis), wanted, folded(picked, axis))
             return picked
 
-        return Step(new, lambda *stored: assemble_lines(new, functools.partial(pick, *stored), axis, size, spec))
+        return Step(new, lambda *stored: encode_lines(new, functools.partial(pick, *stored), axis, size, spec))
 
     return apply(plan, input, index, **with_output(options, out))

@@ -10,7 +10,8 @@ def gather(given: Given) -> Case | None:
         return None
     if not x.ndim:
         return Case(x, x, given.dim(1), np.zeros((), np.int64))
-    dim, shape = given.dim(), [given.upto(size) or size for size in x.shape]
+    dim = given.dim()
+    shape = [given.upto(size) or size for size in x.shape]
     shape[dim] = given.upto(80)
     index = given.indices(x.shape[dim], shape)
     at = list(np.indices(shape))

@@ -8,7 +8,7 @@ from tt_tensor.arguments import as_dimension
 from tt_tensor.codec import Stored
 from tt_tensor.core.op import apply, op, relabel, run
 from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import Axes, T, as_tt_tensor
+from tt_tensor.core.tensor import Axes, T, as_tt_tensor, assemble, axes_of, host_storage, is_whole, storage_of
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.narrow import plan_narrow
 from tt_tensor.spec import MeshShape, PlacementReplicate, PlacementShard, TensorTopology
@@ -24,7 +24,8 @@ def mesh_partition(input_tensor: T, dim: int, cluster_axis: int | None = None, *
     >>> [shard.to_list() for shard in tt.get_device_tensors(tt.mesh_partition(twice, 0))]
     [[1, 2], [3, 4]]
     """
-    spec, mesh = as_tt_tensor(input_tensor).spec, input_tensor._storage.mesh_shape
+    spec = as_tt_tensor(input_tensor).spec
+    mesh = storage_of(input_tensor).mesh_shape
     dim = as_dimension(dim, len(spec.shape))
     axis = None if cluster_axis is None else as_dimension(cluster_axis, len(mesh), "cluster_axis")
     devices = mesh.mesh_size() if axis is None else mesh[axis]
@@ -41,23 +42,26 @@ def mesh_partition(input_tensor: T, dim: int, cluster_axis: int | None = None, *
     def compute(host: T) -> list[T]:
         made: dict[tuple[int, int], Stored] = {}  # so that replicas stay one buffer
         shards = {}
-        for at, stored in host._host().shards.items():
+        for at, stored in host_storage(host).shards.items():
             part = int(np.ravel_multi_index(tuple(at), tuple(mesh))) if axis is None else at[axis]
             if (id(stored), part) not in made:
                 made[id(stored), part] = steps[part].run(stored)
             shards[at] = made[id(stored), part]
-        return [host._of(steps[0].spec, HostStorage(mesh, shards), *_placed(host, dim, axis))]
+        return [assemble(type(host), steps[0].spec, HostStorage(mesh, shards), *_placed(host, dim, axis))]
 
     return run(compute, [input_tensor], **options)[0]
 
 
 def _placed(host: T, dim: int, axis: int | None) -> tuple[TensorTopology, Axes]:
     """How the parts lie on the mesh. That is known where the devices that share the work had replicas."""
-    mesh, coords, topology = host._host().mesh_shape, sorted(host._host().shards), host._topology
+    mesh = host_storage(host).mesh_shape
+    coords = sorted(host_storage(host).shards)
+    topology = host.tensor_topology()
     dims: list[int | None] = [None] * (1 if axis is None else len(mesh))
-    known = host._is_whole()
-    if axis is not None and host._axes is not None and topology.distribution_shape() == mesh:
-        dims = list(host._axes)
+    known = is_whole(host)
+    axes = axes_of(host)
+    if axis is not None and axes is not None and topology.distribution_shape() == mesh:
+        dims = list(axes)
         known = dims[axis] is None and dim not in dims
     if len(coords) != mesh.mesh_size():
         return topology, None

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tt_tensor.core.op import apply, op, relabel, stays_in_place
-from tt_tensor.core.tensor import T, as_tt_tensor
+from tt_tensor.core.tensor import T, as_tt_tensor, become
 from tt_tensor.core.transfers import alias, download, upload
 from tt_tensor.errors import DeviceError
 from tt_tensor.spec import MemoryConfig
@@ -35,7 +35,7 @@ def move(input_tensor: T, **options: Any) -> T:
         return upload(moved, device, counted=False)
     except DeviceError:
         if not input_tensor.is_allocated():  # its room is free again, so nothing is lost
-            input_tensor._become(upload(host, device, counted=False))
+            become(input_tensor, upload(host, device, counted=False))
         raise
 
 

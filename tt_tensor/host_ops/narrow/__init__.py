@@ -25,7 +25,8 @@ def narrow(input_tensor: T, dim: int, start: int, length: int, **options: Any) -
         axis = as_dimension(dim, len(spec.shape))
         size = spec.shape[axis]
         first = as_int(start, "start", -size, size + 1)
-        first += size if first < 0 else 0
+        if first < 0:
+            first += size
         return plan_narrow(spec, axis, range(first, first + as_int(length, "length", 0, size - first + 1)))
 
     return apply(plan, input_tensor, **options)

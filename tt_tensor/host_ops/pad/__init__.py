@@ -82,7 +82,8 @@ class Methods(BaseTensor):
 
 def plan_pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -> Step:
     """Grow the last dimensions by a `(before, after)` pair each."""
-    rank, value = len(spec.shape), as_number(value, "value")
+    rank = len(spec.shape)
+    value = as_number(value, "value")
     try:
         pairs = [as_indices(pair, "padding") for pair in padding]
     except (TypeError, SpecError):
@@ -103,7 +104,8 @@ def plan_pad(spec: TensorSpec, padding: Sequence[Sequence[int]], value: float) -
 
 def _pairs(spec: TensorSpec, shape: Sequence[int], start: Sequence[int]) -> list[tuple[int, int]]:
     rank = len(spec.shape)
-    shape, start = as_indices(shape, "output_padded_shape", rank), as_indices(start, "input_tensor_start", rank)
+    shape = as_indices(shape, "output_padded_shape", rank)
+    start = as_indices(start, "input_tensor_start", rank)
     _check_room(spec, shape, start)
     return [(at, room - size - at) for at, size, room in zip(start, spec.shape, shape, strict=True)]
 
@@ -136,7 +138,8 @@ def plan_pad_to_tile(spec: TensorSpec, value: float) -> Step:
 
 
 def _repad(spec: TensorSpec, padded_shape: tuple[int, ...], start: Sequence[int], value: float) -> Step:
-    new, value = specs.resized(spec, spec.shape, padded_shape), as_number(value, "value")
+    new = specs.resized(spec, spec.shape, padded_shape)
+    value = as_number(value, "value")
     if new.padded_shape == spec.padded_shape and not any(start):
         return relabel(new)
     rank = max(len(spec.padded_shape), len(new.padded_shape))

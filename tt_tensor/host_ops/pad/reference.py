@@ -7,7 +7,8 @@ from tt_tensor.spec.dtype import is_block_float
 
 
 def pad(given: Given) -> Case:
-    x, value = given.x, 0 if is_block_float(given.spec.dtype) else 3
+    x = given.x
+    value = 0 if is_block_float(given.spec.dtype) else 3
     padding = [(given.upto(most), given.upto(most)) for most in [*[1] * x.ndim, 40, 40][2:]]
     return Case(np.pad(x, padding, constant_values=value) if x.ndim else x, x, padding, value)
 

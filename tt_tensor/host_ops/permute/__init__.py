@@ -11,7 +11,7 @@ from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Step, apply, op, relabel
 from tt_tensor.core.tensor import T, as_tt_tensor
-from tt_tensor.core.windows import assemble
+from tt_tensor.core.windows import encode_bands
 from tt_tensor.spec import Layout, TensorSpec
 
 __all__ = ["permute", "transpose"]
@@ -42,15 +42,16 @@ def transpose(input_tensor: T, dim1: int, dim2: int, pad_value: float = 0.0, **o
 
 def plan_permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
     """Make `dims[i]` the result's dimension `i`. Tiles that stay whole keep their padding."""
-    rank, pad_value = len(spec.shape), as_number(pad_value, "pad_value")
+    rank = len(spec.shape)
+    pad_value = as_number(pad_value, "pad_value")
     order = as_dimensions(as_indices(dims, "dims", rank), rank, "dims")
     if order == sorted(order):
         return relabel(spec)
     new = specs.resized(spec, [spec.shape[dim] for dim in order])
     inverse = [order.index(dim) for dim in range(rank)]
 
-    def move_cells(stored: Stored) -> Stored:
-        return windows.packed(windows.cells(stored, spec, windows.logical_box(spec)).transpose(order))
+    def move_atoms(stored: Stored) -> Stored:
+        return windows.packed(windows.atoms(stored, spec, windows.logical_box(spec)).transpose(order))
 
     def break_tiles(stored: Stored) -> Stored:
         def values(band: Box) -> NDArray[Any]:
@@ -59,9 +60,9 @@ def plan_permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Ste
             return found if rank - 1 in order[-2:] else windows.packed(found).view(found.dtype).reshape(found.shape)
 
         # Bands of whole tiles on both sides, so that no tile is decoded twice.
-        cell = windows.cell_shape(spec, rank)
-        grain = [max(unit, cell[dim]) for unit, dim in zip(cell, order, strict=True)]
-        return assemble(new, values, pad_value, grain=grain, regrouping=spec)
+        atom = windows.atom_shape(spec, rank)
+        grain = [max(unit, atom[dim]) for unit, dim in zip(atom, order, strict=True)]
+        return encode_bands(new, values, pad_value, grain=grain, regrouping=spec)
 
-    cells_stay = spec.layout is Layout.ROW_MAJOR or order[-2:] == [rank - 2, rank - 1]
-    return Step(new, move_cells if cells_stay else break_tiles, inverse)
+    atoms_stay = spec.layout is Layout.ROW_MAJOR or order[-2:] == [rank - 2, rank - 1]
+    return Step(new, move_atoms if atoms_stay else break_tiles, inverse)

@@ -15,7 +15,7 @@ from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Step, apply, chain, op, with_output
 from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T
-from tt_tensor.core.windows import assemble
+from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_reshape
 from tt_tensor.spec import TensorSpec
@@ -69,7 +69,8 @@ def _plan(spec: TensorSpec, counts: Sequence[int]) -> Step:
 def _plan_copies(spec: TensorSpec, counts: Sequence[int]) -> Step:
     new = specs.resized(spec, [size * count for size, count in zip(spec.shape, counts, strict=True)])
     source = windows.logical_box(spec)
-    counts, sizes = [*[1] * (len(source) - len(counts)), *counts], boxes.sizes(source)
+    counts = [*[1] * (len(source) - len(counts)), *counts]
+    sizes = boxes.sizes(source)
 
     def from_values(stored: Stored) -> Stored:
         whole = windows.read(stored, spec, source)
@@ -81,10 +82,10 @@ def _plan_copies(spec: TensorSpec, counts: Sequence[int]) -> Step:
                 found = found.take(np.arange(band[dim].start, band[dim].stop) % sizes[dim], dim)
             return found
 
-        return assemble(new, values, regrouping=spec)
+        return encode_bands(new, values, regrouping=spec)
 
-    cell = windows.cell_shape(spec, len(source))
-    if all(count == 1 or size % unit == 0 for size, count, unit in zip(sizes, counts, cell, strict=True)):
+    atom = windows.atom_shape(spec, len(source))
+    if all(count == 1 or size % unit == 0 for size, count, unit in zip(sizes, counts, atom, strict=True)):
         return Step(new, lambda stored: windows.repeated(stored, spec, counts, new))
     if math.prod(counts) > _MOST_BOXES or not new.nbytes:
         return Step(new, from_values)

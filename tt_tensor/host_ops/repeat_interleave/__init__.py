@@ -13,7 +13,7 @@ from tt_tensor.codec.boxes import Box
 from tt_tensor.core import rearrange, specs, windows
 from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
-from tt_tensor.core.windows import assemble, folded
+from tt_tensor.core.windows import encode_bands, folded
 from tt_tensor.native import _native
 from tt_tensor.spec import Layout, TensorSpec
 from tt_tensor.spec.tile import DEFAULT_TILE
@@ -31,9 +31,11 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -
     """
 
     def plan(spec: TensorSpec) -> Step:
-        along, count = as_dimension(dim, len(spec.shape)), as_int(repeats, "repeats")
+        along = as_dimension(dim, len(spec.shape))
+        count = as_int(repeats, "repeats")
         new = specs.resized(spec, [size * count if at == along else size for at, size in enumerate(spec.shape)])
-        axis, whole = windows.axis_of(spec, along), windows.logical_box(spec)
+        axis = windows.axis_of(spec, along)
+        whole = windows.logical_box(spec)
 
         def values(stored: Stored, band: Box) -> NDArray[Any]:
             first, skipped = divmod(band[axis].start, count)
@@ -43,13 +45,14 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -
             return repeated
 
         def move_lines(stored: Stored) -> Stored:
-            out, everything = codec.allocate(new.nbytes), windows.padded_box(new)
+            out = codec.allocate(new.nbytes)
+            everything = windows.padded_box(new)
 
             def move(band: Box) -> None:
                 taken = np.arange(band[axis].start, band[axis].stop) // count
-                rearrange.move(stored, spec, band, out, new, band, taken.tolist())
+                rearrange.move_groups(stored, spec, band, out, new, band, taken.tolist())
 
-            share_out(move, list(boxes.bands(everything, windows.cell_shape(new, len(whole)), windows.BAND_VOLUME)))
+            share_out(move, list(boxes.bands(everything, windows.atom_shape(new, len(whole)), windows.BAND_VOLUME)))
             return codec.freeze(out)
 
         unpadded = spec.padded_shape == spec.shape and spec.tile == DEFAULT_TILE
@@ -58,6 +61,6 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -
         if axis < len(whole) - (2 if spec.layout is Layout.TILE else 1):
             counts = [count if at == axis else 1 for at in range(len(whole))]
             return Step(new, lambda stored: windows.repeated(stored, spec, counts, new, each=True))
-        return Step(new, lambda stored: assemble(new, functools.partial(values, stored), regrouping=spec))
+        return Step(new, lambda stored: encode_bands(new, functools.partial(values, stored), regrouping=spec))
 
     return apply(plan, input_tensor, **options)

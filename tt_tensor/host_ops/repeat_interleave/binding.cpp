@@ -26,7 +26,10 @@ void repeat(const py::array& values_array, std::uint32_t repeats, std::uint32_t 
         } else {
           std::copy_n(from, after, to);
         }
-        if (--left == 0) from += after, left = repeats;
+        if (--left == 0) {
+          from += after;
+          left = repeats;
+        }
       }
     }
   });

@@ -14,7 +14,7 @@ from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Step, apply, chain, op, relabel
 from tt_tensor.core.tensor import BaseTensor, T
-from tt_tensor.core.windows import assemble
+from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.pad import plan_pad_storage
 from tt_tensor.spec import CoreRangeSet, Layout, MemoryConfig, ShardSpec, TensorMemoryLayout, TensorSpec
@@ -70,7 +70,8 @@ class Methods(BaseTensor):
 
 def plan_reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -> Step:
     """Share the bytes if every value can stay where it is. `pad_value` pads a result that cannot."""
-    shape, pad_value = _resolved(spec.shape, shape), as_number(pad_value, "pad_value")
+    shape = _resolved(spec.shape, shape)
+    pad_value = as_number(pad_value, "pad_value")
     dims = _dims(spec.shape, shape)
     padded_shape = _padded_in_place(spec, shape)
     if padded_shape is not None:
@@ -78,7 +79,7 @@ def plan_reshape(spec: TensorSpec, shape: Sequence[int], pad_value: float = 0) -
     new = specs.resized(spec, shape)
     if spec.layout is Layout.TILE:
         return plan_in_flat_order(spec, new, pad_value)._replace(dims=dims)
-    return Step(new, lambda stored: windows.packed(windows.cells(stored, spec, windows.logical_box(spec))), dims)
+    return Step(new, lambda stored: windows.packed(windows.atoms(stored, spec, windows.logical_box(spec))), dims)
 
 
 def plan_reshape_padded(
@@ -103,7 +104,8 @@ def plan_reshape_padded(
 
 
 def _resolved(old: Sequence[int], shape: Sequence[int]) -> tuple[int, ...]:
-    shape, volume = as_indices(shape, "shape"), math.prod(old)
+    shape = as_indices(shape, "shape")
+    volume = math.prod(old)
     known = math.prod(size for size in shape if size != -1)
     sizes = tuple(volume // known if size == -1 and known else size for size in shape)
     if shape.count(-1) > 1 or min(sizes, default=0) < 0 or math.prod(sizes) != volume:
@@ -156,7 +158,8 @@ def _keeping_memory(spec: TensorSpec, shape: Sequence[int], padded_shape: Sequen
 
 def _with_rows_of(spec: TensorSpec, width: int) -> MemoryConfig:
     """Let height shards hold the same values in rows of another width."""
-    memory, shard = spec.memory_config, spec.memory_config.shard_spec
+    memory = spec.memory_config
+    shard = spec.memory_config.shard_spec
     if memory.memory_layout is not TensorMemoryLayout.HEIGHT_SHARDED or not shard or width in (0, shard.shape[1]):
         return memory
     reshaped = ShardSpec(shard.grid, [math.prod(shard.shape) // width, width], shard.orientation)
@@ -170,7 +173,8 @@ def plan_in_flat_order(spec: TensorSpec, new: TensorSpec, pad_value: float = 0, 
 
     def values(stored: Stored, band: Box) -> NDArray[Any]:
         start = (sum(span.start * math.prod(new_shape[dim + 1 :]) for dim, span in enumerate(band)) - shift) % volume
-        flat, at = windows.scratch([boxes.volume(band)], spec.dtype), 0
+        flat = windows.scratch([boxes.volume(band)], spec.dtype)
+        at = 0
         stop = start + flat.size
         for box in boxes.flat_run(old_shape, start, min(stop, volume)) + boxes.flat_run(old_shape, 0, stop - volume):
             windows.read(stored, spec, box, flat[at : at + boxes.volume(box)].reshape(boxes.sizes(box)))
@@ -178,5 +182,5 @@ def plan_in_flat_order(spec: TensorSpec, new: TensorSpec, pad_value: float = 0, 
         return flat.reshape(boxes.sizes(band))
 
     # A band of whole rows is one run of the flat order.
-    grain = (*windows.cell_shape(new, len(new_shape))[:-1], new.padded_shape[-1])
-    return Step(new, lambda stored: assemble(new, partial(values, stored), pad_value, grain=grain, regrouping=spec))
+    grain = (*windows.atom_shape(new, len(new_shape))[:-1], new.padded_shape[-1])
+    return Step(new, lambda stored: encode_bands(new, partial(values, stored), pad_value, grain=grain, regrouping=spec))

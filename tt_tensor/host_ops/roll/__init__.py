@@ -25,7 +25,8 @@ def roll(input_tensor: T, shifts: int | Sequence[int], dim: int | Sequence[int] 
     """
 
     def plan(spec: TensorSpec) -> Step:
-        amounts, new = _listed(shifts, "shifts"), specs.resized(spec, spec.shape)
+        amounts = _listed(shifts, "shifts")
+        new = specs.resized(spec, spec.shape)
         dims = () if dim is None else _listed(dim, "dim")
         if len(amounts) != (len(dims) or 1):
             raise SpecError(f"got the shifts {show(shifts)} and the dims {show(dim)}; give one shift for each dim")

@@ -11,7 +11,7 @@ from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
-from tt_tensor.core.windows import assemble_lines, check_index, folded, read_index
+from tt_tensor.core.windows import check_index, encode_lines, folded, read_index
 from tt_tensor.errors import SpecError
 from tt_tensor.native import _native
 from tt_tensor.spec import CoreRangeSet, TensorSpec
@@ -46,7 +46,8 @@ def scatter(
         along = as_dimension(dim, len(spec.shape) or 1)
         check_index(index_spec, spec, along, "input")
         check_index(index_spec, src_spec, None, "src")
-        new, axis = specs.resized(spec, spec.shape), windows.axis_of(spec, along)
+        new = specs.resized(spec, spec.shape)
+        axis = windows.axis_of(spec, along)
         indexed = windows.logical_box(index_spec)
 
         def put(stored: Stored, indices: Stored, sources: Stored, band: Box) -> NDArray[Any]:
@@ -61,6 +62,6 @@ def scatter(
             return values
 
         length = len(indexed[axis])
-        return Step(new, lambda *stored: assemble_lines(new, functools.partial(put, *stored), axis, length, spec))
+        return Step(new, lambda *stored: encode_lines(new, functools.partial(put, *stored), axis, length, spec))
 
     return apply(plan, input, index, src, **options)

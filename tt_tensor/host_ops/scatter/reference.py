@@ -10,8 +10,11 @@ def scatter(given: Given) -> Case | None:
         return None
     if not x.ndim:
         return Case(x, np.zeros_like(x), given.dim(1), np.zeros((), np.int64), x)
-    dim, shape = given.dim(), [given.upto(size) or size for size in x.shape]
-    index, src, expected = given.indices(x.shape[dim], shape), np.roll(x, 1, 0) if x.ndim > 2 else x, x.copy()
+    dim = given.dim()
+    shape = [given.upto(size) or size for size in x.shape]
+    index = given.indices(x.shape[dim], shape)
+    src = np.roll(x, 1, 0) if x.ndim > 2 else x
+    expected = x.copy()
     for position in np.ndindex(*shape):
         at = list(position)
         at[dim] = index[position]

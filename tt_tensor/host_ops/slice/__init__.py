@@ -14,9 +14,9 @@ from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Step, apply, chain, forgetting_memory, op, resize
 from tt_tensor.core.rearrange import place
-from tt_tensor.core.tensor import BaseTensor, T
+from tt_tensor.core.tensor import BaseTensor, T, host_storage
 from tt_tensor.core.transfers import download
-from tt_tensor.core.windows import assemble
+from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_reshape
 from tt_tensor.spec import CoreRangeSet, TensorSpec
@@ -86,7 +86,7 @@ def _listed(bounds: Any) -> Any:
     if not isinstance(bounds, BaseTensor):
         return bounds
     host = bounds if bounds.device() is None else download(bounds, counted=False)
-    first, *others = (codec.decode(stored, host.spec).ravel().tolist() for stored in host._host().distinct())
+    first, *others = (codec.decode(stored, host.spec).ravel().tolist() for stored in host_storage(host).distinct())
     if any(other != first for other in others):
         raise SpecError("the bounds differ between the devices; replicate them, or call mesh_partition")
     return first
@@ -140,7 +140,7 @@ def _gather(stored: Stored, spec: TensorSpec, box: Box, new: TensorSpec, dims: S
         positions = tuple(range(1) if dim is None else data[dim - len(new.shape)] for dim in dims)
         return windows.read(stored, spec, boxes.widened(boxes.pick(box, positions), 2)).reshape(boxes.sizes(data))
 
-    return assemble(new, values, volume=windows.band_volume(box), regrouping=spec)
+    return encode_bands(new, values, volume=windows.band_volume(box), regrouping=spec)
 
 
 def _cut(spec: TensorSpec, box: Box, pad_value: float) -> Step:
@@ -149,7 +149,9 @@ def _cut(spec: TensorSpec, box: Box, pad_value: float) -> Step:
 
 def _tidy(span: range) -> range:
     """Drop a step that is never taken."""
-    return span if len(span) > 1 else range(span[0], span[0] + 1) if span else range(0)
+    if len(span) > 1:
+        return span
+    return range(span[0], span[0] + 1) if span else range(0)
 
 
 def _spelled_out(key: Any, spec: TensorSpec) -> list[Any]:
@@ -179,7 +181,8 @@ def _position(part: Any, spec: TensorSpec, dim: int) -> range:
         raise SpecError(
             f"an index is an integer, a slice, None or '...', got {show(part)}; index to_numpy(tensor) instead"
         )
-    at, size = as_index(part, "an index"), spec.shape[dim]
+    at = as_index(part, "an index")
+    size = spec.shape[dim]
     if not -size <= at < size:
         raise SpecError(f"index {show(at)} is outside dim {dim} of the shape {list(spec.shape)}; keep it below {size}")
     return range(at % size, at % size + 1)

@@ -21,6 +21,7 @@ def split(given: Given) -> Case | None:
 def chunk(given: Given) -> Case | None:
     if not (x := given.x).ndim:
         return None
-    dim, chunks = given.dim(), given.random.randint(1, 4)
+    dim = given.dim()
+    chunks = given.random.randint(1, 4)
     size = math.ceil(x.shape[dim] / chunks) or 1
     return Case(np.split(x, range(size, x.shape[dim], size), dim), x, chunks, dim)

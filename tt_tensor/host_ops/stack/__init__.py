@@ -12,7 +12,7 @@ from tt_tensor.codec.boxes import Box
 from tt_tensor.core import windows
 from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T, as_tt_tensors
-from tt_tensor.core.windows import assemble
+from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.concat import plan_concat
 from tt_tensor.host_ops.squeeze import plan_unsqueeze
@@ -59,4 +59,4 @@ def _interleave(stored: Sequence[Stored], parts: Sequence[TensorSpec], new: Tens
             windows.read(stored[at], parts[at], source, layer)
         return np.moveaxis(layers.reshape(-1, *boxes.sizes(band[:axis] + band[axis + 1 :])), 0, axis)
 
-    return assemble(new, values, regrouping=parts[0])
+    return encode_bands(new, values, regrouping=parts[0])

@@ -6,5 +6,6 @@ from tt_tensor.host_ops.cases import Case, Given
 
 
 def stack(given: Given) -> Case:
-    parts, dim = [given.x, given.x * 0, given.x][: given.random.randint(1, 3)], given.dim(extra=1)
+    parts = [given.x, given.x * 0, given.x][: given.random.randint(1, 3)]
+    dim = given.dim(extra=1)
     return Case(np.stack(parts, dim), [np.asarray(part, given.x.dtype) for part in parts], dim)

@@ -30,7 +30,8 @@ def tilize_with_val_padding(
     >>> tt.tilize_with_val_padding(tt.zeros([3, 5]), [32, 64], 1.0).padded_shape
     Shape([32, 64])
     """
-    padded_shape, value = as_ints(output_tensor_shape, "output_tensor_shape"), as_number(pad_value, "pad_value")
+    padded_shape = as_ints(output_tensor_shape, "output_tensor_shape")
+    value = as_number(pad_value, "pad_value")
     return apply(lambda spec: _plan(spec, dtype, padded_shape, value), input_tensor, **options)
 
 

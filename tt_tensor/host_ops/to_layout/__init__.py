@@ -11,7 +11,7 @@ from tt_tensor.codec import Stored
 from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Step, apply, forgetting_memory, op, relabel
 from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
-from tt_tensor.core.windows import assemble
+from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import numpy_dtype, plain_dtype
@@ -90,7 +90,8 @@ def has_tile_padding(tensor: BaseTensor, *, dim: int | None = None) -> bool:
 def _plan(
     tensor: BaseTensor, layout: Layout, dtype: DataType | None = None, tile: Tile | None = None, pad_value: float = 0
 ) -> Step:
-    spec, pad_value = tensor.spec, as_number(pad_value, "pad_value")
+    spec = tensor.spec
+    pad_value = as_number(pad_value, "pad_value")
     same_tile = tile is None or expect(tile, Tile, "tile") == spec.tile
     if expect(layout, Layout, "layout") is spec.layout and same_tile:
         dtype = spec.dtype if dtype is None else expect(dtype, DataType, "dtype")
@@ -122,11 +123,13 @@ def plan_to_layout(
     if spec.layout is Layout.ROW_MAJOR:
         return _tilize(spec, dtype, tile, pad_value)
     new = specs.in_layout(spec, dtype, layout, tile)
-    grain = tuple(map(max, *(windows.cell_shape(each, len(windows.logical_box(spec))) for each in (spec, new))))
+    grain = tuple(map(max, *(windows.atom_shape(each, len(windows.logical_box(spec))) for each in (spec, new))))
     regrouping = spec if dtype is spec.dtype and new.tile.transpose_of_faces != spec.tile.transpose_of_faces else None
 
     def retile(stored: Stored) -> Stored:
-        return assemble(new, lambda box: windows.read(stored, spec, box), pad_value, grain=grain, regrouping=regrouping)
+        return encode_bands(
+            new, lambda box: windows.read(stored, spec, box), pad_value, grain=grain, regrouping=regrouping
+        )
 
     return Step(new, retile)
 
@@ -150,7 +153,7 @@ def _untilize(spec: TensorSpec, dtype: DataType) -> Step:
     def run(stored: Stored) -> Stored:
         padded = new.padded_shape[-1] != new.shape.to_rank(len(new.padded_shape))[-1]
         out = np.zeros(new.nbytes, np.uint8) if padded else codec.allocate(new.nbytes)
-        window = windows.cells(out, new, windows.logical_box(new)).view(numpy_dtype(dtype))
+        window = windows.atoms(out, new, windows.logical_box(new)).view(numpy_dtype(dtype))
         codec.decode(stored, spec, window.reshape(tuple(spec.shape)))
         return codec.freeze(out)
 

@@ -41,7 +41,8 @@ def to_memory_config(
     >>> tt.to_memory_config(tt.zeros([2]), tt.L1_MEMORY_CONFIG).memory_config().buffer_type
     BufferType.L1
     """
-    spec, options = in_memory(as_tt_tensor(tensor).spec, memory_config), with_output(options, output_tensor)
+    spec = in_memory(as_tt_tensor(tensor).spec, memory_config)
+    options = with_output(options, output_tensor)
     if dtype is not None and dtype is not spec.dtype:
         spec = make_spec(spec.shape, dtype, spec.layout, memory_config, spec.tile, spec.padded_shape)
     if spec == tensor.spec and tensor.device() is not None and stays_in_place(tensor, options):
@@ -110,7 +111,8 @@ def sharded_to_interleaved(
 @op
 def reshard(input_tensor: T, output_memory_config: MemoryConfig, output_tensor: T | None = None, **options: Any) -> T:
     """Return the tensor in the shards of `output_memory_config`."""
-    config, other = _sharded(output_memory_config), options.pop("memory_config", None)
+    config = _sharded(output_memory_config)
+    other = options.pop("memory_config", None)
     if other is not None and _sharded(other) != config:
         raise SpecError("memory_config differs from output_memory_config; leave it out")
     return to_memory_config(input_tensor, config, None, output_tensor, **options)

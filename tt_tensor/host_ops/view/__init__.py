@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tt_tensor.core.op import apply, axes_after, op, stays_in_place
-from tt_tensor.core.tensor import T, as_tt_tensor
+from tt_tensor.core.tensor import T, as_tt_tensor, assemble, device_storage
+from tt_tensor.device.buffer import paging_in
+from tt_tensor.device.mesh_device import board_of
 from tt_tensor.device.pages import paging_of
 from tt_tensor.host_ops.reshape import plan_reshape
 
@@ -18,10 +20,12 @@ def view(input_tensor: T, shape: Sequence[int], **options: Any) -> T:
     >>> tt.view(tt.zeros([2, 3, 4]), [6, 4]).shape
     Shape([6, 4])
     """
-    step, device = plan_reshape(as_tt_tensor(input_tensor).spec, shape), input_tensor.device()
+    step = plan_reshape(as_tt_tensor(input_tensor).spec, shape)
+    device = input_tensor.device()
     if device is None or not step.relabels or not stays_in_place(input_tensor, options):
         return apply(lambda _: step, input_tensor, **options)
-    storage = input_tensor._on_device()
-    if not paging_of(device._board, step.spec).lies_like(storage.buffer._paging):
+    storage = device_storage(input_tensor)
+    if not paging_of(board_of(device), step.spec).lies_like(paging_in(storage.buffer)):
         return apply(lambda _: step, input_tensor, **options)
-    return input_tensor._of(step.spec, storage.share(), input_tensor._topology, axes_after(input_tensor, step.dims))
+    axes = axes_after(input_tensor, step.dims)
+    return assemble(type(input_tensor), step.spec, storage.share(), input_tensor.tensor_topology(), axes)
