@@ -9,7 +9,7 @@ import tt_tensor as tt
 from support.caches import assert_holds, contents, file_of, flip_a_bit, stamps
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import Output, apply, convert, plan
-from tt_tensor.checkpoint.messages import task_failures
+from tt_tensor.checkpoint.write import task_failures
 from tt_tensor.threads import run_on_threads
 
 KEY = "lm_head.weight"

@@ -91,26 +91,21 @@ def test_the_mlp_is_padded_with_zeros_for_a_number_of_cores(model, out):
         assert np.array_equal(np.concatenate(shards, 2 + axis), wanted)
 
 
-def test_a_padded_mlp_that_the_first_release_misnamed_is_reported(out):
+def test_a_padded_mlp_that_the_first_release_misnamed_is_rebuilt_and_pruned(out):
     released = Path(__file__).with_name("released")
     source, recipe = released / "sources/llama", released / "recipes/padded_mlp.py"
     shutil.copytree(released / "caches/padded_mlp", out)
     old = [str(file_of(out, f"layers.0.feed_forward.w{n}_sharded")) for n in (1, 2, 3)]
 
-    def faults(*source, **options):
-        found = [file for file in verify(out, *source, **options).files if file.status != "ok"]
-        assert all(file.status == "stale" and "padded to 128" in file.reason for file in found)
-        return [file.path for file in found]
+    def faults():
+        return [(file.status, file.path) for file in verify(out, source, recipe=recipe).files if file.status != "ok"]
 
-    assert faults() == faults(source) == old
+    assert faults()[:3] == [("unused", path) for path in old]
+    assert [status for status, _ in faults()[3:]] == ["missing"] * 3
     written = convert(source, out, recipe=recipe, mesh="1x2", sync=False).written
     assert len(written) == 3 and all(".hidden_dim_128_" in name for name in written)
-    assert faults(source, recipe=recipe) == old
-
-
-def test_an_unpadded_mlp_from_a_python_recipe_is_not_reported(model, weights, out):
-    convert(model, out, recipe=functools.partial(llama, pad_mlp_cores=1), mesh="1x2", sync=False)
-    assert {file.status for file in verify(out).files + verify(out, model).files} == {"ok"}
+    assert [file.path for file in tt.checkpoint.prune(out, source, recipe=recipe, delete=True).files] == old
+    assert faults() == []
 
 
 def test_the_sizes_of_a_model_that_is_padded_by_name_give_a_warning(model):

@@ -7,8 +7,9 @@ import pytest
 
 from support.caches import contents, file_of, stamps
 from support.llama import write_checkpoint
-from tt_tensor.checkpoint import convert, inspect, origin, plan, verify
-from tt_tensor.checkpoint.origin import Origin, Record
+from tt_tensor.checkpoint import convert, inspect, plan, verify
+from tt_tensor.serialization import provenance
+from tt_tensor.serialization.provenance import Origin, Record
 
 TILE = np.ones((32, 32), np.float32)
 
@@ -72,7 +73,7 @@ def test_a_large_file_holds_the_whole_recipe_for_its_neighbours(model, out, expe
 
 def test_a_file_with_all_of_a_long_recipe_stays_as_it_is(model, out, experts, recipe_file, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(origin, "_SHORT_RECIPE", 1 << 20)  # as the first release wrote them
+        patch.setattr(provenance, "_SHORT_RECIPE", 1 << 20)  # as the first release wrote them
         convert(model, out, recipe=recipe_file(rules(50)), sync=False)
     before = stamps(out)
     convert(model, out, recipe=recipe_file(rules(50)))

@@ -1,6 +1,7 @@
 """A file that is written in bands is the file of the whole tensor, and the tensor is never held."""
 
 import errno
+import functools
 import itertools
 import json
 import os
@@ -28,14 +29,14 @@ from tt_tensor.checkpoint import (
     concatenate,
     conversion,
     convert,
+    fresh_file,
     plan,
     verify,
-    write,
 )
 from tt_tensor.checkpoint.job import make_job
-from tt_tensor.checkpoint.write import windows_of
 from tt_tensor.serialization import TensorFile, writer
 from tt_tensor.weights.formats.stored import StoredTensor
+from tt_tensor.weights.nodes import Reader
 
 VALUES = np.random.default_rng(0).standard_normal((3, 72, 200), np.float32)
 MESH = tt.MeshShape(2, 2)
@@ -43,8 +44,8 @@ MESH = tt.MeshShape(2, 2)
 
 @pytest.fixture
 def small_bands(monkeypatch):
-    monkeypatch.setattr(write, "BAND_VOLUME", 3000)
-    monkeypatch.setattr(write, "_PIECE_VOLUME", 4096)
+    monkeypatch.setattr(fresh_file, "BAND_VOLUME", 3000)
+    monkeypatch.setattr(fresh_file, "_PIECE_VOLUME", 4096)
     monkeypatch.setattr(writer, "_GATHERED", 5000)
 
 
@@ -87,7 +88,7 @@ def test_a_window_is_numpy_s_part_of_the_whole(counting, data):
     weight, values = counting
     for _ in range(data.draw(st.integers(1, 4))):
         weight, values = another_step(data.draw, weight, values)
-    windows = windows_of(weight)
+    windows = functools.partial(weight.node.window, reader=Reader())
     for _ in range(3):
         starts = [data.draw(st.integers(0, size - 1)) for size in values.shape]
         box = tuple(range(at, data.draw(st.integers(at + 1, n))) for at, n in zip(starts, values.shape, strict=True))
@@ -135,7 +136,7 @@ def test_bands_give_the_file_of_the_whole(model, out, tmp_path, small_bands, sou
 
 
 def test_a_scalar_is_not_repeated_in_the_bands_of_its_padding(model, out, monkeypatch):
-    monkeypatch.setattr(write, "BAND_VOLUME", 20)
+    monkeypatch.setattr(fresh_file, "BAND_VOLUME", 20)
     write_checkpoint(model, {"w": np.array(3, np.float32)})
     shards = tt.NdShardSpec(tt.Shape([48]), block_sharded(48).shard_spec.grid)
     options = {"layout": tt.ROW_MAJOR_LAYOUT, "memory_config": tt.MemoryConfig(tt.BufferType.L1, shards)}
@@ -147,8 +148,8 @@ def test_a_scalar_is_not_repeated_in_the_bands_of_its_padding(model, out, monkey
 @pytest.mark.parametrize("scale", [np.float32, np.uint8])  # powers of two give values that bfloat16 holds
 @pytest.mark.parametrize("transpose", ["true", "false"])
 def test_a_quantized_weight_is_decoded_band_by_band(model, out, recipe_file, monkeypatch, scale, transpose):
-    monkeypatch.setattr(write, "BAND_VOLUME", 1 << 14)
-    monkeypatch.setattr(write, "_PIECE_VOLUME", 1 << 13)
+    monkeypatch.setattr(fresh_file, "BAND_VOLUME", 1 << 14)
+    monkeypatch.setattr(fresh_file, "_PIECE_VOLUME", 1 << 13)
     monkeypatch.setattr(writer, "_GATHERED", 0)
     random = np.random.default_rng(0)
     codes = random.standard_normal((1000, 992)).astype(ml_dtypes.float8_e4m3fn)
@@ -171,7 +172,7 @@ def test_a_quantized_weight_is_decoded_band_by_band(model, out, recipe_file, mon
 
 
 def test_no_result_and_no_step_is_held_whole(model, out, monkeypatch):
-    monkeypatch.setattr(write, "BAND_VOLUME", 1 << 13)
+    monkeypatch.setattr(fresh_file, "BAND_VOLUME", 1 << 13)
     values = np.ones((1024, 1024), np.float32)
 
     def recipe(source, target):
@@ -229,7 +230,7 @@ def test_a_disk_that_fills_between_two_bands_leaves_the_old_file(model, out, sma
 
 
 def test_a_kill_between_two_bands_leaves_no_file_and_is_swept(model, out):
-    write_checkpoint(model, {"w": np.ones((3 * write.BAND_VOLUME // 1024, 1024), np.float16)})
+    write_checkpoint(model, {"w": np.ones((3 * fresh_file.BAND_VOLUME // 1024, 1024), np.float16)})
     script = """if True:
         import os, signal, sys, tt_tensor as tt
         writev = os.writev

@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 import tt_tensor as tt
 from support import memory
 from tt_tensor.checkpoint import Checkpoint, verify
-from tt_tensor.checkpoint.origin import Origin, Record
 from tt_tensor.serialization import open_file
+from tt_tensor.serialization.provenance import Origin, Record
 
 
 def padded(w):

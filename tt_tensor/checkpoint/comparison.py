@@ -8,68 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tt_tensor import api, codec
-from tt_tensor.api.files import read_file
 from tt_tensor.arguments import naming
+from tt_tensor.checkpoint.fresh_file import FreshFile
 from tt_tensor.checkpoint.inventory import Options, cache_files, expected_tasks
 from tt_tensor.checkpoint.job import Task, make_job
-from tt_tensor.checkpoint.messages import warn_about
-from tt_tensor.checkpoint.origin import Record
 from tt_tensor.checkpoint.recipes.recipe import RecipeArgument
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
-from tt_tensor.checkpoint.write import band_values, windows_of
 from tt_tensor.codec import Rounding
 from tt_tensor.errors import CacheError, collected_warnings, warn
+from tt_tensor.serialization import TensorFile, open_file
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.serialization.provenance import Origin, Record
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
 from tt_tensor.weights.formats.stored import Array
 
-_BAND = 1 << 16  # values at a time, so that their float64 copies stay in the processor's cache
-
-
-class Measures(NamedTuple):
-    """The first three are NaN if a NaN or an infinity came or went."""
-
-    relative_error: float
-    max_error: float
-    pcc: float
-    changed: int
-
-
-def measure(pairs: Iterable[tuple[Array, Array]]) -> Measures:
-    """Measure the second array of each pair against the first, as if all were one."""
-    sums, largest, changed, centre = np.zeros(8), 0.0, 0, None
-    with np.errstate(all="ignore"):
-        for wanted, found in _bands(pairs):
-            if not np.isfinite(wanted).all():  # a NaN or an infinity that was kept is no error
-                counted = np.isfinite(wanted) | ((wanted != found) & ~(np.isnan(wanted) & np.isnan(found)))
-                wanted, found = wanted[counted], found[counted]
-            if wanted.size:
-                centre = wanted[0] if centre is None else centre  # keeps the variances of near-constant weights exact
-                x, y, gap = wanted - centre, found - centre, found - wanted
-                products = _dot(x, x), _dot(y, y), _dot(x, y), _dot(gap, gap), _dot(wanted, wanted)
-                sums += (x.size, x.sum(), y.sum(), *products)
-                largest = max(largest, np.abs(gap).max())
-                changed += int(np.count_nonzero(gap != 0))
-        count, sum_x, sum_y, xx, yy, xy, squared_gap, squared_source = sums
-        if not np.isfinite(squared_gap):
-            return Measures(math.nan, math.nan, math.nan, changed)
-        if squared_gap == 0:
-            return Measures(0.0, 0.0, 1.0, changed)
-        spread = np.sqrt((xx - sum_x**2 / count) * (yy - sum_y**2 / count))
-        pcc = (xy - sum_x * sum_y / count) / spread if spread > 0 else 0.0
-        return Measures(float(np.sqrt(squared_gap / squared_source)), float(largest), min(float(pcc), 1.0), changed)
-
-
-def _bands(pairs: Iterable[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
-    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
-    for pair in pairs:
-        yield from np.nditer(list(pair), flags, op_dtypes=[np.float64] * 2, casting="unsafe", buffersize=_BAND)
-
-
-def _dot(left: Array, right: Array) -> float:
-    return float(np.einsum("i,i", left, right))  # `@` would start BLAS threads for each band
+_CHUNK = 1 << 16  # values at a time, so that their float64 copies stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -105,76 +59,109 @@ def compare(
 
     The recipe and target default to those that the files record. A Python recipe runs only if it is named.
     """
-    work: list[tuple[Task, str | None]]
     checkpoint = as_checkpoint(source, raw, revision, subfolder)
     if cache is None:
-        work = [
-            (task, None) for task in make_job(checkpoint, recipe, Target(board, mesh, dtype, rounding=rounding)).tasks
-        ]
+        job = make_job(checkpoint, recipe, Target(board, mesh, dtype, rounding=rounding))
+        comparisons = [_compare(task, job.origin, None, rounding) for task in job.tasks]
     else:
-        work = list(_match(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh, rounding)))
-    errors = []
-    for task, path in work:
-        with naming(task.weight.node.name), collected_warnings() as warnings, guarded():
-            errors.append(_measure(task, None if path is None else _load(path, task, rounding)))
-        warn_about(task.weight.node.name, warnings)
-    return sorted(errors, key=lambda error: -math.inf if math.isnan(error.relative_error) else -error.relative_error)
+        tasks = _tasks_by_path(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh, rounding))
+        comparisons = [_compare(task, origin, path, rounding) for path, (task, origin) in tasks.items()]
+    return sorted(comparisons, key=_badness, reverse=True)
 
 
-def _match(cache: str, source: Checkpoint, options: Options) -> list[tuple[Task, str]]:
+def _badness(comparison: Comparison) -> float:
+    return math.inf if math.isnan(comparison.relative_error) else comparison.relative_error
+
+
+def _tasks_by_path(cache: str, source: Checkpoint, options: Options) -> dict[str, tuple[Task, Origin]]:
     paths = cache_files(cache)
     expected = expected_tasks(paths, source, options)
-    for failure in expected.failures.values():
-        raise failure
+    expected.require_recipes()
     strangers = [os.path.basename(path) for path in paths if path not in expected.tasks]
     advice = "name the recipe and target that made them; a Python recipe runs only when it is named"
     if len(strangers) == len(paths):
         raise CacheError(f"no weight of the source leads to the files of {cache}; {advice}")
     if strangers:
         warn(f"no weight of the source leads to {len(strangers)} files, such as {strangers[0]}; {advice}", UserWarning)
-    return [(expected.tasks[path][0], path) for path in paths if path in expected.tasks]
+    return {path: expected.tasks[path] for path in paths if path in expected.tasks}
 
 
-def _load(path: str, task: Task, rounding: Rounding | None) -> api.Tensor:
-    tensor, file = read_file(path)
+def _compare(task: Task, origin: Origin, path: str | None, rounding: Rounding | None) -> Comparison:
+    with naming(task.weight.node.name), collected_warnings() as warnings, guarded():
+        file = None if path is None else _open(path, task, rounding)
+        measures = measure(FreshFile(task, origin).value_pairs(file))
+    task.give_warnings(warnings)
+    dtype = (file or task).header.spec.dtype.name.lower()
+    keys = list(task.weight.node.sources())
+    return Comparison(task.file_name, keys, dtype, measures.relative_error, measures.max_error, measures.pcc)
+
+
+def _open(path: str, task: Task, rounding: Rounding | None) -> TensorFile:
+    """Refuse a file that is damaged, or whose values cannot be laid beside the task's."""
+    file = open_file(path)
     file.verify()
     record = Record.read(file.provenance)
-    if rounding not in (None, made := record.origin.rounding if record else "ttnn"):
-        raise CacheError(f"{path} was made with the rounding {made}; to measure {rounding}, name no cache")
-    found, wanted = ((list(h.spec.shape), sorted(at for at, _ in h.offsets)) for h in (file.header, task.header))
-    if found != wanted:
+    made_with = record.origin.rounding if record else "ttnn"
+    if rounding not in (None, made_with):
+        raise CacheError(f"{path} was made with the rounding {made_with}; to measure {rounding}, name no cache")
+    found, wanted = file.header, task.header
+    if list(found.spec.shape) != list(wanted.spec.shape) or dict(found.offsets).keys() != dict(wanted.offsets).keys():
         raise CacheError(
-            f"{path} has shards of shape {found[0]} on a {mesh_text(file.header.mesh_shape)} mesh, where the source "
-            f"gives {wanted[0]} on {mesh_text(task.header.mesh_shape)}; name the target that made it, or convert again"
+            f"{path} has shards of shape {list(found.spec.shape)} on a {mesh_text(found.mesh_shape)} mesh, where the "
+            f"source gives {list(wanted.spec.shape)} on {mesh_text(wanted.mesh_shape)}; "
+            "name the target that made it, or convert again"
         )
-    return tensor
+    return file
 
 
-def _measure(task: Task, tensor: api.Tensor | None) -> Comparison:
-    """With no `tensor`, convert in memory."""
-    spec = task.header.spec if tensor is None else tensor.spec
-    if spec == task.header.spec and task.weight.node.has_decoding():
-        measures = measure(_decoded_values(task, tensor))
-    else:
-        measures = measure(_shard_values(task, task.convert() if tensor is None else tensor))
-    return Comparison(task.file_name, list(task.weight.node.sources()), spec.dtype.name.lower(), *measures[:3])
+class Measures(NamedTuple):
+    """The first three are NaN if a NaN or an infinity came or went."""
+
+    relative_error: float
+    max_error: float
+    pcc: float
+    changed: int
 
 
-def _decoded_values(task: Task, tensor: api.Tensor | None) -> Iterator[tuple[Array, Array]]:
-    """A band at a time, since a stack of quantized experts may be too large to decode whole."""
-    shards = tensor._host().shards if tensor is not None else {}
-    cells = task.mapper._split(task.weight.shape).cells if task.mapper else dict.fromkeys(shards, task.cells[0])
-    stored = {cell: shards.get(at) for at, cell in cells.items()}
-    return band_values(task, windows_of(task.weight), map(stored.get, task.cells))
+def measure(pairs: Iterable[tuple[Array, Array]]) -> Measures:
+    """Measure the second array of each pair against the first, as if all were one."""
+    sums = np.zeros(8)
+    largest = 0.0
+    changed = 0
+    centre = None  # subtracting it keeps the variances of near-constant weights exact
+    with np.errstate(all="ignore"):
+        for wanted, found in _chunks(pairs):
+            if centre is None:
+                centre = wanted[0]
+            x, y = wanted - centre, found - centre
+            gap = found - wanted
+            products = _dot(x, x), _dot(y, y), _dot(x, y), _dot(gap, gap), _dot(wanted, wanted)
+            sums += (x.size, x.sum(), y.sum(), *products)
+            largest = max(largest, np.abs(gap).max())
+            changed += int(np.count_nonzero(gap != 0))
+        count, sum_x, sum_y, xx, yy, xy, squared_gap, squared_source = sums
+        if not np.isfinite(squared_gap):
+            return Measures(math.nan, math.nan, math.nan, changed)
+        if squared_gap == 0:
+            return Measures(0.0, 0.0, 1.0, changed)
+        spread = np.sqrt((xx - sum_x**2 / count) * (yy - sum_y**2 / count))
+        pcc = (xy - sum_x * sum_y / count) / spread if spread > 0 else 0.0
+        return Measures(float(np.sqrt(squared_gap / squared_source)), float(largest), min(float(pcc), 1.0), changed)
 
 
-def _shard_values(task: Task, tensor: api.Tensor) -> Iterator[tuple[Array, Array]]:
-    """The source's values and the stored ones, a shard at a time, with each replica counted once."""
-    whole, shards = task.weight.read(), tensor._host().shards
-    if task.mapper is None:
-        pairs = [(whole, next(iter(shards.values())))]
-    else:
-        split = task.mapper._split(whole.shape)
-        stored = {cell: shards[at] for at, cell in split.cells.items()}
-        pairs = [(view, stored[cell]) for cell, view in split.grid.views(whole).items()]
-    return ((view, codec.values(data, tensor.spec)) for view, data in pairs)
+def _chunks(pairs: Iterable[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
+    """Flat pairs of float64, none of them empty. A NaN or an infinity that was kept is no error, and is left out."""
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for pair in pairs:
+        chunks = np.nditer(list(pair), flags, op_dtypes=[np.float64] * 2, casting="unsafe", buffersize=_CHUNK)
+        for wanted, found in chunks:
+            if not np.isfinite(wanted).all():
+                is_kept = (wanted == found) | (np.isnan(wanted) & np.isnan(found))
+                counted = np.isfinite(wanted) | ~is_kept
+                wanted, found = wanted[counted], found[counted]
+            if wanted.size:
+                yield wanted, found
+
+
+def _dot(left: Array, right: Array) -> float:
+    return float(np.einsum("i,i", left, right))  # `@` would start BLAS threads for each chunk

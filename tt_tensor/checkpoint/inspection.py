@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tt_tensor.checkpoint.inventory import cache_files
-from tt_tensor.checkpoint.origin import Record
 from tt_tensor.serialization import TensorFile, open_file
 from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.serialization.provenance import Record
 from tt_tensor.spec import Layout, PlacementShard
 
 

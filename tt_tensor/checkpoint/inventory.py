@@ -1,6 +1,5 @@
 """The files of an existing cache, and the tasks that would make them now."""
 
-import contextlib
 import functools
 import itertools
 import os
@@ -9,17 +8,17 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tt_tensor.arguments import show
-from tt_tensor.checkpoint.job import Task, make_job
-from tt_tensor.checkpoint.origin import Origin, Record
-from tt_tensor.checkpoint.recipes.recipe import RecipeArgument, load_recipe, recorded_recipe
-from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
+from tt_tensor.checkpoint.job import Job, Task, make_job
+from tt_tensor.checkpoint.recipes.recipe import Recipe, RecipeArgument, load_recipe, recorded_recipe
+from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, aimed_at
 from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.errors import CacheError, Error, FormatError, SpecError
 from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import SUFFIX, access_error
+from tt_tensor.serialization.provenance import Origin, Record
 from tt_tensor.serialization.reader import OVERLAPPED_SUFFIX
-from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
+from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint, is_raw
 from tt_tensor.weights.formats.stored import File
 
 
@@ -46,8 +45,13 @@ class Options(NamedTuple):
 
 class Expected(NamedTuple):
     tasks: dict[str, tuple[Task, Origin]]  # by path, which need not exist
-    failures: dict[str, Error]  # by path, why the recipe that a file records no longer runs
+    failures: dict[str, Error]  # by path, why the recipe that the file records no longer runs
     dropped: set[str]  # the files that the named recipe, or else the one that they record, does not make
+
+    def require_recipes(self) -> None:
+        """Raise the first of the failures."""
+        if self.failures:
+            raise next(iter(self.failures.values()))
 
 
 def cache_files(path: str, *, overlapped: bool = False, may_be_empty: bool = False) -> list[str]:
@@ -58,11 +62,13 @@ def cache_files(path: str, *, overlapped: bool = False, may_be_empty: bool = Fal
     def refuse(error: OSError) -> None:
         raise access_error("read", error.filename, error)
 
-    walk, ends = os.walk(path, onerror=refuse), (SUFFIX, OVERLAPPED_SUFFIX) if overlapped else SUFFIX
-    found = sorted(os.path.join(folder, name) for folder, _, names in walk for name in names if name.endswith(ends))
+    suffixes = (SUFFIX, OVERLAPPED_SUFFIX) if overlapped else SUFFIX
+    found = []
+    for folder, _, names in os.walk(path, onerror=refuse):
+        found += [os.path.join(folder, name) for name in names if name.endswith(suffixes)]
     if not found and not may_be_empty:
         raise CacheError(f"{path} holds no {SUFFIX} file")
-    return found
+    return sorted(found)
 
 
 def linked_folders(path: str) -> list[str]:
@@ -92,46 +98,52 @@ def expected_tasks(paths: list[str], source: Checkpoint, options: Options) -> Ex
     named = None if options.recipe is None else load_recipe(options.recipe)
 
     @functools.cache  # a cache may have a folder for each of its experts
-    def replan(origin: Origin | None) -> dict[str, tuple[Task, Origin]] | Error | None:
-        recipe = named
+    def replan(origin: Origin | None) -> Job | Error | None:
         try:
-            if origin and not named:
-                recipe = recorded_recipe(origin.recipe_kind, origin.recipe, origin.recipe_digest)
-                if recipe is None:
-                    return None
-            job = make_job(as_checkpoint(source, bool(origin and origin.raw)), recipe, _target(options, origin))
+            return _job_of(origin, named, source, options)
         except Error as error:
             if options.given:
                 raise
             return error
-        return {task.file_name: (task, job.origin) for task in job.tasks}
 
-    expected = Expected({}, {}, set(paths if named else ()))
+    expected = Expected({}, {}, set(paths) if named else set())
     groups = _by_conversion(paths)
     top = min((folder for folder, _ in groups), key=len, default="")
     for (folder, origin), members in groups.items():
-        planned = replan(origin)
-        if isinstance(planned, Error):
-            expected.failures.update(dict.fromkeys(members if origin else (), planned))
-        if not isinstance(planned, dict):
+        job = replan(origin)
+        if isinstance(job, Error) and origin:
+            expected.failures.update(dict.fromkeys(members, job))
+        if not isinstance(job, Job):
             continue
-        own = {name for name in map(os.path.basename, members) if name in planned}
-        if own or origin or (options.given and folder == top):
-            for name, task in planned.items():
-                if name in own or folder + name not in expected.tasks:
-                    expected.tasks[folder + name] = task
-        expected.dropped.update(members if origin else ())
+        planned = {folder + task.file_name: task for task in job.tasks}
+        own = planned.keys() & members
+        # Without a record, only the names or the caller can say that the job belongs in this folder.
+        if origin or own or (options.given and folder == top):
+            for path, task in planned.items():
+                if path in own or path not in expected.tasks:
+                    expected.tasks[path] = (task, job.origin)
+        if origin:
+            expected.dropped.update(members)
     expected.dropped.difference_update(expected.tasks)
     return expected
 
 
-def other_target(record: Record, source: Checkpoint, options: Options) -> str:
-    """Say how a record differs from what the caller named, or nothing. This needs no recipe to run."""
-    origin = record.origin
+def other_target(origin: Origin, source: Checkpoint, options: Options) -> str:
+    """Say how a file's origin differs from what the caller named, or nothing. This needs no recipe to run."""
     if not origin.mesh:
         return ""
-    wanted = origin.aimed_at(_target(options, origin)) if options.given else origin
-    return record.difference(record._replace(origin=wanted._replace(raw=origin.raw or source._raw)))
+    wanted = aimed_at(origin, _target(options, origin)) if options.given else origin
+    return origin.difference(wanted._replace(raw=origin.raw or is_raw(source)))
+
+
+def _job_of(origin: Origin | None, recipe: Recipe | None, source: Checkpoint, options: Options) -> Job | None:
+    """Return None if the files record a Python recipe, and the caller named none."""
+    if origin and not recipe:
+        recipe = recorded_recipe(origin)
+        if recipe is None:
+            return None
+    raw = origin is not None and origin.raw
+    return make_job(as_checkpoint(source, raw), recipe, _target(options, origin))
 
 
 def _size(path: str) -> int:
@@ -142,23 +154,33 @@ def _size(path: str) -> int:
 
 
 def _by_conversion(paths: list[str]) -> dict[tuple[str, Origin | None], list[str]]:
+    """Group the paths by their folder, and by all that the files of a group record of their origin."""
     groups: dict[tuple[str, Origin | None], list[str]] = {}
     origins: dict[str, Origin] = {}
     for path in paths:
-        record = None
-        with contextlib.suppress(FormatError, FileAccessError), guarded():
-            record = Record.read(open_file(path).provenance)
-        folder = path.removesuffix(os.path.basename(path))  # as it was spelled, for paths are compared
-        groups.setdefault((folder, record.origin.identity if record else None), []).append(path)
-        if record:
+        folder = path.removesuffix(os.path.basename(path))  # spelled as it was given, since paths are compared
+        identity = None
+        if record := _record_in(path):
+            identity = record.origin.identity
             origins[path] = record.origin._replace(recipe=sys.intern(record.origin.recipe))
-    # Files that record nothing are held to the conversion that their neighbours record.
-    recorded = {folder for folder, origin in groups if origin}
-    return {
-        (folder, origin and Origin.joined([origins[path] for path in group])): group
-        for (folder, origin), group in groups.items()
-        if origin or folder not in recorded
-    }
+        groups.setdefault((folder, identity), []).append(path)
+
+    recorded = {folder for folder, identity in groups if identity}
+    conversions: dict[tuple[str, Origin | None], list[str]] = {}
+    for (folder, identity), group in groups.items():
+        if identity:
+            conversions[folder, Origin.joined([origins[path] for path in group])] = group
+        elif folder not in recorded:  # otherwise they are held to the conversion that their neighbours record
+            conversions[folder, None] = group
+    return conversions
+
+
+def _record_in(path: str) -> Record | None:
+    try:
+        with guarded():
+            return Record.read(open_file(path).provenance)
+    except (FormatError, FileAccessError):
+        return None
 
 
 def _target(options: Options, origin: Origin | None) -> Target:

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.job import Task, make_job
-from tt_tensor.checkpoint.origin import Origin, Record
 from tt_tensor.checkpoint.recipes.recipe import RecipeArgument
-from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
+from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, board_for
 from tt_tensor.codec import Rounding
 from tt_tensor.device.boards import Board
 from tt_tensor.device.pages import paging_of
 from tt_tensor.serialization import file_size
 from tt_tensor.serialization.paths import FilePath
+from tt_tensor.serialization.provenance import Origin, Record
 from tt_tensor.spec import BufferType
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
 
-_ANY_FINGERPRINT = "0" * 32
+_ANY_FINGERPRINT = "0" * 32  # of the right length, which is all that a file's size depends on
 
 
 @dataclass(frozen=True)
@@ -72,15 +72,26 @@ def plan(
     job.warn_of_padding()
     files = [_planned_file(task, job.origin) for task in job.tasks]
     dram = l1 = fits = None
-    if target._board:
-        dram, l1 = (_memory(job.tasks, target._board, in_dram) for in_dram in (True, False))
+    if chips := board_for(target):
+        dram = _memory(job.tasks, chips, in_dram=True)
+        l1 = _memory(job.tasks, chips, in_dram=False)
         fits = dram.needed <= dram.available and l1.needed <= l1.available
-    sizes = sum(file.size for file in files), sum(file.bytes_per_chip for file in files)
-    return Plan(target.board, list(target.mesh), files, *sizes, dram, l1, fits, job.unused_keys)
+    return Plan(
+        board=target.board,
+        mesh=list(target.mesh),
+        files=files,
+        total_size=sum(file.size for file in files),
+        bytes_per_chip=sum(file.bytes_per_chip for file in files),
+        dram=dram,
+        l1=l1,
+        fits=fits,
+        unused_keys=job.unused_keys,
+    )
 
 
 def _planned_file(task: Task, origin: Origin) -> PlannedFile:
-    spec, origin = task.header.spec, origin.for_file(task.stored_bytes, task.excerpt)
+    spec = task.header.spec
+    origin = origin.for_file(task.stored_bytes, task.excerpt)
     record = Record(origin, dict.fromkeys(task.weight.node.sources(), _ANY_FINGERPRINT), _ANY_FINGERPRINT)
     size = file_size(task.header, record.provenance())
     dtype, layout = spec.dtype.name.lower(), spec.layout.name.lower()
@@ -89,7 +100,8 @@ def _planned_file(task: Task, origin: Origin) -> PlannedFile:
 
 def _memory(tasks: list[Task], board: Board, in_dram: bool) -> ChipMemory:
     """A buffer reserves the same range in every bank, so it can take far more than its size."""
-    banks, bank = (board.dram_banks, board.dram) if in_dram else (board.l1_banks, board.l1)
+    banks = board.dram_banks if in_dram else board.l1_banks
+    bank = board.dram if in_dram else board.l1
     needed = 0
     for task in tasks:
         if (task.header.spec.memory_config.buffer_type is BufferType.DRAM) == in_dram:

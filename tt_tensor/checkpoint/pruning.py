@@ -1,6 +1,6 @@
 """What a cache no longer needs. Whatever is in doubt stays."""
 
-import contextlib
+import itertools
 import math
 import os
 import stat
@@ -21,10 +21,8 @@ from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.atomic import is_leftover
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import SUFFIX, FilePath, access_error, as_path
-from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
+from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint, stored_tensors
 from tt_tensor.weights.folder import require_every_shard
-
-_Place = tuple[int, int, str]  # a folder's device and inode, and a name in it: the same by whichever path
 
 
 @dataclass(frozen=True)
@@ -50,11 +48,29 @@ class Pruning:
     unjudged: int
 
 
+class _Place(NamedTuple):
+    """Where a file is, which is the same by whichever path."""
+
+    folder: tuple[int, int]  # its device and inode
+    name: str
+
+    @staticmethod
+    def of(folder: os.stat_result, name: str) -> "_Place":
+        return _Place(_inode(folder), name_key(name))
+
+
 class _Entry(NamedTuple):
     path: str
     place: _Place
     status: os.stat_result  # of a link itself
     folder: int  # a descriptor, open until the walk moves on
+
+
+class _Usage(NamedTuple):
+    used: list[_Entry]
+    unused: list[_Entry]
+    unjudged: list[_Entry]
+    doubts: Iterable[str]  # why `unused` may hold too much; finding them opens files, so it waits until they are asked
 
 
 @named
@@ -95,60 +111,88 @@ def prune(
     a file was refused, or started other processes. A process that imports the real ttnn afresh is not seen. Given an
     earlier report's name, `run` can also say how much time is left.
     """
-    cache, options, delete = as_path(cache), Options(recipe, dtype, board, mesh, rounding), as_flag(delete, "delete")
+    cache = as_path(cache)
+    delete = as_flag(delete, "delete")
     force = as_flag(force, "force")
-    names = [report] if isinstance(report, str | os.PathLike) else as_items(report or (), "report")
+    report_paths = [report] if isinstance(report, str | os.PathLike) else as_items(report or (), "report")
+    options = Options(recipe, dtype, board, mesh, rounding)
     options.require_source(source, raw, revision, subfolder)
     if delete and _is_link(cache):
         raise CacheError(f"{cache} is a link, and nothing is deleted through one; name {os.path.realpath(cache)}")
-    reports = [read_report(as_path(name)) for name in names]
+    reports = [read_report(as_path(path)) for path in report_paths]
 
     entries = list(_walk(cache))
     tensors = [entry for entry in entries if entry.path.endswith(SUFFIX) and not stat.S_ISDIR(entry.status.st_mode)]
+    checkpoint = None if source is None else as_checkpoint(source, raw, revision, subfolder)
+    usage = _sort_by_use(cache, tensors, reports, checkpoint, options)
+    if usage.unused:
+        _raise_doubts(cache, usage, delete, force)
+        _warn_of_markers(entries, usage.unused)
+    doomed = _deletable(entries, usage.unused)
+    if delete and doomed:
+        doomed = _delete(cache, doomed)
+
+    files = [UnusedFile(entry.path, entry.status.st_size, not entry.path.endswith(SUFFIX)) for entry in sorted(doomed)]
+    kept = len(tensors) - sum(not file.leftover for file in files)
+    return Pruning(files, _bytes_to_win(doomed), delete, kept, len(usage.unjudged))
+
+
+def _sort_by_use(
+    cache: str, tensors: list[_Entry], reports: list[Report], source: Checkpoint | None, options: Options
+) -> _Usage:
+    """A file is unused only if a report or the source can judge it, and none of them needs it."""
+    needed = _places(path for report in reports for path in report.files)
     judged = {entry.path for entry in tensors} if reports else set()
-    expected, doubts = Expected({}, {}, set()), [*_doubts_of_reports(reports, tensors)]
+    doubts: Iterable[str] = _doubts_of_reports(reports, tensors)
     if source is not None:
         flat = [entry.path for entry in tensors if entry.path == os.path.join(cache, os.path.basename(entry.path))]
-        checkpoint = as_checkpoint(source, raw, revision, subfolder)
-        expected = expected_tasks(flat, checkpoint, options)
-        doubts += _doubts_of_shards(checkpoint)
-        for failure in expected.failures.values():
-            raise failure
+        expected = expected_tasks(flat, source, options)
+        expected.require_recipes()
+        needed |= _places(expected.tasks)
         # A file whose recipe cannot be run may belong to the source, whatever a report says.
         judged = (judged - set(flat)) | expected.dropped
+        doubts = itertools.chain(doubts, _doubts_of_shards(source), _doubts_of_shapes(expected))
     judged -= _unknown_to(reports, tensors)
-    needed = _places([*expected.tasks, *(path for report in reports for path in report.files)])
-    linked = _places(entry.path for entry in entries if stat.S_ISLNK(entry.status.st_mode))
-    unused = [entry for entry in tensors if entry.path in judged and entry.place not in needed]
-    if unused and not any(entry.place in needed for entry in tensors):
+
+    usage = _Usage([], [], [], doubts)
+    for entry in tensors:
+        if entry.place in needed:
+            usage.used.append(entry)
+        elif entry.path in judged:
+            usage.unused.append(entry)
+        else:
+            usage.unjudged.append(entry)
+    return usage
+
+
+def _raise_doubts(cache: str, usage: _Usage, delete: bool, force: bool) -> None:
+    """A doubt is a warning, unless files would be deleted in spite of it."""
+    if not usage.used:
         wrong = "the folder, the source, the recipe or the report may be the wrong one"
-        _object(f"no file of {cache} is in use, so {wrong}", "If they are right, remove the folder yourself", delete)
-    elif unused:
-        for doubt in (*doubts, *_doubts_of_shapes(expected)):
-            _object(doubt, "If the files that prune lists are unused, add --force (force=True)", delete and not force)
-
-    doomed = unused + [entry for entry in entries if is_leftover(entry.path)]
-    doomed = [entry for entry in doomed if stat.S_ISREG(entry.status.st_mode) and entry.place not in linked]
-    _warn_of_markers(entries, unused)
-    if delete:
-        doomed = _delete(cache, doomed)
-    files = [UnusedFile(path, status.st_size, not path.endswith(SUFFIX)) for path, _, status, _ in sorted(doomed)]
-    kept = len(tensors) - sum(not file.leftover for file in files)
-    unjudged = sum(entry.path not in judged and entry.place not in needed for entry in tensors)
-    return Pruning(files, _bytes_to_win(doomed), delete, kept, unjudged)
+        doubt = f"no file of {cache} is in use, so {wrong}"
+        if delete:
+            raise CacheError(f"{doubt}; nothing was deleted. If they are right, remove the folder yourself")
+        warn(doubt, UserWarning)
+        return
+    for doubt in usage.doubts:
+        if delete and not force:
+            way_out = "If the files that prune lists are unused, add --force (force=True)"
+            raise CacheError(f"{doubt}; nothing was deleted. {way_out}")
+        warn(doubt, UserWarning)
 
 
-def _object(doubt: str, way_out: str, refuse: bool) -> None:
-    if refuse:
-        raise CacheError(f"{doubt}; nothing was deleted. {way_out}")
-    warn(doubt, UserWarning)
+def _deletable(entries: list[_Entry], unused: list[_Entry]) -> list[_Entry]:
+    """The unused files and the leftovers, if they are regular files that no link in the cache leads to."""
+    linked = _places(entry.path for entry in entries if stat.S_ISLNK(entry.status.st_mode))
+    candidates = unused + [entry for entry in entries if is_leftover(entry.path)]
+    return [entry for entry in candidates if stat.S_ISREG(entry.status.st_mode) and entry.place not in linked]
 
 
 def _unknown_to(reports: list[Report], tensors: list[_Entry]) -> set[str]:
     """The files that are younger than a run, and those that it may have used under another mount or before a move."""
     started = min((report.started for report in reports), default=math.inf)
     lost = {name_key(os.path.basename(path)) for report in reports for path in report.files if not os.path.exists(path)}
-    return {entry.path for entry in tensors if entry.status.st_mtime > started or entry.place[2] in lost}
+    return {entry.path for entry in tensors if entry.status.st_mtime > started or entry.place.name in lost}
 
 
 def _doubts_of_reports(reports: list[Report], tensors: list[_Entry]) -> Iterator[str]:
@@ -161,7 +205,7 @@ def _doubts_of_reports(reports: list[Report], tensors: list[_Entry]) -> Iterator
 
 def _doubts_of_shards(source: Checkpoint) -> Iterator[str]:
     try:
-        require_every_shard(sorted({os.path.basename(stored.file.path) for stored in source._tensors.values()}))
+        require_every_shard(sorted({os.path.basename(stored.file.path) for stored in stored_tensors(source).values()}))
     except FormatError:
         yield "the source is only some of a model's numbered files, and its folder may have been meant"
 
@@ -169,24 +213,28 @@ def _doubts_of_shards(source: Checkpoint) -> Iterator[str]:
 def _doubts_of_shapes(expected: Expected) -> Iterator[str]:
     """A smaller model of the same family makes the same names, but for the last layers."""
     for path, (task, _) in expected.tasks.items():
-        with contextlib.suppress(FormatError, FileAccessError):
+        try:
             with guarded():
-                found, made = list(open_file(path).header.spec.shape), list(task.header.spec.shape)
-            if math.prod(found) != math.prod(made):
-                yield f"the source or the target may be the wrong one: {path} has the shape {found}, not {made}"
-                return
+                found = list(open_file(path).header.spec.shape)
+        except (FormatError, FileAccessError):
+            continue
+        made = list(task.header.spec.shape)
+        if math.prod(found) != math.prod(made):
+            yield f"the source or the target may be the wrong one: {path} has the shape {found}, not {made}"
+            return
 
 
 def _warn_of_markers(entries: list[_Entry], unused: list[_Entry]) -> None:
     """Where tt_transformers finds its marker, it gives ttnn placeholders, which ttnn stores for any missing file."""
-    losing = {entry.place[:2] for entry in unused}
+    losing = {entry.place.folder for entry in unused}
     for entry in entries:
-        if entry.place[2].startswith(".weights_complete") and entry.place[:2] in losing:
+        if entry.place.name.startswith(".weights_complete") and entry.place.folder in losing:
             danger = "or ttnn may make them again from placeholders"
             warn(f"{entry.path} may vouch for files that are to go; delete it with them, {danger}", UserWarning)
 
 
 def _is_link(path: str) -> bool:
+    """A trailing "/" or "/." would hide a link from the system."""
     while os.path.basename(path) in ("", ".") and os.path.dirname(path) != path:
         path = os.path.dirname(path)
     return os.path.islink(path)
@@ -210,7 +258,7 @@ def _walk(cache: str) -> Iterator[_Entry]:
                     except FileNotFoundError:
                         continue
                     path = os.path.join(cache, folder[2:], name)
-                    yield _Entry(path, (home.st_dev, home.st_ino, name_key(name)), status, descriptor)
+                    yield _Entry(path, _Place.of(home, name), status, descriptor)
         finally:
             os.close(top)
     except OSError as error:
@@ -221,13 +269,14 @@ def _places(paths: Iterable[str]) -> set[_Place]:
     """Where the paths are, and where the links among them lead."""
     places = set()
     for path in paths:
-        for spelling in (path, os.path.realpath(path)) if os.path.islink(path) else (path,):
+        spellings = [path, os.path.realpath(path)] if os.path.islink(path) else [path]
+        for spelling in spellings:
             folder, name = os.path.split(spelling)
             try:
                 home = os.stat(folder or ".")
             except (OSError, ValueError):
                 continue
-            places.add((home.st_dev, home.st_ino, name_key(name)))
+            places.add(_Place.of(home, name))
     return places
 
 
@@ -235,20 +284,28 @@ def _delete(cache: str, doomed: list[_Entry]) -> list[_Entry]:
     """Return those that were deleted: a file that was written again since it was judged stays."""
     waiting = {entry.place: entry for entry in doomed}
     deleted: list[_Entry] = []
-    for now in _walk(cache) if doomed else ():
+    for now in _walk(cache):
         then = waiting.get(now.place)
-        if then and os.path.samestat(now.status, then.status) and now.status.st_mtime_ns == then.status.st_mtime_ns:
-            try:
-                os.unlink(os.path.basename(now.path), dir_fd=now.folder)
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                raise access_error("delete", f"{now.path}, after {len(deleted)} other files", error) from None
-            deleted.append(then)
+        if then is None:
+            continue
+        if not os.path.samestat(now.status, then.status) or now.status.st_mtime_ns != then.status.st_mtime_ns:
+            continue
+        try:
+            os.unlink(os.path.basename(now.path), dir_fd=now.folder)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise access_error("delete", f"{now.path}, after {len(deleted)} other files", error) from None
+        deleted.append(then)
     return deleted
 
 
 def _bytes_to_win(doomed: list[_Entry]) -> int:
-    names = Counter((entry.status.st_dev, entry.status.st_ino) for entry in doomed)
-    files = {(entry.status.st_dev, entry.status.st_ino): entry.status for entry in doomed}
-    return sum(status.st_size for key, status in files.items() if names[key] >= status.st_nlink)
+    """A file frees its space only if all of its hard links go."""
+    links = Counter(_inode(entry.status) for entry in doomed)
+    files = {_inode(entry.status): entry.status for entry in doomed}
+    return sum(status.st_size for inode, status in files.items() if links[inode] >= status.st_nlink)
+
+
+def _inode(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino

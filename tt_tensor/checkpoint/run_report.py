@@ -10,7 +10,8 @@ from tt_tensor.errors import FormatError, SpecError
 from tt_tensor.serialization import write_atomically
 from tt_tensor.weights.documents import is_whole, read_json_object
 
-_VERSION_KEY, _VERSION = "tt_tensor_run_report", 1
+_VERSION_KEY = "tt_tensor_run_report"
+_VERSION = 1
 _KINDS: dict[str, Any] = {"files": dict, "started": int | float, "gaps": list}
 
 
@@ -25,9 +26,16 @@ def save_report(
     path: str, files: Mapping[str, str], complete: bool, started: float, gaps: Sequence[str] = (), **details: Any
 ) -> None:
     """`files` has the outcome for each absolute path. `complete` says that the program ran to a normal end."""
-    details |= {"started": started, "gaps": list(gaps)}
     size = sum(os.path.getsize(file) for file in files if os.path.isfile(file))
-    report = {_VERSION_KEY: _VERSION, "complete": complete, **details, "bytes": size, "files": dict(files)}
+    report = {
+        _VERSION_KEY: _VERSION,
+        "complete": complete,
+        **details,
+        "started": started,
+        "gaps": list(gaps),
+        "bytes": size,
+        "files": dict(files),
+    }
     write_atomically(path, [json.dumps(report, indent=1).encode() + b"\n"])
 
 
@@ -55,6 +63,7 @@ def read_report(path: str) -> Report:
 
 def _read(path: str) -> dict[str, Any]:
     report = read_json_object(path)
-    if report.get(_VERSION_KEY) != _VERSION or not all(isinstance(report.get(k), kind) for k, kind in _KINDS.items()):
+    has_fields = all(isinstance(report.get(name), kind) for name, kind in _KINDS.items())
+    if report.get(_VERSION_KEY) != _VERSION or not has_fields:
         raise FormatError("it is no report of this tt_tensor's; make one with `tt-tensor run --report FILE`")
     return report

@@ -11,8 +11,10 @@ from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.codec.dtypes import default_dtype
 from tt_tensor.device.boards import BOARDS, Board, smallest_board_for
 from tt_tensor.distributed.grid import resolve_dims
-from tt_tensor.distributed.mapper import Split, TensorToMesh
+from tt_tensor.distributed.mapper import Split, TensorToMesh, dims_of, split_by
+from tt_tensor.distributed.region import region_of
 from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.serialization.provenance import Origin
 from tt_tensor.spec import (
     BufferType,
     DataType,
@@ -59,15 +61,15 @@ class Target:
         if self.dtype not in _WEIGHT_DTYPES:
             names = ", ".join(choice.name.lower() for choice in _WEIGHT_DTYPES)
             raise SpecError(f"{self.dtype.name.lower()} cannot be the dtype of all weights; use {names}, or a recipe")
-        named = None if board is None else _board_named(board)
-        self.mesh: MeshShape = _default_mesh(named) if mesh is None else _as_mesh(mesh)
-        if named and not named.holds(self.mesh):
+        chosen = None if board is None else _board_named(board)
+        self.mesh: MeshShape = _default_mesh(chosen) if mesh is None else _as_mesh(mesh)
+        if chosen and not chosen.holds(self.mesh):
             raise SpecError(
-                f"{named.name} has {mesh_text(named.mesh)} chips, which do not make a {mesh_text(self.mesh)} mesh; "
+                f"{chosen.name} has {mesh_text(chosen.mesh)} chips, which do not make a {mesh_text(self.mesh)} mesh; "
                 "choose a larger board or a smaller mesh"
             )
-        self._board = named or _smallest_board(self.mesh)
-        self.board: str | None = self._board.name if self._board else None
+        chosen = chosen or _smallest_board(self.mesh)
+        self.board: str | None = chosen.name if chosen else None
 
     @property
     def num_devices(self) -> int:
@@ -77,7 +79,7 @@ class Target:
     def dram_width_sharded(self, height: int, width: int) -> MemoryConfig:
         """Return the config that spreads one device's `height` x `width` matrix over its DRAM banks, in whole tiles."""
         height, width = (as_int(size, "each size", low=1) for size in (height, width))
-        banks = self._require_board().dram_banks
+        banks = require_board(self).dram_banks
         shard = ShardSpec(
             rectangle(banks, 1), (height, round_up(ceil_div(width, banks), 32)), ShardOrientation.ROW_MAJOR
         )
@@ -87,10 +89,47 @@ class Target:
         fields = f"board={self.board!r}, mesh={mesh_text(self.mesh)!r}, dtype={self.dtype.name.lower()!r}"
         return f"Target({fields})" if self.rounding == "ttnn" else f"Target({fields}, rounding={self.rounding!r})"
 
-    def _require_board(self) -> Board:
-        if self._board is None:
-            raise SpecError(f"this depends on the board, and none holds a {mesh_text(self.mesh)} mesh")
-        return self._board
+
+@dataclass(frozen=True)
+class Output:
+    """One cache file: `name` is what `as_tensor` takes as `cache_file_name`, and the rest are its arguments too.
+
+    With no `dtype`, `layout` or `rounding` (which is `from_numpy`'s), it gets those of a conversion with no recipe.
+    """
+
+    name: str
+    weight: Weight
+    dtype: DataType | None = None
+    _: KW_ONLY
+    layout: Layout | None = None
+    mesh_mapper: TensorToMesh | None = None
+    memory_config: MemoryConfig | None = None
+    rounding: Rounding | None = None
+
+
+@dataclass(frozen=True)
+class RuledOutput(Output):
+    """An output of a TOML recipe. `excerpt` is enough of the recipe to make it again."""
+
+    excerpt: str = ""
+
+
+def board_for(target: Target) -> Board | None:
+    return BOARDS[target.board] if target.board else None
+
+
+def require_board(target: Target) -> Board:
+    board = board_for(target)
+    if board is None:
+        raise SpecError(f"this depends on the board, and none holds a {mesh_text(target.mesh)} mesh")
+    return board
+
+
+def aimed_at(origin: Origin, target: Target) -> Origin:
+    """Return `origin` with the fields that record a target."""
+    return origin._replace(
+        board=target.board or "", mesh=mesh_text(target.mesh), dtype=target.dtype.name.lower(), rounding=target.rounding
+    )
 
 
 def dtype_named(name: Any) -> DataType:
@@ -105,6 +144,37 @@ def dtype_named(name: Any) -> DataType:
 
 def mesh_text(mesh: Sequence[int]) -> str:
     return "x".join(map(str, mesh))
+
+
+def even_split(mapper: TensorToMesh, shape: Sequence[int]) -> Split:
+    """Split as `mapper` does, but refuse to leave devices empty."""
+    dims = resolve_dims(dims_of(mapper), shape)
+    for dim, devices in zip(dims, region_of(mapper).sizes, strict=True):
+        if dim is not None and shape[dim] % devices:
+            raise SpecError(
+                f"dim {dim} of shape {list(shape)} has size {shape[dim]}, which {devices} devices do not divide; "
+                f"pad it to {round_up(shape[dim], devices)}"
+            )
+    return split_by(mapper, shape)
+
+
+def shard_spec(output: Output, shape: Sequence[int], target: Target) -> TensorSpec:
+    """The spec of one device's part of `output`, whose shape is `shape`."""
+    for name, kind in (("dtype", DataType), ("layout", Layout), ("memory_config", MemoryConfig)):
+        if getattr(output, name) is not None:
+            with naming("Output"):
+                expect(getattr(output, name), kind, name)
+    dtype = output.dtype or _default_dtype(output, target)
+    if is_block_float(dtype) and output.layout is Layout.ROW_MAJOR:
+        raise SpecError(f"{dtype.name.lower()} exists in tiles only; choose the tile layout, or bfloat16")
+    return make_spec(shape, dtype, output.layout or default_spec(shape, dtype).layout, output.memory_config)
+
+
+def rounding_of(output: Output, spec: TensorSpec, target: Target) -> Rounding:
+    """Only block floats have a choice."""
+    with naming("Output"):
+        rounding = target.rounding if output.rounding is None else as_rounding(output.rounding)
+    return rounding if is_block_float(spec.dtype) else "ttnn"
 
 
 def _board_named(name: object) -> Board:
@@ -134,61 +204,6 @@ def _smallest_board(mesh: MeshShape) -> Board | None:
         return smallest_board_for(mesh)
     except DeviceError:
         return None
-
-
-@dataclass(frozen=True)
-class Output:
-    """One cache file: `name` is what `as_tensor` takes as `cache_file_name`, and the rest are its arguments too.
-
-    With no `dtype`, `layout` or `rounding` (which is `from_numpy`'s), it gets those of a conversion with no recipe.
-    """
-
-    name: str
-    weight: Weight
-    dtype: DataType | None = None
-    _: KW_ONLY
-    layout: Layout | None = None
-    mesh_mapper: TensorToMesh | None = None
-    memory_config: MemoryConfig | None = None
-    rounding: Rounding | None = None
-
-
-@dataclass(frozen=True)
-class RuledOutput(Output):
-    """An output of a TOML recipe. `excerpt` is enough of the recipe to make it again."""
-
-    excerpt: str = ""
-
-
-def even_split(mapper: TensorToMesh, shape: Sequence[int]) -> Split:
-    """Split as `mapper` does, but refuse to leave devices empty."""
-    dims = resolve_dims(mapper._config._dims, shape)
-    for dim, devices in zip(dims, mapper._region.sizes, strict=True):
-        if dim is not None and shape[dim] % devices:
-            raise SpecError(
-                f"dim {dim} of shape {list(shape)} has size {shape[dim]}, which {devices} devices do not divide; "
-                f"pad it to {round_up(shape[dim], devices)}"
-            )
-    return mapper._split(shape)
-
-
-def shard_spec(output: Output, shape: Sequence[int], target: Target) -> TensorSpec:
-    """The spec of one device's part of `output`, whose shape is `shape`."""
-    for name, kind in (("dtype", DataType), ("layout", Layout), ("memory_config", MemoryConfig)):
-        if getattr(output, name) is not None:
-            with naming("Output"):
-                expect(getattr(output, name), kind, name)
-    dtype = output.dtype or _default_dtype(output, target)
-    if is_block_float(dtype) and output.layout is Layout.ROW_MAJOR:
-        raise SpecError(f"{dtype.name.lower()} exists in tiles only; choose the tile layout, or bfloat16")
-    return make_spec(shape, dtype, output.layout or default_spec(shape, dtype).layout, output.memory_config)
-
-
-def rounding_of(output: Output, spec: TensorSpec, target: Target) -> Rounding:
-    """Only block floats have a choice."""
-    with naming("Output"):
-        rounding = target.rounding if output.rounding is None else as_rounding(output.rounding)
-    return rounding if is_block_float(spec.dtype) else "ttnn"
 
 
 def _default_dtype(output: Output, target: Target) -> DataType:

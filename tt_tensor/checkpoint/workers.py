@@ -1,4 +1,9 @@
-"""Running the tasks of a conversion on any executor, whose workers may be on other machines."""
+"""Running the tasks of a conversion on any executor, whose workers may see other files than we do at the same paths.
+
+A worker's source counts as ours if it has the same size and time. If it has only the size, it is a copy, and must
+prove equal: the task comes back, and goes out again with the fingerprints of our tensors. A worker's file must arrive
+in our folder with the trailer that the worker saw.
+"""
 
 import contextlib
 import copy
@@ -12,8 +17,7 @@ from concurrent.futures import Executor, Future, wait
 from typing import Any, NamedTuple, TypeVar
 
 from tt_tensor.checkpoint.job import Task
-from tt_tensor.checkpoint.messages import task_failures
-from tt_tensor.checkpoint.write import Outcome, Writer
+from tt_tensor.checkpoint.write import Outcome, Writer, task_failures
 from tt_tensor.errors import CacheError, Error, FormatError
 from tt_tensor.extras import require
 from tt_tensor.serialization import FileAccessError, TensorFile, open_file
@@ -23,6 +27,9 @@ from tt_tensor.weights.formats.stored import File
 T = TypeVar("T")
 
 POLL_SECONDS = 0.5
+PATIENCE_SECONDS = 15.0  # for Dask's scheduler to answer, and for a worker to turn up
+_SHARE = "use shared storage, mounted at the same path on every worker"
+_SEAL_SIZE = 16  # the end of a trailer, which holds a hash of the rest
 
 
 class Workers:
@@ -45,7 +52,8 @@ class Workers:
         try:
             for call in calls:
                 with task_failures():
-                    pending.add(future := self._executor.submit(call))
+                    future = self._executor.submit(call)
+                pending.add(future)
                 future.add_done_callback(ended.put)
                 while not ended.empty():
                     take(ended.get())
@@ -67,17 +75,6 @@ class Workers:
         wait([future for future in pending if not future.cancel()])
 
 
-# Tasks on workers that may see other files than we do under the same paths.
-#
-# A worker's source counts as ours if it has the same size and time. If it has only the size, it is a copy, and must
-# prove equal: the task comes back, and goes out again with the fingerprints of our tensors.
-# A worker's file must arrive in our folder with the trailer that the worker saw.
-
-
-_SHARE = "use shared storage, mounted at the same path on every worker"
-_SEAL_SIZE = 16  # the end of a trailer, which holds a hash of the rest
-
-
 class _Receipt(NamedTuple):
     outcome: Outcome
     file: File
@@ -87,6 +84,7 @@ class _Receipt(NamedTuple):
 def update_remotely(
     workers: Workers, writer: Writer, tasks: dict[int, Task], collect: Callable[[Outcome], None]
 ) -> None:
+    """Run the tasks, and then once more those whose worker has a copy of the source that must prove equal."""
     unproven: list[int] = []
 
     def receive(answer: _Receipt | int) -> None:
@@ -126,8 +124,10 @@ def _update(writer: Writer, task: Task, index: int, fingerprints: dict[str, str]
 def _copies(task: Task, worker: str) -> dict[int, File]:
     """This machine's source files where they are not the caller's, by the `id` of the caller's."""
     copies = {}
-    files = (stored.file for stored in task.weight.node.sources().values() if stored.values is None)
-    for theirs in (file for file in files if isinstance(file, File)):
+    for stored in task.weight.node.sources().values():
+        theirs = stored.file
+        if stored.values is not None or not isinstance(theirs, File):
+            continue
         try:
             ours = File.at(theirs.path)
         except FileAccessError as error:
@@ -148,13 +148,14 @@ def _fingerprints(task: Task) -> dict[str, str]:
 
 
 def _require_arrival(receipt: _Receipt) -> None:
+    if _has_arrived(receipt):
+        return
     folder, name = os.path.split(receipt.file.path)
+    with contextlib.suppress(OSError):
+        os.scandir(folder).close()  # opening a folder makes NFS ask its server what has changed
     if not _has_arrived(receipt):
-        with contextlib.suppress(OSError):
-            os.scandir(folder).close()  # opening a folder makes NFS ask its server what has changed
-        if not _has_arrived(receipt):
-            found = "has another file of that name" if os.path.exists(receipt.file.path) else "lacks it"
-            raise CacheError(f"a worker made {name}, but {folder} {found} here; {_SHARE}")
+        found = "has another file of that name" if os.path.exists(receipt.file.path) else "lacks it"
+        raise CacheError(f"a worker made {name}, but {folder} {found} here; {_SHARE}")
 
 
 def _has_arrived(receipt: _Receipt) -> bool:
@@ -174,15 +175,17 @@ def _seal(file: TensorFile) -> bytes:
     return file.data[-_SEAL_SIZE:].tobytes()
 
 
-PATIENCE_SECONDS = 15.0  # for the scheduler to answer, and for a worker to turn up
-
-
 @contextlib.contextmanager
-def dask_workers(address: str) -> Iterator[Workers]:
+def open_workers(executor_or_address: Executor | str) -> Iterator[Workers]:
+    """Yield the workers of an executor, or of the Dask scheduler at an address."""
+    if isinstance(executor_or_address, Executor):
+        yield Workers(executor_or_address)
+        return
+    address = executor_or_address
     distributed = require("distributed", extra="dask")
     with _without_logs():
         try:
-            distributed.comm.resolve_address(address)  # a client that fails on it hangs, and prints, at our exit
+            distributed.comm.resolve_address(address)  # a client with a bad address would hang at our exit
             client = distributed.Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
         except Exception as error:  # an address can be wrong in many ways
             raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None
@@ -196,14 +199,15 @@ def dask_workers(address: str) -> Iterator[Workers]:
 class _Cluster(Workers):
     def __init__(self, client: Any, address: str) -> None:
         super().__init__(client.get_executor(pure=False))
-        self._client, self._address = client, address
+        self._client = client
+        self._address = address
         self._seconds_unmanned = 0.0  # counted in polls, so that a pause of this process uses up no patience
 
     def run(self, calls: Iterable[Callable[[], T]], collect: Callable[[T], None]) -> None:
         try:
             super().run(calls, collect)
         except Error:
-            if self._client.status != "running":  # and so it cancelled the task
+            if self._client.status != "running":  # a client that has lost its scheduler cancels its tasks
                 raise self._lost() from None
             raise
 

@@ -1,136 +1,134 @@
-"""Bringing one cache file up to date. Doing so twice, or twice at once, is harmless."""
+"""Writing into a cache's folder: whether there is room, which files may be replaced, and which need to be."""
 
 import contextlib
-import functools
-import math
+import errno
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from tt_tensor import codec
 from tt_tensor.arguments import naming
+from tt_tensor.checkpoint.fresh_file import FreshFile
 from tt_tensor.checkpoint.job import Task
-from tt_tensor.checkpoint.origin import Origin, Record
 from tt_tensor.checkpoint.target import mesh_text
-from tt_tensor.codec import boxes
-from tt_tensor.codec.boxes import Box
-from tt_tensor.codec.dtypes import check_range
-from tt_tensor.errors import CacheError, ConversionError, FormatError, collected_warnings, warn
+from tt_tensor.errors import CacheError, Error, FormatError, collected_warnings, warn
 from tt_tensor.serialization import FileAccessError, TensorFile, UnsupportedError, open_file
+from tt_tensor.serialization.mapping import guarded
+from tt_tensor.serialization.paths import access_error
+from tt_tensor.serialization.provenance import Origin, Record
 from tt_tensor.serialization.writer import write_bands
-from tt_tensor.spec import BufferType, Layout, TensorSpec
-from tt_tensor.spec.dtype import numpy_dtype
-from tt_tensor.spec.tensor_spec import make_spec
-from tt_tensor.weights.formats.stored import Array
-from tt_tensor.weights.nodes import Reader
-from tt_tensor.weights.weight import Weight
+from tt_tensor.spec import BufferType, TensorSpec
+from tt_tensor.spec.value import round_up
 
-BAND_VOLUME = 1 << 20
-# A band of a transposed weight is a strip down its source, and narrow strips are slow to read.
-_TALLER = 4
-_PIECE_VOLUME = 1 << 19
-
-
-Windows = Callable[[Box], Array]
-
-
-def windows_of(weight: Weight) -> Windows:
-    return functools.partial(weight.node.window, reader=Reader())
-
-
-class _Piece(NamedTuple):
-    part: Box  # of the weight, which lacks the padding
-    spec: TensorSpec
-    out: codec.Stored
-
-
-def stored_bands(task: Task, windows: Windows) -> Iterator[memoryview]:
-    """Yield the bytes of each distinct shard in turn. All bands share one buffer, and none spans two shards."""
-    spec, encode, buffer = task.header.spec, task.encoder(), None
-    is_tiled = spec.layout is Layout.TILE
-    if not spec.nbytes:
-        encode(task.weight.read(), spec)  # refuses a dtype that no tensor can hold
-    corner = windows(_corner(spec.shape)) if math.prod(spec.padded_shape) > BAND_VOLUME else np.empty(())
-    is_transposed = corner.ndim >= 2 and abs(corner.strides[-2]) < abs(corner.strides[-1])
-    # Values that are made on the way, and not mapped, must be encoded while they are in the cache.
-    in_pieces = is_tiled and is_transposed and corner.flags.writeable
-
-    try:
-        for shard in task.shard_boxes():
-            for band in _bands_of(spec, BAND_VOLUME * (_TALLER if is_transposed else 1)):
-                band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout)
-                size = band_spec.nbytes
-                buffer = codec.allocate(size) if buffer is None else buffer  # the first band is the largest
-                whole = _Piece(_values_in(band, shard), band_spec, buffer[:size])
-                for part, part_spec, out in _pieces(whole) if in_pieces else [whole]:
-                    values = windows(part) if all(part) else np.empty(boxes.sizes(part), task.weight.dtype)
-                    encode(values, part_spec, out=out)
-                yield buffer[:size].data
-    except ConversionError:
-        check_range(task.weight.read(), numpy_dtype(spec.dtype))  # a dtype that holds one band may not hold the next
-        raise
-
-
-def band_values(task: Task, windows: Windows, shards: Iterable[codec.Stored | None]) -> Iterator[tuple[Array, Array]]:
-    """Yield each band's source values and stored ones. `shards` has the bytes of each distinct shard, or None."""
-    spec, encode = task.header.spec, task.encoder()
-    for shard, stored in zip(task.shard_boxes(), shards, strict=True):
-        end = 0
-        for band in _bands_of(spec, BAND_VOLUME):
-            band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout)
-            start, end = end, end + band_spec.nbytes
-            if all(part := _values_in(band, shard)):
-                values = windows(part)
-                data = encode(values, band_spec) if stored is None else stored[start:end]
-                sizes = (1,) * (len(band) - values.ndim) + values.shape
-                yield values, codec.values(data, band_spec)[tuple(map(slice, sizes))].reshape(values.shape)
-
-
-def _bands_of(spec: TensorSpec, volume: int) -> Iterator[Box]:
-    """Boxes of the padded shape whose bytes follow each other."""
-    padded = boxes.box_of(spec.padded_shape)
-    grain = ((1,) * len(padded) + (spec.page_shape if spec.layout is Layout.TILE else (1, 1)))[2:]
-    return boxes.bands(padded, grain, volume)
-
-
-def _corner(shape: Iterable[int]) -> Box:
-    return boxes.box_of(min(size, 2) for size in shape)
-
-
-def _pieces(band: _Piece) -> Iterator[_Piece]:
-    """Cut a band of tiles into columns. Each piece pushes Python out of the cache, so the loop does little."""
-    part, spec, stored = band
-    (*height, columns), width = spec.padded_shape, spec.page_shape[1]
-    tiles = stored.reshape(-1, columns // width, spec.page_size)
-    step = max(_PIECE_VOLUME // (math.prod(height) * width), 1) * width
-    for at in range(0, columns, step):
-        if at == 0 or at + step > columns:
-            spec = make_spec((*height, min(step, columns - at)), spec.dtype, spec.layout)
-        yield _Piece((*part[:-1], part[-1][at : at + step]), spec, tiles[:, at // width : (at + step) // width])
-
-
-def _values_in(band: Box, shard: Box) -> Box:
-    """The box of the weight that lies in a band of a shard's padded shape, which may have more dimensions."""
-    added = len(band) - len(shard)
-    if any(span.start for span in band[:added]):
-        return (range(0),)
-    return boxes.pick(shard, band[added:])
-
-
+_READ_AT_ONCE = 1 << 19
+_LEAST_FRAME = 400  # the bytes of a header and a trailer
+_LARGEST_BLOCK = 4096  # NFS and ZFS report far larger blocks than they give a small file
 _WAY_OUT = "choose another folder, or overwrite it with --force (force=True)"
 
 
-def open_to_replace(path: str, task: Task, origin: Origin) -> TensorFile:
-    """Open the file that `task` would replace. Raise a `CacheError` if it is for another mesh, board or ttnn."""
+class Outcome(NamedTuple):
+    task_index: int
+    bytes_written: int  # 0 if the file was up to date
+    warnings: list[tuple[str, type[Warning]]]  # they travel with it, since a task may run on another thread or machine
+
+
+class Writer(NamedTuple):
+    folder: str
+    origin: Origin
+    sync: bool
+    force: bool
+
+    def look_before_writing(self, tasks: list[Task]) -> None:
+        """Refuse a folder that holds the files of other hardware, or whose disk is too full."""
+        sizes = {}
+        for task in tasks:
+            try:
+                sizes[task.file_name] = os.stat(self._path(task)).st_size
+            except OSError:
+                continue
+            if not self.force:
+                with contextlib.suppress(FormatError, FileAccessError), guarded():  # a damaged file may be replaced
+                    self._open_to_replace(task)
+        shortage = _shortage(self.folder, tasks, sizes)
+        if shortage and self.force:
+            warn(f"{self.folder} may fill up: {shortage}", UserWarning)
+        elif shortage:
+            way_out = "make room, as with `tt-tensor prune`, or try anyway with --force (force=True)"
+            raise access_error("fill", self.folder, OSError(errno.ENOSPC, f"{shortage}; {way_out}"))
+
+    def update(self, task: Task, index: int) -> Outcome:
+        """Bring one file up to date. Doing so twice, or twice at once, is harmless."""
+        with naming(task.weight.node.name), collected_warnings() as warnings:
+            fresh = FreshFile(task, self.origin)
+            provenance = fresh.record.provenance()
+
+            def bands() -> Iterator[memoryview]:
+                return (data.data for _, data in fresh.bands())
+
+            size = 0
+            if not self._is_up_to_date(fresh):
+                size = write_bands(self._path(task), task.header, bands, provenance, sync=self.sync)
+            return Outcome(index, size, list(dict.fromkeys(warnings)))
+
+    def _path(self, task: Task) -> str:
+        return os.path.join(self.folder, task.file_name)
+
+    def _is_up_to_date(self, fresh: FreshFile) -> bool:
+        """A file that does not record this very conversion is written again, so that it does."""
+        try:
+            file = self._open_to_replace(fresh.task)
+            found = Record.read(file.provenance)
+            if found is None or found.difference(fresh.record):
+                return False
+            if not _reads_as_sound(file):
+                file.verify()
+        except FormatError as error:
+            warn(f"{error}; writing it again", UserWarning)
+            return False
+        except FileAccessError:
+            return False
+        return not fresh.difference(file)
+
+    def _open_to_replace(self, task: Task) -> TensorFile:
+        """Unless forced, raise a `CacheError` if the task's file is for another mesh, board or ttnn."""
+        path = self._path(task)
+        if self.force:
+            return open_file(path)
+        try:
+            file = open_file(path)
+        except UnsupportedError as error:
+            raise CacheError(f"{error}, {_WAY_OUT}") from None
+        if difference := _other_hardware(file, task, self.origin):
+            raise CacheError(f"{path} is for {difference}; {_WAY_OUT}")
+        return file
+
+
+@contextlib.contextmanager
+def task_failures() -> Iterator[None]:
+    """Make an `Error` of whatever else a task or its executor raises. One from the system keeps its `errno`."""
     try:
-        file = open_file(path)
-    except UnsupportedError as error:
-        raise CacheError(f"{error}, {_WAY_OUT}") from None
-    if difference := _other_hardware(file, task, origin):
-        raise CacheError(f"{path} is for {difference}; {_WAY_OUT}")
-    return file
+        yield
+    except Error:
+        raise
+    except Exception as cause:
+        message = f"a task failed with {type(cause).__name__}: {cause}; finished files are kept"
+        if not isinstance(cause, OSError):
+            raise Error(message) from cause
+        error = FileAccessError(message)
+        error.errno = cause.errno
+        raise error from cause
+
+
+def _reads_as_sound(file: TensorFile) -> bool:
+    """Test the checksum piece by piece. Through its mapping, the whole file would be resident beside its sources."""
+    if file.trailer is None:
+        return False
+    size = file.trailer.body_size
+    try:
+        with open(file.path, "rb", buffering=0) as opened:
+            pieces = (opened.read(min(_READ_AT_ONCE, size - at)) for at in range(0, size, _READ_AT_ONCE))
+            return file.trailer.matches(pieces)
+    except OSError:
+        return False
 
 
 def _other_hardware(file: TensorFile, task: Task, wanted: Origin) -> str:
@@ -138,7 +136,8 @@ def _other_hardware(file: TensorFile, task: Task, wanted: Origin) -> str:
     if record and record.origin.mesh:
         found = record.origin
         if found.mesh != wanted.mesh:
-            return f"a {found.mesh} mesh, not {wanted.mesh}" + f" (it was made for {found.board})" * bool(found.board)
+            board = f" (it was made for {found.board})" if found.board else ""
+            return f"a {found.mesh} mesh, not {wanted.mesh}{board}"
         return f"the board {found.board}, not {wanted.board}" if found.board != wanted.board else ""
     # Where no board is recorded, the header may still give it away.
     if file.header.mesh_shape != task.header.mesh_shape:
@@ -152,79 +151,24 @@ def _dram_banks(spec: TensorSpec) -> int:
     return config.shard_spec.grid.num_cores() if config.shard_spec and config.buffer_type is BufferType.DRAM else 0
 
 
-_READ_AT_ONCE = 1 << 19
-_WORKING_BYTES = 16 << 20  # a band, and the windows that it is made from
-_SMALLEST_BUDGET = 96 << 20  # with the interpreter's own, under the 150 MB that any conversion may take
+def _shortage(folder: str, tasks: list[Task], sizes: dict[str, int]) -> str:
+    """Say what the disk is sure to lack. An existing file is kept or replaced, so its size counts as free."""
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return ""
+    block = min(disk.f_frsize, _LARGEST_BLOCK) or 1
+    needed = sum(round_up(task.stored_bytes + _LEAST_FRAME, block) for task in tasks)
+    needed -= sum(round_up(size, block) for size in sizes.values())
+    free = disk.f_bavail * disk.f_frsize
+    new_files = len(tasks) - len(sizes)
+    # A file system that cannot tell reports totals of 0.
+    if disk.f_blocks and needed > free:
+        from rich.filesize import decimal  # a conversion starts sooner without rich
 
-
-class Outcome(NamedTuple):
-    task_index: int
-    bytes_written: int  # 0 if the file was up to date
-    warnings: list[tuple[str, type[Warning]]]
-
-
-class Writer(NamedTuple):
-    folder: str
-    origin: Origin
-    sync: bool
-    force: bool
-
-    def update(self, task: Task, index: int) -> Outcome:
-        # Warnings travel with the result, since this may run on another thread or machine.
-        with naming(task.weight.node.name), collected_warnings() as warnings:
-            path = os.path.join(self.folder, task.file_name)
-            record, windows = current_record(task, self.origin)
-            size = 0
-            if not self._is_up_to_date(task, path, record):
-                bands = functools.partial(stored_bands, task, windows)
-                size = write_bands(path, task.header, bands, record.provenance(), sync=self.sync)
-            return Outcome(index, size, list(dict.fromkeys(warnings)))
-
-    def _is_up_to_date(self, task: Task, path: str, record: Record) -> bool:
-        try:
-            file = open_file(path) if self.force else open_to_replace(path, task, self.origin)
-            found = Record.read(file.provenance)
-            if found is None or found.difference(record):
-                return False
-            if not _reads_as_sound(file):
-                file.verify()
-        except FormatError as error:
-            warn(f"{error}; writing it again", UserWarning)
-            return False
-        except FileAccessError:
-            return False
-        return True
-
-
-def _reads_as_sound(file: TensorFile) -> bool:
-    """Test the checksum piece by piece. Through its mapping, the whole file would be resident beside its sources."""
-    with contextlib.suppress(OSError), open(file.path, "rb", buffering=0) as opened:
-        size = file.trailer.body_size if file.trailer else 0
-        pieces = (opened.read(min(_READ_AT_ONCE, size - at)) for at in range(0, size, _READ_AT_ONCE))
-        return file.trailer is not None and file.trailer.matches(pieces)
-    return False
-
-
-def current_record(task: Task, origin: Origin) -> tuple[Record, Windows]:
-    """Return the record that the task's file should hold, and the way to its values.
-
-    Each source is mapped once, so hashing it, which reads a cold disk in order, brings in the pages for converting.
-    """
-    reader, known, sources = Reader(), task.fingerprints, task.weight.node.sources()
-    windows = functools.partial(task.weight.node.window, reader=reader)
-    for key, stored in sources.items():
-        if (stored.file, key) not in known:
-            known[stored.file, key] = stored.fingerprint(reader.load(stored))
-    fingerprints = {key: known[stored.file, key] for key, stored in sources.items()}
-    steps = task.steps(stored_bands(task, windows) if task.weight.node.runs_user_code() else ())
-    return Record(origin.for_file(task.stored_bytes, task.excerpt), fingerprints, *steps), windows
-
-
-def memory_costs(tasks: list[Task]) -> tuple[list[int], int]:
-    """About the bytes that each task maps or holds, and the budget for those that run at once: any two sources."""
-    sources = [sum(stored.nbytes for stored in task.weight.node.sources().values()) for task in tasks]
-    costs = [
-        size + task.weight.node.window_bytes() + min(_WORKING_BYTES, 8 * task.stored_bytes)
-        for task, size in zip(tasks, sources, strict=True)
-    ]
-    return costs, max(_SMALLEST_BUDGET, 2 * (max(sources) + _WORKING_BYTES))
+        return f"the files need {decimal(needed)} more of free space, and its disk has {decimal(free)}"
+    if disk.f_files and new_files > disk.f_favail:
+        return f"{new_files} files are to be made, and its disk has free inodes for {disk.f_favail}"
+    return ""

@@ -15,10 +15,10 @@ from torch import Tensor
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from tt_tensor.arguments import show
-from tt_tensor.checkpoint import Checkpoint
 from tt_tensor.errors import ConversionError, FormatError
 from tt_tensor.quantize.decoder import Decoder, Layer
 from tt_tensor.quantize.groups import GROUPS, QKV, SHARING, Group
+from tt_tensor.weights.checkpoint import Checkpoint, location_of, require_explained, require_understood
 from tt_tensor.weights.documents import is_whole
 
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
@@ -45,9 +45,9 @@ class Model:
 
     def __init__(self, source: Checkpoint) -> None:
         _check_family(source.config)
-        source._require_understood()
+        require_understood(source)
         self.source = source
-        self.folder = source._location.folder
+        self.folder = location_of(source).folder
         try:
             self.config = transformers.AutoConfig.for_model(**source.config)
             self.shapes, self.head_size = _describe_a_layer(self.config)
@@ -137,7 +137,7 @@ class Model:
             if (found := self.source[key].shape) != shape:
                 raise FormatError(f"{key} has the shape {list(found)}, but config.json calls for {list(shape)}")
         for key, weight in self.source.items():
-            self.source._require_explained(weight, as_floats=True)
+            require_explained(self.source, weight, as_floats=True)
             if key not in wanted and not key.endswith("rotary_emb.inv_freq"):
                 raise FormatError(f"{key} is no part of the model that config.json describes; correct one of them")
         for name in (name for group in GROUPS for name in group.projections):

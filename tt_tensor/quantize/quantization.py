@@ -20,7 +20,7 @@ from tt_tensor.quantize.results import Quantization, QuantizedTensor, ResultFold
 from tt_tensor.quantize.survey import survey
 from tt_tensor.quantize.workspace import Job
 from tt_tensor.serialization.paths import FilePath, as_path
-from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
+from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint, location_of
 
 # Calibration tokens for each input of the widest projection.
 _AMPLE, _ENOUGH, _TOO_FEW = 24, 8, 5
@@ -72,7 +72,7 @@ def quantize(
     torch_device, dtype = choose_device(device)
     refuse_a_foreign_folder(path)
     checkpoint = as_checkpoint(source)
-    with naming(checkpoint._path):
+    with naming(location_of(checkpoint).path):
         model = Model(checkpoint)
     companions = model.companions()
 

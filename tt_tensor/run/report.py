@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tt_tensor.activity import Activity
 from tt_tensor.checkpoint import run_report
-from tt_tensor.checkpoint.origin import Record
 from tt_tensor.errors import Error
 from tt_tensor.serialization import open_file
 from tt_tensor.serialization.mapping import guarded
+from tt_tensor.serialization.provenance import Record
 from tt_tensor.standin.stops import Stop
 
 

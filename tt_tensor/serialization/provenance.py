@@ -1,26 +1,140 @@
-"""The provenance of a file that a program makes from a checkpoint's lazy tensors."""
+"""The record of where a cache file came from, which its trailer stores as the three texts of a `Provenance`."""
 
+import functools
 import json
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import xxhash
 
 from tt_tensor.serialization.trailer import Provenance
 
-# How `verify` knows that no recipe made the file.
-_MADE_BY_CODE = json.dumps({"board": "", "dtype": "", "mesh": "", "recipe_kind": "code", "steps": ""})
+EXCERPT = "excerpt"  # the kind of a recipe of which a trailer holds only what its own file needs
+_CODE = "code"  # the kind where a model's own code made the file, with no recipe
+
+# A recipe is stored whole if it is this short, or adds no more than this share to the file.
+_SHORT_RECIPE = 2048
+_RECIPE_SHARE = 1 / 256
+
+
+class Origin(NamedTuple):
+    """The part of a record that all files of one conversion share. A field that has its default is not stored."""
+
+    recipe: str
+    recipe_kind: str
+    board: str
+    mesh: str
+    dtype: str
+    raw: bool = False
+    rounding: str = "ttnn"
+    recipe_digest: str = ""  # of the whole recipe, where `recipe` is only an excerpt
+
+    @staticmethod
+    def of_code() -> "Origin":
+        """The origin of a file that a model's own code made."""
+        return Origin("", _CODE, "", "", "")
+
+    @staticmethod
+    def joined(origins: Sequence["Origin"]) -> "Origin":
+        """All that the files of one conversion record of it: the whole recipe, or else an excerpt on each line."""
+        for origin in origins:
+            if origin.recipe_kind != EXCERPT:
+                return origin
+        return origins[0]._replace(recipe="\n".join(dict.fromkeys(origin.recipe for origin in origins)))
+
+    @property
+    def is_code(self) -> bool:
+        return self.recipe_kind == _CODE
+
+    @property
+    def identity(self) -> "Origin":
+        """Equal for the files of one conversion, however much of the recipe each holds."""
+        digest = self.recipe_digest or _digest(self.recipe_kind, self.recipe)
+        return self._replace(recipe="", recipe_kind=EXCERPT, recipe_digest=digest)
+
+    def for_file(self, stored_bytes: int, excerpt: str) -> "Origin":
+        """Put `excerpt` in place of a long recipe, or a cache would grow with its files times its rules."""
+        if len(self.recipe) <= max(_SHORT_RECIPE, stored_bytes * _RECIPE_SHARE):
+            return self
+        return self.identity._replace(recipe=excerpt)
+
+    def fields(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value != self._field_defaults.get(name)}
+
+    def difference(self, wanted: "Origin") -> str:
+        """Say how a file of this origin differs from one of the `wanted` origin, or nothing."""
+        ours, theirs = self.identity, wanted.identity
+        if ours.recipe_digest != theirs.recipe_digest:
+            return "it was made by another recipe"
+        if ours.raw != theirs.raw:
+            return "it was made with --raw" if ours.raw else "it was made without --raw"
+        for name, found, expected in zip(Origin._fields, ours, theirs, strict=True):
+            if found != expected:
+                return f"its {name} is {found}, not {expected}"
+        return ""
+
+
+class Record(NamedTuple):
+    """What one file was made from.
+
+    `steps` is only a shortcut: equal hashes spare a look at the bytes. A release may spell the same steps in another
+    way, so different hashes say nothing.
+    """
+
+    origin: Origin
+    sources: dict[str, str]  # a fingerprint for each key of the checkpoint
+    steps: str  # a hash of what the recipe did to them
+
+    @staticmethod
+    def read(provenance: Provenance | None) -> "Record | None":
+        """Return the record in a provenance, or None if it holds none that this release understands."""
+        if provenance is None:
+            return None
+        try:
+            sources = json.loads(provenance.source)
+            target = json.loads(provenance.target)
+            steps = target.pop("steps")
+            origin = Origin(provenance.recipe, **target)
+            texts = [steps, *sources.values(), *(value for name, value in target.items() if name != "raw")]
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return None
+        is_sound = isinstance(origin.raw, bool) and all(isinstance(text, str) for text in texts)
+        return Record(origin, sources, steps) if is_sound else None
+
+    def provenance(self) -> Provenance:
+        target = {**self.origin.fields(), "steps": self.steps}
+        recipe = target.pop("recipe")
+        return Provenance(json.dumps(self.sources, sort_keys=True), recipe, json.dumps(target, sort_keys=True))
+
+    def difference(self, wanted: "Record") -> str:
+        """Say how the origin or the sources differ from the `wanted` ones, or nothing."""
+        if difference := self.origin.difference(wanted.origin):
+            return difference
+        for key in sorted(self.sources.keys() | wanted.sources.keys()):
+            if self.sources.get(key) != wanted.sources.get(key):
+                return f"{key} has changed"
+        return ""
 
 
 def provenance_of(tensor: Any) -> Provenance | None:
-    """Name the checkpoint's keys that `tensor` was made from, if it knows them: see `checkpoint.deferred`."""
+    """Name the checkpoint's keys that a lazy torch tensor was made from. Any other tensor has no provenance."""
     torch = sys.modules.get("torch")
     if torch is not None and type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided:
         tensor = tensor.untyped_storage()  # A lazy tensor may have been copied into it.
     found = {(source.key, source.fingerprint()) for source in getattr(tensor, "_tt_sources", ())}
-    if not found or len(dict(found)) < len(found):  # Two files gave one key, so no one checkpoint can vouch for it.
+    sources = dict(found)
+    if not found or len(sources) < len(found):  # Two files gave one key, so no one checkpoint can vouch for it.
         return None
-    return Provenance(json.dumps(dict(found), sort_keys=True), "", _MADE_BY_CODE)
+    return Record(Origin.of_code(), sources, steps="").provenance()
 
 
 def is_outdated(recorded: Provenance | None, current: Provenance | None) -> bool:
-    """Whether a program's file records other sources. A key can change in a part that the file does not hold."""
-    return recorded is not None and current is not None and recorded.target == current.target and recorded != current
+    """Whether a file records other sources than it would now. A key can change in a part that it does not hold."""
+    old, new = Record.read(recorded), Record.read(current)
+    return old is not None and new is not None and old.origin == new.origin and old.sources != new.sources
+
+
+@functools.lru_cache(maxsize=8)
+def _digest(kind: str, text: str) -> str:
+    return xxhash.xxh3_128_hexdigest(f"{kind}\n{text}".encode(errors="surrogatepass"))

@@ -3,7 +3,7 @@
 import copy
 import functools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tt_tensor.arguments import as_flag, expect, named, naming, show, suggest
@@ -11,6 +11,7 @@ from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.weights import location
+from tt_tensor.weights.formats.stored import StoredTensor
 from tt_tensor.weights.quantized import fp8
 from tt_tensor.weights.quantized.detection import Reading, holds_codes, interpret
 from tt_tensor.weights.weight import Weight, stored_weight
@@ -112,14 +113,14 @@ class Checkpoint(Mapping[str, Weight]):
 
     **Quantized weights.** The `quantization_config` may also be under `text_config`. transformers rounds the same
     float32 products to the model's dtype. A weight is decoded in bands while its file is written, but `read` and
-    `apply` make all of it. A Python recipe that looks up a weight and its scales gets the codes, so they are not scaled
-    twice, and a warning unless one output visibly combines the two. Two kinds always come decoded: fp8 with a `_scale`
-    or `_scale_inv`, and a packed weight, whose codes have a key of their own. An fp8 scale is for the tensor, a row or
-    a block. The block is the config's `weight_block_size`, or else 128x128, or else what divides the weight evenly. The
-    scales of activations are ordinary tensors.
+    `apply` make all of it. A Python recipe that looks up both a weight and its scales is refused unless it is `raw`,
+    since the weight would be scaled twice. Two kinds come decoded even then: fp8 with a `_scale` or `_scale_inv`, and a
+    packed weight, whose codes have a key of their own. An fp8 scale is for the tensor, a row or a block. The block is
+    the config's `weight_block_size`, or else 128x128, or else what divides the weight evenly. The scales of activations
+    are ordinary tensors.
     """
 
-    _on_lookup: Callable[[str], None] | None = None
+    _lookups: "_Lookups | None" = None  # set on the copy that a Python recipe gets
 
     def __init__(
         self, source: FilePath, *, raw: bool = False, revision: str | None = None, subfolder: str | None = None
@@ -174,17 +175,17 @@ class Checkpoint(Mapping[str, Weight]):
         require("torch", extra="torch")
         from tt_tensor.weights.lazy.lazy_tensor import lazy_tensor
 
-        self._require_understood()
+        require_understood(self)
         for weight in self.values():
-            self._require_explained(weight, as_floats=False)
+            require_explained(self, weight, as_floats=False)
         return {key: lazy_tensor(weight) for key, weight in self.items()}
 
     def __getitem__(self, key: str) -> Weight:
         found = self._resolve(key)
         if found is None:
             raise UnknownKeyError(_NoSuchKey(key, self._keys))
-        if self._on_lookup:
-            self._on_lookup(found)
+        if self._lookups:
+            self._lookups.note(found)
         if found not in self._reading.weights:
             return (stored_weight if self._raw else fp8.unscaled)(self._tensors[found])
         with naming(key):
@@ -203,7 +204,7 @@ class Checkpoint(Mapping[str, Weight]):
         return len(self._keys)
 
     def __repr__(self) -> str:
-        return f"Checkpoint({self._path!r}{', raw=True' * self._raw})"
+        return f"Checkpoint({self._path!r}, raw=True)" if self._raw else f"Checkpoint({self._path!r})"
 
     def _interpret(self) -> None:
         model = {key: tensor for key, tensor in self._tensors.items() if not tensor.beside_model}
@@ -221,44 +222,9 @@ class Checkpoint(Mapping[str, Weight]):
             return self
         other = copy.copy(self)
         other._raw = raw
+        other._lookups = None
         other._interpret()
         return other
-
-    def _watched_by(self, on_lookup: Callable[[str], None]) -> "Checkpoint":
-        other = copy.copy(self)
-        other._on_lookup = on_lookup
-        return other
-
-    def _without_scales(self, keys: Collection[str]) -> "Checkpoint":
-        """The same checkpoint, in which these weights come as their codes."""
-        other, weights = copy.copy(self), dict(self._reading.weights)
-        for key in keys:
-            weights[key] = weights[key]._replace(make=functools.partial(fp8.unscaled, self._tensors[key]))
-        other._reading = self._reading._replace(weights=weights)
-        return other
-
-    def _require_understood(self) -> None:
-        """Refuse a checkpoint whose tensors, as listed, are not the weights of a model."""
-        if self._reading.refusal:
-            raise FormatError(f"{self._path}: {self._reading.refusal}; {WAY_OUT}")
-        if not self._raw and (reason := location.why_no_model(self._location, self._tensors)):
-            raise FormatError(f"{self._path}: {reason}")
-
-    def _require_explained(self, weight: Weight, as_floats: bool) -> None:
-        """Refuse a weight that would lose its scales."""
-        for key, stored in () if self._raw else weight.node.sources().items():
-            if key in self._reading.doubts:
-                raise FormatError(f"{self._reading.doubts[key]}; {WAY_OUT}")
-            if as_floats and weight.dtype.kind in "iu" and holds_codes(stored):
-                raise FormatError(
-                    f"{show(key)} holds {stored.dtype.name} codes, which have no scales to make floats of; {WAY_OUT}"
-                )
-
-    def _unused(self, used: Collection[str]) -> list[str]:
-        """The keys that the stored tensors `used` leave out, and then what stands beside the model."""
-        weights = self._reading.weights
-        beside = sorted((key for key, tensor in self._tensors.items() if tensor.beside_model), key=_natural_order)
-        return [key for key in (*self._keys, *beside) if (weights[key].parts[0] if key in weights else key) not in used]
 
     def _resolve(self, key: Any) -> str | None:
         if isinstance(key, str) and (key in self._tensors or key in self._reading.weights):
@@ -274,6 +240,112 @@ def as_checkpoint(
     if revision is not None or subfolder is not None:
         raise SpecError(f"{source!r} is open already; give the revision and subfolder to Checkpoint")
     return source._with_raw(as_flag(raw, "raw") or source._raw)
+
+
+def is_raw(source: Checkpoint) -> bool:
+    return source._raw
+
+
+def location_of(source: Checkpoint) -> location.Location:
+    return source._location
+
+
+def stored_tensors(source: Checkpoint) -> Mapping[str, StoredTensor]:
+    """Every tensor of the files as it is stored, listed or not."""
+    return source._tensors
+
+
+def unused_keys(source: Checkpoint, used: Collection[str]) -> list[str]:
+    """The keys that the stored tensors `used` leave out, and then what stands beside the model."""
+    weights = source._reading.weights
+    beside = sorted((key for key, tensor in source._tensors.items() if tensor.beside_model), key=_natural_order)
+    return [key for key in (*source._keys, *beside) if (weights[key].parts[0] if key in weights else key) not in used]
+
+
+def require_understood(source: Checkpoint) -> None:
+    """Refuse a checkpoint whose tensors, as listed, are not the weights of a model."""
+    if source._reading.refusal:
+        raise FormatError(f"{source._path}: {source._reading.refusal}; {WAY_OUT}")
+    if not source._raw and (reason := location.why_no_model(source._location, source._tensors)):
+        raise FormatError(f"{source._path}: {reason}")
+
+
+def require_explained(source: Checkpoint, weight: Weight, as_floats: bool) -> None:
+    """Refuse a weight that would lose its scales."""
+    if source._raw:
+        return
+    for key, stored in weight.node.sources().items():
+        if key in source._reading.doubts:
+            raise FormatError(f"{source._reading.doubts[key]}; {WAY_OUT}")
+        if as_floats and weight.dtype.kind in "iu" and holds_codes(stored):
+            raise FormatError(
+                f"{show(key)} holds {stored.dtype.name} codes, which have no scales to make floats of; {WAY_OUT}"
+            )
+
+
+def watching_scales(source: Checkpoint) -> Checkpoint:
+    """A copy that refuses to give both a decoded weight and its scales, even to code that runs later."""
+    if not source._reading.weights:
+        return source
+    watched = copy.copy(source)
+    watched._lookups = _Lookups(source)
+    return watched
+
+
+def require_scaled_once(source: Checkpoint, weight: Weight) -> None:
+    """Refuse a weight that combines a decoded one with its scales, however the two were looked up."""
+    decoded: set[str] = set()
+    plain: set[str] = set()
+    waiting = [weight.node]
+    while waiting:
+        node = waiting.pop()
+        if node.decodes:
+            decoded.update(node.sources())
+        elif node.inputs:
+            waiting += node.inputs
+        else:
+            plain.update(node.sources())
+    for key in sorted(decoded):
+        if not plain.isdisjoint(_scales_of(source, key)):
+            raise _scaled_twice(key)
+
+
+class _Lookups:
+    """The keys that a recipe has looked up, since what it does with the values that it reads cannot be seen."""
+
+    def __init__(self, source: Checkpoint) -> None:
+        self._seen: set[str] = set()
+        self._pairs: dict[str, list[tuple[str, str]]] = {}  # each weight and scale, under the keys of both
+        for weight in source._reading.weights:
+            for scale in _scales_of(source, weight):
+                self._pairs.setdefault(weight, []).append((weight, scale))
+                self._pairs.setdefault(scale, []).append((weight, scale))
+
+    def note(self, key: str) -> None:
+        self._seen.add(key)
+        for weight, scale in self._pairs.get(key, ()):
+            if weight in self._seen and scale in self._seen:
+                raise _scaled_twice(weight)
+
+
+def _scales_of(source: Checkpoint, key: str) -> Sequence[str]:
+    """The parts of a weight that a recipe might apply again, if it takes the weight for its codes.
+
+    A packed weight has none, since its codes have another key. Nor has fp8 with its usual scales.
+    """
+    tensors = source._tensors
+    if key not in source._reading.weights or key not in tensors:
+        return ()
+    if fp8.is_fp8(tensors[key]) and any(key + suffix in tensors for suffix in fp8.SUFFIXES):
+        return ()
+    return source._reading.weights[key].parts[1:]
+
+
+def _scaled_twice(key: str) -> SpecError:
+    return SpecError(
+        f"the recipe takes both {show(key)} and its scales, but the weight has had them applied already; "
+        "leave the scales alone, or take the codes with --raw (raw=True)"
+    )
 
 
 def _natural_order(key: str) -> tuple[str, str]:

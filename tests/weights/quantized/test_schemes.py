@@ -198,13 +198,21 @@ def test_an_fp8_part_is_widened(model):
 
 
 @pytest.mark.parametrize(("dtype", "name"), [(np.int8, "p.weight_scale"), (E4M3, "p.scale")])
-def test_a_recipe_that_applies_the_scales_itself_does_not_get_them_twice(model, out, dtype, name):
+@pytest.mark.parametrize("opens_its_own", [False, True])
+def test_a_recipe_that_applies_the_scales_itself_needs_raw(model, out, dtype, name, opens_its_own):
     def recipe(source, target):
+        source = Checkpoint(model, raw=raw) if opens_its_own else source
         yield Output("own", apply(times, source["p.weight"], source[name], dtype=np.float32), tt.float32)
 
     codes, scales = random_bytes((4, 8), dtype, high=120), RANDOM.random((4, 1), np.float32)
     config = compressed_config("int-quantized", strategy="channel") if dtype is np.int8 else None
-    convert(write_tensors(model, {"p.weight": codes, name: scales}, config), out, recipe=recipe, sync=False)
+    write_tensors(model, {"p.weight": codes, name: scales}, config)
+    raw = False
+    with pytest.raises(tt.SpecError, match=r"both 'p\.weight' and its scales.*--raw"):
+        convert(model, out, recipe=recipe, sync=False)
+    assert not out.exists()
+    raw = True
+    convert(model, out, recipe=recipe, raw=True, sync=False)
     assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), times(codes, scales))
 
 
@@ -218,7 +226,7 @@ def int8(model):
 
 
 @pytest.mark.parametrize("way", ["read at once", "read later", "stored apart"])
-def test_a_recipe_that_takes_the_scales_out_of_sight_gets_the_codes_and_a_warning(model, out, int8, way):
+def test_a_recipe_that_takes_the_scales_out_of_sight_needs_raw(model, out, int8, way):
     def recipe(source, target):
         weight, scales = source["p.weight"], source["p.weight_scale"]
         if way == "read at once":
@@ -230,10 +238,10 @@ def test_a_recipe_that_takes_the_scales_out_of_sight_gets_the_codes_and_a_warnin
             yield Output("scales", scales, tt.float32)
         yield Output("own", weight, tt.float32)
 
-    with pytest.warns(UserWarning, match=r"looks up the scales of 'p\.weight', so it gets the codes"):
+    with pytest.raises(tt.SpecError, match=r"both 'p\.weight' and its scales.*--raw"):
         convert(model, out, recipe=recipe, sync=False)
+    assert not out.exists()
     wanted = int8[0].astype(np.float32) if way == "stored apart" else times(*int8)
-    assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), wanted)
     convert(model, out, recipe=recipe, raw=True, sync=False)
     assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), wanted)
 
@@ -242,7 +250,7 @@ def test_scales_that_are_looked_up_only_while_the_file_is_written_are_refused(mo
     def recipe(source, target):
         yield Output("own", apply(lambda weight: weight * source["p.weight_scale"].read(), source["p.weight"]))
 
-    with pytest.raises(tt.Error, match="has had them applied already"):
+    with pytest.raises(tt.Error, match=r"has had them applied already.*--raw"):
         convert(model, out, recipe=recipe, sync=False)
     assert not list(out.iterdir())
 
@@ -275,7 +283,9 @@ def test_a_recipe_gets_a_subclass_of_checkpoint_as_it_is(model, out, int8):
     def recipe(source, target):
         yield Output("own", apply(times, source["weight"], source["weight_scale"], dtype=np.float32), tt.float32)
 
-    convert(Prefixed(model), out, recipe=recipe, sync=False)
+    with pytest.raises(tt.SpecError, match="--raw"):
+        convert(Prefixed(model), out, recipe=recipe, sync=False)
+    convert(Prefixed(model), out, recipe=recipe, raw=True, sync=False)
     assert_same(tt.to_numpy(tt.load_tensor(file_of(out, "own"))), times(*int8))
 
 
@@ -290,7 +300,7 @@ def test_a_changed_scale_or_block_makes_a_cache_stale(model, out):
 
 @pytest.mark.parametrize("rule", ["", "shard = -1", 'shard = 1\nlayout = "row_major"', 'dtype = "bfloat4_b"'])
 def test_compare_measures_in_bands_what_it_would_measure_whole(tmp_path, model, out, recipe_file, monkeypatch, rule):
-    monkeypatch.setattr("tt_tensor.checkpoint.write.BAND_VOLUME", 2048)
+    monkeypatch.setattr("tt_tensor.checkpoint.fresh_file.BAND_VOLUME", 2048)
     codes, scales = random_bytes((2, 70, 100), E4M3, high=120), RANDOM.random((2, 70, 1), np.float32)
     options = {"recipe": recipe_file(f'[[rule]]\nmatch = "w"\n{rule}'), "mesh": "1x2"}
     (wanted,) = compare(write_tensors(tmp_path / "plain", {"w": times(codes, scales)}), **options)
@@ -303,7 +313,7 @@ def test_compare_measures_in_bands_what_it_would_measure_whole(tmp_path, model, 
 
 @pytest.mark.parametrize("rule", ["", "shard = -1", 'shard = 1\nlayout = "row_major"'])
 def test_verify_compares_a_file_with_no_trailer_in_bands(model, out, recipe_file, monkeypatch, rule):
-    monkeypatch.setattr("tt_tensor.checkpoint.write.BAND_VOLUME", 2048)
+    monkeypatch.setattr("tt_tensor.checkpoint.fresh_file.BAND_VOLUME", 2048)
     tensors = {"w": random_bytes((2, 70, 100), E4M3, high=120), "w_scale": RANDOM.random((2, 70, 1), np.float32)}
     options = {"recipe": recipe_file(f'[[rule]]\nmatch = "w"\n{rule}'), "mesh": "1x2"}
     convert(write_tensors(model, tensors), out, sync=False, **options)
