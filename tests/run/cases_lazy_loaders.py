@@ -15,13 +15,13 @@ import transformers  # noqa: E402
 from safetensors import SafetensorError, safe_open  # noqa: E402
 from safetensors.torch import load_file, save_file  # noqa: E402
 
-from tt_tensor.weights.lazy.graph import Node  # noqa: E402
+from tt_tensor.weights.lazy.graph import Contents  # noqa: E402
 
 
 def assert_lazy(found, wanted):
     assert found.keys() == wanted.keys()
     for key, tensor in found.items():
-        assert isinstance(tensor._cell.content, Node), key
+        assert isinstance(tensor._slot.content, Contents), key
         assert tensor.dtype == wanted[key].dtype and torch.equal(tensor.float(), wanted[key].float()), key
 
 

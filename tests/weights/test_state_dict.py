@@ -178,6 +178,13 @@ def assigned_as_data(w):
     return parameter + 1
 
 
+def assigned_as_data_in_inference_mode(w):
+    with torch.inference_mode():
+        tensor = torch.zeros(8, 12)
+        tensor.data = w["a"].T
+        return tensor + 1
+
+
 def set_to_an_ordinary_tensor(w):
     other = torch.ones(8, 12)
     w["a"].set_(other)
@@ -196,6 +203,7 @@ def under_another_default_dtype(w):
 
 IMMEDIATE = [
     assigned_as_data,
+    assigned_as_data_in_inference_mode,
     set_to_an_ordinary_tensor,
     under_another_default_dtype,
     lambda w: torch.manual_seed(0) and torch.randint_like(w["a"], w["ids"][5]),
@@ -318,3 +326,8 @@ def test_a_file_that_changed_meanwhile_is_refused(tmp_path):
     save_file({"w": torch.ones(40)}, tmp_path / "model.safetensors")
     with pytest.raises(tt.FormatError, match="changed after"):
         weight.sum()
+
+
+def test_torch_s_own_attributes_are_left_alone(path):
+    Checkpoint(path).state_dict()
+    assert torch.Tensor.data is vars(torch._C.TensorBase)["data"]

@@ -4,6 +4,8 @@ import json
 import re
 from typing import Any
 
+import webencodings
+
 from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.serialization.mapping import map_file
@@ -17,23 +19,27 @@ def read_bytes(path: str, limit: int) -> bytes:
 
 
 def decode_text(data: bytes, limit: int) -> str:
-    """Decode UTF-8, 16 or 32, dropping a byte order mark and making each line end in a plain newline."""
-    if len(data) > limit:
-        raise FormatError(f"it is over the limit of {limit >> 20} MiB")
+    """Return the text of a file in UTF-8, or as its byte order mark says, with each line ending in a plain newline."""
+    _check_size(data, limit)
     try:
-        text = data.decode(json.detect_encoding(data))
+        text: str = webencodings.decode(data, "utf-8", errors="strict")[0]
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FormatError(f"line {line} is not valid {error.encoding}; save the file as UTF-8") from None
+        raise _encoding_error(error) from None
+    if "\0" in text:
+        raise FormatError("it holds zero bytes, so it is no text in UTF-8; save it as that")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_json_object(data: bytes, limit: int = MAX_JSON_SIZE) -> dict[str, Any]:
-    text = decode_text(data, limit)
+    _check_size(data, limit)
     try:
-        document = json.loads(text, object_pairs_hook=_without_conflicts)
+        document = json.loads(data, object_pairs_hook=_without_conflicts)
+    except UnicodeDecodeError as error:
+        raise _encoding_error(error) from None
+    except json.JSONDecodeError as error:
+        raise syntax_error("JSON", error.doc, error) from None
     except (ValueError, RecursionError) as error:
-        raise syntax_error("JSON", text, error) from None
+        raise FormatError(f"it is not valid JSON: {str(error)[:200]}") from None
     if not isinstance(document, dict):
         raise FormatError(f"it holds {show(document)} in place of a JSON object")
     return document
@@ -47,14 +53,26 @@ def syntax_error(language: str, text: str, error: Exception) -> FormatError:
     """Add the line that a parser names to its complaint: the repr shows what an editor hides."""
     if not text.strip():
         return FormatError("it is empty")
-    numbers = re.findall(r"line (\d+),? column \d+", str(error))
-    lines = text.split("\n")[int(numbers[-1]) - 1 :] if numbers else []
-    return FormatError(f"it is not valid {language}: {str(error)[:200]}{f': {show(lines[0])}' if lines else ''}")
+    message = f"it is not valid {language}: {str(error)[:200]}"
+    if numbers := re.findall(r"line (\d+),? column \d+", str(error)):
+        line = text.split("\n")[int(numbers[-1]) - 1]
+        message += f": {show(line)}"
+    return FormatError(message)
 
 
 def is_whole(value: object, least: int = 0) -> bool:
     """Whether a parsed value is an integer from `least` up that fits 64 bits. True and False are not."""
     return type(value) is int and least <= value < 1 << 63
+
+
+def _check_size(data: bytes, limit: int) -> None:
+    if len(data) > limit:
+        raise FormatError(f"it is over the limit of {limit >> 20} MiB")
+
+
+def _encoding_error(error: UnicodeDecodeError) -> FormatError:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return FormatError(f"line {line} is not valid {error.encoding}; save the file as UTF-8")
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

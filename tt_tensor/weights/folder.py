@@ -1,33 +1,13 @@
 """A folder of checkpoint files on this machine, and which of them are the model."""
 
 import fnmatch
-import itertools
 import os
 import re
-from collections.abc import Iterator
 
 from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.serialization.paths import access_error
 from tt_tensor.weights.formats.stored import AnyFile, File
-
-
-class Folder:
-    def __init__(self, path: str) -> None:
-        self.path = os.path.abspath(path)
-
-    def names(self) -> list[str]:
-        try:
-            return os.listdir(self.path)
-        except OSError as error:
-            raise access_error("read", self.path, error) from None
-
-    def has(self, name: str) -> bool:
-        return os.path.isfile(os.path.join(self.path, name))
-
-    def file(self, name: str) -> AnyFile:
-        return File.at(os.path.join(self.path, name))
-
 
 TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pth.tar", ".pt.tar")
 WEIGHT_SUFFIXES = (".safetensors", *TORCH_SUFFIXES, ".gguf")
@@ -56,6 +36,23 @@ _SLICE = re.compile(r"consolidated\.(\d+)\.(pth|pt|safetensors)")
 
 ADAPTER = "adapter_model"
 SLICES = "are Meta's model-parallel files, each with a slice of every matrix; use the model's Hugging Face form"
+
+
+class Folder:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+
+    def names(self) -> list[str]:
+        try:
+            return os.listdir(self.path)
+        except OSError as error:
+            raise access_error("read", self.path, error) from None
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(os.path.join(self.path, name))
+
+    def file(self, name: str) -> AnyFile:
+        return File.at(os.path.join(self.path, name))
 
 
 def choose(names: list[str]) -> list[str]:
@@ -99,16 +96,17 @@ def require_every_shard(names: list[str]) -> None:
         stem, number, of, count, suffix = match.groups("")
         families.setdefault((stem, of, count, suffix), []).append(number)
     for (stem, of, count, suffix), numbers in families.items():
-        for missing in _missing(numbers, int(count) if count else None):
+        if missing := _first_missing(numbers, int(count) if count else None):
             otherwise = "" if count else ", or if these files are no shards, give one as the source"
             raise FormatError(f"the shard {stem}{missing}{of}{count}{suffix} is missing; download it{otherwise}")
 
 
-def _missing(numbers: list[str], count: int | None) -> Iterator[str]:
-    present, digits = set(map(int, numbers)), min(map(len, numbers))
+def _first_missing(numbers: list[str], count: int | None) -> str | None:
+    present = set(map(int, numbers))
+    digits = min(map(len, numbers))
     are_padded = any(number.startswith("0") for number in numbers)
     if count is None and (len(present) < 2 or (min(present) > 1 and not are_padded)):
-        return  # such as epoch_30.pt
+        return None  # such as epoch_30.pt
     first = 0 if 0 in present else 1
     expected = range(first, max(first + (count or 0), max(present) + 1))
-    yield from (f"{number:0{digits}}" for number in itertools.filterfalse(present.__contains__, expected))
+    return next((f"{number:0{digits}}" for number in expected if number not in present), None)

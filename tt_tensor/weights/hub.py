@@ -95,12 +95,15 @@ def could_be_model_name(name: str) -> bool:
 def open_model(name: str, revision: str | None, subfolder: str | None) -> Folder:
     """List the model's files, or else, where the hub cannot be reached, those that its cache has."""
     parts = name.split("/")
-    model, inner = "/".join(parts[:2]), posixpath.normpath(posixpath.join(".", *parts[2:], subfolder or ""))
-    inner = "" if inner == "." else inner
+    model = "/".join(parts[:2])
+    inner = posixpath.normpath(posixpath.join(".", *parts[2:], subfolder or ""))
+    if inner == ".":
+        inner = ""
     with naming(f"there is no file or folder {name}, so it was taken as a Hugging Face model"):
         config = [glob.escape(posixpath.join(inner, "config.json"))]
         path = _ask(lambda hub: hub.snapshot_download(model, revision=revision, allow_patterns=config))
-        snapshot, cached = Snapshot(model, os.path.abspath(path)), Folder(os.path.join(path, inner))
+        snapshot = Snapshot(model, os.path.abspath(path))
+        cached = Folder(os.path.join(path, inner))
         try:
             return HubFolder(snapshot, inner, _ask(functools.partial(_sizes, snapshot, inner)))
         except Error:
@@ -147,7 +150,8 @@ def _range(file: HubFile, start: int, end: int) -> bytes:
 
 def _ask(call: Callable[[Any], T]) -> T:
     """The library tries again when it asks about a file, but not when it lists a model or fetches a file's bytes."""
-    hub, pauses = require("huggingface_hub", extra="hub"), list(_PAUSES)
+    hub = require("huggingface_hub", extra="hub")
+    pauses = list(_PAUSES)
     while True:
         try:
             return call(hub)

@@ -61,12 +61,16 @@ def read_tensors(location: Location, stated: object = None) -> dict[str, StoredT
 
     `stated` is the `transformers_weights` of the config, which goes before a folder's other files.
     """
-    folder, tensors, used = location.folder, dict[str, StoredTensor](), set[str]()
-    for name in [location.name] if location.name else _chosen(folder, stated):
+    folder = location.folder
+    names = [location.name] if location.name else _chosen(folder, stated)
+    tensors: dict[str, StoredTensor] = {}
+    used: set[str] = set()
+    for name in names:
         path = os.path.join(folder.path, name)
         with naming(path):
             found = _read_index(folder, name) if name.lower().endswith(".json") else _read_file(folder.file(name))
-        for key in sorted(found.keys() & tensors.keys()):
+        if repeated := found.keys() & tensors.keys():
+            key = min(repeated)
             raise FormatError(
                 f"{show(key)} is in both {tensors[key].file.path} and {path}; name one file as the source"
             )

@@ -3,7 +3,6 @@
 The `safetensors` package copies each tensor that it gives to NumPy, so only the offsets are worked out here.
 """
 
-import math
 from typing import Any
 
 import ml_dtypes
@@ -36,7 +35,8 @@ def read_safetensors(file: AnyFile) -> dict[str, StoredTensor]:
 
 def parse_header(data: bytes, file: AnyFile, size: int | None = None) -> dict[str, StoredTensor]:
     """Return the tensors of a file of `size` bytes that starts with `data`. They must fill it exactly."""
-    start, size = 8 + int.from_bytes(data[:8], "little"), len(data) if size is None else size
+    start = 8 + int.from_bytes(data[:8], "little")
+    size = len(data) if size is None else size
     if data[8:9] != b"{":
         raise FormatError("it is not a safetensors file")
     if start - 8 > MAX_HEADER_SIZE:
@@ -79,6 +79,6 @@ def _parse_entry(key: str, entry: object, file: AnyFile, start: int) -> StoredTe
             key, tuple(shape), file, f"its dtype {show(dtype)} is not one of {', '.join(_DTYPES)}"
         )
     tensor = StoredTensor(key, tuple(shape), np.dtype(_DTYPES[dtype]), file, start + offsets[0])
-    if offsets[1] - offsets[0] != (size := math.prod(shape) * tensor.dtype.itemsize):
-        raise FormatError(f"{dtype} of shape {shape} takes {size} bytes, but its data_offsets are {offsets}")
+    if offsets[1] - offsets[0] != tensor.nbytes:
+        raise FormatError(f"{dtype} of shape {shape} takes {tensor.nbytes} bytes, but its data_offsets are {offsets}")
     return tensor

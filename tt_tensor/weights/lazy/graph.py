@@ -1,6 +1,7 @@
 """What a lazy tensor will hold: a graph of torch ops over weights, which never changes and can be run at any time.
 
-A node stands for a whole storage, as bytes. A tensor is a `View` of one, so torch's view ops add no node.
+A node of the graph is the `Contents` of a whole storage, as bytes.
+A tensor is a `View` of one, so torch's view ops add no node.
 """
 
 from __future__ import annotations
@@ -55,7 +56,7 @@ class Source:
         self.fingerprint = functools.cache(stored.fingerprint)
 
 
-class Node(abc.ABC):
+class Contents(abc.ABC):
     """`inputs` are the views that it is made from, and `writes` counts the in-place ops that led to it in a row."""
 
     inputs: Sequence[View] = ()
@@ -67,11 +68,12 @@ class Node(abc.ABC):
 
 
 class View:
-    def __init__(self, node: Node, geometry: Geometry) -> None:
-        self.node, self.geometry = node, geometry
+    def __init__(self, node: Contents, geometry: Geometry) -> None:
+        self.node = node
+        self.geometry = geometry
 
 
-class Leaf(Node):
+class Leaf(Contents):
     """A weight, in row-major order. A plain one is the checkpoint's own mapped pages."""
 
     def __init__(self, weight: Weight) -> None:
@@ -95,11 +97,12 @@ class Leaf(Node):
         return values
 
 
-class Call(Node):
+class Call(Contents):
     """The result of an op. `arguments` holds its positional and keyword arguments, with views for lazy tensors."""
 
     def __init__(self, op: Callable[..., Any], arguments: Any, geometry: Geometry) -> None:
-        self._op, self._geometry = op, geometry
+        self._op = op
+        self._geometry = geometry
         self._flat, self._structure = pytree.tree_flatten(arguments)
         self.inputs = [item for item in self._flat if isinstance(item, View)]
 
@@ -133,18 +136,18 @@ class Write(Call):
         return storage
 
 
-def whole(node: Node, nbytes: int) -> View:
+def whole(node: Contents, nbytes: int) -> View:
     return View(node, Geometry(torch.uint8, (nbytes,), (1,), 0))
 
 
 def evaluate(view: View) -> torch.Tensor:
     """Return the values, which nobody may write to. Each node runs once, and is dropped after its last use."""
     order = list(_inputs_first(view.node))
-    spans: dict[Node, list[range]] = collections.defaultdict(list)
+    spans: dict[Contents, list[range]] = collections.defaultdict(list)
     for used in (view, *(used for node in order for used in node.inputs)):
         spans[used.node].append(used.geometry.span())
     uses = {node: len(spans[node]) for node in order}
-    held: dict[Node, torch.UntypedStorage] = {}
+    held: dict[Contents, torch.UntypedStorage] = {}
 
     def take(used: View) -> torch.Tensor:
         uses[used.node] -= 1
@@ -156,8 +159,9 @@ def evaluate(view: View) -> torch.Tensor:
         return take(view)
 
 
-def _inputs_first(last: Node) -> Iterator[Node]:
-    seen, path = {last}, [(last, iter(last.inputs))]
+def _inputs_first(last: Contents) -> Iterator[Contents]:
+    seen = {last}
+    path = [(last, iter(last.inputs))]
     while path:
         inputs = path[-1][1]
         unseen = next((used.node for used in inputs if used.node not in seen), None)

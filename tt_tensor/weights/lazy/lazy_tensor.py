@@ -14,69 +14,8 @@ from torch.utils import _pytree as pytree
 
 from tt_tensor import activity
 from tt_tensor.errors import ConversionError, FormatError
-from tt_tensor.weights.lazy.graph import Call, Geometry, Leaf, Node, Source, View, Write, evaluate, whole
+from tt_tensor.weights.lazy.graph import Call, Contents, Geometry, Leaf, Source, View, Write, evaluate, whole
 from tt_tensor.weights.weight import Weight
-
-
-class Kind(enum.Enum):
-    COMPOSITE = enum.auto()  # made of other ops; it arrives whole only in inference mode
-    VIEW = enum.auto()  # another geometry over the same storage
-    RESHAPE_IN_PLACE = enum.auto()  # the same, for the tensor that it is given
-    CALL = enum.auto()  # one new tensor, from the arguments alone
-    WRITE = enum.auto()  # as a call, into its first argument
-    BLANK = enum.auto()  # uses no value of its first argument
-    NOW = enum.auto()
-
-
-_REARRANGEMENTS = {
-    "_to_copy",
-    "cat",
-    "clone",
-    "constant_pad_nd",
-    "copy_",
-    "fill_",
-    "flip",
-    "index",
-    "index_select",
-    "repeat",
-    "roll",
-    "stack",
-    "zero_",
-}
-_UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
-_FLAGGING_VIEWS = {"_conj", "_neg_view"}  # They set a flag, which a geometry cannot hold.
-_RESHAPES_IN_PLACE = {"as_strided_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
-
-
-@functools.cache
-def kind_of(op: Any) -> Kind:
-    name, schema = op.overloadpacket.__name__, op._schema
-    if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
-        return Kind.COMPOSITE
-    if op.namespace != "aten" or name in _FLAGGING_VIEWS or any(argument.is_out for argument in schema.arguments):
-        return Kind.NOW
-    if name in _RESHAPES_IN_PLACE:
-        return Kind.RESHAPE_IN_PLACE
-    if op.is_view or name in _UNDECLARED_VIEWS:
-        return Kind.VIEW
-    if name.endswith("_like") or name.startswith("new_"):
-        return Kind.BLANK
-    by_value = torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags
-    if (by_value or name in _REARRANGEMENTS) and [str(result.type) for result in schema.returns] == ["Tensor"]:
-        return Kind.WRITE if schema.is_mutable else Kind.CALL
-    return Kind.NOW
-
-
-def shared_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    """The arguments that an op writes to, or whose storage its result shares."""
-    name = op.overloadpacket.__name__
-    given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
-    if name in _UNDECLARED_VIEWS or name in ("set_", "is_set_to"):
-        return list(given.values())
-    # Batch norm updates its running statistics without declaring it.
-    names = [each.name for each in op._schema.arguments if each.alias_info or each.name.startswith("running_")]
-    return [given.get(name) for name in names]
-
 
 # A deferred op keeps a copy of each ordinary tensor that it was given, since their owner may change them.
 _MOST_COPIED_BYTES = 1 << 20
@@ -86,16 +25,18 @@ _CPU = torch.device("cpu")
 _DATA: Any = torch._C.TensorBase.__dict__["data"]
 
 
-class Cell:
+class Slot:
     """The storage that a tensor and its views share: a node, until something needs real memory that stays."""
 
-    def __init__(self, content: Node | torch.UntypedStorage, nbytes: int, sources: frozenset[Source]) -> None:
-        self.content, self.nbytes, self.sources = content, nbytes, sources
+    def __init__(self, content: Contents | torch.UntypedStorage, nbytes: int, sources: frozenset[Source]) -> None:
+        self.content = content
+        self.nbytes = nbytes
+        self.sources = sources
         self._lock = threading.Lock()
 
     def pin(self) -> torch.UntypedStorage:
         with self._lock:
-            if isinstance(self.content, Node):
+            if isinstance(self.content, Contents):
                 self.content = evaluate(whole(self.content, self.nbytes)).clone().untyped_storage()
             return self.content
 
@@ -103,7 +44,7 @@ class Cell:
 class LazyTensor(torch.Tensor):
     """A tensor made from a checkpoint's. The conversions of `tt_tensor` ask it for `_tt_values` and `_tt_sources`."""
 
-    _cell: Cell
+    _slot: Slot
 
     # ttnn's bindings make an argument contiguous only if the name of its module says that it is torch's.
     __module__ = "torch"
@@ -116,22 +57,23 @@ class LazyTensor(torch.Tensor):
 
     @property
     def _tt_sources(self) -> frozenset[Source]:
-        return self._cell.sources
+        return self._slot.sources
 
     def _tt_values(self) -> torch.Tensor:
         """The values, for reading only. They are not kept."""
-        content, geometry = self._cell.content, Geometry.of(self)
-        return evaluate(View(content, geometry)) if isinstance(content, Node) else geometry.over(content)
+        content = self._slot.content
+        geometry = Geometry.of(self)
+        return evaluate(View(content, geometry)) if isinstance(content, Contents) else geometry.over(content)
 
     def _pinned(self) -> torch.Tensor:
         """An ordinary tensor that shares this one's memory from now on."""
-        return Geometry.of(self).over(self._cell.pin())
+        return Geometry.of(self).over(self._slot.pin())
 
     # What follows goes around the dispatcher in torch, straight to memory that this tensor lacks.
 
     @property
     def data(self) -> torch.Tensor:
-        return _wrap(self._cell, Geometry.of(self))
+        return _wrap(self._slot, Geometry.of(self))
 
     @data.setter
     def data(self, other: torch.Tensor) -> None:
@@ -164,7 +106,7 @@ class LazyTensor(torch.Tensor):
         return self._pinned().data_ptr()
 
     def untyped_storage(self) -> torch.UntypedStorage:
-        return self._cell.pin()
+        return self._slot.pin()
 
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
         return self._pinned().__dlpack__(*args, **kwargs)
@@ -176,12 +118,12 @@ class LazyTensor(torch.Tensor):
         return format(self._tt_values(), format_spec)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        cell = self._cell
-        if id(cell) not in memo:
-            content = cell.content if isinstance(cell.content, Node) else cell.content.clone()  # type: ignore[no-untyped-call]
-            memo[id(cell)] = Cell(content, cell.nbytes, cell.sources)
-        twin = _wrap(memo[id(cell)], Geometry.of(self)).requires_grad_(self.requires_grad)
-        vars(twin).update(copy.deepcopy({name: field for name, field in vars(self).items() if name != "_cell"}, memo))
+        slot = self._slot
+        if id(slot) not in memo:
+            content = slot.content if isinstance(slot.content, Contents) else slot.content.clone()  # type: ignore[no-untyped-call]
+            memo[id(slot)] = Slot(content, slot.nbytes, slot.sources)
+        twin = _wrap(memo[id(slot)], Geometry.of(self)).requires_grad_(self.requires_grad)
+        vars(twin).update(copy.deepcopy({name: field for name, field in vars(self).items() if name != "_slot"}, memo))
         return twin
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -198,45 +140,54 @@ class LazyTensor(torch.Tensor):
 def lazy_tensor(weight: Weight) -> torch.Tensor:
     if flaw := weight.node.flaw():
         raise FormatError(flaw)
-    _guard_data()
+    _watch_data_assignments()
     dtype = getattr(torch, weight.dtype.name, None)
     if not isinstance(dtype, torch.dtype):
         raise ConversionError(f"torch {torch.__version__} has no dtype {weight.dtype.name}; upgrade it")
     for key, stored in weight.node.sources().items():
         activity.note_weight(key, stored.nbytes)
-    cell = Cell(Leaf(weight), weight.nbytes, frozenset(map(Source, weight.node.sources().values())))
-    return _wrap(cell, Geometry.of(torch.empty(weight.shape, dtype=dtype, device="meta")))
+    slot = Slot(Leaf(weight), weight.nbytes, frozenset(map(Source, weight.node.sources().values())))
+    return _wrap(slot, Geometry.of(torch.empty(weight.shape, dtype=dtype, device="meta")))
 
 
 @functools.cache
-def _guard_data() -> None:
-    """`parameter.data = weight` takes the weight's raw memory without telling it, and would get a null pointer."""
-    real: Any = torch.Tensor.data
+def _watch_data_assignments() -> torch.library.Library:
+    """`parameter.data = weight` takes the weight's memory without calling it, and would get a null pointer.
 
-    def assign(tensor: torch.Tensor, other: object) -> None:
-        real.__set__(tensor, other._pinned() if isinstance(other, LazyTensor) else other)
+    torch first asks whether the two are compatible, so that is when the weight gets real memory. The kernel is for a
+    dispatch key that ordinary tensors lack, and lasts as long as the library that is returned.
+    """
+    question = torch.ops.aten._has_compatible_shallow_copy_type.default
 
-    torch.Tensor.data = property(real.__get__, assign)  # type: ignore[assignment]
+    def answer(tensor: torch.Tensor, data: torch.Tensor) -> Any:
+        if isinstance(data, LazyTensor) and not isinstance(tensor, LazyTensor):
+            with torch.inference_mode(False):
+                _DATA.__set__(data, data._pinned())
+        return question.decompose(tensor, data)
+
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    library.impl(question, answer, "PythonTLSSnapshot")  # type: ignore[no-untyped-call]
+    return library
 
 
-def _wrap(cell: Cell, geometry: Geometry) -> LazyTensor:
+def _wrap(slot: Slot, geometry: Geometry) -> LazyTensor:
     dtype, shape, strides, offset = geometry
     with torch.inference_mode(False):  # or else torch refuses to tie a view to its base
         tensor = LazyTensor._make_wrapper_subclass(LazyTensor, shape, strides, offset, dtype=dtype, device=_CPU)
     torch._C._set_throw_on_mutable_data_ptr(tensor)  # C++ that asks for its memory would get a null pointer
-    tensor._cell = cell
+    tensor._slot = slot
     return tensor
 
 
 def _holding(real: torch.Tensor, sources: frozenset[Source]) -> LazyTensor:
     """Wrap values that are already there, so that what is made from them still knows its sources."""
     storage = real.untyped_storage()
-    return _wrap(Cell(storage, storage.nbytes(), sources), Geometry.of(real))
+    return _wrap(Slot(storage, storage.nbytes(), sources), Geometry.of(real))
 
 
 def _become(tensor: LazyTensor, other: LazyTensor) -> None:
     _DATA.__set__(tensor, other)
-    tensor._cell = other._cell
+    tensor._slot = other._slot
 
 
 def _tensors_in(arguments: Any) -> list[torch.Tensor]:
@@ -257,29 +208,89 @@ def _sources_in(tensors: Iterable[torch.Tensor]) -> frozenset[Source]:
 
 
 def _meta(tensor: torch.Tensor) -> torch.Tensor:
-    nbytes = tensor._cell.nbytes if isinstance(tensor, LazyTensor) else tensor.untyped_storage().nbytes()
+    nbytes = tensor._slot.nbytes if isinstance(tensor, LazyTensor) else tensor.untyped_storage().nbytes()
     return Geometry.of(tensor).over(torch.empty(nbytes, dtype=torch.uint8, device="meta").untyped_storage())
+
+
+class _Kind(enum.Enum):
+    COMPOSITE = enum.auto()  # made of other ops; it arrives whole only in inference mode
+    VIEW = enum.auto()  # another geometry over the same storage
+    RESHAPE_IN_PLACE = enum.auto()  # the same, for the tensor that it is given
+    CALL = enum.auto()  # one new tensor, from the arguments alone
+    WRITE = enum.auto()  # as a call, into its first argument
+    BLANK = enum.auto()  # uses no value of its first argument
+    NOW = enum.auto()
+
+
+_REARRANGEMENTS = {
+    "_to_copy",
+    "cat",
+    "clone",
+    "constant_pad_nd",
+    "copy_",
+    "fill_",
+    "flip",
+    "index",
+    "index_select",
+    "repeat",
+    "roll",
+    "stack",
+    "zero_",
+}
+_UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
+_FLAGGING_VIEWS = {"_conj", "_neg_view"}  # They set a flag, which a geometry cannot hold.
+_RESHAPES_IN_PLACE = {"as_strided_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
+
+
+@functools.cache
+def _kind_of(op: Any) -> _Kind:
+    name = op.overloadpacket.__name__
+    schema = op._schema
+    if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+        return _Kind.COMPOSITE
+    if op.namespace != "aten" or name in _FLAGGING_VIEWS or any(argument.is_out for argument in schema.arguments):
+        return _Kind.NOW
+    if name in _RESHAPES_IN_PLACE:
+        return _Kind.RESHAPE_IN_PLACE
+    if op.is_view or name in _UNDECLARED_VIEWS:
+        return _Kind.VIEW
+    if name.endswith("_like") or name.startswith("new_"):
+        return _Kind.BLANK
+    by_value = torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags
+    if (by_value or name in _REARRANGEMENTS) and [str(result.type) for result in schema.returns] == ["Tensor"]:
+        return _Kind.WRITE if schema.is_mutable else _Kind.CALL
+    return _Kind.NOW
+
+
+def _shared_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that an op writes to, or whose storage its result shares."""
+    name = op.overloadpacket.__name__
+    given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
+    if name in _UNDECLARED_VIEWS or name in ("set_", "is_set_to"):
+        return list(given.values())
+    # Batch norm updates its running statistics without declaring it.
+    names = [each.name for each in op._schema.arguments if each.alias_info or each.name.startswith("running_")]
+    return [given.get(name) for name in names]
 
 
 def _defer(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Return the op's result without reading a value, or NotImplemented if it must run now."""
-    kind, first = kind_of(op), args[0] if args else None
-    if op is torch.ops.aten._has_compatible_shallow_copy_type.default:
-        return args[0].is_cpu and args[1].is_cpu and args[0].layout is args[1].layout
-    if kind is Kind.COMPOSITE:
+    kind = _kind_of(op)
+    first = args[0] if args else None
+    if kind is _Kind.COMPOSITE:
         return op.decompose(*args, **kwargs)
-    if kind is Kind.BLANK and isinstance(first, LazyTensor):
+    if kind is _Kind.BLANK and isinstance(first, LazyTensor):
         return op(torch.empty_like(_meta(first), device="cpu"), *args[1:], **kwargs)
-    if kind is Kind.VIEW and isinstance(first, LazyTensor):
+    if kind is _Kind.VIEW and isinstance(first, LazyTensor):
         views = op(_meta(first), *args[1:], **kwargs)
-        return pytree.tree_map_only(torch.Tensor, lambda view: _wrap(first._cell, Geometry.of(view)), views)
-    if kind is Kind.RESHAPE_IN_PLACE and isinstance(first, LazyTensor):
-        _become(first, _wrap(first._cell, Geometry.of(op(_meta(first), *args[1:], **kwargs))))
+        return pytree.tree_map_only(torch.Tensor, lambda view: _wrap(first._slot, Geometry.of(view)), views)
+    if kind is _Kind.RESHAPE_IN_PLACE and isinstance(first, LazyTensor):
+        _become(first, _wrap(first._slot, Geometry.of(op(_meta(first), *args[1:], **kwargs))))
         return first
     tensors = _tensors_in((args, kwargs))
-    if kind not in (Kind.CALL, Kind.WRITE) or not _can_wait(tensors, kwargs):
+    if kind not in (_Kind.CALL, _Kind.WRITE) or not _can_wait(tensors, kwargs):
         return NotImplemented
-    if kind is Kind.WRITE and not _can_write_later(tensors):
+    if kind is _Kind.WRITE and not _can_write_later(tensors):
         return NotImplemented
     meta_args, meta_kwargs = pytree.tree_map_only(torch.Tensor, _meta, (args, kwargs))
     try:
@@ -289,38 +300,43 @@ def _defer(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     in_floats = result.is_floating_point() or any(isinstance(each, float) for each in args)
     if in_floats and "dtype" not in kwargs and not any(each.is_floating_point() for each in tensors):
         return NotImplemented  # It computes in torch's default dtype, which may change.
-    arguments, sources = pytree.tree_map_only(torch.Tensor, _frozen, (args, kwargs)), _sources_in(tensors)
-    if isinstance(first, LazyTensor) and kind is Kind.WRITE:
-        first._cell.content, first._cell.sources = Write(op, arguments, first._cell.nbytes), sources
+    arguments = pytree.tree_map_only(torch.Tensor, _frozen, (args, kwargs))
+    sources = _sources_in(tensors)
+    if isinstance(first, LazyTensor) and kind is _Kind.WRITE:
+        first._slot.content = Write(op, arguments, first._slot.nbytes)
+        first._slot.sources = sources
         return first
     geometry = Geometry.of(result)
-    return _wrap(Cell(Call(op, arguments, geometry), geometry.span().stop, sources), geometry)
+    return _wrap(Slot(Call(op, arguments, geometry), geometry.span().stop, sources), geometry)
 
 
 def _can_wait(tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> bool:
-    others = [each for each in tensors if not (isinstance(each, LazyTensor) and isinstance(each._cell.content, Node))]
+    others = [
+        each for each in tensors if not (isinstance(each, LazyTensor) and isinstance(each._slot.content, Contents))
+    ]
     stays = torch.device(kwargs.get("device") or "cpu").type == "cpu" and not kwargs.get("pin_memory")
     return stays and all(map(_is_plain, others)) and sum(each.nbytes for each in others) <= _MOST_COPIED_BYTES
 
 
 def _can_write_later(tensors: list[torch.Tensor]) -> bool:
     """Not if an operand shares the target's storage: only the real op knows what it makes of an overlap."""
-    target, *cells = (getattr(tensor, "_cell", None) for tensor in tensors)
-    return target is not None and target not in cells and target.content.writes < _MOST_WRITES
+    target, *slots = (getattr(tensor, "_slot", None) for tensor in tensors)
+    return target is not None and target not in slots and target.content.writes < _MOST_WRITES
 
 
 def _frozen(tensor: torch.Tensor) -> Any:
     """What a tensor holds now, safe from later writes."""
-    if isinstance(tensor, LazyTensor) and isinstance(tensor._cell.content, Node):
-        return View(tensor._cell.content, Geometry.of(tensor))
+    if isinstance(tensor, LazyTensor) and isinstance(tensor._slot.content, Contents):
+        return View(tensor._slot.content, Geometry.of(tensor))
     return tensor.detach().clone()
 
 
 def _run_now(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Read the values and run the op. Only the tensors that it writes to, or shares memory with, stay in memory."""
-    tensors, shared = _tensors_in((args, kwargs)), _tensors_in(shared_arguments(op, args, kwargs))
+    tensors = _tensors_in((args, kwargs))
+    shared = _tensors_in(_shared_arguments(op, args, kwargs))
     sources = _sources_in(tensors)
-    cells = {id(tensor._cell.pin()): tensor._cell for tensor in shared if isinstance(tensor, LazyTensor)}
+    slots = {id(tensor._slot.pin()): tensor._slot for tensor in shared if isinstance(tensor, LazyTensor)}
     given = {id(tensor): tensor for tensor in tensors}
     real = {key: tensor._tt_values() if isinstance(tensor, LazyTensor) else tensor for key, tensor in given.items()}
     real_args, real_kwargs = pytree.tree_map_only(torch.Tensor, lambda tensor: real[id(tensor)], (args, kwargs))
@@ -331,15 +347,16 @@ def _run_now(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not _is_plain(result):
             return result
         storage = result.untyped_storage()
-        if cell := cells.get(id(storage)):
-            cell.nbytes = storage.nbytes()
-            return _wrap(cell, Geometry.of(result))
+        if slot := slots.get(id(storage)):
+            slot.nbytes = storage.nbytes()
+            return _wrap(slot, Geometry.of(result))
         return _holding(result.clone() if any(storage is other for other in borrowed) else result, sources)
 
-    for tensor in shared if op._schema.is_mutable else ():
+    written = shared if op._schema.is_mutable else []
+    for tensor in written:
         if isinstance(tensor, LazyTensor):
             _become(tensor, wrapped(real[id(tensor)]))  # type: ignore[arg-type]  # The op may have resized it.
-            tensor._cell.sources = sources
+            tensor._slot.sources = sources
         elif _is_plain(tensor):  # such as a weight that is copied into zeros, to pad it
             vars(tensor.untyped_storage())["_tt_sources"] = sources
     originals = {id(real[id(tensor)]): tensor for tensor in shared}

@@ -12,15 +12,14 @@ from tt_tensor.errors import FormatError
 from tt_tensor.weights.documents import is_whole
 from tt_tensor.weights.formats.stored import StoredTensor, check_shape
 from tt_tensor.weights.quantized import fp8
-from tt_tensor.weights.quantized.fp8 import stated_block
-from tt_tensor.weights.quantized.scheme import Coding, Quantized, Settings, Tensors, decoded, described
+from tt_tensor.weights.quantized.scheme import WHOLE, Coding, Quantized, Settings, Tensors, decoded, described
 from tt_tensor.weights.weight import Weight, stored_weight
 
 _FORMATS = (
     *(f"{kind}-quantized" for kind in ("int", "float", "naive", "pack", "nvfp4-pack", "mxfp4-pack", "mxfp8")),
     *("dense", "fakequant", "mixed-precision", None),
 )
-WHOLE = 1 << 32
+_SUFFIXES = ("_scale", "_shape", "_zero_point", "_global_scale", "_g_idx")
 
 
 class Group(NamedTuple):
@@ -93,7 +92,8 @@ def _whole(value: object) -> Any:
 def _group(weights: Any) -> Group:
     if not isinstance(weights, dict):
         raise FormatError(f"it has the weights {show(weights)}, and not an object")
-    kind, bits = weights.get("type", "int"), _whole(weights.get("num_bits", 8))
+    kind = weights.get("type", "int")
+    bits = _whole(weights.get("num_bits", 8))
     if not is_whole(bits, 1) or not ((kind == "int" and bits <= 8) or (kind == "float" and bits in (4, 8))):
         raise FormatError(f"its weights of type {show(kind)} with {show(bits)} bits are not read")
     size = _whole(weights.get("group_size"))
@@ -104,14 +104,12 @@ def _group(weights: Any) -> Group:
     elif strategy in ("tensor", "channel"):
         block = (1 if strategy == "channel" else WHOLE, WHOLE)
     elif strategy == "block":
-        block = stated_block(weights, "block_structure")
+        block = fp8.stated_block(weights, "block_structure")
     if block is None:
         raise FormatError(f"its strategy {show(strategy)} is not read, or lacks its group_size or block_structure")
-    symmetric, reordered = weights.get("symmetric") is not False, weights.get("actorder") in ("group", "dynamic", True)
+    symmetric = weights.get("symmetric") is not False
+    reordered = weights.get("actorder") in ("group", "dynamic", True)
     return Group(kind == "float", bits, block, symmetric, strategy == "tensor_group", reordered)
-
-
-_SUFFIXES = ("_scale", "_shape", "_zero_point", "_global_scale", "_g_idx")
 
 
 def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
@@ -119,8 +117,7 @@ def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
     compressed = settings.get("format") not in ("dense", "fakequant")
     for stored_key, codes in tensors.items():
         key = stored_key.removesuffix("_packed")
-        is_weight, has_scale = key.rpartition(".")[2] == "weight", key + "_scale" in tensors
-        if not (is_weight or has_scale):
+        if key.rpartition(".")[2] != "weight" and key + "_scale" not in tensors:
             continue
         found = {suffix: tensors[key + suffix] for suffix in _SUFFIXES if key + suffix in tensors}
         keys = [stored_key, *(part.key for part in found.values())]
@@ -132,7 +129,8 @@ def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
 
 
 def _make(key: str, codes: StoredTensor, found: dict[str, StoredTensor], groups: Groups) -> Weight:
-    weights, failure = {}, FormatError("none of the config_groups in config.json quantizes it")
+    weights = {}
+    failure = FormatError("none of the config_groups in config.json quantizes it")
     for group in sorted(groups.candidates(key.rpartition(".")[0])):
         try:
             weight = _in_group(key, codes, found, group)
@@ -147,13 +145,19 @@ def _make(key: str, codes: StoredTensor, found: dict[str, StoredTensor], groups:
 
 
 def _in_group(key: str, codes: StoredTensor, found: dict[str, StoredTensor], group: Group) -> Weight:
-    needed = {"_scale": True, "_zero_point": not group.symmetric, "_shape": codes.dtype == np.int32}
-    for suffix, is_needed in (needed | {"_global_scale": group.has_global_scale, "_g_idx": group.is_reordered}).items():
+    needed = {
+        "_scale": True,
+        "_zero_point": not group.symmetric,
+        "_shape": codes.dtype == np.int32,
+        "_global_scale": group.has_global_scale,
+        "_g_idx": group.is_reordered,
+    }
+    for suffix, is_needed in needed.items():
         if is_needed and suffix not in found:
             raise FormatError(f"config.json calls for {show(key + suffix)}, which is missing")
     kind, bits, shape = _codes(codes, found.get("_shape"), group)
-    scale, zero_point, global_scale, order = map(found.get, ("_scale", "_zero_point", "_global_scale", "_g_idx"))
-    assert scale is not None
+    scale = found["_scale"]
+    zero_point, global_scale, order = map(found.get, ("_zero_point", "_global_scale", "_g_idx"))
     block = min(group.block[0], shape[-2]), min(group.block[1], shape[-1])
     counts = (*shape[:-2], *(max(-(-size // side), 1) for size, side in zip(shape[-2:], group.block, strict=True)))
     if group.block == (WHOLE, WHOLE) and set(scale.shape) <= {1}:

@@ -11,6 +11,22 @@ from tt_tensor.weights.quantized import compressed, fp8, mxfp4, mxfp8
 from tt_tensor.weights.quantized.fp8 import is_fp8
 from tt_tensor.weights.quantized.scheme import Quantized, Scheme, Settings, Tensors
 
+_SCHEMES: dict[str, Scheme] = {
+    "fp8": fp8.find,
+    "fbgemm-fp8": fp8.find,
+    "mxfp8": mxfp8.find,
+    "mxfp4": mxfp4.find,
+    "compressed-tensors": compressed.find,
+}
+# What a quantization_config is known by when it names no method.
+_TELLING_SETTINGS = {
+    "config_groups": "compressed-tensors",
+    "load_in_4bit": "bitsandbytes",
+    "load_in_8bit": "bitsandbytes",
+    "quant_algo": "modelopt",
+}
+_SPELLINGS = {"gptq": "GPTQ", "awq": "AWQ", "gguf": "GGUF", "mlx": "MLX"}
+
 # The last part of a key that only one format has.
 _FOREIGN = {
     **dict.fromkeys(("qweight", "qzeros"), "GPTQ or AWQ"),
@@ -28,70 +44,6 @@ _LONGEST_NAME = 200  # the patterns are quadratic in it
 _MOST_OWNERS = 64
 
 
-def foreign_format(keys: Set[str]) -> str:
-    """Say why these keys are no model that can be read, or nothing."""
-    for key in sorted(key for key in keys if key.rpartition(".")[2] in _FOREIGN):
-        return f"{show(key)} shows that it is quantized with {_FOREIGN[key.rpartition('.')[2]]}, which is not read"
-    adapted = [match[1] for key in keys if "lora" in key and (match := _ADAPTER.fullmatch(key))]
-    bases = (f"{module}.{name}" for module in adapted for name in ("weight", "base_layer.weight"))
-    if 2 * len(adapted) >= len(keys) > 0 and keys.isdisjoint(bases):
-        return "it is a LoRA adapter, without the model that it adapts; merge the two first"
-    return ""
-
-
-def unexplained_scales(tensors: Tensors, explained: Set[str]) -> dict[str, str]:
-    """Give a reason to refuse each scale-like tensor that no weight takes in, and the tensors that it may be for."""
-    loose = [key for key in tensors if key not in explained]
-    codes: dict[str, list[str]] = {}  # by module
-    for key in (key for key in loose if is_fp8(tensors[key]) or holds_codes(tensors[key])):
-        codes.setdefault(key.rpartition(".")[0], []).append(key)
-    doubts: dict[str, str] = {}
-    for key in loose:
-        module, _, name = key.rpartition(".")
-        is_sure = _OF_A_WEIGHT.fullmatch(name[:_LONGEST_NAME])
-        if not is_sure and not _SCALE_LIKE.search(name):
-            continue
-        # It may lie a level below its weight, as `weight.scale` and `weight_quantizer.scale` do.
-        parent, _, last = module.rpartition(".")
-        home = parent if last.startswith("weight") or module in tensors else module
-        owners = [owner for at in {home, module} for owner in codes.get(at, ())[:_MOST_OWNERS] if owner != key]
-        weight = tensors.get(f"{home}.weight" if home else "weight")
-        if not is_sure and _OF_ACTIVATIONS.fullmatch(name[:_LONGEST_NAME]):
-            # Unlike `q_scale`, `q_proj_scale` is for the codes that it is named after.
-            owners, weight = [owner for owner in owners if key.startswith(f"{owner}_")], None
-        if weight and (is_sure or is_fp8(weight) or holds_codes(weight)):
-            owners.append(weight.key)
-        if owners or is_sure:
-            reason = f"{show(key)} looks like part of a quantized weight, and config.json does not explain it"
-            if name in ("scales", "biases") and weight and weight.dtype.name == "uint32":
-                reason = f"{show(key)} shows that it is quantized with MLX, which is not read"
-            doubts |= dict.fromkeys([key, *owners], reason)
-    return doubts
-
-
-def holds_codes(tensor: StoredTensor) -> bool:
-    """Whether these are integers that may stand for a weight, unlike positions, masks and counters."""
-    is_narrow = tensor.dtype.kind in "iu" and tensor.dtype.itemsize < 8
-    return is_narrow and len(tensor.shape) >= 2 and not _NOT_CODES.fullmatch(tensor.key)
-
-
-_SCHEMES: dict[str, Scheme] = {
-    "fp8": fp8.find,
-    "fbgemm-fp8": fp8.find,
-    "mxfp8": mxfp8.find,
-    "mxfp4": mxfp4.find,
-    "compressed-tensors": compressed.find,
-}
-# What a quantization_config is known by when it names no method.
-_TELLING_SETTINGS = {
-    "config_groups": "compressed-tensors",
-    "load_in_4bit": "bitsandbytes",
-    "load_in_8bit": "bitsandbytes",
-    "quant_algo": "modelopt",
-}
-_SPELLINGS = {"gptq": "GPTQ", "awq": "AWQ", "gguf": "GGUF", "mlx": "MLX"}
-
-
 class Reading(NamedTuple):
     weights: dict[str, Quantized]
     refusal: str = ""  # why no weight can be trusted
@@ -106,10 +58,10 @@ def interpret(tensors: Tensors, config: Mapping[str, Any]) -> Reading:
     except FormatError as error:
         return Reading(_plain_fp8(tensors, settings), str(error))
     # An fp8 tensor with no scale may be a scale itself, or have one under a name that we do not know.
-    whole = (weight for weight in weights.values() if weight.parts[1:] or not fp8.is_fp8(tensors[weight.parts[0]]))
+    whole = (weight for weight in weights.values() if weight.parts[1:] or not is_fp8(tensors[weight.parts[0]]))
     explained = {part for weight in whole for part in weight.parts}
-    refusal = foreign_format(tensors.keys() - explained)
-    return Reading(weights, refusal, unexplained_scales(tensors, explained))
+    refusal = _foreign_format(tensors.keys() - explained)
+    return Reading(weights, refusal, _unexplained_scales(tensors, explained))
 
 
 def _found(method: str, tensors: Tensors, settings: Settings) -> dict[str, Quantized]:
@@ -153,8 +105,59 @@ def _method(config: Mapping[str, Any], settings: Any) -> str:
         return method if isinstance(method, str) else show(method)
     if any(isinstance(mlx := level.get("quantization"), dict) and "bits" in mlx for level in _levels(config)):
         return "MLX"
-    for name in filter(settings.get, _TELLING_SETTINGS):
-        return _TELLING_SETTINGS[name]
+    for name, method in _TELLING_SETTINGS.items():
+        if settings.get(name):
+            return method
     if settings.keys() - {"weight_block_size", "activation_scheme", "fmt"}:
         raise FormatError(f"config.json has the quantization_config {show(settings)}, with no quant_method")
     return "fp8"
+
+
+def _foreign_format(keys: Set[str]) -> str:
+    """Say why these keys are no model that can be read, or nothing."""
+    if telling := [key for key in keys if key.rpartition(".")[2] in _FOREIGN]:
+        key = min(telling)
+        return f"{show(key)} shows that it is quantized with {_FOREIGN[key.rpartition('.')[2]]}, which is not read"
+    adapted = [match[1] for key in keys if "lora" in key and (match := _ADAPTER.fullmatch(key))]
+    bases = (f"{module}.{name}" for module in adapted for name in ("weight", "base_layer.weight"))
+    if 2 * len(adapted) >= len(keys) > 0 and keys.isdisjoint(bases):
+        return "it is a LoRA adapter, without the model that it adapts; merge the two first"
+    return ""
+
+
+def _unexplained_scales(tensors: Tensors, explained: Set[str]) -> dict[str, str]:
+    """Give a reason to refuse each scale-like tensor that no weight takes in, and the tensors that it may be for."""
+    loose = [key for key in tensors if key not in explained]
+    codes: dict[str, list[str]] = {}  # by module
+    for key in loose:
+        if is_fp8(tensors[key]) or holds_codes(tensors[key]):
+            codes.setdefault(key.rpartition(".")[0], []).append(key)
+    doubts: dict[str, str] = {}
+    for key in loose:
+        module, _, name = key.rpartition(".")
+        is_sure = _OF_A_WEIGHT.fullmatch(name[:_LONGEST_NAME])
+        if not is_sure and not _SCALE_LIKE.search(name):
+            continue
+        # It may lie a level below its weight, as `weight.scale` and `weight_quantizer.scale` do.
+        parent, _, last = module.rpartition(".")
+        home = parent if last.startswith("weight") or module in tensors else module
+        owners = [owner for at in {home, module} for owner in codes.get(at, ())[:_MOST_OWNERS] if owner != key]
+        weight = tensors.get(f"{home}.weight" if home else "weight")
+        if not is_sure and _OF_ACTIVATIONS.fullmatch(name[:_LONGEST_NAME]):
+            # Unlike `q_scale`, `q_proj_scale` is for the codes that it is named after.
+            owners = [owner for owner in owners if key.startswith(f"{owner}_")]
+            weight = None
+        if weight and (is_sure or is_fp8(weight) or holds_codes(weight)):
+            owners.append(weight.key)
+        if owners or is_sure:
+            reason = f"{show(key)} looks like part of a quantized weight, and config.json does not explain it"
+            if name in ("scales", "biases") and weight and weight.dtype.name == "uint32":
+                reason = f"{show(key)} shows that it is quantized with MLX, which is not read"
+            doubts |= dict.fromkeys([key, *owners], reason)
+    return doubts
+
+
+def holds_codes(tensor: StoredTensor) -> bool:
+    """Whether these are integers that may stand for a weight, unlike positions, masks and counters."""
+    is_narrow = tensor.dtype.kind in "iu" and tensor.dtype.itemsize < 8
+    return is_narrow and len(tensor.shape) >= 2 and not _NOT_CODES.fullmatch(tensor.key)

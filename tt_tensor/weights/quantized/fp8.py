@@ -9,7 +9,7 @@ from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.weights.documents import is_whole
 from tt_tensor.weights.formats.stored import StoredTensor
-from tt_tensor.weights.quantized.scheme import Coding, Quantized, Settings, Tensors, decoded, described
+from tt_tensor.weights.quantized.scheme import WHOLE, Coding, Quantized, Settings, Tensors, decoded, described
 from tt_tensor.weights.weight import Weight, stored_weight
 
 # Despite the first one's name, all multiply. The suffixes follow any key, and the names stand beside a `weight`.
@@ -42,7 +42,7 @@ def unscaled(tensor: StoredTensor) -> Weight:
     """The tensor's own values. fp8, in which NumPy computes poorly, is widened."""
     if not is_fp8(tensor):
         return stored_weight(tensor)
-    coding = Coding(tensor.dtype.name, 8, (1 << 32, 1 << 32))
+    coding = Coding(tensor.dtype.name, 8, (WHOLE, WHOLE))
     return decoded(tensor.shape, coding, stored_weight(tensor))
 
 
@@ -64,7 +64,8 @@ def stated_block(settings: Settings, name: str = "weight_block_size") -> tuple[i
 
 
 def _make(tensor: StoredTensor, scale: StoredTensor | None, settings: Settings) -> Weight:
-    block, has_method = stated_block(settings), "quant_method" in settings
+    block = stated_block(settings)
+    has_method = "quant_method" in settings
     if scale is None:
         if (block or has_method) and len(tensor.shape) >= 2:
             raise FormatError(f"it is fp8, but its scales, {show(tensor.key + SUFFIXES[0])}, are missing")
@@ -85,7 +86,10 @@ def _block(shape: tuple[int, ...], counts: tuple[int, ...], stated: tuple[int, .
     spreads = [count in (1, size) for size, count in zip(shape, counts, strict=False)]
     if len(shape) == len(counts) and all(spreads[:-2]) and all(counts):
         even = tuple(max(size // count, 1) for size, count in zip(shape[-2:], counts[-2:], strict=True))
-        for block in [stated or _USUAL_BLOCK, *([even] if all(spreads) or not stated else [])]:
+        candidates = [stated or _USUAL_BLOCK]
+        if all(spreads) or not stated:
+            candidates.append(even)
+        for block in candidates:
             sides = zip(shape[-2:], block, counts[-2:], strict=True)
             if all(max(-(-size // side), 1) == count for size, side, count in sides):
                 return min(block[0], shape[-2]), min(block[1], shape[-1])

@@ -20,6 +20,9 @@ from tt_tensor.weights.formats.stored import Array, StoredTensor
 from tt_tensor.weights.nodes import Load, Node, Reader, part_of
 from tt_tensor.weights.weight import Weight
 
+WHOLE = 1 << 32  # as a side of a block, all of that dimension; the vector code then takes rows of any width
+_E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
+
 Tensors = Mapping[str, StoredTensor]
 Settings = Mapping[str, Any]  # the quantization_config
 
@@ -37,10 +40,6 @@ Scheme = Callable[[Tensors, Settings], Iterator[Quantized]]
 
 def described(tensor: StoredTensor) -> str:
     return f"{tensor.key} is {tensor.dtype.name} of shape {list(tensor.shape)}"
-
-
-_E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
-_WHOLE_ROW = 1 << 32  # as the width of a group, this lets the vector code take rows of any width
 
 
 class Coding(NamedTuple):
@@ -128,7 +127,7 @@ class Decoder:
         if "groups" in parts:
             self._groups = _groups(parts["groups"], scales.shape[-1], node.parts["groups"].name)
         height, width = node.coding.block
-        self._block = max(height, 1), width if width < self._shape[-1] else _WHOLE_ROW
+        self._block = max(height, 1), width if width < self._shape[-1] else WHOLE
 
     def decode(self, box: Box, out: Array) -> None:
         """Write the values of `box` into `out`, which is of float32 or bfloat16."""
