@@ -84,6 +84,7 @@ def _has_kernel(op: OpOverload) -> bool:
     return bool(torch._C._dispatch_has_kernel(op._name))
 
 
+# An unsigned tensor is its own absolute value, and torch lacks the kernel for the wider ones.
 @register_op(aten.abs)
 def _abs(x: torch.Tensor) -> torch.Tensor:
     return x.abs() if x.is_signed() else x
@@ -94,43 +95,16 @@ def _abs_in_place(x: torch.Tensor) -> torch.Tensor:
     return x.abs_() if x.is_signed() else x
 
 
-@register_op(aten.add.Tensor)
-def _add(x: torch.Tensor, other: torch.Tensor | float, *, alpha: float = 1) -> torch.Tensor:
-    return torch.add(x, other, alpha=alpha)
-
-
-@register_op(aten.add_.Tensor)
-def _add_in_place(x: torch.Tensor, other: torch.Tensor | float, *, alpha: float = 1) -> torch.Tensor:
-    return x.add_(other, alpha=alpha)
-
-
-@register_op(aten.relu)
-def _relu(x: torch.Tensor) -> torch.Tensor:
-    return x.relu()
-
-
-@register_op(aten.relu_)
-def _relu_in_place(x: torch.Tensor) -> torch.Tensor:
-    return x.relu_()
-
-
-@register_op(aten.matmul)
-def _matmul(x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    return torch.matmul(x, other)
-
-
-@register_op(aten.linear)
-def _linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    return torch.nn.functional.linear(x, weight, bias)
-
-
-@register_op(aten.softmax.int)
-def _softmax(x: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-    return x.softmax(dim, dtype)
-
-
-# The forms that the ops above take inside other ops, and the fills that constructors and layers start with.
+# The ops that torch's own CPU kernel computes.
 _AS_ON_THE_CPU: tuple[Any, ...] = (
+    aten.add.Tensor,
+    aten.add_.Tensor,
+    aten.relu.default,
+    aten.relu_.default,
+    aten.matmul.default,
+    aten.linear.default,
+    aten.softmax.int,
+    # The forms that those take inside other ops, and the fills that constructors and layers start with.
     aten.mm.default,
     aten.bmm.default,
     aten.addmm.default,
