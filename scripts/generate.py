@@ -9,13 +9,10 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-# What not every program needs is imported on first use: these packages, and the names of these modules.
-LAZY_PACKAGES = ["checkpoint", "constraints", "mlir", "quantize", "standin", "testing", "torch_device"]
-LAZY_MODULES = ["api", "bridge"]
-INNER_PACKAGES = ["api", "device", "host_ops", "serialization"]  # `tt.device` needs no import of its own
-
-MARK = "# `make generate` writes the rest of this file.\n"
-TABLE_START, TABLE_END = "<!-- `make generate` writes this table. -->\n", "<!-- The table ends here. -->\n"
+# With the ops, these modules hold the public names.
+PUBLIC_MODULES = ["api", "bridge", "distributed", "errors", "spec", "threads"]
+TABLE_START = "<!-- `make generate` writes this table. -->\n"
+TABLE_END = "<!-- The table ends here. -->\n"
 
 
 def statements(module: str) -> list[ast.stmt]:
@@ -28,12 +25,7 @@ def exports(module: str) -> list[str]:
     for node in statements(module):
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
             return list(ast.literal_eval(node.value))
-    return starred(module)
-
-
-def starred(module: str) -> list[str]:
-    imports = [node for node in statements(module) if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"]
-    return [name for node in imports for name in exports(str(node.module).removeprefix("tt_tensor."))]
+    return []
 
 
 def ops() -> list[str]:
@@ -44,16 +36,9 @@ def method_forms(module: str) -> list[ast.stmt]:
     return [form for node in statements(module) if getattr(node, "name", "") == "Methods" for form in node.body]
 
 
-def package(old: str) -> str:
-    lazy = {module: names for module in sorted(LAZY_MODULES + ops()) if (names := exports(module))}
-    names = starred("") + [name for names in lazy.values() for name in names]
-    # The stand-in imports the whole package, so importing it here would close a circle.
-    imports = [f"    from tt_tensor import {name} as {name}\n" for name in LAZY_PACKAGES if name != "standin"]
-    imports += [f"    from tt_tensor.{module} import {', '.join(names)}\n" for module, names in lazy.items()]
-    return (
-        f"{old.partition(MARK)[0]}{MARK}__all__ = {names}\n\nif _typing.TYPE_CHECKING:\n{''.join(imports)}"
-        f"else:\n    __getattr__, _, _ = _lazy_loader.attach(__name__, {LAZY_PACKAGES + INNER_PACKAGES}, {lazy})\n"
-    )
+def library(_: str) -> str:
+    imports = [f"from tt_tensor.{module} import *\n" for module in PUBLIC_MODULES + ops() if exports(module)]
+    return '"""Every public name of `tt_tensor`. `make generate` writes this file."""\n\n' + "".join(imports)
 
 
 def methods(_: str) -> str:
@@ -65,29 +50,35 @@ def methods(_: str) -> str:
     )
 
 
+def row(owner: str, function: ast.FunctionDef) -> str:
+    names = [each.arg for each in function.args.args if each.arg != "self"]
+    if function.args.vararg:
+        names.append("...")
+    summary = " ".join(ast.get_docstring(function).partition("\n\n")[0].split())
+    return f"| `{owner}{function.name}({', '.join(names)})` | {summary} |\n"
+
+
 def manual(old: str) -> str:
     rows = []
     for module in ops():
-        functions = [("", node) for node in statements(module) if getattr(node, "name", "") in exports(module)]
-        for owner, node in functions + [("t.", node) for node in method_forms(module)]:
-            if not node.name.startswith("_"):
-                names = [each.arg for each in node.args.args if each.arg != "self"]
-                given = ", ".join(names + ["..."] * bool(node.args.vararg))
-                summary = " ".join(ast.get_docstring(node).partition("\n\n")[0].split())
-                rows.append((node.name, f"| `{owner}{node.name}({given})` | {summary} |\n"))
-    table = "| Call | What it does |\n| --- | --- |\n" + "".join(row for _, row in sorted(rows))
+        public = exports(module)
+        rows += [(node.name, row("", node)) for node in statements(module) if getattr(node, "name", "") in public]
+        rows += [(node.name, row("t.", node)) for node in method_forms(module) if not node.name.startswith("_")]
+    table = "| Call | What it does |\n| --- | --- |\n" + "".join(text for _, text in sorted(rows))
     return f"{old.partition(TABLE_START)[0]}{TABLE_START}\n{table}\n{TABLE_END}{old.partition(TABLE_END)[2]}"
 
 
 def tidy(path: str, text: str) -> str:
-    for command in (["check", "--select=I,RUF022", "--fix", "--quiet"], ["format"]) if path.endswith(".py") else ():
+    if not path.endswith(".py"):
+        return text
+    for command in (["check", "--select=I", "--fix", "--quiet"], ["format"]):
         ruff = [sys.executable, "-m", "ruff", *command, f"--stdin-filename={path}"]
         text = subprocess.check_output(ruff, input=text, text=True, cwd=ROOT)
     return text
 
 
 def generated() -> dict[Path, str]:
-    writers = {"tt_tensor/__init__.py": package, "tt_tensor/api/op_methods.py": methods, "docs/host-ops.md": manual}
+    writers = {"tt_tensor/library.py": library, "tt_tensor/api/op_methods.py": methods, "docs/host-ops.md": manual}
     return {ROOT / path: tidy(path, write((ROOT / path).read_text("utf-8"))) for path, write in writers.items()}
 
 

@@ -1,8 +1,14 @@
 """Tenstorrent's tensor layer without TT-NN: the same bytes, through the same names, on any machine."""
 
-import typing as _typing
+# The public names are those of library.py, which is imported when one is first used. `tt-tensor convert` needs none
+# of them, and would take a tenth longer to start.
 
-import lazy_loader as _lazy_loader
+import importlib.util as _importlib_util
+import os as _os
+import sys as _sys
+import threading as _threading
+import typing as _typing
+from importlib import import_module as _import_module
 
 try:
     from tt_tensor import codec as codec
@@ -14,216 +20,17 @@ except ImportError as error:
         "start Python in another folder, or install with: pip install --editable ."
     ) from error
 
-from tt_tensor import forking as forking
-from tt_tensor.distributed import *
-from tt_tensor.errors import *
-from tt_tensor.spec import *
-from tt_tensor.threads import *
+from tt_tensor.device import lock as _lock  # noqa: F401  # its fork hooks must not be registered in the middle of a fork
 
 __version__ = "0.1.0"
 
 
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+def _load_library() -> None:
+    names = {name: value for name, value in vars(_import_module("tt_tensor.library")).items() if name[0] != "_"}
+    for name, value in names.items():
+        globals().setdefault(name, value)
+    globals()["__all__"] = sorted(names)
 
-
-# `make generate` writes the rest of this file.
-__all__ = [
-    "DEVICE_STORAGE_TYPE",
-    "DRAM_MEMORY_CONFIG",
-    "L1_BLOCK_SHARDED_MEMORY_CONFIG",
-    "L1_HEIGHT_SHARDED_MEMORY_CONFIG",
-    "L1_MEMORY_CONFIG",
-    "L1_WIDTH_SHARDED_MEMORY_CONFIG",
-    "ROW_MAJOR_LAYOUT",
-    "TILE_LAYOUT",
-    "TILE_SIZE",
-    "Acceleration",
-    "Alignment",
-    "Arch",
-    "BufferPage",
-    "BufferType",
-    "CacheError",
-    "ConcatMesh2dToTensor",
-    "ConcatMeshToTensor",
-    "ConversionError",
-    "CoreCoord",
-    "CoreGrid",
-    "CoreRange",
-    "CoreRangeSet",
-    "CppMeshToTensor",
-    "CppTensorToMesh",
-    "DataType",
-    "Device",
-    "DeviceError",
-    "DistributedHostBuffer",
-    "DumpTensorMode",
-    "Error",
-    "FormatError",
-    "HostBuffer",
-    "Layout",
-    "MatmulMultiCoreReuseMultiCast1DProgramConfig",
-    "MatmulMultiCoreReuseMultiCastProgramConfig",
-    "MemoryConfig",
-    "MemoryView",
-    "MeshBuffer",
-    "MeshComposerConfig",
-    "MeshCoordinate",
-    "MeshCoordinateRange",
-    "MeshDevice",
-    "MeshMapperConfig",
-    "MeshShape",
-    "MeshToTensor",
-    "NdShardSpec",
-    "OutOfMemoryError",
-    "PageConfig",
-    "PlacementReplicate",
-    "PlacementShard",
-    "PrecisionWarning",
-    "QueueId",
-    "ReplicateTensorToMesh",
-    "ReplicateTensorToMeshWrapper",
-    "Shape",
-    "ShardDistributionStrategy",
-    "ShardOrientation",
-    "ShardShapeAlignment",
-    "ShardSpec",
-    "ShardStrategy",
-    "ShardTensor2dMesh",
-    "ShardTensorToMesh",
-    "SpecError",
-    "StorageType",
-    "Tensor",
-    "TensorLayout",
-    "TensorMemoryLayout",
-    "TensorSpec",
-    "TensorToMesh",
-    "TensorTopology",
-    "Tile",
-    "TransferStats",
-    "accelerate",
-    "aggregate_tensor",
-    "allocate_buffer",
-    "allocate_tensor_on_device",
-    "allocate_tensor_on_host",
-    "arange",
-    "as_tensor",
-    "assign",
-    "bfloat4_b",
-    "bfloat8_b",
-    "bfloat16",
-    "bitcast",
-    "chunk",
-    "clone",
-    "close_device",
-    "close_mesh_device",
-    "combine_device_tensors",
-    "compute_distribution_to_mesh_mapping",
-    "concat",
-    "concat_mesh_to_tensor_composer",
-    "copy",
-    "copy_device_to_host_tensor",
-    "copy_host_to_device_tensor",
-    "corerange_to_cores",
-    "create_mesh_composer",
-    "create_mesh_device",
-    "create_mesh_mapper",
-    "create_sharded_memory_config",
-    "deallocate",
-    "default_spec",
-    "distribute",
-    "distribute_tensor",
-    "dump_tensor",
-    "element_size",
-    "empty",
-    "empty_like",
-    "expand",
-    "fill",
-    "fill_implicit_tile_padding",
-    "flip",
-    "float32",
-    "fp8_e4m3",
-    "from_buffer",
-    "from_device",
-    "from_host_shards",
-    "from_numpy",
-    "from_torch",
-    "from_ttnn",
-    "full",
-    "full_like",
-    "gather",
-    "get_device_tensors",
-    "get_memory_config",
-    "get_memory_view",
-    "get_num_threads",
-    "grid_to_cores",
-    "has_storage_type_of",
-    "has_tile_padding",
-    "int8",
-    "int32",
-    "interleaved_to_sharded",
-    "is_sharded",
-    "is_tensor_storage_on_device",
-    "load_tensor",
-    "manage_device",
-    "mesh_partition",
-    "move",
-    "narrow",
-    "num_cores_to_corerangeset",
-    "num_cores_to_corerangeset_in_subcoregrids",
-    "ones",
-    "ones_like",
-    "open_device",
-    "open_mesh_device",
-    "pad",
-    "permute",
-    "reallocate",
-    "redistribute",
-    "repeat",
-    "repeat_interleave",
-    "replicate_tensor_to_mesh_mapper",
-    "reshape",
-    "reshard",
-    "roll",
-    "scatter",
-    "set_num_threads",
-    "shard_tensor_to_mesh_mapper",
-    "sharded_to_interleaved",
-    "slice",
-    "split",
-    "split_work_to_cores",
-    "squeeze",
-    "stack",
-    "synchronize_device",
-    "tile_size",
-    "tilize",
-    "tilize_with_val_padding",
-    "tilize_with_zero_padding",
-    "to_device",
-    "to_dtype",
-    "to_host",
-    "to_layout",
-    "to_memory_config",
-    "to_numpy",
-    "to_spec",
-    "to_torch",
-    "to_ttnn",
-    "transpose",
-    "typecast",
-    "uint8",
-    "uint16",
-    "uint32",
-    "unsqueeze",
-    "unsqueeze_to_4D",
-    "untilize",
-    "untilize_with_unpadding",
-    "view",
-    "visualize_memory",
-    "visualize_mesh_device",
-    "visualize_tensor",
-    "zeros",
-    "zeros_like",
-]
 
 if _typing.TYPE_CHECKING:
     from tt_tensor import checkpoint as checkpoint
@@ -232,218 +39,31 @@ if _typing.TYPE_CHECKING:
     from tt_tensor import quantize as quantize
     from tt_tensor import testing as testing
     from tt_tensor import torch_device as torch_device
-    from tt_tensor.api import (
-        DEVICE_STORAGE_TYPE,
-        Arch,
-        BufferPage,
-        Device,
-        DistributedHostBuffer,
-        DumpTensorMode,
-        HostBuffer,
-        MemoryView,
-        MeshBuffer,
-        MeshDevice,
-        QueueId,
-        StorageType,
-        Tensor,
-        TransferStats,
-        aggregate_tensor,
-        allocate_buffer,
-        allocate_tensor_on_device,
-        allocate_tensor_on_host,
-        arange,
-        as_tensor,
-        close_device,
-        close_mesh_device,
-        combine_device_tensors,
-        copy_device_to_host_tensor,
-        copy_host_to_device_tensor,
-        create_mesh_device,
-        deallocate,
-        distribute,
-        distribute_tensor,
-        dump_tensor,
-        empty,
-        empty_like,
-        from_buffer,
-        from_device,
-        from_host_shards,
-        from_numpy,
-        from_torch,
-        full,
-        full_like,
-        get_device_tensors,
-        get_memory_config,
-        get_memory_view,
-        has_storage_type_of,
-        is_sharded,
-        is_tensor_storage_on_device,
-        load_tensor,
-        manage_device,
-        ones,
-        ones_like,
-        open_device,
-        open_mesh_device,
-        redistribute,
-        synchronize_device,
-        to_device,
-        to_host,
-        to_numpy,
-        to_spec,
-        to_torch,
-        visualize_memory,
-        visualize_mesh_device,
-        visualize_tensor,
-        zeros,
-        zeros_like,
-    )
-    from tt_tensor.bridge import Acceleration, accelerate, from_ttnn, to_ttnn
-    from tt_tensor.host_ops.bitcast import bitcast
-    from tt_tensor.host_ops.clone import clone
-    from tt_tensor.host_ops.concat import concat
-    from tt_tensor.host_ops.copy import assign, copy
-    from tt_tensor.host_ops.fill import fill, fill_implicit_tile_padding
-    from tt_tensor.host_ops.flip import flip
-    from tt_tensor.host_ops.gather import gather
-    from tt_tensor.host_ops.mesh_partition import mesh_partition
-    from tt_tensor.host_ops.move import move, reallocate
-    from tt_tensor.host_ops.narrow import narrow
-    from tt_tensor.host_ops.pad import pad
-    from tt_tensor.host_ops.permute import permute, transpose
-    from tt_tensor.host_ops.repeat import expand, repeat
-    from tt_tensor.host_ops.repeat_interleave import repeat_interleave
-    from tt_tensor.host_ops.reshape import reshape
-    from tt_tensor.host_ops.roll import roll
-    from tt_tensor.host_ops.scatter import scatter
-    from tt_tensor.host_ops.slice import slice
-    from tt_tensor.host_ops.split import chunk, split
-    from tt_tensor.host_ops.squeeze import squeeze, unsqueeze, unsqueeze_to_4D
-    from tt_tensor.host_ops.stack import stack
-    from tt_tensor.host_ops.tilize_with_padding import tilize_with_val_padding, tilize_with_zero_padding
-    from tt_tensor.host_ops.to_dtype import to_dtype, typecast
-    from tt_tensor.host_ops.to_layout import has_tile_padding, tilize, to_layout, untilize
-    from tt_tensor.host_ops.to_memory_config import (
-        interleaved_to_sharded,
-        reshard,
-        sharded_to_interleaved,
-        to_memory_config,
-    )
-    from tt_tensor.host_ops.untilize_with_unpadding import untilize_with_unpadding
-    from tt_tensor.host_ops.view import view
+    from tt_tensor.library import *
 else:
-    __getattr__, _, _ = _lazy_loader.attach(
-        __name__,
-        [
-            "checkpoint",
-            "constraints",
-            "mlir",
-            "quantize",
-            "standin",
-            "testing",
-            "torch_device",
-            "api",
-            "device",
-            "host_ops",
-            "serialization",
-        ],
-        {
-            "api": [
-                "DEVICE_STORAGE_TYPE",
-                "Arch",
-                "BufferPage",
-                "Device",
-                "DistributedHostBuffer",
-                "DumpTensorMode",
-                "HostBuffer",
-                "MemoryView",
-                "MeshBuffer",
-                "MeshDevice",
-                "QueueId",
-                "StorageType",
-                "Tensor",
-                "TransferStats",
-                "aggregate_tensor",
-                "allocate_buffer",
-                "allocate_tensor_on_device",
-                "allocate_tensor_on_host",
-                "arange",
-                "as_tensor",
-                "close_device",
-                "close_mesh_device",
-                "combine_device_tensors",
-                "copy_device_to_host_tensor",
-                "copy_host_to_device_tensor",
-                "create_mesh_device",
-                "deallocate",
-                "distribute",
-                "distribute_tensor",
-                "dump_tensor",
-                "empty",
-                "empty_like",
-                "from_buffer",
-                "from_device",
-                "from_host_shards",
-                "from_numpy",
-                "from_torch",
-                "full",
-                "full_like",
-                "get_device_tensors",
-                "get_memory_config",
-                "get_memory_view",
-                "has_storage_type_of",
-                "is_sharded",
-                "is_tensor_storage_on_device",
-                "load_tensor",
-                "manage_device",
-                "ones",
-                "ones_like",
-                "open_device",
-                "open_mesh_device",
-                "redistribute",
-                "synchronize_device",
-                "to_device",
-                "to_host",
-                "to_numpy",
-                "to_spec",
-                "to_torch",
-                "visualize_memory",
-                "visualize_mesh_device",
-                "visualize_tensor",
-                "zeros",
-                "zeros_like",
-            ],
-            "bridge": ["Acceleration", "accelerate", "from_ttnn", "to_ttnn"],
-            "host_ops.bitcast": ["bitcast"],
-            "host_ops.clone": ["clone"],
-            "host_ops.concat": ["concat"],
-            "host_ops.copy": ["assign", "copy"],
-            "host_ops.fill": ["fill", "fill_implicit_tile_padding"],
-            "host_ops.flip": ["flip"],
-            "host_ops.gather": ["gather"],
-            "host_ops.mesh_partition": ["mesh_partition"],
-            "host_ops.move": ["move", "reallocate"],
-            "host_ops.narrow": ["narrow"],
-            "host_ops.pad": ["pad"],
-            "host_ops.permute": ["permute", "transpose"],
-            "host_ops.repeat": ["expand", "repeat"],
-            "host_ops.repeat_interleave": ["repeat_interleave"],
-            "host_ops.reshape": ["reshape"],
-            "host_ops.roll": ["roll"],
-            "host_ops.scatter": ["scatter"],
-            "host_ops.slice": ["slice"],
-            "host_ops.split": ["chunk", "split"],
-            "host_ops.squeeze": ["squeeze", "unsqueeze", "unsqueeze_to_4D"],
-            "host_ops.stack": ["stack"],
-            "host_ops.tilize_with_padding": ["tilize_with_val_padding", "tilize_with_zero_padding"],
-            "host_ops.to_dtype": ["to_dtype", "typecast"],
-            "host_ops.to_layout": ["has_tile_padding", "tilize", "to_layout", "untilize"],
-            "host_ops.to_memory_config": [
-                "interleaved_to_sharded",
-                "reshard",
-                "sharded_to_interleaved",
-                "to_memory_config",
-            ],
-            "host_ops.untilize_with_unpadding": ["untilize_with_unpadding"],
-            "host_ops.view": ["view"],
-        },
-    )
+
+    def __getattr__(name: str) -> object:
+        is_public = name.isidentifier() and not name.startswith("_")
+        if is_public and _importlib_util.find_spec(f"tt_tensor.{name}"):
+            return _import_module(f"tt_tensor.{name}")
+        if is_public or name == "__all__":
+            _load_library()
+        if name not in globals():
+            raise AttributeError(f"module 'tt_tensor' has no attribute {name!r}")
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    _load_library()
+    return sorted(globals())
+
+
+def _finish_importing() -> None:
+    """A forked child would wait for ever for a module that another thread was importing."""
+    if _threading.active_count() > 1:
+        for name in ["tt_tensor.library", *_sys.modules]:
+            if name.startswith("tt_tensor."):
+                _import_module(name)
+
+
+_os.register_at_fork(before=_finish_importing)
