@@ -7,6 +7,7 @@ import inspect
 import numbers
 import operator
 import reprlib
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
@@ -20,22 +21,33 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 UINT32_LIMIT = 2**32
 _LONGEST_QUOTE = 120
-_LONGEST_NAME = 256  # difflib is quadratic in it
+_LONGEST_NAME = 256  # difflib's time is quadratic in a name's length
+_MOST_CHOICES_LISTED = 12
 
 _QUOTER = reprlib.Repr()
-_QUOTER.maxlevel, _QUOTER.maxlist, _QUOTER.maxtuple = 3, 12, 12
+_QUOTER.maxlevel = 3
+_QUOTER.maxlist = _QUOTER.maxtuple = 12
 _QUOTER.maxstring = _QUOTER.maxother = _LONGEST_QUOTE
 
 _call = ContextVar("call", default="")
 
 
-def named_as(name: str, *, nested: bool = False) -> Callable[[F], F]:
-    """Start a function's errors with `name`. Only the outermost call is named, as that is the user's."""
+def named_as(
+    name: str, *, nested: bool = False, defaults: ContextVar[dict[str, Any] | None] | None = None
+) -> Callable[[F], F]:
+    """Start a function's errors with `name`. Only the outermost call is named, as that is the user's.
+
+    `defaults` holds the keywords that stand in for any that the caller leaves out. They are added here because a
+    second wrapper would slow the conversion of a small tensor.
+    """
 
     def decorate(function: F) -> F:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if (outer := _call.get()) and not nested:
+            if defaults is not None and (keywords := defaults.get()):
+                kwargs = keywords | kwargs
+            outer = _call.get()
+            if outer and not nested:
                 return function(*args, **kwargs)
             token = _call.set(outer or name)
             try:
@@ -54,8 +66,20 @@ def named_as(name: str, *, nested: bool = False) -> Callable[[F], F]:
 def named(function: F) -> F:
     """Start the errors of a public function or method with its name, and those of a constructor with its class."""
     owner, _, name = function.__qualname__.rpartition(".")
-    # A value that cannot be built is named inside other calls too.
-    return named_as(owner if name.startswith("__") else function.__qualname__, nested=name.startswith("__"))(function)
+    if name.startswith("__"):  # a value that cannot be built is named inside other calls too
+        return named_as(owner, nested=True)(function)
+    return named_as(function.__qualname__)(function)
+
+
+def renamed(function: F, name: str, doc: str) -> F:
+    """Return a function's undecorated body under a second name, which Python's own errors use too."""
+    body = inspect.unwrap(function)
+    twin = types.FunctionType(body.__code__, body.__globals__, name, body.__defaults__)
+    twin.__kwdefaults__ = body.__kwdefaults__
+    twin.__annotations__ = body.__annotations__
+    twin.__qualname__ = name
+    twin.__doc__ = doc
+    return cast(F, twin)
 
 
 def showing(function: F, keywords: Iterable[str]) -> F:
@@ -114,10 +138,12 @@ def suggest(name: object, choices: Iterable[str]) -> str:
 
     known = {choice.lower()[:_LONGEST_NAME]: choice for choice in choices}
     wanted = name.lower()[:_LONGEST_NAME] if isinstance(name, str) else ""
-    few = len(known) <= 12
+    few = len(known) <= _MOST_CHOICES_LISTED
     nearest = difflib.get_close_matches(wanted, known, n=1, cutoff=0.5 if few else 0.3)
-    guess = f"; did you mean {show(known[nearest[0]])}?" if nearest else ""
-    return guess + (f" (choose from {', '.join(known.values())})" if few and known else "")
+    advice = f"; did you mean {show(known[nearest[0]])}?" if nearest else ""
+    if few and known:
+        advice += f" (choose from {', '.join(known.values())})"
+    return advice
 
 
 def expect(value: object, kind: type[T], name: str) -> T:

@@ -73,9 +73,11 @@ def warn(message: str, category: type[Warning]) -> None:
     if (gathered := _collected.get()) is not None:
         gathered.append((message, category))
         return
-    frame, level = sys._getframe(), 1
+    frame = sys._getframe()
+    level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tt_tensor":
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 

@@ -24,7 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _chosen: int | None = None
-_sharers = ContextVar("sharers", default=1)
+_sharers = ContextVar("sharers", default=1)  # how many Python threads, this one included, divide the cores
 
 
 @named
@@ -48,7 +48,9 @@ def get_num_threads() -> int:
 def threads_for(nbytes: int) -> int:
     """The threads worth starting to move `nbytes`."""
     wanted = nbytes // _BYTES_PER_THREAD
-    return max(min(wanted, get_num_threads() // _sharers.get()), 1) if wanted > 1 else 1
+    if wanted <= 1:
+        return 1
+    return max(min(wanted, get_num_threads() // _sharers.get()), 1)
 
 
 def share_out(work: Callable[[T], object], pieces: Sequence[T], threads: int = _MOST_SHARERS) -> None:
@@ -70,7 +72,9 @@ def run_on_threads(
     and shows each warning once. After a failure, no more pieces start.
     """
     count = max(min(threads, len(pieces)), 1)
-    sharers, waiting, spent = count * _sharers.get(), deque(pieces), 0
+    sharers = count * _sharers.get()
+    waiting = deque(pieces)
+    spent = 0  # the cost of the pieces that are under way
     changed = threading.Condition()
     results: deque[R] = deque()
     failures: list[BaseException] = []
@@ -98,7 +102,8 @@ def run_on_threads(
                     if spent and spent + cost(waiting[0]) > budget:
                         changed.wait()
                         continue
-                    spent += cost(piece := waiting.popleft())
+                    piece = waiting.popleft()
+                    spent += cost(piece)
                 Context().run(do, piece)  # no piece sees the caller's context, whichever thread it gets
                 with changed:
                     spent -= cost(piece)
@@ -113,7 +118,8 @@ def run_on_threads(
     try:
         with contextlib.suppress(RuntimeError):  # the system has no more threads to give
             for _ in range(count - 1):
-                (thread := threading.Thread(target=take_turns, name="tt-tensor")).start()
+                thread = threading.Thread(target=take_turns, name="tt-tensor")
+                thread.start()
                 started.append(thread)
         take_turns(is_caller=True)
     finally:
@@ -130,7 +136,7 @@ def run_on_threads(
 
 @contextlib.contextmanager
 def in_background(chore: Callable[[], object]) -> Iterator[None]:
-    """Do a `chore` that mostly waits beside the block, and then await it. It is skipped if no thread can start."""
+    """Run `chore` on a thread beside the block, and wait for it at the end. It is skipped if no thread can start."""
     thread = threading.Thread(target=chore, name="tt-tensor")
     with contextlib.suppress(RuntimeError):
         thread.start()

@@ -1,5 +1,6 @@
 """Putting a mesh tensor together with no composer."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -124,3 +125,16 @@ def test_distribute_reaches_a_function_that_was_imported_before_and_no_other_thr
     with tt.distribute(line(2, 0)), ThreadPoolExecutor(1) as other:
         assert from_numpy(counting(4, 3)).shape == (2, 3)
         assert other.submit(from_numpy, counting(4, 3)).result().shape == (4, 3)
+
+
+@pytest.mark.parametrize("name", ["from_numpy", "from_torch"])
+def test_both_names_of_the_conversion_follow_distribute_and_sign_their_own_errors(name):
+    convert = getattr(tt, name)
+    with tt.distribute(line(2, 0)):
+        assert convert(np.ones((4, 3))).shape == (2, 3)
+        assert convert(np.ones((4, 3)), mesh_mapper=None).shape == (4, 3)
+    with pytest.raises(tt.SpecError, match=f"^{name}: dtype"):
+        convert(np.ones(2), "float32")
+    with pytest.raises(TypeError, match=rf"^{name}\(\) got an unexpected"):
+        convert(np.ones(2), layuot=None)
+    assert pickle.loads(pickle.dumps(convert)) is convert

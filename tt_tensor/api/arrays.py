@@ -14,34 +14,21 @@ from numpy.typing import NDArray
 from tt_tensor.arguments import show
 from tt_tensor.errors import ConversionError
 
-_UNSIGNED = 1
-_DTYPES = {4: "bfloat16", 10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
-# A DLTensor starts with a pointer and three 32-bit fields, and then has its dtype's code.
-_CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12
-_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def from_dlpack(value: Any) -> NDArray[Any]:
-    try:
-        return np.from_dlpack(value)
-    except (RuntimeError, BufferError):
-        capsule = value.__dlpack__()
-        code = ctypes.c_uint8.from_address(_address_in(capsule, b"dltensor") + _CODE_OFFSET)
-        if (dtype := _DTYPES.get(code.value)) is None:
-            raise
-    code.value = _UNSIGNED
-    disguised: Any = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=value.__dlpack_device__)
-    return np.from_dlpack(disguised).view(dtype)
-
-
 if TYPE_CHECKING:
     import torch
 
 # torch hands only NumPy's own dtypes to NumPy, so those of ml_dtypes cross as integers of the same width.
 _CARRIERS = {1: "int8", 2: "int16"}
 _ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
+
+# DLPack's codes: for an unsigned integer, and for the dtypes that NumPy refuses to import.
+_DLPACK_UNSIGNED = 1
+_DLPACK_DTYPES = {4: "bfloat16", 10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
+# A DLTensor starts with a pointer and three 32-bit fields, and then has its dtype's code.
+_CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12
+_address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -58,7 +45,7 @@ def as_array(value: Any) -> NDArray[Any]:
         if loaded_torch is not None and isinstance(value, loaded_torch.Tensor):
             return _from_torch(_readable(value))
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            return from_dlpack(value)
+            return _from_dlpack(value)
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         reason = str(error).partition("\n")[0]
@@ -67,18 +54,33 @@ def as_array(value: Any) -> NDArray[Any]:
         ) from error
     if array.dtype.kind in "OSU":
         raise ConversionError(f"{show(value)} is no array of numbers; pass a NumPy array or a torch tensor")
-    if np.any(getattr(value, "_mask", False) if isinstance(value, np.ndarray) else False):
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "_mask", False)):  # np.ma is slow to import
         raise ConversionError("a tensor cannot keep the mask of a masked array; pass array.filled(value)")
     return array
+
+
+def _from_dlpack(value: Any) -> NDArray[Any]:
+    """Import a dtype that NumPy refuses as unsigned integers of its width, and view those as the dtype."""
+    try:
+        return np.from_dlpack(value)
+    except (RuntimeError, BufferError):
+        capsule = value.__dlpack__()
+        code = ctypes.c_uint8.from_address(_address_in(capsule, b"dltensor") + _CODE_OFFSET)
+        if (dtype := _DLPACK_DTYPES.get(code.value)) is None:
+            raise
+    code.value = _DLPACK_UNSIGNED
+    disguised: Any = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=value.__dlpack_device__)
+    return np.from_dlpack(disguised).view(dtype)
 
 
 def _readable(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
         tensor = tensor.detach().cpu().resolve_neg()
     loaded_torch = sys.modules["torch"]
-    kind, plain = type(tensor), loaded_torch.Tensor
+    kind = type(tensor)
+    plain = loaded_torch.Tensor
     if kind.__torch_dispatch__ is not plain.__torch_dispatch__ and kind.numpy is plain.numpy:
-        # torch shows NumPy no such subclass, whose memory need not hold its values. So ask it for them.
+        # The memory of such a subclass need not hold its values, so torch refuses `numpy`. Copying gets them.
         tensor = loaded_torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor)
     return tensor
 
@@ -93,6 +95,7 @@ def _from_torch(tensor: torch.Tensor) -> NDArray[Any]:
 
 @functools.cache
 def _disguises() -> dict[torch.dtype, tuple[torch.dtype, np.dtype[Any]]]:
+    """For each torch dtype that NumPy lacks, the integer that carries it and its dtype in ml_dtypes."""
     loaded_torch = sys.modules["torch"]
     return {
         getattr(loaded_torch, name): (getattr(loaded_torch, _CARRIERS[np.dtype(name).itemsize]), np.dtype(name))

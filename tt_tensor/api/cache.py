@@ -1,4 +1,8 @@
-"""The checked cache behind `as_tensor`: what each cache mode does with a weight and its file."""
+"""The checked cache: `as_tensor`, and what each cache mode does with a weight and its file.
+
+`serve` decides. It loads the file if there is no weight to compare it with, and otherwise converts the weight and
+makes the file agree, or raises. The bridge serves the real ttnn's `as_tensor` through it too.
+"""
 
 import contextlib
 import errno
@@ -14,25 +18,43 @@ from tt_tensor.api.files import DumpTensorMode, parts_of, read_file, sweep_now_a
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import expect, in_call, named, naming, show
 from tt_tensor.core.sameness import difference_from_arguments, difference_from_shape, difference_from_tensor
+from tt_tensor.core.tensor import (
+    axes_of,
+    host_storage,
+    with_storage,
+)
 from tt_tensor.core.transfers import to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import CacheError, FormatError, SpecError, warn
-from tt_tensor.serialization import FileAccessError, Provenance, UnsupportedError
-from tt_tensor.serialization.header import read_header
+from tt_tensor.serialization.header import UnsupportedError, read_header
 from tt_tensor.serialization.mapping import Bytes, is_mapped, map_file
-from tt_tensor.serialization.paths import FilePath, as_path, cache_file_name, make_folder
+from tt_tensor.serialization.paths import FileAccessError, FilePath, as_path, cache_file_name, make_folder
 from tt_tensor.serialization.provenance import is_outdated, provenance_of
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.replicas import same_bytes
-from tt_tensor.serialization.trailer import find_trailer
+from tt_tensor.serialization.trailer import Provenance, find_trailer
 from tt_tensor.spec import DataType, Layout, MemoryConfig
 
+CacheMode = Literal["check", "refresh", "load", "reuse"]
+
+MODE_VARIABLE = "TT_TENSOR_CACHE_MODE"
 OVERLAY_VARIABLE = "TT_TENSOR_CACHE_OVERLAY"
+_REFRESH = 'run with the real weights and cache_mode="refresh"'
+
+
+class CacheModeError(CacheError):
+    """A file cannot be used in this cache mode. The message names the mode that gets further."""
+
+
+class NothingToStoreError(CacheModeError, SpecError):
+    """The source has no values, and the file that should have them is missing."""
 
 
 class Entry(NamedTuple):
+    """Where one tensor's cache file is read and written."""
+
     path: str  # as ttnn names it
     writable: str  # the same, or its place in an overlay
 
@@ -49,80 +71,9 @@ class Entry(NamedTuple):
         return self.writable if self.writable != self.path and os.path.exists(self.writable) else self.path
 
 
-def overlay_from(given: object) -> str | None:
-    if given is None:
-        return os.environ.get(OVERLAY_VARIABLE) or None
-    with naming("cache_overlay"):
-        if folder := as_path(given):
-            return folder
-        raise SpecError("it is empty; pass a folder, or None")
-
-
-def is_placeholder(source: Any) -> bool:
-    return source is None or is_meta(source)
-
-
-def is_meta(source: Any) -> bool:
-    """torch's fake tensors are meta tensors that name another device."""
-    return getattr(source, "is_meta", False) is True or getattr(source, "fake_mode", None) is not None
-
-
-def preprocessed(source: Any, preprocess: Callable[[Any], Any] | None, *, may_load: bool) -> Any:
-    """Return `preprocess(source)`, or None if it needs the values that a placeholder lacks.
-
-    It is called for a placeholder too, since it may fetch the weight itself.
-    """
-    if preprocess is None:
-        return source
-    if not is_placeholder(source):
-        return preprocess(source)
-    try:
-        result = preprocess(source)
-    except Exception as error:
-        if source is None and not isinstance(error, AttributeError | TypeError):  # perhaps a fetch that failed
-            if not may_load:
-                raise
-            warn(in_call(f"preprocess(None) raised {show(error)}, so the file is compared with no weight"), UserWarning)
-        return None
-    return None if source is None and _is_numpys_none(result) else result
-
-
-def _is_numpys_none(value: Any) -> bool:
-    """NumPy takes None for an array of one object, or of one NaN."""
-    if not isinstance(value, np.ndarray | np.generic) or value.size != 1:
-        return False
-    item = value.item()
-    return item is None or bool(item != item)
-
-
-def once_held(damaged: Bytes, tensor: Tensor) -> bool:
-    """Go by the checksum if the trailer is sound, and otherwise by what is left of the shards."""
-    parts = parts_of(tensor)
-    if trailer := find_trailer(damaged.data):
-        return trailer.matches(parts)
-    try:
-        header, start = read_header(damaged.data)
-    except FormatError:
-        header, start = read_header(memoryview(parts[0]))
-    storage = tensor._host()
-    if (header.spec.shape, header.mesh_shape) != (tensor.shape, storage.mesh_shape):
-        return False
-    if dict(header.offsets).keys() != storage.shards.keys():
-        return False
-    for at, offset in header.offsets:
-        left = damaged[start + offset : start + offset + header.spec.nbytes]
-        if not same_bytes(left, storage.shards[at][: left.size]):
-            return False
-    return True
-
-
-CacheMode = Literal["check", "refresh", "load", "reuse"]
-
-MODE_VARIABLE = "TT_TENSOR_CACHE_MODE"
-_REFRESH = 'run with the real weights and cache_mode="refresh"'
-
-
 class Request(NamedTuple):
+    """What the caller of `as_tensor` asked for."""
+
     source: Any
     preprocess: Callable[[Any], Any] | None
     convert: Callable[[Any], Tensor]  # on the host
@@ -130,116 +81,6 @@ class Request(NamedTuple):
     layout: Layout | None
     memory_config: MemoryConfig | None
     mapper: TensorToMesh | None
-
-
-class NothingToStoreError(CacheError, SpecError):
-    """The source has no values, and the file that should have them is missing."""
-
-
-def cache_mode_from(given: object) -> str:
-    name, mode = "cache_mode", given
-    if given is None:
-        name, mode = MODE_VARIABLE, os.environ.get(MODE_VARIABLE) or "check"
-    if not isinstance(mode, str) or mode not in get_args(CacheMode):
-        raise SpecError(f"{name} is {show(mode)}; it must be one of {', '.join(get_args(CacheMode))}")
-    return mode
-
-
-def serve(entry: Entry, request: Request, mode: str) -> Tensor:
-    """Return the host tensor that was asked for, once its file is known to hold it."""
-    path = entry.found()
-    exists = os.path.exists(path)
-    if mode == "load" or (mode == "reuse" and exists):
-        return _load(path, request)
-    source = preprocessed(request.source, request.preprocess, may_load=exists and mode != "refresh")
-    # torch can give an ordinary tensor of garbage for a meta operand, so what came of one is only compared.
-    may_store = not is_meta(request.source)
-    if not is_placeholder(source) and (exists or may_store):
-        fresh = request.convert(source)
-        with activity.using_file(path if exists else entry.writable):
-            _reconcile(entry, fresh, provenance_of(source), refresh=may_store and mode == "refresh")
-        return fresh
-    if not exists:
-        activity.note_file(path, "refused")
-        what = "None" if source is None and may_store else "a meta tensor"
-        raise NothingToStoreError(
-            f'{path} is missing, and {what} has no values to store: it only reads a file, as cache_mode="load" does. '
-            "To make the file, run with the real weights"
-        )
-    return _load(path, request, None if source is None else tuple(source.shape))
-
-
-def mapped(entry: Entry, tensor: Tensor) -> Tensor:
-    """Return a served tensor on its file's bytes, which the emulated device keeps without a copy."""
-    if not all(map(is_mapped, tensor._host().distinct())):
-        with contextlib.suppress(FileAccessError, FormatError):  # another process may have replaced it since
-            cached, _ = read_file(entry.found())
-            if not difference_from_tensor(cached, tensor):
-                return tensor._with(cached._host())
-    return tensor
-
-
-def _load(path: str, request: Request, shape: tuple[int, ...] | None = None) -> Tensor:
-    with activity.using_file(path):
-        try:
-            cached, file = read_file(path)
-            file.verify()
-        except (FileAccessError, FormatError) as error:
-            raise CacheError(f"{error}. Loading never writes; to make the file, {_REFRESH}") from None
-        asked = request.dtype, request.layout, request.memory_config, request.mapper
-        if difference := difference_from_arguments(cached, *asked) or difference_from_shape(cached, shape):
-            raise CacheError(f"{path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}")
-    return cached
-
-
-def _reconcile(entry: Entry, fresh: Tensor, provenance: Provenance | None, *, refresh: bool) -> None:
-    """Return once the entry holds `fresh`, or raise with its file untouched."""
-    sweep_now_and_then(os.path.dirname(entry.writable))
-    if not os.path.exists(entry.found()):
-        try:
-            _write(entry.writable, fresh, provenance, replace=False)
-            return
-        except FileAccessError as error:
-            if error.errno != errno.EEXIST or not os.path.exists(entry.writable):
-                raise
-            # Another process was first, and its file is checked like any other.
-    path = entry.found()
-    data = map_file(path)
-    try:
-        file = parse_file(path, data)
-        file.verify()
-    except FormatError as damage:
-        _rebuild(entry.writable, data, fresh, provenance, damage, refresh=refresh)
-        return
-    cached = tensor_in(file)
-    difference = difference_from_tensor(cached, fresh)
-    if refresh and (difference or cached._axes is None or is_outdated(file.provenance, provenance)):
-        _write(entry.writable, fresh, provenance)
-    elif difference:
-        raise CacheError(
-            f"{path} does not hold this tensor: {difference}. The file was left alone. If it is stale, pass "
-            'cache_mode="refresh". If the tensor is only a placeholder, pass cache_mode="load", '
-            'or cache_mode="reuse" if missing files are to be made'
-        )
-
-
-def _rebuild(
-    path: str, data: Bytes, fresh: Tensor, provenance: Provenance | None, damage: FormatError, *, refresh: bool
-) -> None:
-    later = isinstance(damage, UnsupportedError)
-    same = not later and once_held(data, fresh)
-    if not (same or refresh):
-        why = "" if later else ", as it was not made from this tensor"
-        raise CacheError(f"{damage}. It was left alone{why}; to replace it, {_REFRESH}") from None
-    trailer = find_trailer(data.data) if same else None
-    _write(path, fresh, trailer.provenance if trailer else provenance)
-    warn(in_call(f"{damage}. It was rebuilt"), UserWarning)
-
-
-def _write(path: str, tensor: Tensor, provenance: Provenance | None, *, replace: bool = True) -> None:
-    with activity.writing_file(path):
-        make_folder(os.path.dirname(path) or ".")
-        write_cache(path, tensor, provenance, replace=replace)
 
 
 @named
@@ -317,4 +158,178 @@ def as_tensor(
         mapper = None  # as in ttnn: one plain copy serves every mesh
     entry = Entry.of(cache_file_name, dtype, layout, cache_overlay)
     result = serve(entry, Request(tensor, preprocess, convert, dtype, layout, memory_config, mapper), mode)
-    return result if device is None else to_device(mapped(entry, result), device, memory_config)
+    return result if device is None else to_device(_mapped(entry, result), device, memory_config)
+
+
+def cache_mode_from(given: object) -> str:
+    mode = (os.environ.get(MODE_VARIABLE) or "check") if given is None else given
+    if not isinstance(mode, str) or mode not in get_args(CacheMode):
+        name = MODE_VARIABLE if given is None else "cache_mode"
+        raise SpecError(f"{name} is {show(mode)}; it must be one of {', '.join(get_args(CacheMode))}")
+    return mode
+
+
+def overlay_from(given: object) -> str | None:
+    if given is None:
+        return os.environ.get(OVERLAY_VARIABLE) or None
+    with naming("cache_overlay"):
+        if folder := as_path(given):
+            return folder
+        raise SpecError("it is empty; pass a folder, or None")
+
+
+def serve(entry: Entry, request: Request, mode: str) -> Tensor:
+    """Return the host tensor that was asked for, once its file is known to hold it."""
+    path = entry.found()
+    exists = os.path.exists(path)
+    if mode == "load" or (mode == "reuse" and exists):
+        return _load(path, request)
+    source = preprocessed(request.source, request.preprocess, may_load=exists and mode != "refresh")
+    # From a meta tensor, `preprocess` can return an ordinary tensor of garbage. That may be compared, but never stored.
+    may_store = not is_meta(request.source)
+    if not is_placeholder(source) and (exists or may_store):
+        fresh = request.convert(source)
+        with activity.using_file(path if exists else entry.writable):
+            _reconcile(entry, fresh, provenance_of(source), refresh=may_store and mode == "refresh")
+        return fresh
+    if not exists:
+        activity.note_file(path, "refused")
+        what = "None" if source is None and may_store else "a meta tensor"
+        raise NothingToStoreError(
+            f'{path} is missing, and {what} has no values to store: it only reads a file, as cache_mode="load" does. '
+            "To make the file, run with the real weights"
+        )
+    return _load(path, request, None if source is None else tuple(source.shape))
+
+
+def is_placeholder(source: Any) -> bool:
+    return source is None or is_meta(source)
+
+
+def is_meta(source: Any) -> bool:
+    """torch's fake tensors are meta tensors that name another device."""
+    return getattr(source, "is_meta", False) is True or getattr(source, "fake_mode", None) is not None
+
+
+def preprocessed(source: Any, preprocess: Callable[[Any], Any] | None, *, may_load: bool) -> Any:
+    """Return `preprocess(source)`, or None if it needs the values that a placeholder lacks.
+
+    It is called for a placeholder too, since it may fetch the weight itself.
+    """
+    if preprocess is None:
+        return source
+    if not is_placeholder(source):
+        return preprocess(source)
+    try:
+        result = preprocess(source)
+    except Exception as error:
+        if source is None and not isinstance(error, AttributeError | TypeError):  # perhaps a fetch that failed
+            if not may_load:
+                raise
+            warn(in_call(f"preprocess(None) raised {show(error)}, so the file is compared with no weight"), UserWarning)
+        return None
+    return None if source is None and _is_numpys_none(result) else result
+
+
+def _is_numpys_none(value: Any) -> bool:
+    """NumPy takes None for an array of one object, or of one NaN."""
+    if not isinstance(value, np.ndarray | np.generic) or value.size != 1:
+        return False
+    item = value.item()
+    return item is None or bool(item != item)
+
+
+def _load(path: str, request: Request, shape: tuple[int, ...] | None = None) -> Tensor:
+    with activity.using_file(path):
+        try:
+            cached, file = read_file(path)
+            file.verify()
+        except (FileAccessError, FormatError) as error:
+            raise CacheModeError(f"{error}. Loading never writes; to make the file, {_REFRESH}") from None
+        asked = request.dtype, request.layout, request.memory_config, request.mapper
+        if difference := difference_from_arguments(cached, *asked) or difference_from_shape(cached, shape):
+            raise CacheModeError(f"{path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}")
+    return cached
+
+
+def _reconcile(entry: Entry, fresh: Tensor, provenance: Provenance | None, *, refresh: bool) -> None:
+    """Return once the entry holds `fresh`, or raise with its file untouched."""
+    sweep_now_and_then(os.path.dirname(entry.writable))
+    if not os.path.exists(entry.found()):
+        try:
+            _write(entry.writable, fresh, provenance, replace=False)
+            return
+        except FileAccessError as error:
+            if error.errno != errno.EEXIST or not os.path.exists(entry.writable):
+                raise
+            # Another process was first, and its file is checked like any other.
+    path = entry.found()
+    data = map_file(path)
+    try:
+        file = parse_file(path, data)
+        file.verify()
+    except FormatError as damage:
+        _rebuild(entry.writable, data, fresh, provenance, damage, refresh=refresh)
+        return
+    cached = tensor_in(file)
+    difference = difference_from_tensor(cached, fresh)
+    if refresh and (difference or axes_of(cached) is None or is_outdated(file.provenance, provenance)):
+        _write(entry.writable, fresh, provenance)
+    elif difference:
+        raise CacheModeError(
+            f"{path} does not hold this tensor: {difference}. The file was left alone. If it is stale, pass "
+            'cache_mode="refresh". If the tensor is only a placeholder, pass cache_mode="load", '
+            'or cache_mode="reuse" if missing files are to be made'
+        )
+
+
+def _rebuild(
+    path: str, data: Bytes, fresh: Tensor, provenance: Provenance | None, damage: FormatError, *, refresh: bool
+) -> None:
+    """Replace a damaged file if it once held `fresh`, or if the mode is "refresh"."""
+    unsupported = isinstance(damage, UnsupportedError)
+    same = not unsupported and once_held(data, fresh)
+    if not (same or refresh):
+        why = "" if unsupported else ", as it was not made from this tensor"
+        raise CacheModeError(f"{damage}. It was left alone{why}; to replace it, {_REFRESH}") from None
+    if same and (trailer := find_trailer(data.data)):
+        provenance = trailer.provenance
+    _write(path, fresh, provenance)
+    warn(in_call(f"{damage}. It was rebuilt"), UserWarning)
+
+
+def once_held(damaged: Bytes, tensor: Tensor) -> bool:
+    """Tell whether a damaged file was made from `tensor`: by its checksum, or else by what is left of its shards."""
+    parts = parts_of(tensor)
+    if trailer := find_trailer(damaged.data):
+        return trailer.matches(parts)
+    try:
+        header, start = read_header(damaged.data)
+    except FormatError:
+        header, start = read_header(memoryview(parts[0]))
+    storage = host_storage(tensor)
+    if (header.spec.shape, header.mesh_shape) != (tensor.shape, storage.mesh_shape):
+        return False
+    if dict(header.offsets).keys() != storage.shards.keys():
+        return False
+    for at, offset in header.offsets:
+        left = damaged[start + offset : start + offset + header.spec.nbytes]
+        if not same_bytes(left, storage.shards[at][: left.size]):
+            return False
+    return True
+
+
+def _write(path: str, tensor: Tensor, provenance: Provenance | None, *, replace: bool = True) -> None:
+    with activity.writing_file(path):
+        make_folder(os.path.dirname(path) or ".")
+        write_cache(path, tensor, provenance, replace=replace)
+
+
+def _mapped(entry: Entry, tensor: Tensor) -> Tensor:
+    """Return a served tensor on its file's bytes, which the emulated device keeps without a copy."""
+    if not all(map(is_mapped, host_storage(tensor).distinct())):
+        with contextlib.suppress(FileAccessError, FormatError):  # another process may have replaced it since
+            cached, _ = read_file(entry.found())
+            if not difference_from_tensor(cached, tensor):
+                return with_storage(tensor, host_storage(cached))
+    return tensor

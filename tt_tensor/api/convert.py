@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tt_tensor import codec
 from tt_tensor.api.arrays import as_array, as_torch
-from tt_tensor.arguments import F, as_flag, as_indices, as_int, as_number, expect, named, naming, show
+from tt_tensor.arguments import as_flag, as_indices, as_int, as_number, expect, named, named_as, naming, show
 from tt_tensor.codec import Stored
 from tt_tensor.codec.buffers import CACHE_LINE
 from tt_tensor.codec.dtypes import (
@@ -30,13 +29,18 @@ from tt_tensor.codec.dtypes import (
 )
 from tt_tensor.core.placement import plan_join
 from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import BaseTensor, T
+from tt_tensor.core.tensor import (
+    BaseTensor,
+    T,
+    assemble,
+    host_storage,
+)
 from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
-from tt_tensor.device.queues import MAX_QUEUES, Queue, check_queue, queued
+from tt_tensor.device.queues import queued
 from tt_tensor.distributed.composer import MeshToTensor
 from tt_tensor.distributed.grid import Cell
-from tt_tensor.distributed.mapper import Split, TensorToMesh, as_mapper
+from tt_tensor.distributed.mapper import Split, TensorToMesh, split_by
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
@@ -47,8 +51,15 @@ from tt_tensor.spec.tile import DEFAULT_TILE
 from tt_tensor.spec.value import round_up
 from tt_tensor.threads import share_out, threads_for
 
-_Default = TypeVar("_Default")
-_DEFAULTS: dict[str, ContextVar[object]] = {name: ContextVar(name) for name in ("mesh_mapper", "mesh_composer")}
+if TYPE_CHECKING:
+    import torch
+
+# torch makes its own float8, as it does for ttnn: the codec's flushes the subnormals that torch's keeps.
+_DECODED_DTYPES = {dtype.name: dtype for dtype in WRITABLE if dtype.name != "float8_e4m3fn"}
+
+# The keywords that `distribute` gives to a conversion that leaves them out.
+DEFAULT_MAPPER: ContextVar[dict[str, Any] | None] = ContextVar("mesh_mapper", default=None)
+_DEFAULT_COMPOSER: ContextVar[dict[str, Any] | None] = ContextVar("mesh_composer", default=None)
 
 
 @contextlib.contextmanager
@@ -64,98 +75,41 @@ def distribute(default: TensorToMesh | MeshToTensor) -> Iterator[None]:
     with naming("distribute"):
         if not isinstance(default, TensorToMesh | MeshToTensor):
             raise SpecError(f"got {show(default)}; pass a mapper or a composer")
-    variable = _DEFAULTS["mesh_mapper" if isinstance(default, TensorToMesh) else "mesh_composer"]
-    token = variable.set(default)
+    variable = DEFAULT_MAPPER if isinstance(default, TensorToMesh) else _DEFAULT_COMPOSER
+    token = variable.set({variable.name: default})
     try:
         yield
     finally:
         variable.reset(token)
 
 
-def distributing(keyword: str) -> Callable[[F], F]:
-    """Let `resolved` tell a `keyword` that the caller left out from None, which turns the default of `distribute` off.
-
-    A wrapper would cost a small tensor too much, so this swaps the function's default. Its signature still shows None.
-    """
-
-    def decorate(function: F) -> F:
-        function.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
-        inspect.unwrap(function).__kwdefaults__[keyword] = _DEFAULTS[keyword]
-        return function
-
-    return decorate
-
-
-def resolved(argument: _Default | None) -> _Default | None:
-    """Return a mapper or composer as the caller gave it, or else the default of `distribute`."""
-    return argument.get(None) if type(argument) is ContextVar else argument
-
-
-def encode_shards(
+def from_array(
     kind: type[T],
     array: NDArray[Any],
-    mapper: TensorToMesh,
-    spec_for: Callable[[tuple[int, ...]], TensorSpec],
-    encode: Callable[[NDArray[Any], TensorSpec, Stored], object],
-) -> T:
-    """Make a mesh tensor by calling `encode(view, spec, out)` once for each distinct slice of `array`."""
-    split = as_mapper(mapper)._split(array.shape)
-    spec, views = spec_for(split.grid.shard_shape(array.shape)), split.grid.views(array)
-    # One block for all: small buffers get no huge pages, and their page faults can cost more than the conversion.
-    step = round_up(spec.nbytes, CACHE_LINE)
-    block = codec.allocate(step * len(views))
-    shards = {cell: block[index * step :][: spec.nbytes] for index, cell in enumerate(views)}
-    try:
-        share_out(lambda cell: encode(views[cell], spec, shards[cell]), list(views), threads_for(block.nbytes))
-    except ConversionError:
-        check_range(array, numpy_dtype(spec.dtype))  # a dtype that holds one shard may not hold the next
-        raise
-    return mesh_tensor(kind, spec, split, {cell: codec.freeze(stored) for cell, stored in shards.items()})
-
-
-def mesh_tensor(kind: type[T], spec: TensorSpec, split: Split, shards: dict[Cell, Stored]) -> T:
-    storage = HostStorage(split.mesh_shape, {at: shards[cell] for at, cell in split.cells.items()})
-    return kind._of(spec, storage, split.topology, split.grid.dims)
-
-
-def compose_array(tensor: BaseTensor, composer: MeshToTensor | None, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Decode each shard of a host tensor straight into its window of a new array."""
-    grid, shards = plan_join(tensor, composer)
-    whole = codec.empty(grid.whole_shape(tensor.shape), dtype)
-    for cell, window in grid.views(whole).items():
-        codec.decode(shards[cell], tensor.spec, window)
-    return whole
-
-
-def convert(
-    kind: type[T],
-    source: Any,
     dtype: DataType | None,
-    spec: TensorSpec | None,
+    *,
+    layout: Layout | None,
+    memory_config: MemoryConfig | None,
     tile: Tile | None,
     pad_value: float | None,
-    layout: Layout | None,
-    device: MeshDevice | None,
-    memory_config: MemoryConfig | None,
-    mesh_mapper: TensorToMesh | None,
-    cq_id: int | None,
     col_tilize: bool,
+    mesh_mapper: TensorToMesh | None,
+    spec: TensorSpec | None = None,
     rounding: codec.Rounding = "ttnn",
-    queue_id: Queue = None,
 ) -> T:
-    """A small tensor's time goes into Python's calls. So this makes few, and checks the queue in place of `queued`."""
-    if queue_id is not None:
-        check_queue(queue_id, getattr(device, "_queues", MAX_QUEUES))
-    if source is None:
-        return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
-    array, rounding = as_array(source), codec.as_rounding(rounding)
+    """Return `array` as a host tensor of the class `kind`. The arguments are those of `from_numpy`.
+
+    A small tensor's time goes into Python's calls, so the usual arguments are checked here without any.
+    """
     if col_tilize is not False and col_tilize is not None:
         col_tilize = as_flag(col_tilize, "col_tilize")
     if spec is None:
-        if not isinstance(dtype, DataType):
-            dtype = default_dtype(array.dtype) if dtype is None else expect(dtype, DataType, "dtype")
+        if dtype is None:
+            dtype = default_dtype(array.dtype)
+        elif not isinstance(dtype, DataType):
+            expect(dtype, DataType, "dtype")
         if layout is None:
-            layout = TILE_LAYOUT if is_block_float(dtype) else ROW_MAJOR_LAYOUT
+            layout = TILE_LAYOUT if dtype in BLOCK_FLOAT_BITS else ROW_MAJOR_LAYOUT
         if layout is ROW_MAJOR_LAYOUT and tile is not None and expect(tile, Tile, "tile") != DEFAULT_TILE:
             raise SpecError(f"a row-major tensor has no use for {tile}; pass layout=TILE_LAYOUT, or no tile")
         if col_tilize:
@@ -166,13 +120,15 @@ def convert(
         dtype, layout, memory_config, tile = spec.dtype, spec.layout, spec.memory_config, spec.tile
 
     if mesh_mapper is None:
-        spec = make_spec(array.shape, dtype, layout, memory_config, tile) if spec is None else spec
-        result = kind._of(spec, HostStorage.single(_encode(pad_value, col_tilize, rounding, array, spec)))
-    else:
-        spec_for = functools.partial(_shard_spec, spec, dtype, layout, memory_config, tile)
-        encode = functools.partial(_encode, pad_value, col_tilize, rounding)
-        result = encode_shards(kind, array, mesh_mapper, spec_for, encode)
-    return result if device is None else to_device(result, device, result.memory_config(), queue_id=cq_id)
+        if spec is None:
+            spec = make_spec(array.shape, dtype, layout, memory_config, tile)
+        return assemble(kind, spec, HostStorage.single(_encode(pad_value, col_tilize, rounding, array, spec)))
+    split = split_by(mesh_mapper, array.shape)
+    shard_shape = split.grid.shard_shape(array.shape)
+    if spec is None or tuple(spec.shape) != shard_shape:
+        spec = make_spec(shard_shape, dtype, layout, memory_config, tile)
+    encode = functools.partial(_encode, pad_value, col_tilize, rounding)
+    return mesh_tensor(kind, spec, split, _encode_shards(array, split, spec, encode))
 
 
 def _encode(
@@ -190,17 +146,21 @@ def _encode(
     return codec.encode(view, spec, pad, out=out, via_bfloat16=via == BFLOAT16, rounding=rounding)
 
 
-def _shard_spec(
-    whole: TensorSpec | None,
-    dtype: DataType,
-    layout: Layout,
-    memory_config: MemoryConfig | None,
-    tile: Tile | None,
-    shape: tuple[int, ...],
-) -> TensorSpec:
-    if whole is not None and tuple(whole.shape) == shape:
-        return whole
-    return make_spec(shape, dtype, layout, memory_config, tile)
+def _encode_shards(
+    array: NDArray[Any], split: Split, spec: TensorSpec, encode: Callable[[NDArray[Any], TensorSpec, Stored], object]
+) -> dict[Cell, Stored]:
+    """Call `encode(view, spec, out)` once for each distinct slice of `array`, and return what it stored."""
+    views = split.grid.views(array)
+    # One block for all: small buffers get no huge pages, and their page faults can cost more than the conversion.
+    step = round_up(spec.nbytes, CACHE_LINE)
+    block = codec.allocate(step * len(views))
+    shards = {cell: block[index * step :][: spec.nbytes] for index, cell in enumerate(views)}
+    try:
+        share_out(lambda cell: encode(views[cell], spec, shards[cell]), list(views), threads_for(block.nbytes))
+    except ConversionError:
+        check_range(array, numpy_dtype(spec.dtype))  # a dtype that holds one shard may not hold the next
+        raise
+    return {cell: codec.freeze(stored) for cell, stored in shards.items()}
 
 
 def _check_spec(spec: TensorSpec, shape: tuple[int, ...], others: dict[str, object]) -> None:
@@ -219,6 +179,11 @@ def _by_columns(array: NDArray[Any], dtype: DataType) -> NDArray[Any]:
     return array.swapaxes(-1, -2)
 
 
+def mesh_tensor(kind: type[T], spec: TensorSpec, split: Split, shards: dict[Cell, Stored]) -> T:
+    storage = HostStorage(split.mesh_shape, {at: shards[cell] for at, cell in split.cells.items()})
+    return assemble(kind, spec, storage, split.topology, split.grid.dims)
+
+
 def new_spec(
     shape: Sequence[int],
     dtype: DataType | None,
@@ -226,14 +191,15 @@ def new_spec(
     memory_config: MemoryConfig | None,
     tile: Tile | None = None,
 ) -> TensorSpec:
-    """The default is bfloat16, in rows unless the dtype exists only in tiles."""
+    """Return the spec of a new tensor. The default is bfloat16, in rows unless the dtype exists only in tiles."""
     dtype = DataType.BFLOAT16 if dtype is None else expect(dtype, DataType, "dtype")
     layout = layout_for(dtype) if layout is None else layout
     return make_spec(as_indices(shape, "shape"), dtype, layout, memory_config, tile)
 
 
 def placed(kind: type[T], spec: TensorSpec, stored: Stored, device: MeshDevice | None) -> T:
-    tensor = kind._of(spec, HostStorage.single(stored))
+    """Return a tensor of the bytes `stored`: on `device`, or else on the host."""
+    tensor = assemble(kind, spec, HostStorage.single(stored))
     return tensor if device is None else to_device(tensor, device, spec.memory_config)
 
 
@@ -243,23 +209,14 @@ def from_numbers(kind: type[T], numbers: Any, spec: TensorSpec, device: MeshDevi
         raise SpecError(f"{array.size} values do not make the shape {list(spec.shape)}; give {math.prod(spec.shape)}")
     if is_block_float(spec.dtype) and array.dtype.itemsize > 4:
         # ttnn reads Python's numbers as float32, where a float64 array on its way to a block float becomes bfloat16.
-        array, wide = codec.empty(array.shape, np.dtype(np.float32)), array
-        codec.copy(wide, array)
-    return placed(
-        kind, spec, codec.encode(array.reshape(tuple(spec.shape)), spec, as_number(pad_value, "pad_value")), device
-    )
+        narrow = codec.empty(array.shape, np.dtype(np.float32))
+        codec.copy(array, narrow)
+        array = narrow
+    stored = codec.encode(array.reshape(tuple(spec.shape)), spec, as_number(pad_value, "pad_value"))
+    return placed(kind, spec, stored, device)
 
 
-if TYPE_CHECKING:
-    import torch
-
-
-# torch makes its own float8, as it does for ttnn: the codec's flushes the subnormals that torch's keeps.
-_BY_NAME = {dtype.name: dtype for dtype in WRITABLE if dtype.name != "float8_e4m3fn"}
-
-
-@named
-@distributing("mesh_composer")
+@named_as("to_numpy", defaults=_DEFAULT_COMPOSER)
 @queued
 def to_numpy(
     tensor: BaseTensor,
@@ -282,11 +239,10 @@ def to_numpy(
         kind = None if dtype is None else np.dtype(dtype)
     except (TypeError, ValueError):
         raise ConversionError(f"dtype must be NumPy's, such as np.float32, got {show(dtype)}") from None
-    return _read(tensor, kind, torch_rank, resolved(mesh_composer), cq_id)
+    return _read(tensor, kind, torch_rank, mesh_composer, cq_id)
 
 
-@named
-@distributing("mesh_composer")
+@named_as("to_torch", defaults=_DEFAULT_COMPOSER)
 @queued
 def to_torch(
     tensor: BaseTensor,
@@ -301,15 +257,15 @@ def to_torch(
     loaded_torch = require("torch", extra="torch")
     kind = None
     if dtype is not None:
-        kind = _BY_NAME.get(str(expect(dtype, loaded_torch.dtype, "dtype")).removeprefix("torch."))
-    result = as_torch(_read(tensor, kind, torch_rank, resolved(mesh_composer), cq_id))
+        kind = _DECODED_DTYPES.get(str(expect(dtype, loaded_torch.dtype, "dtype")).removeprefix("torch."))
+    result = as_torch(_read(tensor, kind, torch_rank, mesh_composer, cq_id))
     return result if dtype is None else result.to(dtype)
 
 
 @named
 def to_torch_with_padded_shape(tensor: BaseTensor) -> torch.Tensor:
     require("torch", extra="torch")
-    stored, *others = from_device(tensor)._host().distinct()
+    stored, *others = host_storage(from_device(tensor)).distinct()
     if others:
         raise SpecError("each shard has its own padding; use get_device_tensors first")
     return as_torch(codec.decode(stored, tensor.spec, padded=True))
@@ -325,14 +281,23 @@ def _read(
     tensor = from_device(tensor, cq_id=cq_id)
     dtype = numpy_dtype(tensor.dtype) if dtype is None else dtype
     writable(dtype)
-    shards = tensor._host().shards
+    shards = host_storage(tensor).shards
     if composer is None and len(shards) == 1:
         array = codec.decode(next(iter(shards.values())), tensor.spec, dtype=dtype)
     else:
-        array = compose_array(tensor, composer, dtype)
+        array = _compose(tensor, composer, dtype)
     if rank is None:
         return array
     extra = max(array.ndim - as_int(rank, "torch_rank"), 0)
     if any(size != 1 for size in array.shape[:extra]):
         raise SpecError(f"shape {list(array.shape)} has too few leading ones for torch_rank={rank}; raise it")
     return array.reshape(array.shape[extra:])
+
+
+def _compose(tensor: BaseTensor, composer: MeshToTensor | None, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Decode each shard of a host tensor straight into its window of a new array."""
+    grid, shards = plan_join(tensor, composer)
+    whole = codec.empty(grid.whole_shape(tensor.shape), dtype)
+    for cell, window in grid.views(whole).items():
+        codec.decode(shards[cell], tensor.spec, window)
+    return whole

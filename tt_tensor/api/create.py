@@ -6,28 +6,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.api.convert import convert, distributing, from_numbers, new_spec, placed, resolved
+from tt_tensor.api.arrays import as_array
+from tt_tensor.api.convert import DEFAULT_MAPPER, from_array, from_numbers, new_spec, placed
 from tt_tensor.api.device import allocate_tensor_on_device
 from tt_tensor.api.tensor import Tensor
-from tt_tensor.arguments import as_indices, as_int, as_number, expect, named
-from tt_tensor.codec import Rounding
+from tt_tensor.arguments import as_indices, as_int, as_number, expect, named, named_as, renamed
+from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core import rearrange
+from tt_tensor.core import rearrange, windows
 from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import as_tt_tensor
-from tt_tensor.core.transfers import copy_host_to_device_tensor
-from tt_tensor.core.windows import assemble
+from tt_tensor.core.tensor import (
+    as_tt_tensor,
+    become,
+    storage_of,
+    with_storage,
+)
+from tt_tensor.core.transfers import copy_host_to_device_tensor, to_device
 from tt_tensor.device.mesh_device import MeshDevice
-from tt_tensor.device.queues import Queue, queued
+from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
 from tt_tensor.distributed import TensorToMesh
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_float
 from tt_tensor.spec.tensor_layout import layout_for
 
+_ARANGE_LIMIT = 2**62  # so that no difference of two bounds overflows 64 bits
 
-@named
-@distributing("mesh_mapper")
+
+@named_as("from_numpy", defaults=DEFAULT_MAPPER)
 def from_numpy(
     tensor: Any,
     dtype: DataType | None = None,
@@ -71,61 +77,29 @@ def from_numpy(
     >>> weight.shape, weight.padded_shape
     (Shape([3, 40]), Shape([32, 64]))
     """
-    return convert(
+    if queue_id is not None:  # what `queued` does, without the time of its wrapper
+        check_queue(queue_id, queues_of(device))
+    if tensor is None:
+        return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
+    host = from_array(
         Tensor,
-        tensor,
+        as_array(tensor),
         dtype,
-        spec,
-        tile,
-        pad_value,
-        layout,
-        device,
-        memory_config,
-        resolved(mesh_mapper),
-        cq_id,
-        col_tilize,
-        rounding,
-        queue_id,
+        layout=layout,
+        memory_config=memory_config,
+        tile=tile,
+        pad_value=pad_value,
+        col_tilize=col_tilize,
+        mesh_mapper=mesh_mapper,
+        spec=spec,
+        rounding=as_rounding(rounding),
     )
+    return host if device is None else to_device(host, device, host.memory_config(), queue_id=cq_id)
 
 
-@named
-@distributing("mesh_mapper")
-def from_torch(
-    tensor: Any,
-    dtype: DataType | None = None,
-    *,
-    spec: TensorSpec | None = None,
-    tile: Tile | None = None,
-    pad_value: float | None = None,
-    layout: Layout | None = None,
-    device: MeshDevice | None = None,
-    memory_config: MemoryConfig | None = None,
-    mesh_mapper: TensorToMesh | None = None,
-    cq_id: int | None = None,
-    preserve_nan_values: bool = False,
-    col_tilize: bool = False,
-    enable_bfloat_opt: bool = False,
-    rounding: Rounding = "ttnn",
-    queue_id: Queue = None,
-) -> Tensor:
-    """Convert a torch tensor, as `from_numpy` converts an array."""
-    return convert(
-        Tensor,
-        tensor,
-        dtype,
-        spec,
-        tile,
-        pad_value,
-        layout,
-        device,
-        memory_config,
-        resolved(mesh_mapper),
-        cq_id,
-        col_tilize,
-        rounding,
-        queue_id,
-    )
+from_torch = named_as("from_torch", defaults=DEFAULT_MAPPER)(
+    renamed(from_numpy, "from_torch", "Convert a torch tensor, as `from_numpy` converts an array.")
+)
 
 
 @named
@@ -191,9 +165,10 @@ def full(
         if wanted is not None and wanted != found:
             raise SpecError(f"{wanted} was asked for, and optional_tensor has {found}; make them agree")
     stored = rearrange.full(spec, value)
-    if isinstance(optional_tensor._storage, HostStorage):
-        # The parts of a split stay distinct buffers.
-        optional_tensor._storage = optional_tensor._storage.map(lambda _: stored[:])
+    storage = storage_of(optional_tensor)
+    if isinstance(storage, HostStorage):
+        # Each part of a split gets a view of its own, since parts that are one object count as replicas.
+        become(optional_tensor, with_storage(optional_tensor, storage.map(lambda _: stored[:])))
     else:
         copy_host_to_device_tensor(placed(Tensor, spec, stored, None), optional_tensor)
     return optional_tensor
@@ -294,7 +269,7 @@ def empty_like(
     dtype, layout, device, memory_config = _defaults_from(as_tt_tensor(tensor), dtype, layout, device, memory_config)
     made = empty(tensor.shape, dtype, layout, device, memory_config)
     if device is not None and device is tensor.device():
-        made._topology, made._axes = tensor._topology, tensor._axes
+        return with_storage(tensor, storage_of(made), made.spec)
     return made
 
 
@@ -307,13 +282,10 @@ def _defaults_from(
 ) -> tuple[DataType, Layout, MeshDevice | None, MemoryConfig | None]:
     dtype = tensor.dtype if dtype is None else expect(dtype, DataType, "dtype")
     layout = layout_for(dtype, tensor.layout) if layout is None else layout
-    if not isinstance(tensor._storage, HostStorage):
+    if tensor.device() is not None:
         device = tensor.device() if device is None else device
         memory_config = tensor.memory_config() if memory_config is None else memory_config
     return dtype, layout, device, memory_config
-
-
-_ARANGE_LIMIT = 2**62  # so that no difference of two bounds overflows 64 bits
 
 
 @named
@@ -335,10 +307,11 @@ def arange(
     >>> tt.arange(9, 1, -3, dtype=tt.int32).to_list()
     [9, 6, 3]
     """
-    bounds = {"start": 0, "end": start} if end is None else {"start": 0 if start is None else start, "end": end}
-    start, end, step = (
-        as_int(value, name, -_ARANGE_LIMIT, _ARANGE_LIMIT) for name, value in {**bounds, "step": step}.items()
-    )
+    if end is None:
+        start, end = None, start
+    start = as_int(0 if start is None else start, "start", -_ARANGE_LIMIT, _ARANGE_LIMIT)
+    end = as_int(end, "end", -_ARANGE_LIMIT, _ARANGE_LIMIT)
+    step = as_int(step, "step", -_ARANGE_LIMIT, _ARANGE_LIMIT)
     if step == 0 or (end - start) * step < 0:
         raise SpecError(f"a step of {step} does not lead from {start} to {end}; give one that does")
     numbers = range(start, end, step)
@@ -349,7 +322,7 @@ def arange(
         exact = np.arange(len(part), dtype=np.int64)[np.newaxis] * part.step + part.start
         return exact.astype(np.float32) if is_float(spec.dtype) else exact
 
-    return placed(Tensor, spec, assemble(spec, values), device)
+    return placed(Tensor, spec, windows.assemble(spec, values), device)
 
 
 @named

@@ -8,7 +8,13 @@ from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, call_form, expect, named
 from tt_tensor.core.op import run
 from tt_tensor.core.storage import DeviceStorage, HostStorage, StorageType
-from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.core.tensor import (
+    as_tt_tensor,
+    assemble,
+    device_storage,
+    host_storage,
+    is_whole,
+)
 from tt_tensor.core.transfers import download, from_device, replicated, upload, with_spec
 from tt_tensor.device.buffer import buffer_for
 from tt_tensor.device.mesh_device import MeshDevice, as_device
@@ -45,7 +51,7 @@ def allocate_tensor_on_device(*args: Any, **kwargs: Any) -> Tensor:
 
 def allocate(spec: TensorSpec, device: MeshDevice) -> Tensor:
     storage = DeviceStorage(buffer_for(device, spec), MeshCoordinateRange(device.shape))
-    return Tensor._of(spec, storage, replicated(device.shape, device.shape), (None,) * len(device.shape))
+    return assemble(Tensor, spec, storage, replicated(device.shape, device.shape), (None,) * len(device.shape))
 
 
 @overload
@@ -66,17 +72,7 @@ def allocate_tensor_on_host(*args: Any, **kwargs: Any) -> Tensor:
     zeros = codec.allocate(spec.nbytes)
     zeros.fill(0)
     shards = dict.fromkeys(MeshCoordinateRange(shape), codec.freeze(zeros))
-    return Tensor._of(spec, HostStorage(shape, shards))
-
-
-@named
-@queued
-def deallocate(tensor: Tensor, force: bool = True) -> None:
-    """Free a device tensor's buffer for all tensors that share it; without `force`, only if no other does.
-
-    A host tensor is left as it is.
-    """
-    as_tt_tensor(tensor).deallocate(force)
+    return assemble(Tensor, spec, HostStorage(shape, shards))
 
 
 def _spec_and_mesh(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[TensorSpec, object]:
@@ -91,6 +87,16 @@ def _spec_and_mesh(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tenso
     has_spec = isinstance(args[0] if args else kwargs.get("tensor_spec"), TensorSpec)
     usage = "(tensor_spec, mesh_device) or (shape, dtype, layout, mesh_device, memory_config=None)"
     return call_form(by_spec if has_spec else by_shape, args, kwargs, usage)
+
+
+@named
+@queued
+def deallocate(tensor: Tensor, force: bool = True) -> None:
+    """Free a device tensor's buffer for all tensors that share it; without `force`, only if no other does.
+
+    A host tensor is left as it is.
+    """
+    as_tt_tensor(tensor).deallocate(force)
 
 
 @named
@@ -137,7 +143,7 @@ def to_spec(tensor: Tensor, spec: TensorSpec, device: MeshDevice | None = None) 
             "On a mesh, both describe one shard"
         )
     if home is not None:
-        tensor._on_device()
+        device_storage(tensor)  # refuses a tensor that was freed
     if device is None or as_device(device) is home:
         return tensor if tensor.spec == spec else run(lambda host: [with_spec(host, spec)], [tensor])[0]
     host = tensor if home is None else _without_replicas(download(tensor))
@@ -154,6 +160,6 @@ def to_host(tensor: Tensor, untilize: bool = False) -> Tensor:
 
 def _without_replicas(host: Tensor) -> Tensor:
     """Make a plain tensor of one that is the same everywhere, so that a mesh of any shape can take it."""
-    distinct = host._host().distinct()
-    same = len(distinct) == 1 and host._is_whole()
-    return Tensor._of(host.spec, HostStorage.single(distinct[0])) if same else host
+    distinct = host_storage(host).distinct()
+    same = len(distinct) == 1 and is_whole(host)
+    return assemble(Tensor, host.spec, HostStorage.single(distinct[0])) if same else host

@@ -7,62 +7,24 @@ from tt_tensor import activity
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
 from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import (
+    assemble,
+    axes_of,
+    host_storage,
+)
 from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import FormatError, warn
-from tt_tensor.serialization import (
-    Provenance,
-    TensorFile,
-    Trailer,
-    file_parts,
-    open_file,
-    sweep_leftovers,
-)
-from tt_tensor.serialization.atomic import Part, write_atomically
+from tt_tensor.serialization.atomic import Part, sweep_leftovers, write_atomically
 from tt_tensor.serialization.paths import SUFFIX, FilePath, as_path
+from tt_tensor.serialization.reader import TensorFile, open_file
 from tt_tensor.serialization.replicas import believable_axes, merge_replicas
+from tt_tensor.serialization.trailer import Provenance, Trailer
+from tt_tensor.serialization.writer import file_parts
 from tt_tensor.spec.value import Choice
 
-_uses: Counter[str] = Counter()
-
-
-def parts_of(tensor: Tensor) -> list[Part]:
-    storage = tensor._host()
-    return file_parts(tensor.spec, storage.mesh_shape, tensor.tensor_topology(), storage.shards)
-
-
-def write_cache(
-    path: FilePath, tensor: Tensor, provenance: Provenance | None = None, *, sync: bool = True, replace: bool = True
-) -> int:
-    """Write ttnn's bytes and then a trailer, and return the file's size. The folder must exist.
-
-    The tensor is on the host and fresh from conversion, so that its topology is true.
-    """
-    parts = parts_of(tensor)
-    parts.append(Trailer.of(parts, provenance).encode())
-    write_atomically(path, parts, sync=sync, replace=replace)
-    return sum(map(len, parts))
-
-
-def tensor_in(file: TensorFile) -> Tensor:
-    spec, mesh_shape, topology, _ = file.header
-    shards = file.shards()
-    return Tensor._of(spec, HostStorage(mesh_shape, shards), topology, believable_axes(spec, topology, shards))
-
-
-def read_file(path: FilePath, *, mmap: bool = True) -> tuple[Tensor, TensorFile]:
-    """Return the tensor in a file, and the file with its header and trailer. The checksum is left to `verify`."""
-    file = open_file(path, mmap=mmap)
-    return tensor_in(file), file
-
-
-def sweep_now_and_then(folder: str) -> None:
-    """Sweep a folder on its 1st, 2nd, 4th, 8th... use, since listing it for each of its files takes quadratic time."""
-    folder = os.path.abspath(folder)
-    _uses[folder] += 1
-    if _uses[folder].bit_count() == 1:
-        sweep_leftovers(folder)
+_folder_uses: Counter[str] = Counter()
 
 
 class DumpTensorMode(Choice):
@@ -144,20 +106,63 @@ def load_at(path: str, device: MeshDevice | None, *, mmap: bool = True) -> Tenso
 def _tensorbin_path(file_name: object) -> str:
     path = as_path(file_name)
     if not path.endswith(SUFFIX):
-        old = "; .bin is the format of ttnn 0.62 and older, which is neither read nor written" * path.endswith(".bin")
-        raise FormatError(f"the name {path!r} must end in {SUFFIX}{old}")
+        message = f"the name {path!r} must end in {SUFFIX}"
+        if path.endswith(".bin"):
+            message += "; .bin is the format of ttnn 0.62 and older, which is neither read nor written"
+        raise FormatError(message)
     return path
 
 
 def _file_would_mislead(tensor: Tensor) -> bool:
     """Tell whether the tensor's topology is stale in a way that loading it cannot notice."""
-    topology, shards = tensor.tensor_topology(), tensor._host().shards
+    topology = tensor.tensor_topology()
+    shards = host_storage(tensor).shards
     if len(shards) == 1:
         return False
     believed = believable_axes(tensor.spec, topology, merge_replicas(topology, shards))
     if believed is None:
         return False
-    if tensor._axes is None:
+    true_axes = axes_of(tensor)
+    if true_axes is None:
         return any(dim is not None for dim in believed)
-    axes = zip(believed, tensor._axes, topology.distribution_shape(), strict=True)
+    axes = zip(believed, true_axes, topology.distribution_shape(), strict=True)
     return any(said != true and size > 1 for said, true, size in axes)
+
+
+def parts_of(tensor: Tensor) -> list[Part]:
+    """Return the file that ttnn would write for a host tensor, in pieces."""
+    storage = host_storage(tensor)
+    return file_parts(tensor.spec, storage.mesh_shape, tensor.tensor_topology(), storage.shards)
+
+
+def write_cache(
+    path: FilePath, tensor: Tensor, provenance: Provenance | None = None, *, sync: bool = True, replace: bool = True
+) -> int:
+    """Write ttnn's bytes and then a trailer, and return the file's size. The folder must exist.
+
+    The tensor is on the host and fresh from conversion, so that its topology is true.
+    """
+    parts = parts_of(tensor)
+    parts.append(Trailer.of(parts, provenance).encode())
+    write_atomically(path, parts, sync=sync, replace=replace)
+    return sum(map(len, parts))
+
+
+def tensor_in(file: TensorFile) -> Tensor:
+    spec, mesh_shape, topology, _ = file.header
+    shards = file.shards()
+    return assemble(Tensor, spec, HostStorage(mesh_shape, shards), topology, believable_axes(spec, topology, shards))
+
+
+def read_file(path: FilePath, *, mmap: bool = True) -> tuple[Tensor, TensorFile]:
+    """Return the tensor in a file, and the file with its header and trailer. The checksum is left to `verify`."""
+    file = open_file(path, mmap=mmap)
+    return tensor_in(file), file
+
+
+def sweep_now_and_then(folder: str) -> None:
+    """Sweep a folder on its 1st, 2nd, 4th, 8th... use, since listing it for each of its files takes quadratic time."""
+    folder = os.path.abspath(folder)
+    _folder_uses[folder] += 1
+    if _folder_uses[folder].bit_count() == 1:
+        sweep_leftovers(folder)

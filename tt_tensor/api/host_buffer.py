@@ -84,7 +84,8 @@ class DistributedHostBuffer:
 
     def _inside(self, coord: MeshCoordinate) -> MeshCoordinate:
         coord = coord if isinstance(coord, MeshCoordinate) else MeshCoordinate(coord)
-        at, sizes = list(coord), list(self.shape())
+        at = list(coord)
+        sizes = list(self.shape())
         if len(at) != len(sizes) or any(index >= size for index, size in zip(at, sizes, strict=True)):
             raise SpecError(f"{at} is not on the mesh {sizes}; give one index below each of its sizes")
         return coord

@@ -1,4 +1,4 @@
-"""Tensors on a mesh: splitting them, joining them, and moving them to another mesh."""
+"""Tensors on a mesh: taking their shards apart, splitting and joining them, and moving them to another mesh."""
 
 import itertools
 import math
@@ -13,14 +13,21 @@ from tt_tensor.core import rearrange, windows
 from tt_tensor.core.placement import plan_join
 from tt_tensor.core.rearrange import Piece, copy_pieces
 from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import as_tt_tensor, as_tt_tensors
+from tt_tensor.core.tensor import (
+    as_tt_tensor,
+    as_tt_tensors,
+    assemble,
+    device_storage,
+    host_storage,
+    storage_of,
+)
 from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.core.windows import Roundings
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.distributed.composer import MeshToTensor, as_composer
 from tt_tensor.distributed.grid import Cell
-from tt_tensor.distributed.mapper import TensorToMesh, as_mapper
+from tt_tensor.distributed.mapper import TensorToMesh, as_mapper, split_by
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import (
     DataType,
@@ -38,6 +45,11 @@ from tt_tensor.spec.mesh import as_mesh_shape
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.value import ceil_div
 
+# From a split of rows to one of columns, each new shard takes a piece of each old one. Beyond this many pieces, it is
+# faster to put the whole tensor together first.
+_MOST_PIECES = 4096
+_INTERLEAVE_FIRST = "give it an interleaved one first, with clone(tensor, memory_config=DRAM_MEMORY_CONFIG)"
+
 
 @named
 def get_device_tensors(tensor: Tensor) -> list[Tensor]:
@@ -47,11 +59,11 @@ def get_device_tensors(tensor: Tensor) -> list[Tensor]:
     >>> [tt.to_numpy(shard).tolist() for shard in tt.get_device_tensors(tensor)]
     [[1, 2], [3, 4]]
     """
-    storage = as_tt_tensor(tensor)._storage
+    storage = storage_of(as_tt_tensor(tensor))
     if isinstance(storage, HostStorage):
-        return [Tensor._of(tensor.spec, HostStorage.single(storage.shards[at])) for at in sorted(storage.shards)]
-    storage = tensor._on_device()
-    return [Tensor._of(tensor.spec, storage.share([at]), tensor.tensor_topology(), None) for at in storage.coords]
+        return [assemble(Tensor, tensor.spec, HostStorage.single(storage.shards[at])) for at in sorted(storage.shards)]
+    storage = device_storage(tensor)
+    return [assemble(Tensor, tensor.spec, storage.share([at]), tensor.tensor_topology(), None) for at in storage.coords]
 
 
 @named
@@ -60,18 +72,19 @@ def combine_device_tensors(tensors: Sequence[Tensor]) -> Tensor:
     shards = as_tt_tensors(tensors)
     coordinates: set[MeshCoordinate] = set()
     for index, shard in enumerate(shards):
-        if isinstance(shard._storage, HostStorage):
+        if shard.device() is None:
             raise DeviceError(f"tensor {index} is on the host; use from_host_shards for host tensors")
-        if shard._on_device().buffer is not shards[0]._on_device().buffer or shard.spec != shards[0].spec:
+        storage = device_storage(shard)
+        if storage.buffer is not device_storage(shards[0]).buffer or shard.spec != shards[0].spec:
             raise DeviceError(
                 f"tensor {index} is not a shard of the same buffer and spec as tensor 0; "
                 "take them all from one get_device_tensors"
             )
-        if repeated := coordinates.intersection(shard._storage.coords):
+        if repeated := coordinates.intersection(storage.coords):
             raise SpecError(f"got the shard at {list(min(repeated))} twice; pass each once")
-        coordinates.update(shard._storage.coords)
-    storage = shards[0]._on_device().share(coordinates)
-    return Tensor._of(shards[0].spec, storage, _listed(list(storage.coords)), None)
+        coordinates.update(storage.coords)
+    storage = device_storage(shards[0]).share(coordinates)
+    return assemble(Tensor, shards[0].spec, storage, _listed(list(storage.coords)), None)
 
 
 @named
@@ -83,7 +96,8 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor
     >>> tt.to_numpy(tt.from_host_shards(halves, mesh), mesh_composer=tt.ConcatMeshToTensor(mesh, dim=0)).tolist()
     [1, 2, 3, 4]
     """
-    shards, mesh_shape = as_tt_tensors(tensors), as_mesh_shape(mesh_shape)
+    shards = as_tt_tensors(tensors)
+    mesh_shape = as_mesh_shape(mesh_shape)
     if len(shards) != mesh_shape.mesh_size():
         raise SpecError(
             f"got {len(shards)} tensors for a mesh of shape {list(mesh_shape)}; "
@@ -91,64 +105,23 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: MeshShape) -> Tensor
         )
     stored = []
     for index, shard in enumerate(shards):
-        if not isinstance(shard._storage, HostStorage):
+        if shard.device() is not None:
             raise DeviceError(f"tensor {index} is on a device; call from_device first")
-        if len(shard._storage.shards) != 1:
-            raise SpecError(
-                f"tensor {index} has {len(shard._storage.shards)} shards; take it apart with get_device_tensors"
-            )
+        storage = host_storage(shard)
+        if len(storage.shards) != 1:
+            raise SpecError(f"tensor {index} has {len(storage.shards)} shards; take it apart with get_device_tensors")
         if shard.spec != shards[0].spec:
             raise SpecError(f"tensor {index} has {shard.spec} and tensor 0 {shards[0].spec}; make them the same")
-        stored += shard._storage.distinct()
+        stored += storage.distinct()
     storage = HostStorage(mesh_shape, dict(zip(MeshCoordinateRange(mesh_shape), stored, strict=True)))
     # ttnn's topology names the devices of a one-axis mesh as if it were one row.
     listed = MeshShape(1, len(shards)) if len(mesh_shape) == 1 else mesh_shape
-    return Tensor._of(shards[0].spec, storage, _listed(list(MeshCoordinateRange(listed))), None)
+    return assemble(Tensor, shards[0].spec, storage, _listed(list(MeshCoordinateRange(listed))), None)
 
 
 def _listed(coordinates: list[MeshCoordinate]) -> TensorTopology:
     """ttnn calls any list of shards a split of dimension 0, true or not."""
     return TensorTopology(MeshShape([len(coordinates)]), [PlacementShard(0)], coordinates)
-
-
-# From rows to columns, each new shard has a piece of each old one. Beyond this many, the whole is put together first.
-_MOST_PIECES = 4096
-
-
-def recut(old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cells: Iterable[Cell]) -> dict[Cell, Stored]:
-    """Return the shards of spec `new` at `cells`, of the tensor that `shards` of spec `old` make up."""
-    wanted = dict.fromkeys(cells)
-    pieces = len(wanted) * math.prod(ceil_div(size, part or 1) for size, part in zip(new.shape, old.shape, strict=True))
-    with Roundings(old, new, len(wanted)) as roundings:
-        if pieces > max(_MOST_PIECES, len(wanted), len(shards)):
-            origin, whole = (0,) * len(old.shape), _whole(old, shards)
-            old, shards = whole, {origin: _shard(old, shards, whole, origin, Roundings(old, whole))}
-        return {cell: _shard(old, shards, new, cell, roundings) for cell in wanted}
-
-
-def _shard(old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cell: Cell, roundings: Roundings) -> Stored:
-    box = _box_of(cell, new)
-    spans = (range(span[0] // size, span[-1] // size + 1) for span, size in zip(box, old.shape, strict=True))
-    under = list(itertools.product(*spans)) if all(box) else []
-    pieces = []
-    for at, shard in enumerate(_box_of(each, old) for each in under):
-        common = boxes.overlap(box, shard)
-        pieces.append(Piece(at, boxes.within(common, shard), boxes.within(common, box)))
-    return copy_pieces([(shards[each], old) for each in under], pieces, new, 0, roundings)
-
-
-def _whole(old: TensorSpec, cells: Iterable[Cell]) -> TensorSpec:
-    """The spec that holds all shards exactly. Block floats that would share groups are held as bfloat16."""
-    shape = [(last + 1) * size for last, size in zip(max(cells), old.shape, strict=True)]
-    exact = not is_block_float(old.dtype) or rearrange.are_whole(windows.logical_box(old), old)
-    return make_spec(shape, old.dtype if exact else DataType.BFLOAT16, old.layout, None, old.tile)
-
-
-def _box_of(cell: Cell, spec: TensorSpec) -> Box:
-    return tuple(range(index * size, (index + 1) * size) for index, size in zip(cell, spec.shape, strict=True))
-
-
-_INTERLEAVE_FIRST = "give it an interleaved one first, with clone(tensor, memory_config=DRAM_MEMORY_CONFIG)"
 
 
 @named
@@ -166,9 +139,9 @@ def distribute_tensor(tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDev
         raise SpecError(
             f"the tensor is split into {len(shards)} shards already; use redistribute to split it another way"
         )
-    split = as_mapper(mapper)._split(tensor.shape)
+    split = split_by(mapper, tensor.shape)
     spec = _spec_for(split.grid.shard_shape(tensor.shape), tensor.spec.tensor_layout, _INTERLEAVE_FIRST)
-    result = mesh_tensor(Tensor, spec, split, recut(tensor.spec, shards, spec, split.cells.values()))
+    result = mesh_tensor(Tensor, spec, split, _recut(tensor.spec, shards, spec, split.cells.values()))
     return result if mesh_device is None else to_device(result, mesh_device, spec.memory_config)
 
 
@@ -186,8 +159,8 @@ def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
     """
     grid, shards = plan_join(from_device(tensor), as_composer(composer))
     spec = _spec_for(grid.whole_shape(tensor.shape), tensor.spec.tensor_layout, _INTERLEAVE_FIRST)
-    (stored,) = recut(tensor.spec, shards, spec, [(0,) * grid.rank]).values()
-    return Tensor._of(spec, HostStorage.single(stored))
+    (stored,) = _recut(tensor.spec, shards, spec, [(0,) * grid.rank]).values()
+    return assemble(Tensor, spec, HostStorage.single(stored))
 
 
 @named
@@ -213,15 +186,16 @@ def redistribute(
     >>> tt.redistribute(on_eight, tt.ShardTensorToMesh(tt.MeshShape(1, 2), dim=1)).shape
     Shape([2, 32])
     """
-    old, mapper = as_tt_tensor(tensor).spec, as_mapper(mapper)
+    old = as_tt_tensor(tensor).spec
+    mapper = as_mapper(mapper)
     grid, shards = plan_join(from_device(tensor), mesh_composer)
     whole = grid.whole_shape(old.shape)
-    split = mapper._split(whole)
+    split = split_by(mapper, whole)
     # Padding beyond the tile belonged to the old shards, so their alignment is not carried over.
     memory = old.memory_config if memory_config is None else memory_config
     layout = TensorLayout(old.dtype, old.tensor_layout.page_config, memory)
     spec = _spec_for(split.grid.shard_shape(whole), layout, "pass a memory_config that suits them")
-    result = mesh_tensor(Tensor, spec, split, recut(old, shards, spec, split.cells.values()))
+    result = mesh_tensor(Tensor, spec, split, _recut(old, shards, spec, split.cells.values()))
     return result if mesh_device is None else to_device(result, mesh_device, spec.memory_config)
 
 
@@ -234,3 +208,42 @@ def _spec_for(shape: Sequence[int], layout: TensorLayout, way_out: str) -> Tenso
         raise SpecError(
             f"the tensor's memory config cannot hold shards of shape {list(shape)} ({error}); {way_out}"
         ) from error
+
+
+def _recut(
+    old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cells: Iterable[Cell]
+) -> dict[Cell, Stored]:
+    """Return the shards of spec `new` at `cells`, of the tensor that `shards` of spec `old` make up."""
+    wanted = dict.fromkeys(cells)
+    pieces = len(wanted) * math.prod(ceil_div(size, part or 1) for size, part in zip(new.shape, old.shape, strict=True))
+    with Roundings(old, new, len(wanted)) as roundings:
+        if pieces > max(_MOST_PIECES, len(wanted), len(shards)):
+            origin = (0,) * len(old.shape)
+            whole = _whole(old, shards)
+            shards = {origin: _shard(old, shards, whole, origin, Roundings(old, whole))}
+            old = whole
+        return {cell: _shard(old, shards, new, cell, roundings) for cell in wanted}
+
+
+def _shard(old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cell: Cell, roundings: Roundings) -> Stored:
+    """Return the new shard at `cell`, copied from the old shards that it overlaps."""
+    box = _box_of(cell, new)
+    spans = (range(span[0] // size, span[-1] // size + 1) for span, size in zip(box, old.shape, strict=True))
+    overlapped = list(itertools.product(*spans)) if all(box) else []
+    pieces = []
+    for index, old_cell in enumerate(overlapped):
+        old_box = _box_of(old_cell, old)
+        common = boxes.overlap(box, old_box)
+        pieces.append(Piece(index, boxes.within(common, old_box), boxes.within(common, box)))
+    return copy_pieces([(shards[each], old) for each in overlapped], pieces, new, 0, roundings)
+
+
+def _whole(old: TensorSpec, cells: Iterable[Cell]) -> TensorSpec:
+    """The spec that holds all shards exactly. Block floats that would share groups are held as bfloat16."""
+    shape = [(last + 1) * size for last, size in zip(max(cells), old.shape, strict=True)]
+    exact = not is_block_float(old.dtype) or rearrange.are_whole(windows.logical_box(old), old)
+    return make_spec(shape, old.dtype if exact else DataType.BFLOAT16, old.layout, None, old.tile)
+
+
+def _box_of(cell: Cell, spec: TensorSpec) -> Box:
+    return tuple(range(index * size, (index + 1) * size) for index, size in zip(cell, spec.shape, strict=True))

@@ -13,14 +13,18 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tt_tensor.api.arrays import as_array
-from tt_tensor.api.convert import convert, from_numbers, new_spec, to_numpy, to_torch, to_torch_with_padded_shape
+from tt_tensor.api.convert import from_array, from_numbers, new_spec, to_numpy, to_torch, to_torch_with_padded_shape
 from tt_tensor.api.host_buffer import DistributedHostBuffer
 from tt_tensor.api.op_methods import OpMethods
 from tt_tensor.arguments import named, show
 from tt_tensor.codec import Stored
 from tt_tensor.core import windows
-from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import BaseTensor
+from tt_tensor.core.tensor import (
+    BaseTensor,
+    axes_of,
+    become,
+    host_storage,
+)
 from tt_tensor.core.transfers import alias, download, extract_shard, from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import Queue, queued
@@ -31,131 +35,13 @@ from tt_tensor.host_ops.to_layout import to_layout
 from tt_tensor.spec import CoreCoord, DataType, Layout, MemoryConfig, MeshCoordinate, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_float, numpy_dtype
 
-_PREFIX = "Tensor("
-_SHARDS_SHOWN = 4
-
-
-def describe(tensor: BaseTensor) -> str:
-    spec = tensor.spec
-    facts = f"shape={list(spec.shape)}, dtype={spec.dtype.name}, layout={spec.layout.name}"
-    if not isinstance(tensor._storage, HostStorage):
-        facts += f", device={spec.memory_config.buffer_type.name}"
-        try:
-            tensor = download(tensor, counted=False)
-        except DeviceError:
-            return f"{_PREFIX}<freed>, {facts})"
-    storage = tensor._host()
-    if len(storage.shards) > 1:
-        facts += f", mesh={list(storage.mesh_shape)}"
-    holders: dict[int, list[MeshCoordinate]] = {}
-    for at in sorted(storage.shards):
-        holders.setdefault(id(storage.shards[at]), []).append(at)
-    if len(holders) == 1:
-        return f"{_PREFIX}{_values(storage.distinct()[0], spec, _PREFIX)}, {facts})"
-    lines = [f"{_PREFIX}{facts})"]
-    for first, *replicas in itertools.islice(holders.values(), _SHARDS_SHOWN):
-        label = f"  {list(first)}{f' and {len(replicas)} more' if replicas else ''}: "
-        lines.append(label + _values(storage.shards[first], spec, label))
-    if len(holders) > _SHARDS_SHOWN:
-        lines.append(f"  ... and {len(holders) - _SHARDS_SHOWN} more shards")
-    return "\n".join(lines)
-
-
-def _values(stored: Stored, spec: TensorSpec, prefix: str) -> str:
-    if 0 in spec.shape:
-        return "[]"
-    options, box = np.get_printoptions(), windows.logical_box(spec)
-    brief, edge = math.prod(spec.shape) > options["threshold"], options["edgeitems"]
-    # Of a long dimension, take both ends and one index more, which NumPy then prints as "...".
-    ends = [(span[: edge + 1], span[len(span) - edge :]) if brief and len(span) > 2 * edge else (span,) for span in box]
-    shown = np.empty(
-        [sum(map(len, parts)) for parts in ends], np.float32 if is_float(spec.dtype) else numpy_dtype(spec.dtype)
-    )
-    for corner in itertools.product(*ends):
-        if all(corner):
-            window = tuple(slice(-len(span), None) if span.start else slice(len(span)) for span in corner)
-            windows.read(stored, spec, corner, shown[window])
-    shown = shown.reshape(shown.shape[len(box) - len(spec.shape) :])
-    return np.array2string(shown, separator=", ", prefix=prefix, threshold=0 if brief else shown.size)
-
-
-_NAMES: dict[type, str] = {MemoryConfig: "memory_config", Tile: "tile"}
-_FORMS = "Tensor(tensor), Tensor(array, data_type, ...) or Tensor(data, shape, data_type, layout, ...)"
-
-
-def construct(*args: Any, **kwargs: Any) -> BaseTensor:
-    """Return the tensor that `Tensor(*args, **kwargs)` stands for."""
-    if len(args) == 1 and not kwargs and isinstance(args[0], BaseTensor):
-        return args[0] if args[0].device() is None else alias(args[0])
-    form: Callable[..., BaseTensor] = _from_array
-    if "shape" in kwargs or (len(args) > 1 and not isinstance(args[1], DataType | None)):
-        form, args, kwargs = _from_data, args[:4], _named_by_type(args[4:], kwargs)
-    try:
-        inspect.signature(form).bind(*args, **kwargs)
-    except TypeError as error:
-        raise SpecError(f"{error}; call {_FORMS}") from None
-    return form(*args, **kwargs)
-
-
-def _named_by_type(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """After the layout, ttnn's overloads leave out the device or the memory config; the types tell what is what."""
-    named = dict(kwargs)
-    for value in args:
-        if value is None:
-            continue
-        name = "pad_value" if isinstance(value, numbers.Real) else _NAMES.get(type(value), "device")
-        if name in named:
-            raise SpecError(f"got {name} twice, once as {show(value)}; pass the options by name")
-        named[name] = value
-    return named
-
-
-def _from_data(
-    data: Sequence[float],
-    shape: Sequence[int],
-    data_type: DataType,
-    layout: Layout,
-    *,
-    device: MeshDevice | None = None,
-    memory_config: MemoryConfig | None = None,
-    tile: Tile | None = None,
-    pad_value: float = 0,
-) -> BaseTensor:
-    return from_numbers(BaseTensor, data, new_spec(shape, data_type, layout, memory_config, tile), device, pad_value)
-
-
-def _from_array(
-    tensor: Any,
-    data_type: DataType | None = None,
-    device: MeshDevice | None = None,
-    layout: Layout | None = None,
-    mem_config: MemoryConfig | None = None,
-    tile: Tile | None = None,
-    cq_id: int | None = None,
-    pad_value: float | None = None,
-    mesh_mapper: Any = None,
-    preserve_nan_values: bool = False,
-    col_tilize: bool = False,
-    enable_bfloat_opt: bool = False,
-) -> BaseTensor:
-    return convert(
-        BaseTensor,
-        as_array(tensor),
-        data_type,
-        None,
-        tile,
-        pad_value,
-        layout,
-        device,
-        mem_config,
-        mesh_mapper,
-        cq_id,
-        col_tilize,
-    )
-
-
 if TYPE_CHECKING:
     import torch
+
+_PREFIX = "Tensor("
+_SHARDS_SHOWN = 4
+_OPTION_BY_TYPE: dict[type, str] = {MemoryConfig: "memory_config", Tile: "tile"}
+_FORMS = "Tensor(tensor), Tensor(array, data_type, ...) or Tensor(data, shape, data_type, layout, ...)"
 
 
 class Tensor(OpMethods):
@@ -175,7 +61,7 @@ class Tensor(OpMethods):
     @named
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """Take ttnn's forms: `Tensor(array, data_type, ...)` or `Tensor(values, shape, data_type, layout, ...)`."""
-        self._become(construct(*args, **kwargs))
+        become(self, _construct(*args, **kwargs))
 
     @named
     @queued
@@ -213,7 +99,7 @@ class Tensor(OpMethods):
     @named
     def host_buffer(self) -> DistributedHostBuffer:
         """Return the stored bytes of each shard."""
-        return DistributedHostBuffer(self._host())
+        return DistributedHostBuffer(host_storage(self))
 
     def to_numpy(self, mesh_composer: MeshToTensor | None = None) -> NDArray[Any]:
         """The same as the function `to_numpy`."""
@@ -257,7 +143,7 @@ class Tensor(OpMethods):
         return to_numpy(self, dtype, mesh_composer=None)
 
     def __repr__(self) -> str:
-        return describe(self)
+        return _describe(self)
 
     def __copy__(self) -> Tensor:
         return type(self)(self)
@@ -266,4 +152,122 @@ class Tensor(OpMethods):
         return clone(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._of, (self._spec, self._host(), self._topology, self._axes)
+        # Stored pickles name `_of`.
+        return self._of, (self.spec, host_storage(self), self.tensor_topology(), axes_of(self))
+
+
+def _construct(*args: Any, **kwargs: Any) -> BaseTensor:
+    """Return the tensor that `Tensor(*args, **kwargs)` stands for."""
+    if len(args) == 1 and not kwargs and isinstance(args[0], BaseTensor):
+        return args[0] if args[0].device() is None else alias(args[0])
+    form: Callable[..., BaseTensor] = _array_form
+    if "shape" in kwargs or (len(args) > 1 and not isinstance(args[1], DataType | None)):
+        form = _data_form
+        kwargs = _named_by_type(args[4:], kwargs)
+        args = args[:4]
+    try:
+        inspect.signature(form).bind(*args, **kwargs)
+    except TypeError as error:
+        raise SpecError(f"{error}; call {_FORMS}") from None
+    return form(*args, **kwargs)
+
+
+def _named_by_type(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """After the layout, ttnn's overloads leave out the device or the memory config; the types tell what is what."""
+    options = dict(kwargs)
+    for value in args:
+        if value is None:
+            continue
+        name = "pad_value" if isinstance(value, numbers.Real) else _OPTION_BY_TYPE.get(type(value), "device")
+        if name in options:
+            raise SpecError(f"got {name} twice, once as {show(value)}; pass the options by name")
+        options[name] = value
+    return options
+
+
+def _data_form(
+    data: Sequence[float],
+    shape: Sequence[int],
+    data_type: DataType,
+    layout: Layout,
+    *,
+    device: MeshDevice | None = None,
+    memory_config: MemoryConfig | None = None,
+    tile: Tile | None = None,
+    pad_value: float = 0,
+) -> BaseTensor:
+    return from_numbers(BaseTensor, data, new_spec(shape, data_type, layout, memory_config, tile), device, pad_value)
+
+
+def _array_form(
+    tensor: Any,
+    data_type: DataType | None = None,
+    device: MeshDevice | None = None,
+    layout: Layout | None = None,
+    mem_config: MemoryConfig | None = None,
+    tile: Tile | None = None,
+    cq_id: int | None = None,
+    pad_value: float | None = None,
+    mesh_mapper: Any = None,
+    preserve_nan_values: bool = False,
+    col_tilize: bool = False,
+    enable_bfloat_opt: bool = False,
+) -> BaseTensor:
+    host = from_array(
+        BaseTensor,
+        as_array(tensor),
+        data_type,
+        layout=layout,
+        memory_config=mem_config,
+        tile=tile,
+        pad_value=pad_value,
+        col_tilize=col_tilize,
+        mesh_mapper=mesh_mapper,
+    )
+    return host if device is None else to_device(host, device, host.memory_config(), queue_id=cq_id)
+
+
+def _describe(tensor: BaseTensor) -> str:
+    spec = tensor.spec
+    facts = f"shape={list(spec.shape)}, dtype={spec.dtype.name}, layout={spec.layout.name}"
+    if tensor.device() is not None:
+        facts += f", device={spec.memory_config.buffer_type.name}"
+        try:
+            tensor = download(tensor, counted=False)
+        except DeviceError:
+            return f"{_PREFIX}<freed>, {facts})"
+    storage = host_storage(tensor)
+    if len(storage.shards) > 1:
+        facts += f", mesh={list(storage.mesh_shape)}"
+    holders: dict[int, list[MeshCoordinate]] = {}
+    for at in sorted(storage.shards):
+        holders.setdefault(id(storage.shards[at]), []).append(at)
+    if len(holders) == 1:
+        return f"{_PREFIX}{_values(storage.distinct()[0], spec, _PREFIX)}, {facts})"
+    lines = [f"{_PREFIX}{facts})"]
+    for first, *replicas in itertools.islice(holders.values(), _SHARDS_SHOWN):
+        label = f"  {list(first)} and {len(replicas)} more: " if replicas else f"  {list(first)}: "
+        lines.append(label + _values(storage.shards[first], spec, label))
+    if len(holders) > _SHARDS_SHOWN:
+        lines.append(f"  ... and {len(holders) - _SHARDS_SHOWN} more shards")
+    return "\n".join(lines)
+
+
+def _values(stored: Stored, spec: TensorSpec, prefix: str) -> str:
+    """Print a shard as NumPy would, and decode only the values that it shows."""
+    if 0 in spec.shape:
+        return "[]"
+    options = np.get_printoptions()
+    brief = math.prod(spec.shape) > options["threshold"]
+    edge = options["edgeitems"]
+    box = windows.logical_box(spec)
+    # Of a long dimension, take both ends and one index more, which NumPy then prints as "...".
+    ends = [(span[: edge + 1], span[len(span) - edge :]) if brief and len(span) > 2 * edge else (span,) for span in box]
+    dtype = np.float32 if is_float(spec.dtype) else numpy_dtype(spec.dtype)
+    shown = np.empty([sum(map(len, parts)) for parts in ends], dtype)
+    for corner in itertools.product(*ends):
+        if all(corner):
+            window = tuple(slice(-len(span), None) if span.start else slice(len(span)) for span in corner)
+            windows.read(stored, spec, corner, shown[window])
+    shown = shown.reshape(shown.shape[len(box) - len(spec.shape) :])
+    return np.array2string(shown, separator=", ", prefix=prefix, threshold=0 if brief else shown.size)

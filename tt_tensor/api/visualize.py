@@ -11,9 +11,15 @@ import numpy as np
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
 from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import as_tt_tensor
+from tt_tensor.core.tensor import (
+    as_tt_tensor,
+    axes_of,
+    device_storage,
+    storage_of,
+)
 from tt_tensor.device.allocator import Allocator
-from tt_tensor.device.mesh_device import MeshDevice, as_device
+from tt_tensor.device.buffer import paging_in
+from tt_tensor.device.mesh_device import MeshDevice, allocators_of, as_device, chips_of
 from tt_tensor.device.pages import Paging
 from tt_tensor.spec import MeshCoordinate, MeshCoordinateRange, MeshShape, TensorSpec
 
@@ -37,13 +43,14 @@ def visualize_tensor(tensor: Tensor) -> None:
     the chip's padded tensor, with the leading dimensions folded to the rank of a shard. In a notebook, the pictures are
     HTML.
     """
-    storage = as_tt_tensor(tensor)._storage
+    storage = storage_of(as_tt_tensor(tensor))
     title = f"{tensor.dtype.name} {tensor.layout.name}, {list(tensor.shape)} on each chip"
     if isinstance(storage, HostStorage):
         _show(title, _mesh_table(storage.mesh_shape, _chip_slices(tensor, sorted(storage.shards))))
         return
-    buffer = tensor._on_device().buffer
-    paging, config = buffer._paging, tensor.memory_config()
+    buffer = device_storage(tensor).buffer
+    paging = paging_in(buffer)
+    config = tensor.memory_config()
     memory = (
         f"{config.buffer_type.name} {config.memory_layout.name} at {buffer.address()}: "
         f"{paging.num_pages} pages of {paging.page_size} bytes"
@@ -57,7 +64,7 @@ def visualize_tensor(tensor: Tensor) -> None:
 def visualize_mesh_device(mesh_device: MeshDevice) -> None:
     """Show which chip of the board is at each coordinate of a mesh."""
     mesh = as_device(mesh_device)
-    chips = {at: f"id {chip}" for at, chip in mesh._chips.items()}
+    chips = {at: f"id {chip}" for at, chip in chips_of(mesh).items()}
     _show(f"{mesh!r} on {mesh.board}", _mesh_table(mesh.shape, chips))
 
 
@@ -70,13 +77,13 @@ def visualize_memory(device: MeshDevice) -> None:
     from rich import box
     from rich.table import Column, Table
 
-    as_device(device)._check_open()
-    regions = [allocator for allocator in device._allocators.values() if allocator.size]
+    regions = [allocator for allocator in allocators_of(device).values() if allocator.size]
     figures = ("banks", "used", "free", "largest free", "fragmented")
     table = Table("region", *(Column(name, justify="right") for name in figures), box=box.SQUARE)
     for allocator in regions:
         view = allocator.view()
-        used, free = view.total_bytes_allocated_per_bank, view.total_bytes_free_per_bank
+        used = view.total_bytes_allocated_per_bank
+        free = view.total_bytes_free_per_bank
         largest = view.largest_contiguous_bytes_free_per_bank
         sizes = (f"{size:,}" for size in (view.num_banks, used, free, largest))
         table.add_row(allocator.region.name, *sizes, f"{1 - largest / free if free else 0:.0%}")
@@ -125,7 +132,8 @@ def _bank_table(paging: Paging, contents: Sequence[str]) -> Table:
 
 def _chip_slices(tensor: Tensor, coords: Sequence[MeshCoordinate]) -> dict[MeshCoordinate, str]:
     """Each chip's slice of the whole tensor, or a question mark where the tensor cannot tell."""
-    topology, axes = tensor.tensor_topology(), tensor._axes
+    topology = tensor.tensor_topology()
+    axes = axes_of(tensor)
     sizes = topology.distribution_shape()
     positions = dict(zip(topology.mesh_coords(), itertools.product(*map(range, sizes)), strict=False))
     if axes is None or len(axes) != len(sizes) or any(at not in positions for at in coords):
@@ -167,11 +175,12 @@ def _slices(start: Sequence[int], size: Sequence[int]) -> str:
 def _address_map(allocator: Allocator) -> str:
     """A character for each equal part of a region, lowest address first: full, partly used or free."""
     edges = [allocator.base + allocator.size * part // _MAP_WIDTH for part in range(_MAP_WIDTH + 1)]
-
     blocks = allocator.free_blocks
 
     def mark(low: int, high: int) -> str:
         free = sum(max(min(high, end) - max(low, start), 0) for start, end in blocks)
-        return "." if free == high - low else "+" if free else "#"
+        if free == high - low:
+            return "."
+        return "+" if free else "#"
 
     return "".join(itertools.starmap(mark, itertools.pairwise(edges)))

@@ -1,4 +1,8 @@
-"""`accelerate`: what runs in the place of ttnn's `from_torch` and `as_tensor`, and how it is undone."""
+"""`accelerate`: what runs in the place of ttnn's `from_torch` and `as_tensor`, and how it is undone.
+
+`ttnn.from_torch` is an object that calls a function. Only that function is swapped, so every name for the object
+sees the change and its undoing, and so do `ttnn.distribute`, command queues and ttnn's debugging modes.
+"""
 
 import contextlib
 import functools
@@ -46,10 +50,16 @@ from tt_tensor.bridge.peer import import_ttnn, is_stand_in
 from tt_tensor.errors import CacheError, Error, warn
 from tt_tensor.serialization.paths import FilePath, cache_file_name
 
+MIN_ELEMENTS = 1 << 15
+# ttnn is slow at block floats of any size. At other dtypes it is slow only from this many times `min_elements`, where
+# its memory comes fresh from the system.
+_PLAIN_DTYPES_FACTOR = 512
+
 _SMALL = FROM_TORCH, "a small tensor"
-_ABSENT: Any = object()
-# ttnn is slow at block floats of any size. At other dtypes it is slow only once its memory comes fresh from the system.
-_PLAIN_DTYPES_LATER = 512
+_PASSED_ON: Any = object()
+
+_originals: dict[str, Callable[..., Any]] = {}
+_installed: list[dict[str, Callable[..., Any]]] = []  # the last one is in force
 
 
 class Takeover:
@@ -58,8 +68,10 @@ class Takeover:
     def __init__(
         self, ttnn: Any, theirs: dict[str, Callable[..., Any]], min_elements: int, **cache_options: Any
     ) -> None:
-        self._ttnn, self._theirs = ttnn, theirs
-        self._min_elements, self._cache_options = min_elements, cache_options
+        self._ttnn = ttnn
+        self._theirs = theirs
+        self._min_elements = min_elements
+        self._cache_options = cache_options
         self._lock = threading.Lock()
         self._compared = False
         self._warned: set[str] = set()
@@ -69,13 +81,18 @@ class Takeover:
         """Compare with the installed ttnn, once, and step aside if it differs."""
         with self._lock:
             if not self._compared:
-                self.difference, self._compared = first_difference(self._ttnn, their_from_torch), True
+                self.difference = first_difference(self._ttnn, their_from_torch)
+                self._compared = True
                 if self.difference:
                     warn(stepping_aside(self.difference), UserWarning)
 
     def functions(self) -> dict[str, Callable[..., Any]]:
-        their_from_torch, their_as_tensor = self._theirs[FROM_TORCH], self._theirs[AS_TENSOR]
-        min_elements, signature = self._min_elements, inspect.signature(their_as_tensor)
+        """Return what takes the place of each of ttnn's functions."""
+        their_from_torch = self._theirs[FROM_TORCH]
+        their_as_tensor = self._theirs[AS_TENSOR]
+        min_elements = self._min_elements
+        min_plain_elements = min_elements * _PLAIN_DTYPES_FACTOR
+        signature = inspect.signature(their_as_tensor)
 
         @functools.wraps(their_from_torch)
         def from_torch(*args: Any, **options: Any) -> Any:
@@ -85,9 +102,9 @@ class Takeover:
                 size = source.numel()  # type: ignore[union-attr]
             except AttributeError:
                 size = source.size if isinstance(source, np.ndarray) else 0
-            if size < min_elements or (size < min_elements * _PLAIN_DTYPES_LATER and not _packs(args, options)):
+            if size < min_elements or (size < min_plain_elements and not _asks_for_block_float(args, options)):
                 calls[_SMALL] += 1
-            elif (result := self._attempt(FROM_TORCH, self._from_torch, args, options)) is not _ABSENT:
+            elif (result := self._attempt(FROM_TORCH, self._from_torch, args, options)) is not _PASSED_ON:
                 return result
             return their_from_torch(*args, **options)
 
@@ -95,7 +112,7 @@ class Takeover:
         def as_tensor(*args: Any, **options: Any) -> Any:
             if options.get("cache_file_name") is not None:  # without one, ttnn only calls from_torch
                 result = self._attempt(AS_TENSOR, functools.partial(self._as_tensor, signature), args, options)
-                if result is not _ABSENT:
+                if result is not _PASSED_ON:
                     return result
             return their_as_tensor(*args, **options)
 
@@ -113,7 +130,7 @@ class Takeover:
             why = str(reason)
             if name == AS_TENSOR:
                 self._leave_unchecked(args, options, why)
-            return _ABSENT
+            return _PASSED_ON
         finally:
             calls[name, why] += 1
 
@@ -121,7 +138,8 @@ class Takeover:
         given = dict(zip(("tensor", "dtype"), args, strict=False)) | keywords
         if len(given) != len(args) + len(keywords):
             raise PassOn(UNKNOWN_ARGUMENT)
-        source, device = given.pop("tensor", None), given.pop("device", None)
+        source = given.pop("tensor", None)
+        device = given.pop("device", None)
         require_plain(source)
         if device is not None:
             require_host_conversion(self._ttnn, device, given)
@@ -144,8 +162,9 @@ class Takeover:
 
     def _leave_unchecked(self, args: tuple[Any, ...], options: dict[str, Any], why: str) -> None:
         """Warn, and keep ttnn from storing what must not be stored: it calls `preprocess` only to make a file."""
-        stem, preprocess = f"{options['cache_file_name']}", options.get("preprocess")
-        if not self.difference:  # which has had its warning
+        stem = f"{options['cache_file_name']}"
+        preprocess = options.get("preprocess")
+        if not self.difference:  # a ttnn that differs was warned of already
             self._warn_once(why, f"ttnn.as_tensor uses {stem} unchecked; the cause is: {why}")
         mode = cache_mode_from(self._cache_options["cache_mode"])
         dtype = args[1] if len(args) > 1 else options.get("dtype")
@@ -169,24 +188,12 @@ class Takeover:
             warn(message, UserWarning)
 
 
-def _packs(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+def _asks_for_block_float(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return dtype_name({"dtype": args[1]} if len(args) > 1 else options) in BLOCK_FLOATS
 
 
 def stepping_aside(difference: str) -> str:
     return f"tt_tensor leaves the installed ttnn as it is, slow and with its cache unchecked in any mode: {difference}"
-
-
-# `accelerate`, and how it is undone.
-#
-# `ttnn.from_torch` is an object that calls a function. Only that function is swapped, so every name for the object
-# sees the change and its undoing, and so do `ttnn.distribute`, command queues and ttnn's debugging modes.
-
-
-MIN_ELEMENTS = 1 << 15
-
-_originals: dict[str, Callable[..., Any]] = {}
-_installed: list[dict[str, Callable[..., Any]]] = []  # the last one is in force
 
 
 class Acceleration:
@@ -218,8 +225,10 @@ class Acceleration:
 
     def report(self) -> str:
         """Return the counts as lines of text."""
-        aside = [stepping_aside(self._takeover.difference)] if self._takeover and self._takeover.difference else []
-        return "\n".join(aside + describe(self._calls()))
+        lines = describe(self._calls())
+        if self._takeover and self._takeover.difference:
+            lines.insert(0, stepping_aside(self._takeover.difference))
+        return "\n".join(lines)
 
     def undo(self) -> None:
         """Give ttnn its own functions back. Tensors that were made meanwhile stay valid."""
@@ -235,7 +244,12 @@ class Acceleration:
     def _calls(self) -> Counter[tuple[str, str]]:
         return so_far() - self._start if self._final is None else self._final
 
-    def _install(self, ttnn: Any, compare_now: bool, min_elements: int = MIN_ELEMENTS, **cache_options: Any) -> None:
+    def _set_variable(self, name: str, value: str | None) -> None:
+        if value:
+            self._undoing.callback(os.environ.__setitem__, name, os.environ.get(name, ""))
+            os.environ[name] = value
+
+    def _install(self, ttnn: Any, min_elements: int = MIN_ELEMENTS, *, compare_now: bool, **cache_options: Any) -> None:
         try:
             operations = {name: getattr(ttnn.operations.core, name) for name in (FROM_TORCH, AS_TENSOR)}
             if not _installed:
@@ -283,21 +297,32 @@ def accelerate(
     cache_mode_from(cache_mode)
     overlay = overlay_from(cache_overlay)
     min_elements = as_int(min_elements, "min_elements", limit=2**63)
-    ttnn, acceleration = import_ttnn(), Acceleration()
+    ttnn = import_ttnn()
+    acceleration = Acceleration()
     if is_stand_in(ttnn):  # it is fast already, and only the options are left to honour
-        variables = {name: value for name, value in ((MODE_VARIABLE, cache_mode), (OVERLAY_VARIABLE, overlay)) if value}
-        for name, value in variables.items():
-            acceleration._undoing.callback(os.environ.__setitem__, name, os.environ.get(name, ""))
-            os.environ[name] = value
+        acceleration._set_variable(MODE_VARIABLE, cache_mode)
+        acceleration._set_variable(OVERLAY_VARIABLE, overlay)
     else:
-        acceleration._install(ttnn, True, min_elements, cache_mode=cache_mode, cache_overlay=overlay)
+        acceleration._install(ttnn, min_elements, compare_now=True, cache_mode=cache_mode, cache_overlay=overlay)
+    return acceleration
+
+
+def accelerate_at_import(ttnn: Any) -> Acceleration:
+    """As `accelerate()`, for a program that has only just imported ttnn, and may yet choose its chips.
+
+    Comparing with ttnn makes it look for chips, so that waits for the first call that could be taken over.
+    """
+    acceleration = Acceleration()
+    acceleration._install(ttnn, compare_now=False, cache_mode=None, cache_overlay=None)
     return acceleration
 
 
 def _swap(operations: dict[str, Any]) -> None:
+    """Give ttnn's operations the functions that are in force: the last ones installed, or else its own."""
     for name, function in (_installed[-1] if _installed else _originals).items():
         operation = operations[name]
         operation.function = function
         # In its debugging modes, ttnn calls wrappers that it made of the function.
         operation._slow_operation = None
-        getattr(operation, "__post_init__", lambda: None)()
+        if hasattr(operation, "__post_init__"):
+            operation.__post_init__()

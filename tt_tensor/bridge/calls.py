@@ -1,4 +1,7 @@
-"""The calls of ttnn's `from_torch` and `as_tensor` that tt_tensor can serve, and serving them."""
+"""The calls of ttnn's `from_torch` and `as_tensor` that tt_tensor can serve, and serving them.
+
+A call that might give other bytes than ttnn's raises `PassOn`, and is counted under its reason.
+"""
 
 import contextlib
 import functools
@@ -12,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from tt_tensor import activity
-from tt_tensor.api import Tensor, from_torch
-from tt_tensor.api.cache import Entry, Request, cache_mode_from, serve
+from tt_tensor.api.cache import CacheModeError, Entry, Request, cache_mode_from, serve
+from tt_tensor.api.create import from_torch
 from tt_tensor.api.files import parts_of
+from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named_as
 from tt_tensor.bridge.handover import from_ttnn, load_file, shard_of, to_ttnn
 from tt_tensor.bridge.peer import (
@@ -28,15 +32,34 @@ from tt_tensor.bridge.peer import (
 )
 from tt_tensor.device.boards import BOARDS
 from tt_tensor.errors import CacheError, Error, collected_warnings
-from tt_tensor.serialization import FileAccessError, open_file
+from tt_tensor.serialization.paths import FileAccessError
+from tt_tensor.serialization.reader import open_file
 from tt_tensor.spec import DataType
 from tt_tensor.spec.dtype import is_float
 
-FROM_TORCH, AS_TENSOR = "from_torch", "as_tensor"
-TAKEN = ""  # in the place of a reason
+FROM_TORCH = "from_torch"
+AS_TENSOR = "as_tensor"
 
-# For the whole process, by function and reason. A Counter's slower increment would show in the time of a small tensor.
+# Why a call went to ttnn.
+TAKEN = ""  # it did not: tt_tensor served it
+UNKNOWN_ARGUMENT = "an argument that tt_tensor does not know"
+_REFUSED = "one of the libraries refuses it"
+
+BLOCK_FLOATS = ("BFLOAT8_B", "BFLOAT4_B")
+_SOURCE_DTYPES = {"float64", "float32", "float16", "bfloat16", "bool"}
+_SOURCE_DTYPES |= {"int64", "int32", "int16", "int8", "uint32", "uint16", "uint8"}
+
+_DESCRIBING = ("dtype", "layout", "memory_config", "mesh_mapper")
+# With one host, both values of cache_dump_mode write the same file.
+_AS_TENSOR_KEYWORDS = {*_DESCRIBING, "tensor", "device", "cache_file_name", "preprocess", "cache_dump_mode"}
+_HOW_TO_SET_THE_MODE = "Inside ttnn, set the mode with tt-tensor run --cache-mode, or with accelerate(cache_mode=)"
+
+# The calls of the whole process, by function and reason. A Counter would slow the conversion of a small tensor.
 calls: defaultdict[tuple[str, str], int] = defaultdict(int)
+
+
+class PassOn(Exception):
+    """The call is ttnn's to make. The argument says why, as the report prints it."""
 
 
 def so_far() -> Counter[tuple[str, str]]:
@@ -50,19 +73,6 @@ def describe(counted: Counter[tuple[str, str]]) -> list[str]:
         lines.append(f"{title}: {counted[function, TAKEN]:,} taken over, {sum(reasons.values()):,} passed on to ttnn")
         lines += [f"  {count:>7,}  {why}" for why, count in reasons.items()]
     return lines
-
-
-BLOCK_FLOATS = ("BFLOAT8_B", "BFLOAT4_B")
-_SOURCES = {"float64", "float32", "float16", "bfloat16", "bool"}
-_SOURCES |= {"int64", "int32", "int16", "int8", "uint32", "uint16", "uint8"}
-
-
-class PassOn(Exception):
-    """The call is ttnn's to make. The argument says why, as the report prints it."""
-
-
-UNKNOWN_ARGUMENT = "an argument that tt_tensor does not know"
-_REFUSED = "one of the libraries refuses it"
 
 
 def our_options(ttnn: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -91,12 +101,14 @@ def our_options(ttnn: Any, options: dict[str, Any]) -> dict[str, Any]:
 def convert(source: Any, options: dict[str, Any]) -> Tensor:
     """Return what ttnn would make of `source` on the host, given `our_options`."""
     require_plain(source)
-    kind, spec = _kind(source), options.get("spec")
-    dtype, memory = (spec.dtype, spec.memory_config) if spec else (options.get("dtype"), options.get("memory_config"))
+    kind = _kind(source)
+    spec = options.get("spec")
+    dtype = spec.dtype if spec else options.get("dtype")
+    memory = spec.memory_config if spec else options.get("memory_config")
     sharded = memory is not None and memory.is_sharded()
     if (dtype is None and kind == "float64") or (dtype is DataType.FP8_E4M3 and (kind != "float32" or sharded)):
         raise PassOn(_REFUSED)
-    pads_with_zero = repr(options.get("pad_value", 0.0)) == "0.0"
+    pads_with_zero = repr(options.get("pad_value", 0.0)) == "0.0"  # and not -0.0
     if not pads_with_zero and not ("float" in kind and (dtype is None or is_float(dtype))):
         raise PassOn("a pad_value, which ttnn wraps or rounds among integers")
     torch_casts = kind in ("float64", "float16") or (kind == "float32" and sharded and dtype is not DataType.FLOAT32)
@@ -110,7 +122,7 @@ def convert(source: Any, options: dict[str, Any]) -> Tensor:
 
 
 def require_plain(source: Any) -> None:
-    if _kind(source) not in _SOURCES:
+    if _kind(source) not in _SOURCE_DTYPES:
         raise PassOn("the source is no plain tensor on the CPU")
 
 
@@ -147,14 +159,104 @@ def _kind(source: Any) -> str:
 
     if type(source) is np.ndarray:
         return source.dtype.name if source.dtype.isbuiltin == 1 and min(source.strides, default=0) >= 0 else ""
-    known = type(source) in (torch.Tensor, torch.nn.Parameter) or hasattr(type(source), "_tt_sources")  # or lazy
+    is_lazy = hasattr(type(source), "_tt_sources")
+    known = is_lazy or type(source) in (torch.Tensor, torch.nn.Parameter)
     if known and source.layout is torch.strided and source.is_cpu and not (source.is_nested or source.is_neg()):
         return str(source.dtype).removeprefix("torch.")
     return ""
 
 
+@named_as("ttnn.as_tensor")
+def through_cache(
+    ttnn: Any,
+    their_from_torch: Callable[..., Any],
+    warn_once: Callable[[str, str], None],
+    given: dict[str, Any],
+    *,
+    cache_mode: str | None,
+    cache_overlay: str | None,
+) -> Any:
+    """Serve a call of ttnn's `as_tensor`, whose arguments are `given`, through the checked cache."""
+    device = given.get("device")
+    memory_config = given.get("memory_config")
+    if given.keys() - _AS_TENSOR_KEYWORDS or (device is not None and memory_config is None):
+        raise PassOn(UNKNOWN_ARGUMENT)
+    theirs = {name: given.get(name) for name in _DESCRIBING}
+    if isinstance(theirs["mesh_mapper"], ttnn.ReplicateTensorToMeshWrapper):
+        theirs["mesh_mapper"] = None  # one plain copy serves every mesh
+    ours = our_options(ttnn, theirs)
+    converted: list[Tensor] = []
+
+    def convert_source(source: Any) -> Tensor:
+        try:
+            converted.append(convert(source, ours))
+        except PassOn as reason:  # the cache is checked all the same
+            calls[FROM_TORCH, str(reason)] += 1
+            converted.append(from_ttnn(their_from_torch(source, **theirs)))
+        return converted[0]
+
+    request = Request(given["tensor"], given.get("preprocess"), convert_source, *map(ours.get, _DESCRIBING))
+    entry = Entry.of(f"{given['cache_file_name']}", request.dtype, request.layout, cache_overlay)
+    before = _identity(entry.found())
+    try:
+        tensor = serve(entry, request, cache_mode_from(cache_mode))
+    except CacheModeError as error:
+        raise CacheError(f"{error}. {_HOW_TO_SET_THE_MODE}") from None
+    except FileAccessError as error:
+        if not converted:
+            raise
+        warn_once(
+            "unwritable", f"ttnn.as_tensor: {error}. Weights that are not in the cache are converted at each start"
+        )
+        result = to_ttnn(converted[0])
+    else:
+        if device is not None and not converted:
+            _require_same_chips(entry.found(), device)
+        result = _mapped(ttnn, entry.found(), before, tensor)
+    return result if device is None else result.to(device, memory_config)
+
+
+def _require_same_chips(path: str, device: Any) -> None:
+    """A model pads and splits its weights to suit the chip, and a file that is only loaded cannot be compared."""
+    provenance = open_file(path).provenance
+    try:
+        board = BOARDS[json.loads(provenance.target if provenance else "")["board"]]
+    except (ValueError, TypeError, KeyError, RecursionError):  # it does not say
+        return
+    if (board.arch.name, board.dram_banks) != (device.arch().name, device.dram_grid_size().x):
+        activity.note_file(path, "refused")
+        raise CacheError(
+            f"{path} was made for the board {board.name}, which has other chips than this device. Use another cache, "
+            'or run with the real weights and cache_mode="check" to compare the file with them. ' + _HOW_TO_SET_THE_MODE
+        )
+
+
+def _mapped(ttnn: Any, path: str, checked: object, tensor: Tensor) -> Any:
+    """Spare a copy by letting ttnn map the file, if that is still the one that was checked or written."""
+    with contextlib.suppress(RuntimeError):  # the errors of both libraries
+        identity = _identity(path)
+        if identity and (identity == checked or _was_written_from(path, tensor)):
+            mapped = load_file(ttnn, path)
+            if _identity(path) == identity:
+                return mapped
+    return to_ttnn(tensor)
+
+
+def _was_written_from(path: str, tensor: Tensor) -> bool:
+    trailer = open_file(path).trailer
+    return trailer is not None and trailer.matches(parts_of(tensor))
+
+
+def _identity(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+
+
 def first_difference(ttnn: Any, their_from_torch: Callable[..., Any]) -> str | None:
-    """Say which conversion differs or fails, if any does."""
+    """Convert a few tiny tensors with both libraries, and say which differs or fails, if any does."""
     case = "a tensor"
     try:
         for source, options in _cases(ttnn):
@@ -172,7 +274,8 @@ def _cases(ttnn: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
     import torch
 
     # Values at and beside the midpoints of each rounding, among neighbours of other exponents.
-    draw, shape = np.random.RandomState(0).randint, (40, 72)
+    draw = np.random.RandomState(0).randint
+    shape = (40, 72)
     mantissas = ((draw(0, 1 << 23, shape) & (-1 << draw(15, 22, shape))) + draw(-1, 2, shape)) & 0x7FFFFF
     bits = draw(0, 2, shape) << 31 | draw(120, 128, shape) << 23 | mantissas
     wide = torch.from_numpy(bits.astype(np.uint32).view(np.float32))
@@ -207,99 +310,7 @@ def _mapper(ttnn: Any) -> Any:
 
 
 def _observed(ttnn: Any, tensor: Any) -> list[object]:
-    topology, buffer = tensor.tensor_topology(), tensor.host_buffer()
+    topology = tensor.tensor_topology()
+    buffer = tensor.host_buffer()
     shards = (shard_of(ttnn, buffer, at) for at in topology.mesh_coords())
     return [tensor.spec, repr(topology), *(shard is not None and shard.tobytes() for shard in shards)]
-
-
-_DESCRIBING = ("dtype", "layout", "memory_config", "mesh_mapper")
-# With one host, both values of cache_dump_mode write the same file.
-_KNOWN = {*_DESCRIBING, "tensor", "device", "cache_file_name", "preprocess", "cache_dump_mode"}
-_WHERE = "Inside ttnn, set the mode with tt-tensor run --cache-mode, or with accelerate(cache_mode=)"
-
-
-@named_as("ttnn.as_tensor")
-def through_cache(
-    ttnn: Any,
-    their_from_torch: Callable[..., Any],
-    warn_once: Callable[[str, str], None],
-    given: dict[str, Any],
-    *,
-    cache_mode: str | None,
-    cache_overlay: str | None,
-) -> Any:
-    device, memory_config = given.get("device"), given.get("memory_config")
-    if given.keys() - _KNOWN or (device is not None and memory_config is None):
-        raise PassOn(UNKNOWN_ARGUMENT)
-    theirs = {name: given.get(name) for name in _DESCRIBING}
-    if isinstance(theirs["mesh_mapper"], ttnn.ReplicateTensorToMeshWrapper):
-        theirs["mesh_mapper"] = None  # one plain copy serves every mesh
-    ours = our_options(ttnn, theirs)
-    converted: list[Tensor] = []
-
-    def convert_source(source: Any) -> Tensor:
-        try:
-            converted.append(convert(source, ours))
-        except PassOn as reason:  # the cache is checked all the same
-            calls[FROM_TORCH, str(reason)] += 1
-            converted.append(from_ttnn(their_from_torch(source, **theirs)))
-        return converted[0]
-
-    request = Request(given["tensor"], given.get("preprocess"), convert_source, *map(ours.get, _DESCRIBING))
-    entry = Entry.of(f"{given['cache_file_name']}", request.dtype, request.layout, cache_overlay)
-    before = _identity(entry.found())
-    try:
-        tensor = serve(entry, request, cache_mode_from(cache_mode))
-    except CacheError as error:
-        raise (CacheError(f"{error}. {_WHERE}") if "cache_mode=" in str(error) else error) from None
-    except FileAccessError as error:
-        if not converted:
-            raise
-        warn_once(
-            "unwritable", f"ttnn.as_tensor: {error}. Weights that are not in the cache are converted at each start"
-        )
-        result = to_ttnn(converted[0])
-    else:
-        if device is not None and not converted:
-            _require_same_chips(entry.found(), device)
-        result = _mapped(ttnn, entry.found(), before, tensor)
-    return result if device is None else result.to(device, memory_config)
-
-
-def _require_same_chips(path: str, device: Any) -> None:
-    """A model pads and splits its weights to suit the chip, and a file that is only loaded cannot be compared."""
-    provenance = open_file(path).provenance
-    try:
-        board = BOARDS[json.loads(provenance.target if provenance else "")["board"]]
-    except (ValueError, TypeError, KeyError, RecursionError):  # it does not say
-        return
-    if (board.arch.name, board.dram_banks) != (device.arch().name, device.dram_grid_size().x):
-        activity.note_file(path, "refused")
-        raise CacheError(
-            f"{path} was made for the board {board.name}, which has other chips than this device. Use another cache, "
-            'or run with the real weights and cache_mode="check" to compare the file with them. ' + _WHERE
-        )
-
-
-def _mapped(ttnn: Any, path: str, checked: object, tensor: Tensor) -> Any:
-    """Spare a copy by letting ttnn map the file, if that is still the one that was checked or written."""
-    with contextlib.suppress(RuntimeError):  # the errors of both libraries
-        identity = _identity(path)
-        if identity and (identity == checked or _was_written_from(path, tensor)):
-            mapped = load_file(ttnn, path)
-            if _identity(path) == identity:
-                return mapped
-    return to_ttnn(tensor)
-
-
-def _was_written_from(path: str, tensor: Tensor) -> bool:
-    trailer = open_file(path).trailer
-    return trailer is not None and trailer.matches(parts_of(tensor))
-
-
-def _identity(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns

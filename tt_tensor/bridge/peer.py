@@ -5,8 +5,9 @@ import importlib
 import json
 from typing import Any
 
-from tt_tensor.api import Tensor
+from tt_tensor.api.tensor import Tensor
 from tt_tensor.distributed import MeshMapperConfig, TensorToMesh
+from tt_tensor.distributed.region import region_of
 from tt_tensor.errors import SpecError
 from tt_tensor.extras import MissingExtraError
 from tt_tensor.spec import (
@@ -24,6 +25,16 @@ from tt_tensor.spec import (
 from tt_tensor.spec.tensor_spec import make_spec
 
 _TESTED_RELEASES = ("0.77.0", "0.81.1")
+_MEMORY_FIELDS = {
+    "buffer_type",
+    "created_with_nd_shard_spec",
+    "memory_layout",
+    "nd_shard_spec",
+    "per_core_allocation",
+    "range_lockstep_allocation",
+    "shard_spec",
+}
+_SPLITS_EVENLY = 2**10 * 3**2 * 5 * 7  # a size that each axis of any real mesh divides
 
 
 def import_ttnn() -> Any:
@@ -46,18 +57,6 @@ def is_tested_release() -> bool:
         return metadata.version("ttnn") in _TESTED_RELEASES
     except metadata.PackageNotFoundError:
         return False
-
-
-_MEMORY_FIELDS = {
-    "buffer_type",
-    "created_with_nd_shard_spec",
-    "memory_layout",
-    "nd_shard_spec",
-    "per_core_allocation",
-    "range_lockstep_allocation",
-    "shard_spec",
-}
-_SPLITS_EVENLY = 2**10 * 3**2 * 5 * 7  # over any axis of any mesh that is built
 
 
 def our_dtype(dtype: Any) -> DataType:
@@ -120,7 +119,9 @@ def our_mapper(ttnn: Any, mapper: Any) -> TensorToMesh:
         mapper = mapper.unwrap()
     try:
         dims = [placement.dim for placement in mapper.config().placements if hasattr(placement, "dim")]
-        front, back = max([0, *(dim + 1 for dim in dims)]), -min([0, *dims])
+        # The empty dimension lies between those that count from the front and those that count from the back.
+        front = max([0, *(dim + 1 for dim in dims)])
+        back = -min([0, *dims])
         shape = [1] * front + [0] + [1] * back
         for dim in dims:
             shape[dim] = _SPLITS_EVENLY
@@ -130,6 +131,6 @@ def our_mapper(ttnn: Any, mapper: Any) -> TensorToMesh:
     topology = our_topology(probe.tensor_topology())
     config = MeshMapperConfig(topology.placements(), topology.distribution_shape(), topology.mesh_coords()[0])
     ours = TensorToMesh(MeshShape(list(probe.host_buffer().shape())), config)
-    if list(ours._region.coordinates) != topology.mesh_coords():
+    if list(region_of(ours).coordinates) != topology.mesh_coords():
         raise SpecError("this mapper deals out shards in an order that tt_tensor's do not")
     return ours

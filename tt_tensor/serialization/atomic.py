@@ -28,8 +28,8 @@ _PARTS_PER_CALL = 1024  # IOV_MAX on Linux and macOS
 # which made writing up to ten times as slow.
 _BYTES_PER_CALL = 1 << 18
 _ABANDONED_AFTER_SECONDS = 24 * 3600
-_RESERVED_FROM = 1 << 20
-_KEEP_SIZE = 1
+_RESERVED_FROM = 1 << 20  # the size from which a file's blocks are reserved
+_KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 # Linux only. `os.posix_fallocate` would write every block twice on a file system that cannot reserve them.
 _fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
 
@@ -99,7 +99,10 @@ def _write_and_rename(path: str, batches: Batches, size: int, sync: bool, replac
         else:
             os.close(os.dup(descriptor))  # NFS reports a full disk only on a close, and this one keeps the lock
         require_unchanged()  # the files that `parts` were made from
-        (os.replace if replace else _rename_unless_taken)(sibling, path)
+        if replace:
+            os.replace(sibling, path)
+        else:
+            _rename_unless_taken(sibling, path)
     except BaseException as error:
         with contextlib.suppress(OSError):
             os.unlink(sibling)
@@ -120,10 +123,12 @@ def _reserve(descriptor: int, size: int) -> None:
 def _write_all(descriptor: int, parts: Sequence[Part]) -> None:
     left = deque(memoryview(part) for part in parts if len(part))
     while left:
-        batch, room = [], _BYTES_PER_CALL
+        batch = []
+        room = _BYTES_PER_CALL
         for part in itertools.islice(left, _PARTS_PER_CALL):
             batch.append(part[:room])
-            if (room := room - len(part)) <= 0:
+            room -= len(part)
+            if room <= 0:
                 break
         written = os.writev(descriptor, batch)
         while left and written >= len(left[0]):

@@ -31,8 +31,10 @@ class _Guarded(NamedTuple):
     status: os.stat_result | None  # of a file that must not be written to
 
     def has_changed(self) -> bool:
-        if self.watch.failed or self.status is None:
-            return self.watch.failed
+        if self.watch.failed:
+            return True
+        if self.status is None:
+            return False
         try:
             now = os.stat(self.path)
         except OSError:  # a mapping outlasts its file's name

@@ -34,7 +34,8 @@ class TensorFile(NamedTuple):
 
     def shards(self) -> dict[MeshCoordinate, Bytes]:
         """Return a view of the file for each coordinate. Replicas are one array object."""
-        payload, size = self.data[self.payload_start :], self.header.spec.nbytes
+        payload = self.data[self.payload_start :]
+        size = self.header.spec.nbytes
         views = {offset: payload[offset : offset + size] for _, offset in self.header.offsets}
         return merge_replicas(self.header.topology, {at: views[offset] for at, offset in self.header.offsets})
 

@@ -17,13 +17,10 @@ _COMPARED_AT_ONCE = 1 << 18
 
 def same_bytes(first: Bytes, second: Bytes) -> bool:
     """Compare piece by piece, so as to stop early and to need no array of the full size."""
-    return first is second or (
-        first.size == second.size
-        and all(
-            np.array_equal(first[start : start + _COMPARED_AT_ONCE], second[start : start + _COMPARED_AT_ONCE])
-            for start in range(0, first.size, _COMPARED_AT_ONCE)
-        )
-    )
+    if first is second:
+        return True
+    pieces = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, first.size, _COMPARED_AT_ONCE))
+    return first.size == second.size and all(np.array_equal(first[piece], second[piece]) for piece in pieces)
 
 
 def merge_replicas(topology: TensorTopology, shards: Shards) -> dict[MeshCoordinate, Bytes]:
@@ -45,7 +42,7 @@ def merge_replicas(topology: TensorTopology, shards: Shards) -> dict[MeshCoordin
 def loadable_topology(spec: TensorSpec, topology: TensorTopology, shards: Shards) -> TensorTopology:
     """Return `topology`, unless it leaves out one of the merged `shards` or calls different ones replicas.
 
-    The ttnn after 0.81.1 refuses such a file as corrupt. The stand-in lists the shards, as copies if they are, and
+    The ttnn after 0.81.1 refuses such a file as corrupt. Its substitute lists the shards, as copies if they are, and
     otherwise as a split of a dimension that they lack: ttnn keeps every shard, and no reader joins them unasked.
     """
     coordinates = sorted(shards)
@@ -62,7 +59,8 @@ def loadable_topology(spec: TensorSpec, topology: TensorTopology, shards: Shards
 
 def believable_axes(spec: TensorSpec, topology: TensorTopology, shards: Shards) -> tuple[int | None, ...] | None:
     """Return the dimension that each axis of `topology` splits, or None if the merged `shards` belie it."""
-    rank, parts = len(spec.shape), _parts(topology)
+    rank = len(spec.shape)
+    parts = _parts(topology)
     dims = [placement.dim if isinstance(placement, PlacementShard) else None for placement in topology.placements()]
     split = [dim for dim in dims if dim is not None]
     # A mapper splits only dimensions that exist, each once, and gives each part a buffer of its own.
@@ -71,7 +69,8 @@ def believable_axes(spec: TensorSpec, topology: TensorTopology, shards: Shards) 
     if parts.keys() != shards.keys() or len(parts) != len(topology.mesh_coords()):
         return None
     pairs = {(part, id(shards[at])) for at, part in parts.items()}
-    if spec.nbytes and not len(pairs) == len(set(parts.values())) == len(set(map(id, shards.values()))):
+    one_buffer_for_each_part = len(pairs) == len(set(parts.values())) == len(set(map(id, shards.values())))
+    if spec.nbytes and not one_buffer_for_each_part:
         return None
     return tuple(None if dim is None else dim % rank for dim in dims)
 

@@ -48,7 +48,8 @@ class Trailer(NamedTuple):
 
     @staticmethod
     def of(body: Iterable[Part], provenance: Provenance | None = None) -> "Trailer":
-        digest, size = checksum(), 0
+        digest = checksum()
+        size = 0
         for part in body:
             digest.update(part)
             size += len(part)

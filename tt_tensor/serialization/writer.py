@@ -32,23 +32,28 @@ def write_bands(
     path: FilePath, header: Header, bands: Callable[[], Iterable[Part]], provenance: Provenance, *, sync: bool
 ) -> int:
     """Write a cache file whose shards are made on the way, and return its size. A band may not span two shards."""
-    size, shard_size = file_size(header, provenance), header.spec.nbytes
+    size = file_size(header, provenance)
+    shard_size = header.spec.nbytes
     gap = bytes(-shard_size % ALIGNMENT)
 
     def batches() -> Iterator[list[Part]]:
         batch: list[Part] = [encode_header(header)]
-        digest, body_size, done = checksum(batch[0]), len(batch[0]) + header.payload_size, 0
+        digest = checksum(batch[0])
+        body_size = len(batch[0]) + header.payload_size
+        done = 0  # bytes of the payload
         for band in bands():
             done += len(band)
-            last, ends_shard = done == header.payload_size, done % (shard_size + len(gap)) == shard_size
-            kept = not last and sum(map(len, batch)) + len(band) < _GATHERED
-            batch.append(bytes(band) if kept else band)
+            is_last = done == header.payload_size
+            ends_shard = done % (shard_size + len(gap)) == shard_size
+            # A band that waits for the next one is copied, since its memory may be used again.
+            waits = not is_last and sum(map(len, batch)) + len(band) < _GATHERED
+            batch.append(bytes(band) if waits else band)
             digest.update(band)
-            if ends_shard and not last:
+            if ends_shard and not is_last:
                 batch.append(gap)
                 digest.update(gap)
                 done += len(gap)
-            if not (kept or last):
+            if not (waits or is_last):
                 yield batch
                 batch = []
         yield [*batch, Trailer(digest.digest(), body_size, provenance).encode()]
