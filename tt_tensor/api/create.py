@@ -13,7 +13,7 @@ from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_indices, as_int, as_number, expect, named, named_as, renamed
 from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core import rearrange, windows
+from tt_tensor.core import rearrange
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import (
     as_tt_tensor,
@@ -22,6 +22,7 @@ from tt_tensor.core.tensor import (
     with_storage,
 )
 from tt_tensor.core.transfers import copy_host_to_device_tensor, to_device
+from tt_tensor.core.windows import encode_bands
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
 from tt_tensor.distributed import TensorToMesh
@@ -322,7 +323,7 @@ def arange(
         exact = np.arange(len(part), dtype=np.int64)[np.newaxis] * part.step + part.start
         return exact.astype(np.float32) if is_float(spec.dtype) else exact
 
-    return placed(Tensor, spec, windows.assemble(spec, values), device)
+    return placed(Tensor, spec, encode_bands(spec, values), device)
 
 
 @named

@@ -249,7 +249,7 @@ class Acceleration:
             self._undoing.callback(os.environ.__setitem__, name, os.environ.get(name, ""))
             os.environ[name] = value
 
-    def _install(self, ttnn: Any, min_elements: int = MIN_ELEMENTS, *, compare_now: bool, **cache_options: Any) -> None:
+    def _install(self, ttnn: Any, min_elements: int, *, compare_now: bool, **cache_options: Any) -> None:
         try:
             operations = {name: getattr(ttnn.operations.core, name) for name in (FROM_TORCH, AS_TENSOR)}
             if not _installed:
@@ -307,14 +307,16 @@ def accelerate(
     return acceleration
 
 
-def accelerate_at_import(ttnn: Any) -> Acceleration:
-    """As `accelerate()`, for a program that has only just imported ttnn, and may yet choose its chips.
+def install_at_import(acceleration: Acceleration, ttnn: Any) -> bool:
+    """Do what `accelerate()` does, for a program that has only just imported ttnn, and may yet choose its chips.
 
     Comparing with ttnn makes it look for chips, so that waits for the first call that could be taken over.
+    Return False, and do nothing, if `acceleration` was undone meanwhile.
     """
-    acceleration = Acceleration()
-    acceleration._install(ttnn, compare_now=False, cache_mode=None, cache_overlay=None)
-    return acceleration
+    if acceleration._final is not None:
+        return False
+    acceleration._install(ttnn, MIN_ELEMENTS, compare_now=False, cache_mode=None, cache_overlay=None)
+    return True
 
 
 def _swap(operations: dict[str, Any]) -> None:

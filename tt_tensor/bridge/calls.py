@@ -5,7 +5,6 @@ A call that might give other bytes than ttnn's raises `PassOn`, and is counted u
 
 import contextlib
 import functools
-import json
 import math
 import os
 from collections import Counter, defaultdict
@@ -33,6 +32,7 @@ from tt_tensor.bridge.peer import (
 from tt_tensor.device.boards import BOARDS
 from tt_tensor.errors import CacheError, Error, collected_warnings
 from tt_tensor.serialization.paths import FileAccessError
+from tt_tensor.serialization.provenance import Record
 from tt_tensor.serialization.reader import open_file
 from tt_tensor.spec import DataType
 from tt_tensor.spec.dtype import is_float
@@ -218,10 +218,9 @@ def through_cache(
 
 def _require_same_chips(path: str, device: Any) -> None:
     """A model pads and splits its weights to suit the chip, and a file that is only loaded cannot be compared."""
-    provenance = open_file(path).provenance
-    try:
-        board = BOARDS[json.loads(provenance.target if provenance else "")["board"]]
-    except (ValueError, TypeError, KeyError, RecursionError):  # it does not say
+    record = Record.read(open_file(path).provenance)
+    board = BOARDS.get(record.origin.board) if record else None
+    if board is None:  # the file does not say
         return
     if (board.arch.name, board.dram_banks) != (device.arch().name, device.dram_grid_size().x):
         activity.note_file(path, "refused")

@@ -15,7 +15,7 @@ from typing import Any
 import wrapt
 
 from tt_tensor import activity
-from tt_tensor.bridge.acceleration import Acceleration
+from tt_tensor.bridge.acceleration import Acceleration, install_at_import
 from tt_tensor.extras import MissingExtraError
 from tt_tensor.serialization.paths import SUFFIX
 
@@ -28,19 +28,18 @@ def accelerating_on_import() -> Iterator[Acceleration]:
         raise MissingExtraError(
             f"--real needs ttnn, which {sys.executable} lacks; install tt_tensor beside it, or leave out --real"
         )
-    with Acceleration() as acceleration:
-        wrapt.register_post_import_hook(functools.partial(_install, acceleration), "ttnn")
+    with Acceleration() as acceleration, contextlib.ExitStack() as undoing:
+        wrapt.register_post_import_hook(functools.partial(_install, acceleration, undoing), "ttnn")
         yield acceleration
 
 
-def _install(acceleration: Acceleration, ttnn: ModuleType) -> None:
-    if acceleration._final is not None:  # a hook cannot be taken back, and the run is over
+def _install(acceleration: Acceleration, undoing: contextlib.ExitStack, ttnn: ModuleType) -> None:
+    if not install_at_import(acceleration, ttnn):  # a hook cannot be taken back, and the run is over
         return
-    acceleration._install(ttnn, compare_now=False, cache_mode=None, cache_overlay=None)
     files = ttnn._ttnn.tensor
     for name, outcome in _FILE_FUNCTIONS.items():
         if theirs := getattr(files, name, None):
-            acceleration._undoing.callback(setattr, files, name, theirs)
+            undoing.callback(setattr, files, name, theirs)
             setattr(files, name, _noting(theirs, outcome))
 
 

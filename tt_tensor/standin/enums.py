@@ -16,7 +16,7 @@ def __getattr__(name: str) -> Any:
 
 @functools.cache
 def _enum(name: str) -> Any:
-    if name in tt_tensor.__all__:
+    if name in tt_tensor.__all__:  # type: ignore[attr-defined]
         return getattr(tt_tensor, name)
     members = {key: int(value) for key, value in (member.split("=") for member in ENUMS[name])}
     return Choice(name, members, module=__name__)  # type: ignore[call-arg]

@@ -24,7 +24,7 @@ _WRITTEN_AFRESH = {
 _SUPPLIERS: dict[str, ModuleType] = {
     **{name: module for module in (group_norm, helpers) for name in module.__all__},
     **dict.fromkeys(ENUMS, enums),
-    **dict.fromkeys(tt_tensor.__all__, tt_tensor),
+    **dict.fromkeys(tt_tensor.__all__, tt_tensor),  # type: ignore[attr-defined]
     **dict.fromkeys(CONFIGS, configs),
     **{name: module for module in (configs, machine, runtime, settings) for name in module.__all__},
 }
@@ -65,7 +65,7 @@ def _kinds_in(path: str) -> dict[str, str]:
             kinds[name] = kind
     kinds |= dict.fromkeys(_CONSTANTS.get(path, ()), "functions")
     if path == "ttnn":
-        kinds |= dict.fromkeys(tt_tensor.__all__, "functions")
+        kinds |= dict.fromkeys(tt_tensor.__all__, "functions")  # type: ignore[attr-defined]
         kinds["ttnn"] = "modules"  # It imports itself, and some models write `ttnn.ttnn`.
     return kinds
 
