@@ -11,6 +11,7 @@ import pytest
 import tt_tensor as tt
 from support.tensorbin import counting, file_bytes, flip, join, split
 from tt_tensor.api.files import write_cache
+from tt_tensor.core.tensor import host_storage
 
 WRITTEN_BY_TTNN = Path(__file__).parents[1] / "conformance" / "files"
 MESH = tt.MeshShape(2, 4)
@@ -69,7 +70,7 @@ def test_a_loaded_mesh_tensor_needs_no_composer(path, dims, rows):
 def test_replicas_are_stored_once_and_share_a_buffer_when_loaded(path):
     loaded = reloaded(path, tt.from_numpy(counting(64, 64), mesh_mapper=tt.ShardTensor2dMesh(MESH, MESH, (0, None))))
     assert len(split(path.read_bytes())[1]) == 64 * 64 * 4
-    assert len(loaded._host().distinct()) == 2
+    assert len(host_storage(loaded).distinct()) == 2
 
 
 def labelled(path, **topology):
@@ -109,7 +110,7 @@ def test_replicas_that_an_old_release_stored_apart_are_merged(path):
     root, payload = split(file_bytes(tt.from_numpy(np.ones((2, 3)), mesh_mapper=tt.ShardTensorToMesh((1, 2), 0))))
     path.write_bytes(join(root | {"topology": None}, payload))
     loaded = tt.load_tensor(path)
-    assert (len(loaded._host().distinct()), tt.to_numpy(loaded).tolist()) == (1, [[1, 1, 1]])
+    assert (len(host_storage(loaded).distinct()), tt.to_numpy(loaded).tolist()) == (1, [[1, 1, 1]])
 
 
 def test_dumping_a_stale_topology_warns(path):

@@ -13,6 +13,7 @@ import tt_tensor as tt
 from support.memory import tracing
 from support.meshes import counting, line, mapper_of
 from tt_tensor import testing
+from tt_tensor.core.tensor import host_storage
 
 MESH = tt.MeshShape(2, 4)
 
@@ -61,7 +62,7 @@ def test_the_true_axis_is_followed_where_the_topology_goes_stale():
 def test_redistribute_renews_a_stale_topology_for_a_file_and_copies_nothing(tmp_path):
     stale = tt.unsqueeze_to_4D(tt.from_numpy(counting(4, 8), mesh_mapper=line(2, 1)))
     renewed = tt.redistribute(stale, line(2, 3))
-    assert all(map(np.shares_memory, stale._host().distinct(), renewed._host().distinct()))
+    assert all(map(np.shares_memory, host_storage(stale).distinct(), host_storage(renewed).distinct()))
     tt.dump_tensor(tmp_path / "w.tensorbin", renewed)
     assert np.array_equal(tt.to_numpy(tt.load_tensor(tmp_path / "w.tensorbin")), counting(1, 1, 4, 8))
 

@@ -6,6 +6,7 @@ import pytest
 
 import tt_tensor as tt
 from support.ops import TILE, counting, for_all, stored, tensors
+from tt_tensor.core.tensor import host_storage
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def test_a_pickled_mesh_tensor_keeps_its_replicas_and_axes():
     tensor = counting([4, 6], mesh_mapper=tt.ShardTensor2dMesh(tt.MeshShape(2, 2), (2, 2), (None, 1)))
     again = pickle.loads(pickle.dumps(tt.unsqueeze(tensor, 0)))
     assert again.tensor_topology() == tensor.tensor_topology()
-    assert len(again._host().distinct()) == 2
+    assert len(host_storage(again).distinct()) == 2
     assert again.to_list() == [tensor.to_list()]
 
 

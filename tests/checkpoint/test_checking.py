@@ -10,6 +10,7 @@ import tt_tensor as tt
 from support.caches import file_of, flip_a_bit, stamps
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import compare, convert, inspect, verify
+from tt_tensor.core.tensor import host_storage
 
 KEY = "lm_head.weight"
 RULE = f'[[rule]]\nmatch = "{KEY}"\ntranspose = true\nshard = ["replicate", -1]\n'
@@ -35,7 +36,7 @@ def test_inspect(model, weights, out, recipe_file):
     )
     for shard in info.shards:
         half = tt.from_numpy(np.hsplit(weights[KEY].T, 2)[shard.coordinate[1]], tt.bfloat8_b)
-        (stored,) = half._host().distinct()
+        (stored,) = host_storage(half).distinct()
         assert file_of(out, KEY).read_bytes()[shard.offset :][: shard.size] == stored.tobytes()
 
 

@@ -9,6 +9,7 @@ import tt_tensor as tt
 from support.memory import tracing
 from support.ops import ROWS, TILE, counting, stored
 from tt_tensor.core import windows
+from tt_tensor.core.tensor import host_storage
 
 OPS = {
     "to_layout": lambda t, **k: tt.to_layout(t, ROWS if t.layout == TILE else TILE, **k),
@@ -45,7 +46,7 @@ def test_on_a_mesh_an_op_runs_shard_by_shard_and_keeps_replicas_and_topology(op,
     tensor = on_mesh([6, 20], (None, -1), layout)
     result = op(tensor)
     assert result.tensor_topology() == tensor.tensor_topology()
-    assert len(result._host().distinct()) == 2
+    assert len(host_storage(result).distinct()) == 2
     for before, after in zip(tt.get_device_tensors(tensor), tt.get_device_tensors(result), strict=True):
         assert stored(op(before)).tobytes() == stored(after).tobytes()
 

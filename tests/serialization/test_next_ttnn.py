@@ -9,6 +9,7 @@ import pytest
 
 import tt_tensor as tt
 from support.tensorbin import counting, file_bytes, join, split
+from tt_tensor.core.tensor import host_storage
 from tt_tensor.serialization import Trailer, UnsupportedError, open_file
 
 WRITTEN_BY_TTNN = Path(__file__).parents[1] / "conformance" / "files"
@@ -72,7 +73,9 @@ def test_damage_that_reads_as_a_later_revision_is_damage(path):
 
 def test_every_sample_is_written_again_in_a_form_that_it_loads(path):
     samples = sorted(WRITTEN_BY_TTNN.glob("0.[678]*.tensorbin"))
-    assert any(sample.name.startswith("0.63") and len(tt.load_tensor(sample)._host().shards) > 1 for sample in samples)
+    assert any(
+        sample.name.startswith("0.63") and len(host_storage(tt.load_tensor(sample)).shards) > 1 for sample in samples
+    )
     for sample in samples:
         dumped(path, tt.load_tensor(sample))
 

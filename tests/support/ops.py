@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import tt_tensor as tt
 from tt_tensor.core import windows
+from tt_tensor.core.tensor import host_storage
 
 TILE, ROWS = tt.TILE_LAYOUT, tt.ROW_MAJOR_LAYOUT
 BLOCK_FLOATS = (tt.bfloat8_b, tt.bfloat4_b)
@@ -53,7 +54,7 @@ def counting(shape, dtype=tt.float32, layout=None, **options):
 
 
 def stored(tensor):
-    (buffer,) = tensor._host().distinct()
+    (buffer,) = host_storage(tensor).distinct()
     return buffer
 
 

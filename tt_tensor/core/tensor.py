@@ -57,32 +57,9 @@ class BaseTensor:
         tensor._axes = axes
         return tensor
 
-    def _with(self: T, storage: HostStorage | DeviceStorage, spec: TensorSpec | None = None) -> T:
-        """Return a tensor that lies on its mesh as this one does."""
-        return self._of(spec or self._spec, storage, self._topology, self._axes)
-
-    def _become(self, other: "BaseTensor") -> None:
-        self.__dict__.update(other.__dict__)
-
-    def _on_device(self) -> DeviceStorage:
-        """Return the storage of a device tensor whose buffer is still there."""
-        if not isinstance(self._storage, DeviceStorage):
-            raise DeviceError(f"the tensor of shape {list(self.shape)} is on the host; call to_device first")
-        check_allocated(self._storage.buffer)
-        return self._storage
-
     @property
     def _queues(self) -> int:
         return queues_of(self.device())
-
-    def _host(self) -> HostStorage:
-        if not isinstance(self._storage, HostStorage):
-            raise DeviceError(f"the tensor of shape {list(self.shape)} is on a device; call from_device first")
-        return self._storage
-
-    def _is_whole(self) -> bool:
-        """Whether every device is known to hold all of the tensor."""
-        return self._axes is not None and all(dim is None for dim in self._axes)
 
     @property
     def spec(self) -> TensorSpec:

@@ -212,9 +212,6 @@ def encode_bands(
     return codec.freeze(out)
 
 
-assemble = encode_bands  # until api/create.py has switched
-
-
 def encode_lines(
     new: TensorSpec, values: Callable[[Box], NDArray[Any]], axis: int, other_length: int, source: TensorSpec
 ) -> Stored:

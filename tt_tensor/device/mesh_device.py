@@ -177,16 +177,6 @@ class MeshDevice:
                 self._parent._submeshes.remove(self)
             self._open = False
 
-    def _check_open(self) -> None:
-        if not self._open:
-            raise DeviceError(f"{self!r} is closed, and what it held is gone; open a device again")
-
-    def _allocator(self, region: BufferType) -> Allocator:
-        self._check_open()
-        if not isinstance(region, BufferType) or region not in self._allocators:
-            raise DeviceError(f"the device has no region {show(region)}; use BufferType.DRAM, L1 or L1_SMALL")
-        return self._allocators[region]
-
     def _chip_at(self, coord: MeshCoordinate | None) -> int:
         if coord is None and len(self._chips) == 1:
             return self.get_device_ids()[0]

@@ -16,6 +16,7 @@ from conformance.suites.builders import memory_config, values
 from support.real_ttnn import mapper, observed
 from tt_tensor.api.files import parts_of
 from tt_tensor.bridge import handover
+from tt_tensor.core.tensor import host_storage
 
 SOURCE = values((2, 64, 96), "float32", "small", 0)
 GRID = {"buffer": "L1", "grid": [[0, 0, 1, 1]], "orientation": "COL_MAJOR"}
@@ -97,7 +98,7 @@ def test_replicas_are_copied_once():
     ours = tt.from_ttnn(ttnn.from_torch(SOURCE, mesh_mapper=MAPPERS["half replicas"]))
     buffer = tt.to_ttnn(ours).host_buffer()
     addresses = {handover.shard_of(ttnn, buffer, at).ctypes.data for at in ours.tensor_topology().mesh_coords()}
-    assert len(addresses) == len(ours._host().distinct()) == 4
+    assert len(addresses) == len(host_storage(ours).distinct()) == 4
 
 
 def test_ttnn_can_write_into_what_it_was_handed_and_ours_keeps_its_values(mesh):
