@@ -44,11 +44,7 @@ OVERLAY_VARIABLE = "TT_TENSOR_CACHE_OVERLAY"
 _REFRESH = 'run with the real weights and cache_mode="refresh"'
 
 
-class CacheModeError(CacheError):
-    """A file cannot be used in this cache mode. The message names the mode that gets further."""
-
-
-class NothingToStoreError(CacheModeError, SpecError):
+class NothingToStoreError(CacheError, SpecError):
     """The source has no values, and the file that should have them is missing."""
 
 
@@ -197,7 +193,8 @@ def serve(entry: Entry, request: Request, mode: str) -> Tensor:
         what = "None" if source is None and may_store else "a meta tensor"
         raise NothingToStoreError(
             f'{path} is missing, and {what} has no values to store: it only reads a file, as cache_mode="load" does. '
-            "To make the file, run with the real weights"
+            "To make the file, run with the real weights",
+            advises_mode=True,
         )
     return _load(path, request, None if source is None else tuple(source.shape))
 
@@ -245,10 +242,14 @@ def _load(path: str, request: Request, shape: tuple[int, ...] | None = None) -> 
             cached, file = read_file(path)
             file.verify()
         except (FileAccessError, FormatError) as error:
-            raise CacheModeError(f"{error}. Loading never writes; to make the file, {_REFRESH}") from None
+            raise CacheError(
+                f"{error}. Loading never writes; to make the file, {_REFRESH}", advises_mode=True
+            ) from None
         asked = request.dtype, request.layout, request.memory_config, request.mapper
         if difference := difference_from_arguments(cached, *asked) or difference_from_shape(cached, shape):
-            raise CacheModeError(f"{path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}")
+            raise CacheError(
+                f"{path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}", advises_mode=True
+            )
     return cached
 
 
@@ -276,10 +277,11 @@ def _reconcile(entry: Entry, fresh: Tensor, provenance: Provenance | None, *, re
     if refresh and (difference or axes_of(cached) is None or is_outdated(file.provenance, provenance)):
         _write(entry.writable, fresh, provenance)
     elif difference:
-        raise CacheModeError(
+        raise CacheError(
             f"{path} does not hold this tensor: {difference}. The file was left alone. If it is stale, pass "
             'cache_mode="refresh". If the tensor is only a placeholder, pass cache_mode="load", '
-            'or cache_mode="reuse" if missing files are to be made'
+            'or cache_mode="reuse" if missing files are to be made',
+            advises_mode=True,
         )
 
 
@@ -291,7 +293,7 @@ def _rebuild(
     same = not unsupported and once_held(data, fresh)
     if not (same or refresh):
         why = "" if unsupported else ", as it was not made from this tensor"
-        raise CacheModeError(f"{damage}. It was left alone{why}; to replace it, {_REFRESH}") from None
+        raise CacheError(f"{damage}. It was left alone{why}; to replace it, {_REFRESH}", advises_mode=True) from None
     if same and (trailer := find_trailer(data.data)):
         provenance = trailer.provenance
     _write(path, fresh, provenance)

@@ -25,7 +25,7 @@ from tt_tensor.core.transfers import copy_host_to_device_tensor, to_device
 from tt_tensor.core.windows import encode_bands
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
-from tt_tensor.distributed import TensorToMesh
+from tt_tensor.distributed.mapper import TensorToMesh
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_float

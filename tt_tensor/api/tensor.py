@@ -28,7 +28,7 @@ from tt_tensor.core.tensor import (
 from tt_tensor.core.transfers import alias, download, extract_shard, from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import Queue, queued
-from tt_tensor.distributed import MeshToTensor
+from tt_tensor.distributed.composer import MeshToTensor
 from tt_tensor.errors import ConversionError, DeviceError, SpecError
 from tt_tensor.host_ops.clone import clone
 from tt_tensor.host_ops.to_layout import to_layout

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tt_tensor import activity
-from tt_tensor.api.cache import CacheModeError, Entry, Request, cache_mode_from, serve
+from tt_tensor.api.cache import Entry, Request, cache_mode_from, serve
 from tt_tensor.api.create import from_torch
 from tt_tensor.api.files import parts_of
 from tt_tensor.api.tensor import Tensor
@@ -200,7 +200,9 @@ def through_cache(
     before = _identity(entry.found())
     try:
         tensor = serve(entry, request, cache_mode_from(cache_mode))
-    except CacheModeError as error:
+    except CacheError as error:
+        if not error.advises_mode:
+            raise
         raise CacheError(f"{error}. {_HOW_TO_SET_THE_MODE}") from None
     except FileAccessError as error:
         if not converted:
