@@ -109,8 +109,9 @@ def _judge(path: str, source: Checkpoint | None, options: Options, expected: Exp
 
     if path in expected.tasks:
         task, origin = expected.tasks[path]
-        with naming(task.weight.node.name), collected_warnings():  # what a conversion loses is for `convert` to tell
+        with naming(task.weight.node.name), collected_warnings() as warnings:
             reason = FreshFile(task, origin).difference(file)
+        task.give_warnings(warnings)
     elif record := Record.read(file.provenance):
         reason = _changed_source(record, source) or str(expected.failures.get(path, ""))
         if not reason and path in expected.dropped:

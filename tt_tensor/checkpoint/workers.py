@@ -5,6 +5,8 @@ prove equal: the task comes back, and goes out again with the fingerprints of ou
 in our folder with the trailer that the worker saw.
 """
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import functools
@@ -30,49 +32,6 @@ POLL_SECONDS = 0.5
 PATIENCE_SECONDS = 15.0  # for Dask's scheduler to answer, and for a worker to turn up
 _SHARE = "use shared storage, mounted at the same path on every worker"
 _SEAL_SIZE = 16  # the end of a trailer, which holds a hash of the rest
-
-
-class Workers:
-    """An executor, and how to wait for it."""
-
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
-
-    def run(self, calls: Iterable[Callable[[], T]], collect: Callable[[T], None]) -> None:
-        """Give each result to `collect` as it comes. After a failure, start nothing more."""
-        pending: set[Future[T]] = set()
-        ended: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
-
-        def take(future: Future[T]) -> None:
-            pending.remove(future)
-            with task_failures():
-                result = future.result()
-            collect(result)
-
-        try:
-            for call in calls:
-                with task_failures():
-                    future = self._executor.submit(call)
-                pending.add(future)
-                future.add_done_callback(ended.put)
-                while not ended.empty():
-                    take(ended.get())
-            while pending:
-                try:
-                    future = ended.get(timeout=POLL_SECONDS)
-                except queue.Empty:
-                    self.require_alive()
-                else:
-                    take(future)
-        finally:
-            self.abandon(pending)
-
-    def require_alive(self) -> None:
-        """Called now and then while nothing arrives, to raise if nothing ever will."""
-
-    def abandon(self, pending: set[Future[T]]) -> None:
-        """Cancel what has not started, and let the rest end."""
-        wait([future for future in pending if not future.cancel()])
 
 
 class _Receipt(NamedTuple):
@@ -194,6 +153,49 @@ def open_workers(executor_or_address: Executor | str) -> Iterator[Workers]:
         finally:
             with contextlib.suppress(OSError, distributed.TimeoutError):
                 client.close()
+
+
+class Workers:
+    """An executor, and how to wait for it."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+
+    def run(self, calls: Iterable[Callable[[], T]], collect: Callable[[T], None]) -> None:
+        """Give each result to `collect` as it comes. After a failure, start nothing more."""
+        pending: set[Future[T]] = set()
+        ended: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
+
+        def take(future: Future[T]) -> None:
+            pending.remove(future)
+            with task_failures():
+                result = future.result()
+            collect(result)
+
+        try:
+            for call in calls:
+                with task_failures():
+                    future = self._executor.submit(call)
+                pending.add(future)
+                future.add_done_callback(ended.put)
+                while not ended.empty():
+                    take(ended.get())
+            while pending:
+                try:
+                    future = ended.get(timeout=POLL_SECONDS)
+                except queue.Empty:
+                    self.require_alive()
+                else:
+                    take(future)
+        finally:
+            self.abandon(pending)
+
+    def require_alive(self) -> None:
+        """Called now and then while nothing arrives, to raise if nothing ever will."""
+
+    def abandon(self, pending: set[Future[T]]) -> None:
+        """Cancel what has not started, and let the rest end."""
+        wait([future for future in pending if not future.cancel()])
 
 
 class _Cluster(Workers):

@@ -1,4 +1,4 @@
-"""A checkpoint, as a mapping from keys to lazy weights."""
+"""A checkpoint, as a mapping from keys to lazy weights, and what the rest of tt_tensor may ask of one."""
 
 import copy
 import functools
@@ -15,6 +15,9 @@ from tt_tensor.weights.formats.stored import StoredTensor
 from tt_tensor.weights.quantized import fp8
 from tt_tensor.weights.quantized.detection import Reading, holds_codes, interpret
 from tt_tensor.weights.weight import Weight, stored_weight
+
+if TYPE_CHECKING:
+    import torch
 
 _HEAD = "lm_head.weight"
 _EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight")
@@ -40,34 +43,7 @@ _TIED_TYPES = """
     t5gemma2_decoder t5gemma2_encoder t5gemma2_text tapas trocr udop umt5 vaultgemma vilt visual_bert voxtral_realtime
     whisper xglm xlm xlm-roberta xlm-roberta-xl xlnet xmod yoso youtu zamba zamba2 zaya
 """
-
-
-def could_be_tied(key: object) -> bool:
-    return isinstance(key, str) and key.endswith((_HEAD, *_EMBEDDINGS))
-
-
-def stand_in(key: str, keys: Collection[str], config: Mapping[str, Any]) -> str | None:
-    """Return the key that holds the absent `key`. Of a tied pair, a file may keep either one."""
-    name = next(name for name in (_HEAD, *_EMBEDDINGS) if key.endswith(name))
-    heads, embeddings = ([key for key in keys if key.endswith(ends)] for ends in (_HEAD, _EMBEDDINGS))
-    own, others = (heads, embeddings) if name == _HEAD else (embeddings, heads)
-    module = key.removesuffix(name)
-    is_in_model = module in ("", "model.") or (module.endswith(".") and any(key.startswith(module) for key in keys))
-    return others[0] if is_in_model and not own and len(others) == 1 and _is_tied(config) else None
-
-
-def _is_tied(config: Mapping[str, Any]) -> bool:
-    levels = [level for level in (config, config.get("text_config")) if isinstance(level, Mapping)]
-    if stated := [level["tie_word_embeddings"] for level in levels if "tie_word_embeddings" in level]:
-        return any(flag is True for flag in stated)
-    types = [level["model_type"] for level in levels if "model_type" in level]
-    return not types or any(name in _TIED_TYPES.split() for name in types)
-
-
-if TYPE_CHECKING:
-    import torch
-
-WAY_OUT = "convert the unquantized model, decode it in a Python recipe, or take it as stored with --raw (raw=True)"
+_WAY_OUT = "convert the unquantized model, decode it in a Python recipe, or take it as stored with --raw (raw=True)"
 
 
 class UnknownKeyError(Error, KeyError):
@@ -81,7 +57,8 @@ class _NoSuchKey:
     """A message that is worked out only if it is shown, since finding the nearest key is slow."""
 
     def __init__(self, key: object, keys: list[str]) -> None:
-        self._key, self._keys = key, keys
+        self._key = key
+        self._keys = keys
 
     def __repr__(self) -> str:
         return f"the checkpoint has no key {show(self._key)}{suggest(self._key, self._keys)}"
@@ -131,10 +108,12 @@ class Checkpoint(Mapping[str, Weight]):
                 expect(value, str, name)
         self._location = location.locate(as_path(source), revision, subfolder)
         self._path = self._location.path
+        failure = None
         try:
-            config, failure = self.config, None
+            config = self.config
         except Error as error:
-            config, failure = {}, error
+            config = {}
+            failure = error
         self._tensors = location.read_tensors(self._location, config.get("transformers_weights"))
         # A broken config matters here only if there may be something to decode.
         if failure and not self._raw and any(fp8.is_fp8(t) or holds_codes(t) for t in self._tensors.values()):
@@ -168,9 +147,8 @@ class Checkpoint(Mapping[str, Weight]):
         key "unchecked".
 
         An error that depends on values, such as an index out of range, is raised when they are read.
-        `parameter.data = weight` reads and keeps the values; for that, the first lazy tensor wraps the setter of
-        `torch.Tensor.data`. C++ code that reads a tensor's memory directly raises an error. Give it
-        `torch.from_dlpack(weight)`, an ordinary tensor.
+        `parameter.data = weight` reads and keeps the values. C++ code that reads a tensor's memory directly raises an
+        error. Give it `torch.from_dlpack(weight)`, an ordinary tensor.
         """
         require("torch", extra="torch")
         from tt_tensor.weights.lazy.lazy_tensor import lazy_tensor
@@ -187,7 +165,8 @@ class Checkpoint(Mapping[str, Weight]):
         if self._lookups:
             self._lookups.note(found)
         if found not in self._reading.weights:
-            return (stored_weight if self._raw else fp8.unscaled)(self._tensors[found])
+            stored = self._tensors[found]
+            return stored_weight(stored) if self._raw else fp8.unscaled(stored)
         with naming(key):
             try:
                 return self._reading.weights[found].make()
@@ -229,7 +208,7 @@ class Checkpoint(Mapping[str, Weight]):
     def _resolve(self, key: Any) -> str | None:
         if isinstance(key, str) and (key in self._tensors or key in self._reading.weights):
             return key
-        return stand_in(key, self._keys, self.config) if could_be_tied(key) else None
+        return _tied_key(key, self._keys, self.config) if _could_be_tied(key) else None
 
 
 def as_checkpoint(
@@ -265,7 +244,7 @@ def unused_keys(source: Checkpoint, used: Collection[str]) -> list[str]:
 def require_understood(source: Checkpoint) -> None:
     """Refuse a checkpoint whose tensors, as listed, are not the weights of a model."""
     if source._reading.refusal:
-        raise FormatError(f"{source._path}: {source._reading.refusal}; {WAY_OUT}")
+        raise FormatError(f"{source._path}: {source._reading.refusal}; {_WAY_OUT}")
     if not source._raw and (reason := location.why_no_model(source._location, source._tensors)):
         raise FormatError(f"{source._path}: {reason}")
 
@@ -276,10 +255,10 @@ def require_explained(source: Checkpoint, weight: Weight, as_floats: bool) -> No
         return
     for key, stored in weight.node.sources().items():
         if key in source._reading.doubts:
-            raise FormatError(f"{source._reading.doubts[key]}; {WAY_OUT}")
+            raise FormatError(f"{source._reading.doubts[key]}; {_WAY_OUT}")
         if as_floats and weight.dtype.kind in "iu" and holds_codes(stored):
             raise FormatError(
-                f"{show(key)} holds {stored.dtype.name} codes, which have no scales to make floats of; {WAY_OUT}"
+                f"{show(key)} holds {stored.dtype.name} codes, which have no scales to make floats of; {_WAY_OUT}"
             )
 
 
@@ -346,6 +325,29 @@ def _scaled_twice(key: str) -> SpecError:
         f"the recipe takes both {show(key)} and its scales, but the weight has had them applied already; "
         "leave the scales alone, or take the codes with --raw (raw=True)"
     )
+
+
+def _could_be_tied(key: object) -> bool:
+    return isinstance(key, str) and key.endswith((_HEAD, *_EMBEDDINGS))
+
+
+def _tied_key(key: str, keys: Collection[str], config: Mapping[str, Any]) -> str | None:
+    """Return the key that holds the absent `key`. Of a tied pair, a file may keep either one."""
+    name = next(name for name in (_HEAD, *_EMBEDDINGS) if key.endswith(name))
+    heads = [other for other in keys if other.endswith(_HEAD)]
+    embeddings = [other for other in keys if other.endswith(_EMBEDDINGS)]
+    own, others = (heads, embeddings) if name == _HEAD else (embeddings, heads)
+    module = key.removesuffix(name)
+    is_in_model = module in ("", "model.") or (module.endswith(".") and any(key.startswith(module) for key in keys))
+    return others[0] if is_in_model and not own and len(others) == 1 and _is_tied(config) else None
+
+
+def _is_tied(config: Mapping[str, Any]) -> bool:
+    levels = [level for level in (config, config.get("text_config")) if isinstance(level, Mapping)]
+    if stated := [level["tie_word_embeddings"] for level in levels if "tie_word_embeddings" in level]:
+        return any(flag is True for flag in stated)
+    types = [level["model_type"] for level in levels if "model_type" in level]
+    return not types or any(name in _TIED_TYPES.split() for name in types)
 
 
 def _natural_order(key: str) -> tuple[str, str]:

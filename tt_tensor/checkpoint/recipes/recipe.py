@@ -1,4 +1,4 @@
-"""Recipes: from a name, a file or a function to something that can be recorded and run, and running it."""
+"""Loading a recipe from a name, a file, a function or a trailer, and running it."""
 
 import functools
 import math

@@ -1,15 +1,26 @@
-"""What `verify` says of files that it cannot vouch for, and that it judges as `as_tensor` does."""
+"""What `verify` finds, what it says of files that it cannot vouch for, and that it judges as `as_tensor` does."""
+
+import os
 
 import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.caches import file_of
+from support.caches import file_of, flip_a_bit, stamps
 from support.llama import write_checkpoint
 from support.tensorbin import join, split
-from tt_tensor.checkpoint import Output, convert, verify
+from tt_tensor.checkpoint import Output, compare, convert, verify
 
+KEY = "lm_head.weight"
+RULE = f'[[rule]]\nmatch = "{KEY}"\ntranspose = true\nshard = ["replicate", -1]\n'
 ONES = np.ones((40, 40), np.float32)
+
+
+def problems(*arguments, **options):
+    result = verify(*arguments, **options)
+    found = {os.path.basename(f.path).partition("_dtype")[0]: f for f in result.files if f.status != "ok"}
+    assert bool(result) == result.ok == all(finding.status == "unchecked" for finding in found.values())
+    return {stem: f"{finding.status}: {finding.reason}" for stem, finding in found.items()}
 
 
 def statuses(*arguments, **options):
@@ -17,6 +28,78 @@ def statuses(*arguments, **options):
     found = [finding.status for finding in lenient.files]
     assert lenient.files == strict.files and strict.ok == (set(found) == {"ok"})
     return found, lenient.ok, lenient.checked
+
+
+def test_verify_finds_damaged_stale_and_missing_files_and_changes_none(model, weights, out):
+    convert(model, out, recipe="llama", mesh="1x2", dtype="bfloat4_b", sync=False)
+    assert problems(out) == problems(out, model) == problems(out.parent, model) == {}
+    flip_a_bit(file_of(out, "layers.0.attention.wo"))
+    file_of(out, "norm.weight").write_bytes(b"junk")
+    file_of(out, "tok_embeddings.weight").unlink()
+    weights["model.layers.0.self_attn.v_proj.weight"][5, 5] += 1
+    write_checkpoint(model, weights)
+    before = stamps(out)
+
+    assert problems(out).keys() == {"layers.0.attention.wo", "norm.weight"}
+    found = problems(out, model)
+    assert (
+        found.pop("layers.0.attention.wqkv_sharded_2d") == "stale: model.layers.0.self_attn.v_proj.weight has changed"
+    )
+    assert found.pop("tok_embeddings.weight").startswith("missing")
+    assert [problem.partition(":")[0] for problem in found.values()] == ["damaged", "damaged"]
+    assert problems(file_of(out, "layers.0.ffn_norm.weight"), model) == {}
+    assert stamps(out) == before
+
+
+def test_verify_against_another_recipe_or_target(model, weights, out, recipe_file):
+    convert(model, out, recipe=recipe_file(RULE), mesh="1x2", sync=False)
+    assert problems(out, model) == problems(out, model, recipe=recipe_file(RULE)) == {}
+    assert problems(out, model, recipe=recipe_file(RULE + "pad = 64"))[KEY] == "stale: it was made by another recipe"
+    assert problems(out, model, mesh="2x1")[KEY] == "stale: its mesh is 1x2, not 2x1"
+    with pytest.raises(tt.SpecError, match="name it too"):
+        verify(out, mesh="1x2")
+
+
+def test_verify_when_the_recorded_recipe_no_longer_applies(model, weights, out):
+    convert(model, out, recipe="llama", sync=False)
+    del weights["model.norm.weight"]
+    found = problems(out, write_checkpoint(model, weights))
+    assert found["norm.weight"] == "stale: the checkpoint no longer has model.norm.weight"
+    assert "no key 'model.norm.weight'" in found["tok_embeddings.weight"]
+
+
+def test_two_conversions_in_one_folder(model, weights, out):
+    for dtype in ("bfloat8_b", "bfloat4_b"):
+        convert(model, out, dtype=dtype, sync=False)
+    assert problems(out, model) == {}
+    assert [found.dtype for found in compare(model, out)] == ["bfloat4_b"] * 9 + ["bfloat8_b"] * 9 + ["bfloat16"] * 3
+
+
+def test_a_recorded_python_recipe_never_runs(model, weights, out, recipe_file, capsys):
+    text = f"import tt_tensor as tt\nprint('ran')\ndef recipe(s, t): yield tt.checkpoint.Output('w', s['{KEY}'].T)"
+    recipe = recipe_file(text, "r.py")
+    convert(model, out, recipe=recipe)
+    assert compare(model, out, recipe=recipe)[0].relative_error < 0.01
+    assert capsys.readouterr().out == "ran\nran\n"
+    assert problems(out, model) == {}
+    with pytest.raises(tt.CacheError, match="runs only when it is named"):
+        compare(model, out)
+    assert problems(out, write_checkpoint(model, {KEY: -weights[KEY]})) == {"w": f"stale: {KEY} has changed"}
+    assert capsys.readouterr().out == ""
+
+
+def test_files_with_no_trailer_are_compared_with_the_source(model, out):
+    array = np.ones((2, 2), np.float32)
+    out.mkdir()
+    with pytest.raises(tt.CacheError, match=r"holds no \.tensorbin"):
+        verify(out)
+    for stem in ("w", "stranger"):
+        tt.dump_tensor(out / f"{stem}_dtype_BFLOAT8_B_layout_TILE.tensorbin", tt.from_numpy(array, tt.bfloat8_b))
+    assert problems(out)["w"].startswith("unchecked")
+    assert problems(out, write_checkpoint(model, {"w": array})).keys() == {"stranger"}
+    assert problems(out, write_checkpoint(model, {"w": -array}))["w"] == "stale: its bytes are not what w gives"
+    with pytest.warns(UserWarning, match="stranger"):
+        assert [found.relative_error for found in compare(model, out)] == [2]
 
 
 def test_a_file_that_the_recipe_no_longer_makes_is_unused(model, out, recipe_file):

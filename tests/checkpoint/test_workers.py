@@ -130,6 +130,7 @@ def test_a_worker_s_error_keeps_its_class_and_errno(remote, source, out, options
     with pytest.raises(tt.Error, match=f"^[ab]: cannot write .*{os.strerror(code)}$") as caught:
         convert(source, out, dask=address)
     assert isinstance(caught.value, OSError) and caught.value.errno == code
+    on_worker("umount {}", out)
     with pytest.raises(tt.SpecError, match="where the plan has"):
         convert(source, out, dask=address, recipe=lambda source, _: [Output("w", apply(np.ravel, source["a"]))])
 

@@ -92,7 +92,7 @@ def test_the_mlp_is_padded_with_zeros_for_a_number_of_cores(model, out):
 
 
 def test_a_padded_mlp_that_the_first_release_misnamed_is_rebuilt_and_pruned(out):
-    released = Path(__file__).with_name("released")
+    released = Path(__file__).parents[1] / "released"
     source, recipe = released / "sources/llama", released / "recipes/padded_mlp.py"
     shutil.copytree(released / "caches/padded_mlp", out)
     old = [str(file_of(out, f"layers.0.feed_forward.w{n}_sharded")) for n in (1, 2, 3)]

@@ -1,3 +1,5 @@
+"""TOML recipes."""
+
 import contextlib
 
 import numpy as np
@@ -6,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tt_tensor as tt
-from support.caches import assert_holds, contents, file_of
+from support.caches import assert_holds, file_of
 from support.llama import write_checkpoint, write_llama
-from tt_tensor.checkpoint import Checkpoint, Output, Target, apply, concatenate, convert, plan
+from tt_tensor.checkpoint import Checkpoint, convert, plan
 from tt_tensor.checkpoint.recipes.rules import _RULE_FIELDS
 
 RULES = """
@@ -186,147 +188,3 @@ def test_any_value_for_any_setting_raises_only_our_errors(model, recipe_file):
             assert plan(source, recipe=recipe_file(text), mesh="1x2").files
 
     check()
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
-        lambda w: w.T,
-        lambda w: w.transpose(1, 0, 2).reshape(-1, 4)[1:9:2, ::-1],
-        lambda w: w.reshape((6, 4))[None, ..., 2],
-        lambda w: w[1, 2, 3],
-        lambda w: w.astype(np.float64)[5:],
-    ],
-)
-def test_lazy_weights_follow_numpy(model, steps):
-    array = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-    weight = steps(Checkpoint(write_checkpoint(model, {"w": array}))["w"])
-    assert (weight.shape, weight.dtype) == (steps(array).shape, steps(array).dtype)
-    assert np.array_equal(weight.read(), steps(array))
-
-
-def test_concatenate_pad_and_apply(model):
-    a = np.arange(6, dtype=np.float32).reshape(2, 3)
-    w = Checkpoint(write_checkpoint(model, {"w": a}))["w"]
-    assert np.array_equal(concatenate([w, w[:, :0], w[::-1, :2]], -1).read(), np.hstack([a, a[::-1, :2]]))
-    assert np.array_equal(w.T.pad_to(4, 4).read(), np.pad(a.T, [(0, 1), (0, 2)]))
-    assert np.array_equal(apply(np.matmul, w, w.T, shape=(2, 2)).read(), a @ a.T)
-
-
-@pytest.mark.parametrize(
-    ("mistake", "message"),
-    [
-        (lambda w: w.reshape(5), r"Weight\(w, .*cannot reshape"),
-        (lambda w: w.reshape(1.5), "whole numbers"),
-        (lambda w: w[2], "cannot index"),
-        (lambda w: w[[0, 1]], "use integers and slices"),
-        (lambda w: w.pad_to(1, 3), "cannot pad"),
-        (lambda w: w.astype(tt.bfloat16), "no NumPy dtype"),
-        (lambda w: concatenate([w, w.T]), "may differ only"),
-        (lambda w: concatenate([w, w.astype(np.float16)]), "may differ only"),
-        (lambda w: concatenate([]), "pass some"),
-        (lambda w: concatenate([w, 1]), "pass weights"),
-        (lambda w: apply(np.ones), "a shape and a dtype"),
-        (lambda w: apply(np.transpose, w).read(), "transpose returned float32 of shape .3, 2."),
-        (lambda w: apply(np.linalg.inv, w).read(), "inv raised LinAlgError"),
-    ],
-)
-def test_mistakes_with_weights(model, mistake, message):
-    with pytest.raises(tt.Error, match=message):
-        mistake(Checkpoint(write_checkpoint(model, {"w": np.ones((2, 3), np.float32)}))["w"])
-
-
-PYTHON = """
-import tt_tensor as tt
-from tt_tensor.checkpoint import Output, apply
-
-def recipe(source, target):
-    yield Output("scaled", apply(lambda w: w + w, source["model.norm.weight"]))
-
-def other(source, target):
-    mapper = tt.ReplicateTensorToMesh(target.mesh)
-    return [Output("plain", source["model.norm.weight"], tt.float32, mesh_mapper=mapper)]
-
-def broken(source, target):
-    yield 1 / 0
-"""
-
-
-def test_python_files(model, weights, out, recipe_file):
-    path, norm = recipe_file(PYTHON, "mine.py"), weights["model.norm.weight"]
-    convert(model, out, recipe=path, mesh="1x2")
-    convert(model, out, recipe=f"{path}:other", mesh="1x2")
-    assert_holds(file_of(out, "scaled"), tt.from_numpy(norm + norm, tt.bfloat16, layout=tt.TILE_LAYOUT))
-    assert_holds(file_of(out, "plain"), tt.from_numpy(norm, tt.float32, layout=tt.TILE_LAYOUT))
-    with pytest.raises(tt.Error, match=r"mine.py: line 13: ZeroDivisionError"):
-        plan(model, recipe=f"{path}:broken")
-    with pytest.raises(tt.Error, match="no function 'absent'"):
-        plan(model, recipe=f"{path}:absent")
-    with pytest.raises(tt.Error, match=r"SyntaxError.*line 1"):
-        plan(model, recipe=recipe_file("def (", "bad.py"))
-
-
-@pytest.mark.parametrize("lazily", [True, False])
-def test_a_function_whose_text_stays_but_whose_result_changes_is_not_stale(model, weights, out, lazily):
-    def recipe(source, target):
-        weight = source[Q]
-        yield Output("w", apply(lambda array: array[::step], weight) if lazily else weight[::step])
-
-    step = 1
-    convert(model, out, recipe=recipe)
-    before = contents(out)
-    assert convert(model, out, recipe=recipe).written == []
-    step = -1
-    assert convert(model, out, recipe=recipe).written == list(before)
-    assert_holds(file_of(out, "w"), tt.from_numpy(weights[Q][::-1], tt.bfloat8_b))
-
-
-@pytest.mark.parametrize(
-    ("outputs", "message"),
-    [
-        (lambda w: [w], "yields tt_tensor.checkpoint.Output"),
-        (lambda w: None, "TypeError"),
-        (lambda w: [Output("a", np.ones(3))], "pass a name"),
-        (lambda w: [Output("a", w, "bfloat16")], "a: Output: dtype"),
-        (lambda w: [Output("a", w, mesh_mapper=0)], "a: Output: .*mapper"),
-        (lambda w: [Output("a", w, mesh_mapper=tt.ShardTensorToMesh(tt.MeshShape(1, 2), 0))], "a: .*for a 1x2 mesh"),
-        (lambda w: [Output("a", w[:12], mesh_mapper=tt.ShardTensorToMesh(tt.MeshShape(1, 8), 0))], "a: .*pad it to 16"),
-        (lambda w: [Output("a" * 230, w)], "over 255 bytes"),
-    ],
-)
-def test_bad_outputs(model, weights, outputs, message):
-    with pytest.raises(tt.Error, match=message):
-        plan(model, recipe=lambda source, target: outputs(source[Q]), mesh="1x8")
-
-
-@pytest.mark.parametrize(
-    ("given", "board", "mesh"),
-    [
-        ({}, "n150", (1, 1)),
-        ({"board": "T3K"}, "t3k", (1, 8)),
-        ({"board": "galaxy"}, "galaxy", (8, 4)),
-        ({"mesh": "2x4"}, "t3k", (2, 4)),
-        ({"mesh": (1, 2)}, "n300", (1, 2)),
-        ({"mesh": tt.MeshShape(8, 8)}, None, (8, 8)),
-    ],
-)
-def test_target_defaults(given, board, mesh):
-    assert (Target(**given).board, tuple(Target(**given).mesh)) == (board, mesh)
-
-
-@pytest.mark.parametrize(
-    ("given", "message"),
-    [
-        ({"board": "n30"}, "did you mean 'n300'"),
-        ({"board": "n150", "mesh": "1x2"}, "do not make a 1x2"),
-        ({"mesh": "8"}, "rows by columns"),
-        ({"mesh": "0x8"}, "got 0"),
-        ({"dtype": "bf16"}, "did you mean 'bfloat16'"),
-        ({"dtype": tt.int32}, "cannot be the dtype of all"),
-        ({"recipe": "lama"}, "did you mean 'llama'"),
-        ({"recipe": 0}, "no file name"),
-    ],
-)
-def test_bad_options(model, weights, given, message):
-    with pytest.raises(tt.Error, match=message):
-        plan(model, **given)
