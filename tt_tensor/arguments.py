@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tt_tensor.errors import DeviceError, Error, SpecError
+from tt_tensor.errors import DeviceError, Error, SpecError, printable
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -106,7 +106,7 @@ def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        error.args = (f"{subject}: {error}",)
+        error.args = (f"{printable(subject)}: {error}",)
         raise
     except MemoryError as error:
         raise Error(f"{subject}: out of memory ({error})") from None

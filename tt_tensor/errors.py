@@ -25,6 +25,9 @@ class Error(RuntimeError):
     `errno`.
     """
 
+    def __str__(self) -> str:
+        return printable(super().__str__(), but="\n")
+
 
 class SpecError(Error, ValueError):
     """A shape, tile, memory config or other argument describes no valid tensor."""
@@ -58,6 +61,13 @@ class PrecisionWarning(UserWarning):
     """A conversion went through, but lost more than one rounding does."""
 
 
+def printable(text: str, but: str = "") -> str:
+    """Spell out terminal escapes and whatever else does not print, since a key or a file's name can hold anything."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in but else ascii(c)[1:-1] for c in text)
+
+
 _collected: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("collected", default=None)
 
 
@@ -74,6 +84,7 @@ def collected_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line of the stack that is outside this package."""
+    message = printable(message, but="\n")
     if (gathered := _collected.get()) is not None:
         gathered.append((message, category))
         return

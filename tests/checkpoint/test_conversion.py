@@ -197,3 +197,15 @@ def test_no_mapping_outlives_a_conversion(model, weights, out, tmp_path):
         convert(model, out, recipe="llama", sync=False)
     with open("/proc/self/maps") as maps:
         assert str(tmp_path) not in maps.read()
+
+
+def test_a_key_s_terminal_escapes_reach_no_warning_and_no_error(model, out):
+    key = "w\x1b]0;title\x07\x9b2J\r\n"
+    convert(write_checkpoint(model, {key: MATRIX}), out, sync=False)
+    flip_a_bit(next(out.glob("*.tensorbin")))
+    with pytest.warns(UserWarning, match=r"^w\\x1b") as warned:
+        convert(model, out, sync=False)
+    with pytest.raises(tt.Error, match=r"^w\\x1b") as raised:
+        convert(write_checkpoint(model, {key: np.array([-1])}), out / "other")
+    assert str(warned[0].message).isprintable() and str(raised.value).isprintable()
+    assert str(tt.FormatError("\x1b[2J\nnext")) == "\\x1b[2J\nnext"

@@ -82,3 +82,4 @@ def test_a_program_s_file_is_outdated_by_its_sources_and_not_by_its_hash():
     record = Record(Origin.of_code(), {"w": "0"}, "")
     assert not is_outdated(record._replace(steps="other").provenance(), record.provenance())
     assert is_outdated(record._replace(sources={"w": "1"}).provenance(), record.provenance())
+    assert is_outdated(record.provenance(), record._replace(untraced=True).provenance())

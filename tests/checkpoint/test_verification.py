@@ -185,3 +185,16 @@ def test_a_named_target_counts_even_if_the_python_recipe_is_not_run(model, out, 
     convert(write_checkpoint(model, {"w": ONES}), out, recipe=lambda source, _: [Output("w", source["w"])])
     (found,) = verify(out, model, **option).files
     assert (found.status, found.reason) == ("stale" if reason else "ok", reason)
+
+
+def test_a_file_with_untraced_values_is_ok_only_by_its_bytes(model, out):
+    def recipe(source, target):
+        gain = source["gain"].read().item()
+        yield Output("w", tt.checkpoint.apply(lambda values: values * gain, source["w"]))
+
+    convert(write_checkpoint(model, {"w": ONES, "gain": np.float32([2])}), out, recipe=recipe, sync=False)
+    assert verify(out, model, recipe=recipe, strict=True)
+    write_checkpoint(model, {"w": ONES, "gain": np.float32([5])})
+    assert statuses(out, model)[0] == ["unchecked"]
+    assert statuses(out, model, recipe=recipe)[0] == ["stale"]
+    assert statuses(out, write_checkpoint(model, {"w": -ONES}))[0] == ["stale"]

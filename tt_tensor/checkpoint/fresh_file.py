@@ -62,7 +62,7 @@ class FreshFile:
             if (stored.file, key) not in task.fingerprints:
                 task.fingerprints[stored.file, key] = stored.fingerprint(self._reader.load(stored))
             fingerprints[key] = task.fingerprints[stored.file, key]
-        return Record(self._origin.for_file(task.stored_bytes, task.excerpt), fingerprints, _steps_hash(task))
+        return task.record(self._origin, fingerprints, _steps_hash(task))
 
     def bands(self) -> Iterator[tuple[Band, Bytes]]:
         """Yield each band with its bytes, in the order of the file. The bands share one buffer."""
@@ -94,7 +94,7 @@ class FreshFile:
         if difference := found.difference(self.record):
             return difference
         # A function of the user's may have changed, whatever the hash says.
-        if found.steps == self.record.steps and not self.task.weight.node.runs_user_code():
+        if found.steps == self.record.steps and not self.record.untraced:
             return ""
         if self._difference_in_frame(file) or self._difference_in_bytes(file):
             return "the recipe now makes it differently"

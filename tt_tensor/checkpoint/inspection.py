@@ -68,5 +68,6 @@ def _describe(file: TensorFile) -> FileInfo:
 
 def _provenance(file: TensorFile) -> dict[str, Any] | None:
     if record := Record.read(file.provenance):
-        return {"sources": record.sources, **record.origin.fields(), "steps": record.steps}
+        untraced = {"untraced": True} if record.untraced else {}
+        return {"sources": record.sources, **record.origin.fields(), "steps": record.steps, **untraced}
     return file.provenance._asdict() if file.provenance else None

@@ -22,10 +22,10 @@ from tt_tensor.codec import Rounding
 from tt_tensor.device.pages import paging_of
 from tt_tensor.distributed.grid import Cell, Grid
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, Split, as_mapper
-from tt_tensor.errors import SpecError, warn
+from tt_tensor.errors import SpecError, printable, warn
 from tt_tensor.serialization.header import Header, encode_header
 from tt_tensor.serialization.paths import FilePath, cache_file_name
-from tt_tensor.serialization.provenance import Origin
+from tt_tensor.serialization.provenance import Origin, Record
 from tt_tensor.serialization.writer import placed
 from tt_tensor.spec import MeshShape, TensorSpec
 from tt_tensor.spec.topology import SINGLE_DEVICE
@@ -57,10 +57,15 @@ class Task(NamedTuple):
     def stored_bytes(self) -> int:
         return self.header.spec.nbytes * len(self.cells)
 
+    def record(self, origin: Origin, sources: dict[str, str], steps: str) -> Record:
+        """What its trailer holds. A function of the user's can bring in any values."""
+        own = origin.for_file(self.stored_bytes, self.excerpt)
+        return Record(own, sources, steps, untraced=self.weight.node.runs_user_code())
+
     def give_warnings(self, collected: Iterable[tuple[str, type[Warning]]]) -> None:
         """Give each warning once, under the name of the weight."""
         for message, category in dict.fromkeys(collected):
-            warn(f"{self.weight.node.name}: {message}", category)
+            warn(f"{printable(self.weight.node.name)}: {message}", category)
 
 
 class Job(NamedTuple):

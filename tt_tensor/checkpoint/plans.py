@@ -11,7 +11,7 @@ from tt_tensor.device.boards import Board
 from tt_tensor.device.pages import paging_of
 from tt_tensor.serialization import file_size
 from tt_tensor.serialization.paths import FilePath
-from tt_tensor.serialization.provenance import Origin, Record
+from tt_tensor.serialization.provenance import Origin
 from tt_tensor.spec import BufferType
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
 
@@ -91,8 +91,7 @@ def plan(
 
 def _planned_file(task: Task, origin: Origin) -> PlannedFile:
     spec = task.header.spec
-    origin = origin.for_file(task.stored_bytes, task.excerpt)
-    record = Record(origin, dict.fromkeys(task.weight.node.sources(), _ANY_FINGERPRINT), _ANY_FINGERPRINT)
+    record = task.record(origin, dict.fromkeys(task.weight.node.sources(), _ANY_FINGERPRINT), _ANY_FINGERPRINT)
     size = file_size(task.header, record.provenance())
     dtype, layout = spec.dtype.name.lower(), spec.layout.name.lower()
     return PlannedFile(task.file_name, list(record.sources), list(spec.shape), dtype, layout, size, spec.nbytes)

@@ -117,6 +117,8 @@ def _judge(path: str, source: Checkpoint | None, options: Options, expected: Exp
         if not reason and path in expected.dropped:
             return Finding(path, "unused", "the recipe no longer makes it")
         reason = reason or other_target(record.origin, source, options)
+        if not reason and record.untraced:
+            return Finding(path, "unchecked", "values that cannot be traced to the source went into it")
     else:
         return Finding(path, "unchecked", "it records no source, and the recipe does not make it")
     return Finding(path, "stale" if reason else "ok", reason)

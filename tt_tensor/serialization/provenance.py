@@ -11,6 +11,7 @@ import xxhash
 from tt_tensor.serialization.trailer import Provenance
 
 EXCERPT = "excerpt"  # the kind of a recipe of which a trailer holds only what its own file needs
+PYTHON = "python"  # the kind of a recipe of which it holds only the digest, since code may hold secrets
 _CODE = "code"  # the kind where a model's own code made the file, with no recipe
 
 # A recipe is stored whole if it is this short, or adds no more than this share to the file.
@@ -28,7 +29,7 @@ class Origin(NamedTuple):
     dtype: str
     raw: bool = False
     rounding: str = "ttnn"
-    recipe_digest: str = ""  # of the whole recipe, where `recipe` is only an excerpt
+    recipe_digest: str = ""  # of the whole recipe, where `recipe` is an excerpt or nothing
 
     @staticmethod
     def of_code() -> "Origin":
@@ -55,6 +56,8 @@ class Origin(NamedTuple):
 
     def for_file(self, stored_bytes: int, excerpt: str) -> "Origin":
         """Put `excerpt` in place of a long recipe, or a cache would grow with its files times its rules."""
+        if self.recipe_kind == PYTHON:
+            return self.identity._replace(recipe_kind=PYTHON)
         if len(self.recipe) <= max(_SHORT_RECIPE, stored_bytes * _RECIPE_SHARE):
             return self
         return self.identity._replace(recipe=excerpt)
@@ -85,6 +88,7 @@ class Record(NamedTuple):
     origin: Origin
     sources: dict[str, str]  # a fingerprint for each key of the checkpoint
     steps: str  # a hash of what the recipe did to them
+    untraced: bool = False  # whether values from elsewhere went in too, so that the sources cannot vouch for the file
 
     @staticmethod
     def read(provenance: Provenance | None) -> "Record | None":
@@ -95,16 +99,20 @@ class Record(NamedTuple):
             sources = json.loads(provenance.source)
             target = json.loads(provenance.target)
             steps = target.pop("steps")
+            untraced = target.pop("untraced", False)
             origin = Origin(provenance.recipe, **target)
             texts = [steps, *sources.values(), *(value for name, value in target.items() if name != "raw")]
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return None
-        is_sound = isinstance(origin.raw, bool) and all(isinstance(text, str) for text in texts)
-        return Record(origin, sources, steps) if is_sound else None
+        flags = origin.raw, untraced
+        is_sound = all(isinstance(flag, bool) for flag in flags) and all(isinstance(text, str) for text in texts)
+        return Record(origin, sources, steps, untraced) if is_sound else None
 
     def provenance(self) -> Provenance:
         target = {**self.origin.fields(), "steps": self.steps}
         recipe = target.pop("recipe")
+        if self.untraced:
+            target["untraced"] = True
         return Provenance(json.dumps(self.sources, sort_keys=True), recipe, json.dumps(target, sort_keys=True))
 
     def difference(self, wanted: "Record") -> str:
@@ -132,7 +140,9 @@ def provenance_of(tensor: Any) -> Provenance | None:
 def is_outdated(recorded: Provenance | None, current: Provenance | None) -> bool:
     """Whether a file records other sources than it would now. A key can change in a part that it does not hold."""
     old, new = Record.read(recorded), Record.read(current)
-    return old is not None and new is not None and old.origin == new.origin and old.sources != new.sources
+    if old is None or new is None or old.origin != new.origin:
+        return False
+    return old.sources != new.sources or old.untraced != new.untraced
 
 
 @functools.lru_cache(maxsize=8)

@@ -143,3 +143,29 @@ def test_compact_stores_only_such_weights_row_major(model, out):
     ]
     assert np.array_equal(tt.to_numpy(tt.load_tensor(file_of(out, "conv"))), WEIGHTS["conv"])
     assert [file.status for file in verify(out, model).files] == ["ok", "ok"]
+
+
+SECRET = """
+from tt_tensor.checkpoint import Output
+TOKEN = "hf_MADEUPSECRET"
+def recipe(source, target):
+    yield Output("w", source["half"])
+"""
+
+
+@pytest.mark.parametrize("padding", [0, 5000], ids=["short", "long"])
+def test_a_cache_holds_the_digest_of_a_python_recipe_and_not_its_text(model, out, recipe_file, padding):
+    recipe = recipe_file(SECRET + "#" * padding, "recipe.py")
+    done = convert(write_checkpoint(model, WEIGHTS), out, recipe=recipe, sync=False)
+    assert not any(b"MADEUP" in path.read_bytes() for path in out.iterdir())
+    assert done.bytes_written == plan(model, recipe=recipe).total_size
+    assert verify(out, model, strict=True) and verify(out, model, recipe=recipe, strict=True)
+    (found,) = verify(out, model, recipe=recipe_file(SECRET + "# another", "recipe.py")).files
+    assert found.reason == "it was made by another recipe"
+
+
+@pytest.mark.parametrize("function", ["", ":recipe"])
+def test_a_recipe_s_suffix_counts_in_any_case(model, recipe_file, function):
+    write_checkpoint(model, WEIGHTS)
+    assert len(plan(model, recipe=f"{recipe_file(SECRET, 'recipe.PY')}{function}").files) == 1
+    assert len(plan(model, recipe=recipe_file('[[rule]]\nmatch = "conv"\nskip = true', "r.TOML")).files) == 1

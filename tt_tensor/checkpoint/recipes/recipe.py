@@ -13,7 +13,7 @@ from tt_tensor.checkpoint.recipes.llama import llama, llama_performance
 from tt_tensor.checkpoint.target import Output, Target, shard_spec
 from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.serialization.paths import FilePath, as_path
-from tt_tensor.serialization.provenance import EXCERPT, Origin
+from tt_tensor.serialization.provenance import EXCERPT, PYTHON, Origin
 from tt_tensor.spec import DataType, Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.weights.checkpoint import (
@@ -32,7 +32,7 @@ RecipeFunction = Callable[[Checkpoint, Target], Iterable[Output]]
 
 
 class Recipe(NamedTuple):
-    kind: str  # "built-in", "toml", "python" or EXCERPT
+    kind: str  # "built-in", "toml", PYTHON or EXCERPT
     text: str
     function: RecipeFunction
     label: str  # for messages; never stored
@@ -81,9 +81,9 @@ def load_recipe(recipe: RecipeArgument) -> Recipe:
 
     path = as_path(recipe)
     file, colon, function_name = path.rpartition(":")
-    if colon and file.endswith(".py"):
+    if colon and file.lower().endswith(".py"):
         return _from_python_file(file, function_name)
-    if path.endswith(".py"):
+    if path.lower().endswith(".py"):
         return _from_python_file(path, "recipe")
     if path.lower().endswith(".toml") or os.path.isfile(path):
         return _from_toml(_read(path), path)
@@ -109,7 +109,7 @@ def run_recipe(recipe: Recipe, source: Checkpoint, target: Target) -> list[Outpu
 
     A Python recipe may know a format that we do not, so it may take tensors that we cannot explain.
     """
-    is_python = recipe.kind == "python"
+    is_python = recipe.kind == PYTHON
     if is_python:
         source = watching_scales(source)
     else:
@@ -177,7 +177,7 @@ def _from_python_file(path: str, name: str) -> Recipe:
         function = getattr(module, name, None)
         if not callable(function):
             raise FormatError(f"it has no function {show(name)}; define one, or name another as {path}:NAME")
-    return Recipe("python", text, function, path)
+    return Recipe(PYTHON, text, function, path)
 
 
 def _from_function(function: RecipeFunction) -> Recipe:
@@ -189,7 +189,7 @@ def _from_function(function: RecipeFunction) -> Recipe:
     except Exception:  # it was typed at a prompt, its file has changed, or it is no plain function
         text = name
     with naming(name):
-        return Recipe("python", decode_text(text.encode(), MAX_RECIPE_SIZE), function, name)
+        return Recipe(PYTHON, decode_text(text.encode(), MAX_RECIPE_SIZE), function, name)
 
 
 def _failure(error: BaseException) -> Error:
