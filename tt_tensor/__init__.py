@@ -1,7 +1,8 @@
 """Tenstorrent's tensor layer without TT-NN: the same bytes, through the same names, on any machine."""
 
 # The public names are those of library.py, which is imported when one is first used. `tt-tensor convert` needs none
-# of them, and would take a tenth longer to start.
+# of them, and would take a tenth longer to start. `tt-tensor run` imports this ahead of a program, so not even NumPy
+# may be imported here.
 
 import importlib.util as _importlib_util
 import os as _os
@@ -10,17 +11,13 @@ import threading as _threading
 import typing as _typing
 from importlib import import_module as _import_module
 
-try:
-    from tt_tensor import codec as codec
-except ImportError as error:
-    if error.name != "tt_tensor.native":
-        raise
+from tt_tensor import lock as _lock  # noqa: F401  # its fork hooks must not be registered in the middle of a fork
+
+if _importlib_util.find_spec("tt_tensor.native._native") is None:
     raise ImportError(
         f"{__path__[0]} holds tt_tensor's sources without its compiled core; "
         "start Python in another folder, or install with: pip install --editable ."
-    ) from error
-
-from tt_tensor.device import lock as _lock  # noqa: F401  # its fork hooks must not be registered in the middle of a fork
+    )
 
 __version__ = "0.1.0"
 

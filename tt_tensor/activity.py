@@ -1,80 +1,39 @@
 """What a program does with tensor files and with DRAM, for whoever wants to report on it."""
 
 import contextlib
-import json
 import os
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
 
 from tt_tensor.errors import Error
 
 Outcome = Literal["written", "hit", "refused"]
 
-JOURNAL_VARIABLE = "TT_TENSOR_RUN_JOURNAL"  # a file in which the children of a watched process note their files
+# Each hears the kind and the fields of every event, on the thread that caused it.
+listeners: list[Callable[[str, dict[str, Any]], None]] = []
+# Each hears the absolute path of a file that is about to be written, and may raise to prevent that.
+guards: list[Callable[[str], None]] = []
 
-
-class DramUse(NamedTuple):
-    """The most bytes that one chip held at a time, and how many it can hold."""
-
-    used: int
-    size: int
-
-
-@dataclass
-class Activity:
-    """Each file by its absolute path, and each chip by its number. `guards` hear of a write first, and may raise."""
-
-    files: dict[str, Outcome] = field(default_factory=dict)
-    dram: dict[int, DramUse] = field(default_factory=dict)
-    weights: dict[str, int] = field(default_factory=dict)  # the bytes of each key that was handed out lazily
-    guards: list[Callable[[str], None]] = field(default_factory=list)
-    children: set[str] = field(default_factory=set)  # the programs that it started, where those are followed
-    started: float = field(default_factory=time.time)
-    process: int = field(default_factory=os.getpid)
-
-    def add_file(self, path: str, outcome: Outcome) -> None:
-        """A hit counts only for a file that was not written or refused before."""
-        if outcome != "hit" or path not in self.files:
-            self.files[path] = outcome
-
-
-_watchers: list[Activity] = []
-
-
-@contextlib.contextmanager
-def watching() -> Iterator[Activity]:
-    """Gather what all threads do during the block."""
-    _watchers.append(Activity())
-    try:
-        yield _watchers[-1]
-    finally:
-        _watchers.pop()
+_most_dram: dict[int, int] = {}
 
 
 def is_watched() -> bool:
-    return bool(_watchers)
+    return bool(listeners)
+
+
+def note(kind: str, **fields: Any) -> None:
+    """Tell the listeners of an event. Its fields are values that JSON can hold."""
+    for listener in listeners:
+        listener(kind, fields)
 
 
 def note_file(path: str, outcome: Outcome) -> None:
-    journal = os.environ.get(JOURNAL_VARIABLE)
-    if not (_watchers or journal):
+    if not is_watched():
         return
     folder, name = os.path.split(path)
     # `abspath` would take "link/.." for the folder that holds the link.
     folder = os.path.realpath(folder) if os.pardir in folder else os.path.abspath(folder)
-    full = os.path.join(folder, name)
-    for activity in _watchers:
-        activity.add_file(full, outcome)
-    if journal and not (_watchers and _watchers[0].process == os.getpid()):
-        _append(journal, json.dumps([full, outcome]))
-
-
-def _append(journal: str, line: str) -> None:
-    """If this fails, the run has ended, or its report says all the same that it may lack its children's files."""
-    with contextlib.suppress(OSError), open(os.open(journal, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
-        file.write(f"{line}\n".encode())
+    note("file", path=os.path.join(folder, name), outcome=outcome)
 
 
 @contextlib.contextmanager
@@ -90,18 +49,20 @@ def using_file(path: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def writing_file(path: str) -> Iterator[None]:
-    for activity in _watchers:
-        for guard in activity.guards:
-            guard(os.path.abspath(path))
+    for guard in guards:
+        guard(os.path.abspath(path))
     yield
     note_file(path, "written")
 
 
 def note_weight(key: str, size: int) -> None:
-    for activity in _watchers:
-        activity.weights[key] = size
+    """A checkpoint's key, of `size` bytes, was handed out lazily."""
+    note("weight", key=key, size=size)
 
 
-def note_dram(chip: int, use: DramUse) -> None:
-    for activity in _watchers:
-        activity.dram[chip] = max(use, activity.dram.get(chip, use))
+def note_dram(used: Mapping[int, int], size: int) -> None:
+    """`used` has the bytes that each chip holds now, of `size`. Only a new peak is an event."""
+    peaks = {chip: amount for chip, amount in used.items() if amount > _most_dram.get(chip, -1)}
+    if peaks:
+        _most_dram.update(peaks)
+        note("dram", peaks=list(peaks.items()), size=size)

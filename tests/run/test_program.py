@@ -1,6 +1,9 @@
 """`tt-tensor run`: how it starts a program, how that ends, and what the report says."""
 
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,7 +34,9 @@ def test_a_script_starts_as_under_python(run, tmp_path):
         ("raise SystemExit(3)", 3, ""),
         ("raise SystemExit('enough')", 1, "enough"),
         ("raise OSError('mine')", 1, 'Traceback (most recent call last):\n  File "{script}", line 1'),
-        ("raise KeyboardInterrupt", 130, "KeyboardInterrupt"),
+        ("raise KeyboardInterrupt", -signal.SIGINT, "KeyboardInterrupt"),
+        ("import os; os._exit(4)", 4, ""),
+        ("import os; os.kill(os.getpid(), 9)", -9, "ended by signal 9"),
         ("def (", 1, "SyntaxError"),
         ("import warnings; warnings.warn('mind')", 0, "script.py:1: UserWarning: mind"),
     ],
@@ -87,61 +92,56 @@ def test_files_of_the_low_level_calls_and_of_late_threads_are_reported(run):
     assert "1 file: 1 written" in done.stderr
 
 
-FALLING_BACK = """
-    import pytest, ttnn  # models import pytest outside tests too
-    try:
-        weight = ttnn.{call}
-    except {caught}:
-        weight = ttnn.zeros([2, 2])
-    ttnn.dump_tensor("weight.tensorbin", weight)
+@pytest.mark.parametrize(
+    ("code", "printed"),
+    [
+        ("def helper(): pass\nlog = open(1, 'w', closefd=False)\nlog.write('unflushed')", "unflushed"),
+        ("class Mine: pass\natexit.register(lambda: print(len(pickle.dumps(Mine())) > 0))", "True\n"),
+        ("sys.excepthook = lambda *_: (print('hooked', flush=True), os._exit(0))\n1 / 0", "hooked\n"),
+        ("sys.stdout = object.__new__(type('Tee', (), {'flush': lambda self: None}))", ""),
+        ("print(input().upper())", "TYPED\n"),
+        ("print({'numpy', 'click', 'ttnn', 'sitecustomize'} & sys.modules.keys())", "set()\n"),
+    ],
+    ids=["unclosed file", "pickling at exit", "excepthook", "replaced stdout", "standard input", "nothing imported"],
+)
+def test_the_interpreter_is_an_ordinary_one(run, code, printed):
+    assert run(code=f"import atexit, os, pickle, sys\n{code}", input="typed").stdout == printed
+
+
+def test_the_path_and_an_existing_sitecustomize_are_as_under_python(run, tmp_path, monkeypatch):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text("print('customized')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    printed = run(code="import sitecustomize, sys; print(sitecustomize.__file__, sys.path)").stdout
+    # The command is a Python too, and prints first.
+    assert printed == "customized\n" + subprocess.check_output([sys.executable, "script.py"], text=True)
+
+
+def test_the_program_inherits_open_files(run):
+    Path("given").write_text("text")
+    with open("given") as file:
+        assert run(code=f"print(open({file.fileno()}).read())", pass_fds=[file.fileno()]).stdout == "text\n"
+
+
+WORKERS = """
+    import multiprocessing, subprocess, sys, ttnn
+    def work(name):
+        ttnn.dump_tensor(f"{name}.tensorbin", ttnn.ones([2]))
+        return ttnn.get_arch_name()
+    if __name__ == "__main__":
+        for method in ("fork", "spawn", "forkserver"):
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                print(pool.apply(work, [method]), flush=True)
+        subprocess.run([sys.executable, "-c", "import script; print(script.work('started'))"])
 """
 
 
-def test_a_kernel_fails_the_run_and_no_fallback_reaches_a_file(run, tmp_path):
-    report = run(code=FALLING_BACK.format(call="matmul(1, 2)", caught="Exception"), status=1).stderr
-    assert (
-        f"error: ttnn.matmul is a kernel, and the stand-in runs none; it was called at {tmp_path}/script.py:3" in report
-    )
-    run("--until-compute", "script.py")
-    assert not os.path.exists("weight.tensorbin")
+def test_every_child_gets_the_stand_in_and_is_reported(run):
+    done = run("--board", "p150", "script.py", code=WORKERS)
+    assert done.stdout.split() == ["blackhole"] * 4
+    assert "4 files: 4 written" in done.stderr
 
 
-def test_a_swallowed_kernel_still_fails_the_run(run):
-    assert "ttnn.gelu" in run(code=FALLING_BACK.format(call="gelu(1)", caught="BaseException"), status=1).stderr
-    assert "weight.tensorbin was not written" in run("--until-compute", "script.py", status=1).stderr
-    assert not os.path.exists("weight.tensorbin")
-
-
-def test_under_pytest_a_fallback_is_denied_and_the_next_test_is_not(run):
-    Path("test_demo.py").write_text(
-        "import concurrent.futures, contextlib, numpy, ttnn\n"
-        "def cache(name):\n"
-        "    ttnn.as_tensor(numpy.ones(2, 'f'), ttnn.float32, cache_file_name=name)\n"
-        "def test_falling_back():\n"
-        "    with contextlib.suppress(BaseException):\n"
-        "        ttnn.gelu(1)\n"
-        "    cache('wrong')\n"
-        "def test_next():\n"
-        "    concurrent.futures.ThreadPoolExecutor().submit(cache, 'right').result()\n"
-    )
-    assert "1 failed, 1 passed" in run("--until-compute", "-m", "pytest", "-q", "test_demo.py", status=1).stdout
-    assert [path.name for path in Path().glob("*.tensorbin")] == ["right_dtype_FLOAT32_layout_ROW_MAJOR.tensorbin"]
-
-
-def test_only_a_kernel_is_the_normal_end(run):
-    code = FALLING_BACK.format(call="get_forwarding_link_indices()", caught="Exception")
-    assert "needs the real ttnn" in run("--until-compute", "script.py", code=code, status=1).stderr
-
-
-def test_under_pytest_each_test_runs_until_its_first_kernel(run):
-    Path("test_demo.py").write_text(
-        "import pytest, ttnn\n"
-        "@pytest.mark.parametrize('name', 'ab')\n"
-        "def test_demo(name):\n"
-        "    ttnn.dump_tensor(f'{name}.tensorbin', ttnn.ones([2]))\n"
-        "    assert ttnn.ones([2]) == 0\n"
-    )
-    done = run("--until-compute", "-m", "pytest", "-q", "test_demo.py")
-    assert "2 skipped" in done.stdout
-    assert "2 written" in done.stderr
-    assert "2 failed" in run("-m", "pytest", "-q", "test_demo.py", status=1).stdout
+def test_a_lost_journal_fails_the_run(run):
+    code = "import shutil, tt_tensor.run.mode as mode; shutil.rmtree(mode.Options.from_environment().folder)"
+    assert "part of this report was lost" in run(code=code, status=1).stderr

@@ -12,6 +12,7 @@ import pytest
 
 import tt_tensor as tt
 from support.llama import write_checkpoint
+from support.running import COMMAND
 from tt_tensor.checkpoint import prune
 
 ONES = np.ones((32, 32), np.float32)
@@ -33,7 +34,7 @@ def folder(tmp_path, monkeypatch):
 
 def run(script, *options):
     Path("script.py").write_text(f"import os, numpy as np, ttnn\n{script}")
-    command = [sys.executable, "-m", "tt_tensor.cli", "run", *options, "script.py"]
+    command = [*COMMAND, *options, "script.py"]
     return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -58,6 +59,22 @@ ttnn.dump_tensor("dumped.tensorbin", ttnn.load_tensor("loaded.tensorbin"))
     assert json.loads(Path("report.json").read_text())["stops"][0]["name"].endswith("matmul")
     with pytest.raises(tt.FormatError, match="its run failed"):
         prune("cache", report="report.json")
+
+
+def test_a_report_holds_none_of_the_programs_arguments():
+    Path("module.py").write_text("")
+    subprocess.run([*COMMAND, "--report", "report.json", "-m", "module", "--token", "secret"], check=True)
+    text = Path("report.json").read_text()
+    assert json.loads(text)["command"] == ["-m", "module"] and "secret" not in text
+
+
+@pytest.mark.parametrize("ending", ["os._exit(0)", "os.kill(os.getpid(), 15)"])
+def test_a_run_that_ends_hard_has_a_report_with_its_files_which_prune_refuses(ending):
+    fill_cache("early", "late")
+    run(f"{USE}use('cache/early')\n{ending}", "--report", "report.json")
+    assert list(json.loads(Path("report.json").read_text())["files"].values()) == ["hit"]
+    with pytest.raises(tt.FormatError, match="run it again"):
+        prune("cache", report="report.json", delete=True)
 
 
 def fill_cache(*stems):

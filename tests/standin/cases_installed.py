@@ -1,7 +1,8 @@
 """Cases that need the stand-in in their own process. test_installed.py runs them."""
 
 import copy
-import importlib
+import functools
+import importlib.metadata
 import operator
 import pickle
 import sys
@@ -63,6 +64,23 @@ def test_an_operator_of_tensors_is_a_kernel(name):
     for other in (tt.ones([2]), 1):
         with pytest.raises(standin.StandInError, match="is a kernel"):
             getattr(operator, name)(tt.ones([2]), other)
+
+
+def test_a_kernel_can_be_wrapped_though_its_docstring_is_unknown():
+    wrapper = functools.wraps(ttnn.gelu)(lambda: 7)
+    assert (wrapper(), staticmethod(ttnn.gelu).__func__) == (7, ttnn.gelu)
+    with pytest.raises(standin.StandInError, match="__doc__"):
+        str(wrapper.__doc__)
+
+
+def test_ttnns_version_is_known_only_if_one_is_installed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "empty")])
+    with pytest.raises(standin.StandInError, match="ttnn's version"):
+        importlib.metadata.version("ttnn")
+    (tmp_path / "ttnn-0.77.0.dist-info").mkdir()
+    (tmp_path / "ttnn-0.77.0.dist-info" / "METADATA").write_text("Name: ttnn\nVersion: 0.77.0\n")
+    sys.path.append(str(tmp_path))
+    assert importlib.metadata.version("ttnn") == "0.77.0"
 
 
 def test_a_kernels_twin_in_torch_is_a_kernel_too():

@@ -80,6 +80,33 @@ def board():
         yield "ids", [mesh.id(), device.id()]
 
 
+def hosts():
+    import tracy
+
+    with ttnn.create_mesh_device(ttnn.MeshShape(1, 2)) as mesh:
+        view = mesh.get_view()
+        yield "view", [list(view.shape()), view.num_devices(), [list(at) for at in view.get_local_mesh_coord_range()]]
+        yield "local", [view.is_local(ttnn.MeshCoordinate(0, 1)), attempt(view.is_local, (0, 1))]
+        for name in ("get_rank", "get_size", "world_rank", "world_size"):
+            number = getattr(ttnn, f"distributed_context_{name}")()
+            yield name, [repr(number), str(number), int(number), number == int(number), number == ttnn.Rank(0)]
+        yield "together", [ttnn.distributed_context_barrier(), ttnn.distributed_context_allgather_int(-4)]
+        yield "initialized", [ttnn.init_distributed_context(), ttnn.distributed_context_is_initialized()]
+    yield "signpost", tracy.signpost("start", message="text")
+    yield "folder", [Path(ttnn.__file__).is_file(), [str(Path(ttnn.__file__).parent)] == list(ttnn.__path__)]
+
+
+def correlation():
+    import torch
+
+    rows = [[1, 2, 4], [3, 1, 2], [0, 0, 0], [0, 0, 1e-5], [2, 2, 2], [2, 2, 2.00001], [1, np.inf, 4], [0, np.nan, 0]]
+    tensors = [torch.tensor(row, dtype=torch.float32) for row in [*rows, [np.nan] * 3]]
+    for expected in [*tensors, tensors[0].bfloat16()]:
+        actuals = [*tensors, ttnn.from_torch(tensors[1])]
+        found = [round(ttnn.pearson_correlation_coefficient(expected, actual), 5) for actual in actuals]
+        yield f"{expected.dtype} {expected.tolist()}", found
+
+
 def enums():
     for name in TABLE["enums"]:
         if hasattr(ttnn, name):

@@ -25,7 +25,7 @@ def test_the_answers_about_a_board_are_ttnns(run, board):
 def test_enums_configs_helpers_and_preprocessing_are_ttnns(run):
     expected = recorded("values")
     groups = dict.fromkeys(key.partition(":")[0] for key in expected)
-    assert len(groups) == 6
+    assert len(groups) == 8
     run("--board", "t3k", HERE / "probes.py", "found.json", *groups)
     assert json.loads(Path("found.json").read_text()) == expected
 

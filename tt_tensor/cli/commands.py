@@ -1,5 +1,6 @@
 """The arguments of each command, and how `tt-tensor` starts and ends."""
 
+import contextlib
 import functools
 import gc
 import os
@@ -66,7 +67,9 @@ def commands(context: click.Context) -> None:
     """Turn checkpoints into the weight caches that ttnn loads, and check them."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
-    elif context.invoked_subcommand != run.name:  # a user's program keeps Python's own warnings
+    elif context.invoked_subcommand != run.name:  # a user's program would inherit the variable
+        if not sys.stderr.isatty():
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         context.with_resource(warnings.catch_warnings())
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"tt-tensor: warning: {message}", err=True)
@@ -227,25 +230,28 @@ def run(
     In SCRIPT, `import ttnn` gives a stand-in that converts and caches weights as ttnn does, and runs no kernel.
     With --real it gives the installed ttnn, whose conversions and cache then go through tt_tensor.
     """
-    from tt_tensor.run.program import Run
+    from tt_tensor.run.mode import Options
+    from tt_tensor.run.process import die_of
+    from tt_tensor.run.program import Program, run_program
 
     if not is_module and not os.path.exists(script):
         raise click.UsageError(f"there is no script {script!r}; for a module, put -m before its name")
     if real and (board or until_compute):
         raise click.UsageError("--board and --until-compute are for the stand-in; leave them out, or --real")
-    program = Run(script, arguments, is_module, board, real, cache_mode, lazy, until_compute, report)
-    ending = program.start(reports.showing_run)
-    if ending.is_parent:
-        reports.show_ending(ending, until_compute)
-        program.save_report(ending)
+    program = Program(script, arguments, is_module)
+    options = Options("real" if real else "stand-in", board, lazy, until_compute)
+    with Progress() as progress:
+        ending = run_program(program, options, cache_mode, report, functools.partial(reports.follow_run, progress))
+    with contextlib.suppress(OSError):  # the status matters more, if nobody reads the log any longer
+        reports.show_ending(ending)
+    if ending.status < 0:
+        die_of(-ending.status)
     return ending.status
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run `tt-tensor`, and exit with 0, with 1 after a failure, or with 2 for a command line that makes no sense."""
     gc.freeze()  # so that no collection, and above all the one at exit, walks the imported modules
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         status = commands.main(arguments, prog_name="tt-tensor", standalone_mode=False)
     except click.ClickException as error:

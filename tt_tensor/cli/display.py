@@ -8,7 +8,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -69,7 +69,12 @@ class Progress:
 
     def __enter__(self) -> "Progress":
         if not sys.stderr.isatty():
-            self._closing.enter_context(lines_now_and_then(lambda: self._describe()))
+            # A thread writes the lines, so that they keep coming during one long step.
+            ended = threading.Event()
+            thread = threading.Thread(target=self._keep_saying, args=[ended], name="tt-tensor progress", daemon=True)
+            thread.start()
+            self._closing.callback(thread.join)
+            self._closing.callback(ended.set)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -88,6 +93,16 @@ class Progress:
     def show_step(self, step: str, done: int, total: int) -> None:
         self._describe = lambda: f"{step.lower()}, {done} of {total}"
         self._draw(step, done, total, f"{done} of {total}")
+
+    def follow(self, describe: Callable[[], str]) -> None:
+        """Ask `describe` for each line of a log, and leave a terminal alone."""
+        self._describe = describe
+
+    def _keep_saying(self, ended: threading.Event) -> None:
+        with contextlib.suppress(OSError, ValueError):  # the log was closed
+            while not ended.wait(SECONDS_BETWEEN_LINES):
+                if line := self._describe():
+                    say(f"tt-tensor: after {_clock(time.monotonic() - self._start)}: {line}", err=True)
 
     def _after_quiet_start(self, line: str) -> str:
         return line if time.monotonic() - self._start >= _QUIET_SECONDS else ""
@@ -114,28 +129,6 @@ def _bars() -> "rich.progress.Progress":
         transient=True,
         speed_estimate_period=3600,  # one layer of a large model takes minutes to quantize
     )
-
-
-@contextlib.contextmanager
-def lines_now_and_then(describe: Callable[[], str], write: Callable[[str], None] | None = None) -> Iterator[None]:
-    """Write each description that is not empty from a thread, so that lines keep coming during one long step."""
-    start = time.monotonic()
-    ended = threading.Event()
-    write = write or (lambda line: say(line, err=True))
-
-    def keep_saying() -> None:
-        with contextlib.suppress(OSError, ValueError):  # the log was closed
-            while not ended.wait(SECONDS_BETWEEN_LINES):
-                if description := describe():
-                    write(f"tt-tensor: after {_clock(time.monotonic() - start)}: {description}")
-
-    thread = threading.Thread(target=keep_saying, name="tt-tensor progress", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
 
 
 def share_done(done: int, total: int, seconds: float) -> str:

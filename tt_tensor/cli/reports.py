@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
 from tt_tensor.checkpoint.target import mesh_text
-from tt_tensor.cli.display import counted, lines_now_and_then, say, say_table, share_done
+from tt_tensor.cli.display import Progress, counted, say, say_table, share_done
 
 if TYPE_CHECKING:
-    from tt_tensor.activity import Activity, DramUse
     from tt_tensor.checkpoint import Comparison, Conversion, Differences, FileInfo, Plan, Pruning, Verification
     from tt_tensor.quantize import Quantization
-    from tt_tensor.run.program import Ending
+    from tt_tensor.run.journal import DramUse, Journal
+    from tt_tensor.run.mode import Ending
     from tt_tensor.run.report import Meter
 
 _MOST_LISTED = 20
-_STANDARD_ERROR = 2
 
 
 def show_conversion(result: Conversion, out: str, seconds: float) -> None:
@@ -152,9 +148,7 @@ def _placements(file: FileInfo) -> str:
     return ", ".join("replicate" if dim is None else f"shard dim {dim}" for dim in file.placements)
 
 
-@contextlib.contextmanager
-def showing_run(meter: Meter) -> Iterator[None]:
-    """A terminal is left to the program. The log is the one that we started with, whatever pytest captures later."""
+def follow_run(progress: Progress, meter: Meter) -> None:
     start = time.monotonic()
 
     def describe() -> str:
@@ -164,44 +158,27 @@ def showing_run(meter: Meter) -> Iterator[None]:
             return f"{files} ({decimal(reading.done)}), time left not known"
         return f"{files}; of {reading.whole}, {share_done(reading.done, reading.total, time.monotonic() - start)}"
 
-    if os.isatty(_STANDARD_ERROR):
-        yield
-        return
-    with (
-        open(os.dup(_STANDARD_ERROR), "w", buffering=1) as log,
-        lines_now_and_then(describe, lambda line: print(line, file=log)),
-    ):
-        yield
+    progress.follow(describe)
 
 
-def show_ending(ending: Ending, until_compute: bool) -> None:
+def show_ending(ending: Ending) -> None:
     """The report goes to stderr, so that stdout is the program's alone."""
-    if not sys.stdout.closed:
-        sys.stdout.flush()
-    for line in (*_file_lines(ending.activity), *_dram_lines(ending.activity)):
+    for line in (*_file_lines(ending.journal), *_dram_lines(ending.journal), *ending.notes):
         say(f"tt-tensor: {line}", err=True)
-    for stop in ending.stops:
-        if stop.is_kernel and until_compute:
-            say(f"tt-tensor: stopped at the kernel {stop.name}, called at {stop.file}:{stop.line}", err=True)
-        else:
-            way_out = ". If the model is built by then, pass --until-compute" if stop.is_kernel else ""
-            say(f"tt-tensor: error: {stop}{way_out}", err=True)
-    for path in ending.withheld[:_MOST_LISTED]:
-        say(f"tt-tensor: error: the program went on after that, so {path} was not written", err=True)
-    for line in ending.notes:
-        say(f"tt-tensor: {line}", err=True)
+    for error in ending.errors:
+        say(f"tt-tensor: error: {error}", err=True)
 
 
-def _file_lines(activity: Activity) -> list[str]:
+def _file_lines(journal: Journal) -> list[str]:
     def tally(counts: Counter[str]) -> str:
         return ", ".join(f"{counts[outcome]} {outcome}" for outcome in ("written", "hit", "refused"))
 
     folders: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for path, outcome in activity.files.items():
+    for path, outcome in journal.files.items():
         folders[os.path.dirname(path)][outcome] += 1
-    refused = [f"  refused: {path}" for path, outcome in activity.files.items() if outcome == "refused"]
+    refused = [f"  refused: {path}" for path, outcome in journal.files.items() if outcome == "refused"]
     return [
-        f"{counted(len(activity.files), 'file')}: {tally(Counter(activity.files.values()))}",
+        f"{counted(len(journal.files), 'file')}: {tally(Counter(journal.files.values()))}",
         *_at_most([f"  {folder}: {tally(counts)}" for folder, counts in sorted(folders.items())]),
         *_at_most(refused),
     ]
@@ -211,9 +188,9 @@ def _at_most(lines: list[str]) -> list[str]:
     return lines if len(lines) <= _MOST_LISTED else [*lines[:_MOST_LISTED], f"  and {len(lines) - _MOST_LISTED} more"]
 
 
-def _dram_lines(activity: Activity) -> list[str]:
+def _dram_lines(journal: Journal) -> list[str]:
     alike: defaultdict[DramUse, list[int]] = defaultdict(list)
-    for chip, use in sorted(activity.dram.items()):
+    for chip, use in sorted(journal.dram.items()):
         alike[use].append(chip)
     return [
         f"DRAM of {_chips_text(chips)}: {decimal(used)} of {decimal(size)} in use at the most ({used / size:.1%})"

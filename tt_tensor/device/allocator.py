@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from tt_tensor.device.boards import Board
-from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import DeviceError, OutOfMemoryError
+from tt_tensor.lock import LOCK
 from tt_tensor.spec import BufferType
 from tt_tensor.spec.value import round_up
 

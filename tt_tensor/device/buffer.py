@@ -11,11 +11,11 @@ import numpy as np
 from tt_tensor.arguments import as_device_number, named
 from tt_tensor.device.allocator import MemoryView
 from tt_tensor.device.images import Bytes, Images
-from tt_tensor.device.lock import LOCK
 from tt_tensor.device.mesh_device import MeshDevice, allocator_of, as_device, board_of, check_open, chips_of
 from tt_tensor.device.pages import Bank, Paging, interleaved, paging_of
 from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
 from tt_tensor.errors import DeviceError, OutOfMemoryError
+from tt_tensor.lock import LOCK
 from tt_tensor.spec import BufferType, CoreCoord, MeshCoordinate, TensorSpec
 
 

@@ -16,10 +16,10 @@ from tt_tensor.arguments import as_device_number, as_ints, named, show
 from tt_tensor.device.allocator import Allocator, Regions
 from tt_tensor.device.boards import BOARDS, Arch, Board, board_named, smallest_board_for
 from tt_tensor.device.images import Bytes
-from tt_tensor.device.lock import LOCK
 from tt_tensor.device.pages import Bank
 from tt_tensor.device.queues import MAX_QUEUES, Queue, TransferStats, check_queue, queued
 from tt_tensor.errors import DeviceError
+from tt_tensor.lock import LOCK
 from tt_tensor.spec import BufferType, CoreCoord, CoreGrid, MeshCoordinate, MeshCoordinateRange, MeshShape
 from tt_tensor.spec.cores import as_core
 from tt_tensor.spec.mesh import as_mesh_shape
@@ -195,8 +195,7 @@ class MeshDevice:
             per_bank = mesh._allocators[BufferType.DRAM].view().total_bytes_allocated_per_bank
             for chip in used.keys() & mesh._chips.values():
                 used[chip] += per_bank * banks
-        for chip, size in used.items():
-            activity.note_dram(chip, activity.DramUse(size, self._allocators[BufferType.DRAM].size * banks))
+        activity.note_dram(used, self._allocators[BufferType.DRAM].size * banks)
 
     def _family(self) -> Iterator[MeshDevice]:
         """Every open mesh of this board."""

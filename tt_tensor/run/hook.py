@@ -1,57 +1,55 @@
-"""Accelerating ttnn at the moment that a program imports it, for `tt-tensor run --real`.
+"""What each process of the program installs as it starts."""
 
-A program may set ttnn's variables before it imports it, and choose its chips after. So nothing is imported ahead of it,
-and the comparison, which makes ttnn look for chips, waits for the first call that could be taken over.
-"""
-
-import contextlib
+import atexit
 import functools
-import importlib.util
+import os
 import sys
-from collections.abc import Callable, Iterator
-from types import ModuleType
+import traceback
 from typing import Any
 
-import wrapt
-
 from tt_tensor import activity
-from tt_tensor.bridge.acceleration import Acceleration, install_at_import
-from tt_tensor.extras import MissingExtraError
-from tt_tensor.serialization.paths import SUFFIX
+from tt_tensor.run import journal
+from tt_tensor.run.mode import Mode, Options
+from tt_tensor.run.real import Real
+from tt_tensor.run.stand_in import StandIn
 
-_FILE_FUNCTIONS: dict[str, activity.Outcome] = {"dump_tensor_flatbuffer": "written", "load_tensor_flatbuffer": "hit"}
+MODES: dict[str, type[Mode]] = {"stand-in": StandIn, "real": Real}
 
-
-@contextlib.contextmanager
-def accelerating_on_import() -> Iterator[Acceleration]:
-    if importlib.util.find_spec("ttnn") is None:
-        raise MissingExtraError(
-            f"--real needs ttnn, which {sys.executable} lacks; install tt_tensor beside it, or leave out --real"
-        )
-    with Acceleration() as acceleration, contextlib.ExitStack() as undoing:
-        wrapt.register_post_import_hook(functools.partial(_install, acceleration, undoing), "ttnn")
-        yield acceleration
+_HARMLESS = ("git", "ldconfig", "lscpu", "uname")  # what libraries start to ask about the machine
 
 
-def _install(acceleration: Acceleration, undoing: contextlib.ExitStack, ttnn: ModuleType) -> None:
-    if not install_at_import(acceleration, ttnn):  # a hook cannot be taken back, and the run is over
-        return
-    files = ttnn._ttnn.tensor
-    for name, outcome in _FILE_FUNCTIONS.items():
-        if theirs := getattr(files, name, None):
-            undoing.callback(setattr, files, name, theirs)
-            setattr(files, name, _noting(theirs, outcome))
+def install() -> None:
+    try:
+        if options := Options.from_environment():
+            _install(options)
+    except Exception:  # Python would print it and go on, with a cache that nothing checks
+        traceback.print_exc()
+        os._exit(1)
 
 
-def _noting(function: Callable[..., Any], outcome: activity.Outcome) -> Callable[..., Any]:
-    """The report must know the files that ttnn handles by itself too, or `prune` would take them for unused."""
+def _install(options: Options) -> None:
+    activity.listeners.append(functools.partial(journal.append, options.folder))
+    activity.note("began")
+    atexit.register(activity.note, "ended")  # registered first, so it runs last
+    if options.follows_children:
+        sys.addaudithook(_note_child)
+    MODES[options.mode](options).install()
+    if options.lazy:
+        from tt_tensor.run import loaders
 
-    @functools.wraps(function)
-    def call(*args: Any, **options: Any) -> Any:
-        result = function(*args, **options)
-        path = args[0] if args else options.get("file_name")
-        if isinstance(path, str) and path.endswith(SUFFIX):
-            activity.note_file(path, outcome)
-        return result
+        loaders.install()
 
-    return call
+
+def _note_child(event: str, details: tuple[Any, ...]) -> None:
+    """A child may lack the hook, or be killed before it reaches all of its files. So a report must name them."""
+    if event in ("os.fork", "os.forkpty"):
+        activity.note("child", name="a fork")
+    elif event == "os.system":
+        activity.note("child", name="sh")
+    elif event in ("subprocess.Popen", "os.posix_spawn"):
+        name = os.path.basename(os.fsdecode(details[0]))
+        if name not in _HARMLESS:
+            activity.note("child", name=name)
+    elif event == "import" and ".popen_" in details[0] and not details[0].endswith("_fork"):
+        # multiprocessing and joblib spawn with no audit event, through modules that they import for that alone.
+        activity.note("child", name="multiprocessing")

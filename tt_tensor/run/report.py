@@ -1,41 +1,43 @@
 """How far a program under `run` has come, and the report that is saved of it."""
 
 import contextlib
-import dataclasses
-from collections.abc import Iterator, Sequence
+import os
+import time
 from typing import NamedTuple
 
-from tt_tensor.activity import Activity
 from tt_tensor.checkpoint import run_report
 from tt_tensor.errors import Error
+from tt_tensor.run.journal import Journal
+from tt_tensor.run.mode import Ending
 from tt_tensor.serialization import open_file
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.provenance import Record
-from tt_tensor.standin.stops import Stop
 
 
-def save_run(path: str, activity: Activity, status: int, stops: Sequence[Stop], command: list[str]) -> None:
-    run_report.save_report(
-        path,
-        activity.files,
-        complete=status == 0,
-        started=activity.started,
-        gaps=list(_gaps(activity, stops)),
-        command=command,
-        status=status,
-        stops=[dataclasses.asdict(stop) for stop in stops],
-        dram={chip: use._asdict() for chip, use in sorted(activity.dram.items())},
-    )
+class SavedReport:
+    """It replaces an earlier report at once, and says that the run is incomplete until `finish` knows better."""
 
+    def __init__(self, path: str, command: list[str]) -> None:
+        self._path = os.path.realpath(path)
+        self._command = command
+        self._started = time.time()
+        self.earlier_bytes = run_report.earlier_bytes(self._path)
+        run_report.save_report(
+            self._path, {}, complete=False, started=self._started, command=command, status=None, stops=[], dram={}
+        )
 
-def _gaps(activity: Activity, stops: Sequence[Stop]) -> Iterator[str]:
-    """Why a run that ended well may not have seen every file that its program needs."""
-    if stops:
-        yield f"its run stopped at {stops[0].name}"
-    if activity.children:
-        yield f"its program started other processes ({', '.join(sorted(activity.children))})"
-    if refused := [path for path, outcome in activity.files.items() if outcome == "refused"]:
-        yield f"its program was refused {refused[0]}"
+    def finish(self, ending: Ending) -> None:
+        run_report.save_report(
+            self._path,
+            ending.journal.files,
+            complete=ending.status == 0 and not ending.is_cut_short,
+            started=self._started,
+            gaps=ending.gaps,
+            command=self._command,
+            status=ending.status,
+            dram={chip: use._asdict() for chip, use in sorted(ending.journal.dram.items())},
+            **{"stops": [], **ending.details},
+        )
 
 
 class Reading(NamedTuple):
@@ -50,20 +52,20 @@ class Reading(NamedTuple):
 class Meter:
     """A program does not say how much is to come. An earlier report does, and so do its lazy weights."""
 
-    def __init__(self, activity: Activity, report: str | None) -> None:
-        self._activity = activity
-        self._earlier_bytes = run_report.earlier_bytes(report) if report else 0
+    def __init__(self, journal: Journal, earlier_bytes: int) -> None:
+        self._journal = journal
+        self._earlier_bytes = earlier_bytes
         self._sizes: dict[str, int] = {}
         self._keys: set[str] = set()
 
     def read(self) -> Reading:
-        for path in self._activity.files.copy().keys() - self._sizes.keys():
+        for path in self._journal.files.copy().keys() - self._sizes.keys():
             self._look_at(path)
         files = len(self._sizes)
         size = sum(self._sizes.values())
         if size < self._earlier_bytes:
             return Reading(files, size, self._earlier_bytes, "the last run's")
-        weights = self._activity.weights.copy()
+        weights = self._journal.weights.copy()
         if done := sum(weights.get(key, 0) for key in self._keys):
             return Reading(files, done, sum(weights.values()), "the checkpoint")
         return Reading(files, size)

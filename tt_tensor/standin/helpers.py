@@ -37,6 +37,7 @@ __all__ = [
     "moreh_full",
     "moreh_full_like",
     "pad_to_tile_shape",
+    "pearson_correlation_coefficient",
     "register_python_operation",
     "reshape_on_device",
     "roundup",
@@ -75,6 +76,25 @@ def ttnn_dtype_to_torch_dtype(dtype: tt.DataType) -> Any:
         raise tt.SpecError("ttnn names no torch dtype for fp8_e4m3; use torch.float8_e4m3fn")
     name = "float32" if dtype in (tt.bfloat8_b, tt.bfloat4_b) else dtype.name.lower()
     return getattr(require("torch", extra="torch"), name)
+
+
+@named
+def pearson_correlation_coefficient(expected: Any, actual: Any) -> float:
+    """As in ttnn, what is not finite counts as 0. Where there is no coefficient, close values give 1, and others 0."""
+    torch = require("torch", extra="torch")
+    expect(expected, torch.Tensor, "expected")
+    actual = tt.to_torch(actual) if isinstance(actual, tt.Tensor) else expect(actual, torch.Tensor, "actual")
+    pair = [expected.detach(), actual.detach().to(expected.dtype)]
+    only_nans = [bool(values.isnan().all()) for values in pair]
+    if any(only_nans):
+        return float(all(only_nans))
+    if pair[0].any() == pair[1].any():  # beside nothing but zeros, an infinity or a NaN is a difference
+        pair = [values.nan_to_num(0, 0, 0) for values in pair]
+        if torch.equal(*pair):
+            return 1.0
+        if all(values.min() != values.max() for values in pair):
+            return float(torch.corrcoef(torch.stack([values.flatten().double() for values in pair]))[0, 1])
+    return float(torch.allclose(*pair, rtol=1e-5, atol=1e-4))
 
 
 @named

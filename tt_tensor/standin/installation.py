@@ -1,29 +1,21 @@
-"""Putting the stand-in in the place of `ttnn`, for the rest of the process."""
+"""Putting the stand-in in the place of `ttnn`, for the rest of the process.
 
-import numbers
+`tt-tensor run` imports this before a program's first line, so the library and NumPy are imported only on first use.
+"""
+
+import importlib.util
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any
 
-from tt_tensor import MeshDevice, Tensor
-from tt_tensor.arguments import named
-from tt_tensor.standin import machine, runtime, settings
-from tt_tensor.standin.modules import CheckoutFinder, Finder, LazyWeightFinder
-from tt_tensor.standin.stops import Absent, StandInError, stop
-from tt_tensor.standin.table import METHODS
-
-_FINDER = Finder()
-_OPERATORS = {
-    "add": ("add", "radd"),
-    "subtract": ("sub", "rsub"),
-    "multiply": ("mul", "rmul"),
-    "divide": ("truediv",),
-    "rdiv": ("rtruediv",),
-    **{kernel: (kernel,) for kernel in ("matmul", "gt", "ge", "lt", "le")},
-}
+from tt_tensor.standin import home
+from tt_tensor.standin.stops import StandInError, stop
+from tt_tensor.standin.table import MODULES, WRITTEN_AFRESH
 
 
-@named
 def install(board: str = "n150") -> None:
     """Make `import ttnn` give the stand-in, on a machine that has this board. A second call changes the board.
 
@@ -47,40 +39,109 @@ def install(board: str = "n150") -> None:
     - Equal memory configs hash alike. ttnn gives a sharded one that comes from a tensor a hash of its own.
     - `DataType` and `Layout` have no member `INVALID`.
     - `infer_ttnn_module_args` lists every layer that ran, where ttnn leaves out those that the output does not need.
-    - `tt_lib` and `tracy` are no part of it. `tt_lib` is found if a checkout of tt-metal is on the path.
+    - The distributed context has one process, and is there from the start.
+    - Reading a kernel's `__doc__` stops the program. So does asking for ttnn's version, unless a ttnn is installed.
+    - `tracy` has only a `signpost` that does nothing. `tt_lib` is found if a checkout of tt-metal is on the path.
     """
-    if (present := sys.modules.get("ttnn")) and getattr(present.__spec__, "loader", None) is not _FINDER:
+    from tt_tensor.arguments import naming
+    from tt_tensor.device.boards import board_named
+
+    with naming("install"):
+        board_named(board)
+        install_on_import(board)
+        _FINDER.set_up()
+
+
+def install_on_import(board: str) -> None:
+    present = sys.modules.get("ttnn")
+    if present and getattr(present.__spec__, "loader", None) is not _FINDER:
         raise StandInError("another ttnn is imported already; install the stand-in before anything imports ttnn")
-    machine.choose_board(board)
-    if _FINDER not in sys.meta_path:
-        settings.read_environment()
-        _extend_classes()
-        sys.meta_path[:] = [_FINDER, LazyWeightFinder(), *sys.meta_path, CheckoutFinder()]
     if not present:
         sys.modules.pop("ttnn", None)  # None there forbids the import
+    _FINDER.next_board = board
+    finders: list[Any] = sys.meta_path
+    if _FINDER not in finders:
+        finders[:] = [_FINDER, _LazyWeightFinder(), *finders, _LastResort()]
 
 
-def _extend_classes() -> None:
-    """Give tt_tensor's classes the rest of ttnn's methods, since its own functions make their instances."""
-    for name, method in runtime.DEVICE_METHODS.items():
-        setattr(MeshDevice, name, method)
-    for kind in (MeshDevice, Tensor):
-        for name in METHODS[kind.__name__]:
-            if not hasattr(kind, name):
-                setattr(kind, name, Absent(f"ttnn.{kind.__name__}.{name}", is_kernel=False))
-    for kernel, operators in _OPERATORS.items():
-        for operator in operators:
-            setattr(Tensor, f"__{operator}__", Absent(f"ttnn.{kernel}", is_kernel=True))
-    for operator in ("eq", "ne"):
-        setattr(Tensor, f"__{operator}__", _comparison(operator))
+class _Finder:
+    """Stands first in `sys.meta_path`, so an installed ttnn is never reached."""
+
+    next_board: str | None = None
+
+    def set_up(self) -> None:
+        from tt_tensor.standin import machine, modules
+
+        if self.next_board:
+            machine.choose_board(self.next_board)
+            self.next_board = None
+        modules.set_up()
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in MODULES and name not in WRITTEN_AFRESH:
+            return None
+        loader: Any = self
+        folders = list(home.__path__) if name in MODULES else None
+        return importlib.util.spec_from_file_location(
+            name, home.__file__, loader=loader, submodule_search_locations=folders
+        )
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        from tt_tensor.standin import modules
+
+        self.set_up()
+        modules.fill(module)
 
 
-def _comparison(kernel: str) -> Callable[[Tensor, object], Any]:
-    """In ttnn `==` compares values on the chip, so Python's answer by identity would be made up."""
+_FINDER = _Finder()
 
-    def compare(self: Tensor, other: object) -> Any:
-        if other is not self and isinstance(other, Tensor | numbers.Number):  # weak sets compare a member with itself
-            stop(f"ttnn.{kernel}", is_kernel=True)
-        return NotImplemented
 
-    return compare
+class _LastResort:
+    """Stands last in `sys.meta_path`, for what installing ttnn would have brought."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        """`tt_lib` is plain Python that older models import. A checkout has it under `ttnn/`."""
+        if name != "tt_lib":
+            return None
+        return PathFinder.find_spec(name, [os.path.join(folder, "ttnn") for folder in sys.path])
+
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        """Some models put ttnn's version in their cache's name, and a name of their own if there is none."""
+        if getattr(context, "name", None) == "ttnn" and not any(PathFinder.find_distributions(context)):
+            stop("asking for ttnn's version", is_kernel=False)
+        return []
+
+
+class _LazyWeightFinder:
+    """tt-metal's `LazyWeight` puts `hash(memory_config)` in file names, so in its module alone `hash` is ttnn's.
+
+    Elsewhere it cannot be: ttnn hashes a tensor's sharded config differently from the equal one that made the tensor.
+    """
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.rpartition(".")[2] != "lazy_weight":
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+            return None
+        spec.loader = _LazyWeightLoader(name, spec.loader.path)
+        return spec
+
+
+class _LazyWeightLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["hash"] = _hash_for_file_names
+        super().exec_module(module)
+
+
+def _hash_for_file_names(value: object) -> int:
+    from tt_tensor.spec.memory_config import MemoryConfig, hash_in_ttnn
+
+    if not isinstance(value, MemoryConfig):
+        return hash(value)
+    # As `hash` does with the result of `__hash__`, shorten only a number that does not fit a signed word.
+    number = hash_in_ttnn(value)
+    return number if number <= sys.maxsize else hash(number)

@@ -2,24 +2,17 @@
 
 import functools
 import importlib
-import importlib.abc
-import os
-import sys
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+import numbers
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import tt_tensor
-from tt_tensor.spec.memory_config import MemoryConfig, hash_in_ttnn
+from tt_tensor import MeshDevice, Tensor
 from tt_tensor.standin import configs, enums, group_norm, helpers, machine, runtime, settings
-from tt_tensor.standin.stops import Absent, absent_class
-from tt_tensor.standin.table import ALIASES, CONFIGS, ENUMS, MODULES
+from tt_tensor.standin.stops import Absent, absent_class, stop
+from tt_tensor.standin.table import ALIASES, CONFIGS, ENUMS, METHODS, MODULES, WRITTEN_AFRESH
 
-_WRITTEN_AFRESH = {
-    "ttnn.dot_access": "tt_tensor.standin.dot_access",
-    "ttnn.model_preprocessing": "tt_tensor.standin.model_preprocessing",
-}
 # Who supplies each name. A later entry wins: the stand-in's forms of tt_tensor's names take more arguments.
 _SUPPLIERS: dict[str, ModuleType] = {
     **{name: module for module in (group_norm, helpers) for name in module.__all__},
@@ -50,13 +43,21 @@ _COMPUTING = frozenset(
         "prepare_conv_transpose2d_bias",
     }
 )
+_OPERATORS = {
+    "add": ("add", "radd"),
+    "subtract": ("sub", "rsub"),
+    "multiply": ("mul", "rmul"),
+    "divide": ("truediv",),
+    "rdiv": ("rtruediv",),
+    **{kernel: (kernel,) for kernel in ("matmul", "gt", "ge", "lt", "le")},
+}
 
 
 @functools.cache
 def _kinds_in(path: str) -> dict[str, str]:
     """Return the kind of each name in the module `path`, in the table's words."""
     kinds = {}
-    for module in (*MODULES, *_WRITTEN_AFRESH):
+    for module in (*MODULES, *WRITTEN_AFRESH):
         parent, _, name = module.rpartition(".")
         if parent == path:
             kinds[name] = "modules"
@@ -92,64 +93,50 @@ def _member(path: str, name: str) -> Any:
     return absent_class(full) if kind == "classes" else Absent(full, kind == "kernels" or name in _COMPUTING)
 
 
-class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Stands first in `sys.meta_path`, so an installed ttnn is never reached."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in MODULES and name not in _WRITTEN_AFRESH:
-            return None
-        return ModuleSpec(name, self, origin="tt_tensor's stand-in", is_package=name in MODULES)
-
-    def exec_module(self, module: ModuleType) -> None:
-        path = module.__name__
-        if path in _WRITTEN_AFRESH:
-            source = importlib.import_module(_WRITTEN_AFRESH[path])
-            vars(module).update({name: getattr(source, name) for name in source.__all__})
-            return
-        # Filled at once, as programs patch and walk `vars(ttnn)`. Only the inner modules wait until they are used.
-        names = [name for name, kind in _kinds_in(path).items() if kind != "modules"]
-        vars(module).update(
-            {name: _member(path, name) for name in names},
-            __all__=names,
-            __getattr__=functools.partial(_member, path),
-            __dir__=lambda: sorted({*vars(module), *_kinds_in(path)}),
-        )
+def fill(module: ModuleType) -> None:
+    path = module.__name__
+    if path in WRITTEN_AFRESH:
+        source = importlib.import_module(WRITTEN_AFRESH[path])
+        vars(module).update({name: getattr(source, name) for name in source.__all__})
+        return
+    # Filled at once, as programs patch and walk `vars(ttnn)`. Only the inner modules wait until they are used.
+    names = [name for name, kind in _kinds_in(path).items() if kind != "modules"]
+    vars(module).update(
+        {name: _member(path, name) for name in names},
+        __all__=names,
+        __getattr__=functools.partial(_member, path),
+        __dir__=lambda: sorted({*vars(module), *_kinds_in(path)}),
+    )
 
 
-class CheckoutFinder(importlib.abc.MetaPathFinder):
-    """Installing ttnn also brings `tt_lib`, plain Python that older models import. A checkout has it under `ttnn/`."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != "tt_lib":
-            return None
-        return PathFinder.find_spec(name, [os.path.join(folder, "ttnn") for folder in sys.path])
+@functools.cache
+def set_up() -> None:
+    """Do what importing ttnn does, once."""
+    settings.read_environment()
+    _extend_classes()
 
 
-class LazyWeightFinder(importlib.abc.MetaPathFinder):
-    """tt-metal's `LazyWeight` puts `hash(memory_config)` in file names, so in its module alone `hash` is ttnn's.
-
-    Elsewhere it cannot be: ttnn hashes a tensor's sharded config differently from the equal one that made the tensor.
-    """
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name.rpartition(".")[2] != "lazy_weight":
-            return None
-        spec = PathFinder.find_spec(name, path)
-        if spec is None or not isinstance(spec.loader, SourceFileLoader):
-            return None
-        spec.loader = _LazyWeightLoader(name, spec.loader.path)
-        return spec
-
-
-class _LazyWeightLoader(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module)["hash"] = _hash_for_file_names
-        super().exec_module(module)
+def _extend_classes() -> None:
+    """Give tt_tensor's classes the rest of ttnn's methods, since its own functions make their instances."""
+    for name, method in runtime.DEVICE_METHODS.items():
+        setattr(MeshDevice, name, method)
+    for kind in (MeshDevice, Tensor):
+        for name in METHODS[kind.__name__]:
+            if not hasattr(kind, name):
+                setattr(kind, name, Absent(f"ttnn.{kind.__name__}.{name}", is_kernel=False))
+    for kernel, operators in _OPERATORS.items():
+        for operator in operators:
+            setattr(Tensor, f"__{operator}__", Absent(f"ttnn.{kernel}", is_kernel=True))
+    for operator in ("eq", "ne"):
+        setattr(Tensor, f"__{operator}__", _comparison(operator))
 
 
-def _hash_for_file_names(value: object) -> int:
-    if not isinstance(value, MemoryConfig):
-        return hash(value)
-    # As `hash` does with the result of `__hash__`, shorten only a number that does not fit a signed word.
-    number = hash_in_ttnn(value)
-    return number if number <= sys.maxsize else hash(number)
+def _comparison(kernel: str) -> Callable[[Tensor, object], Any]:
+    """In ttnn `==` compares values on the chip, so Python's answer by identity would be made up."""
+
+    def compare(self: Tensor, other: object) -> Any:
+        if other is not self and isinstance(other, Tensor | numbers.Number):  # weak sets compare a member with itself
+            stop(f"ttnn.{kernel}", is_kernel=True)
+        return NotImplemented
+
+    return compare

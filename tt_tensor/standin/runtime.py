@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import tt_tensor
-from tt_tensor import BufferType, CoreRangeSet, MeshDevice, QueueId
+from tt_tensor import BufferType, CoreRangeSet, MeshCoordinate, MeshCoordinateRange, MeshDevice, MeshShape, QueueId
 from tt_tensor.arguments import as_int, as_items, expect, named
 from tt_tensor.device.mesh_device import as_device, buffers_of, check_open, is_open
 from tt_tensor.standin import enums
@@ -16,14 +16,23 @@ __all__ = [
     "BufferPageInfo",
     "ClearDefaultDevice",
     "GetDefaultDevice",
+    "MeshDeviceView",
     "MeshEvent",
+    "Rank",
     "SetDefaultDevice",
+    "Size",
     "SubDevice",
     "SubDeviceId",
     "SubDeviceManagerId",
     "command_queue",
     "create_global_circular_buffer",
     "create_global_semaphore",
+    "distributed_context_allgather_int",
+    "distributed_context_get_rank",
+    "distributed_context_get_size",
+    "distributed_context_is_initialized",
+    "distributed_context_world_rank",
+    "distributed_context_world_size",
     "get_buffer_pages",
     "get_current_command_queue_id_for_thread",
     "get_fabric_config",
@@ -54,6 +63,8 @@ IDLE_FUNCTIONS = frozenset(
         "tracy_frame",
         "set_printoptions",
         "attach_golden_function",
+        "init_distributed_context",
+        "distributed_context_barrier",
     }
 )
 _IDLE_METHODS = (
@@ -222,6 +233,75 @@ def GetDefaultDevice() -> MeshDevice | None:
     return _default_device if _default_device is not None and is_open(_default_device) else None
 
 
+# The distributed context, in which this process is alone.
+
+
+@dataclass(frozen=True, order=True)
+class _Number:
+    """As in ttnn, it equals no plain integer."""
+
+    _value: int
+
+    def __int__(self) -> int:
+        return self._value
+
+    def __str__(self) -> str:
+        return str(self._value)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._value})"
+
+
+class Rank(_Number):
+    pass
+
+
+class Size(_Number):
+    pass
+
+
+def distributed_context_is_initialized() -> bool:
+    return True
+
+
+def distributed_context_get_rank() -> Rank:
+    return Rank(0)
+
+
+def distributed_context_get_size() -> Size:
+    return Size(1)
+
+
+@named
+def distributed_context_allgather_int(value: int) -> list[int]:
+    return [as_int(value, "value", -(2**31))]
+
+
+distributed_context_world_rank = distributed_context_get_rank
+distributed_context_world_size = distributed_context_get_size
+
+
+class MeshDeviceView:
+    """Which chips of a mesh belong to this process: all of them."""
+
+    def __init__(self, mesh: MeshDevice) -> None:
+        self._mesh = mesh
+
+    def shape(self) -> MeshShape:
+        return self._mesh.shape
+
+    def num_devices(self) -> int:
+        return self._mesh.get_num_devices()
+
+    def get_local_mesh_coord_range(self) -> MeshCoordinateRange:
+        return MeshCoordinateRange(self._mesh.shape)
+
+    @named
+    def is_local(self, coord: MeshCoordinate) -> bool:
+        self._mesh.get_device_id(expect(coord, MeshCoordinate, "coord"))  # refuses one outside the mesh
+        return True
+
+
 def _create_sub_device_manager(
     self: MeshDevice, sub_devices: Sequence[SubDevice], local_l1_size: int
 ) -> SubDeviceManagerId:
@@ -231,5 +311,6 @@ def _create_sub_device_manager(
 DEVICE_METHODS: dict[str, object] = {
     **dict.fromkeys(_IDLE_METHODS, do_nothing),
     "create_sub_device_manager": _create_sub_device_manager,
+    "get_view": lambda self: MeshDeviceView(self),
     "num_program_cache_entries": lambda self: 0,
 }

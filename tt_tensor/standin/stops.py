@@ -1,9 +1,9 @@
 """The names that ttnn has and the stand-in cannot honour. They may be stored, and stop the program when called."""
 
-import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NoReturn
 
 from tt_tensor.errors import Error
@@ -27,27 +27,34 @@ class Stop:
         return f"{self.name} {what}; it was called at {self.file}:{self.line}"
 
 
-_handlers: list[Callable[[Stop], None]] = []
-
-
-@contextlib.contextmanager
-def handling_stops(handler: Callable[[Stop], None]) -> Iterator[None]:
-    """Let `handler` raise something else in place of the `StandInError`."""
-    _handlers.append(handler)
-    try:
-        yield
-    finally:
-        _handlers.remove(handler)
+# Each hears of a stop first, and may raise something else in place of the `StandInError`.
+handlers: list[Callable[[Stop], None]] = []
 
 
 def stop(name: str, *, is_kernel: bool) -> NoReturn:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tt_tensor":
+    while frame.f_back and (package_of(frame) == "tt_tensor" or package_of(frame) in sys.stdlib_module_names):
         frame = frame.f_back
     where = Stop(name, is_kernel, frame.f_code.co_filename, frame.f_lineno)
-    for handler in _handlers:
+    for handler in handlers:
         handler(where)
     raise StandInError(str(where))
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+class _UnknownText:
+    """The docstring of something absent. Decorators may copy it, but programs that read it choose layouts by it."""
+
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+
+    def __getattribute__(self, *_: object) -> NoReturn:
+        stop(f"reading {object.__getattribute__(self, 'owner')}.__doc__", is_kernel=False)
+
+    __add__ = __radd__ = __bool__ = __contains__ = __getitem__ = __iter__ = __len__ = __str__ = __getattribute__
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,11 @@ class Absent:
 
     python_fully_qualified_name: str
     is_kernel: bool
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__doc__":
+            return _UnknownText(self.python_fully_qualified_name)
+        return super().__getattribute__(name)
 
     @property
     def __name__(self) -> str:
@@ -74,4 +86,15 @@ class Absent:
 def absent_class(path: str) -> type[Any]:
     """A class for annotations and `isinstance`, of which nothing can be made."""
     module, _, name = path.rpartition(".")
-    return type(name, (), {"__module__": module, "__new__": Absent(path, is_kernel=False)})
+    members = {"__module__": module, "__new__": Absent(path, is_kernel=False), "__doc__": _Docstring(path)}
+    return type(name, (), members)
+
+
+@dataclass(frozen=True)
+class _Docstring:
+    """Makes the unknown text only when it is asked for, so that whoever walks over all objects meets none."""
+
+    owner: str
+
+    def __get__(self, *_: object) -> _UnknownText:
+        return _UnknownText(self.owner)

@@ -10,9 +10,9 @@ from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named, show
 from tt_tensor.core.tensor import device_storage, is_whole
 from tt_tensor.core.transfers import alias
-from tt_tensor.device.lock import LOCK
 from tt_tensor.device.mesh_device import MeshDevice, check_open
 from tt_tensor.errors import ConversionError, DeviceError
+from tt_tensor.lock import LOCK
 from tt_tensor.spec import DataType
 from tt_tensor.torch_device import device_tensor, dispatch, ops
 from tt_tensor.torch_device.device_tensor import (

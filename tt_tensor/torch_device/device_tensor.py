@@ -15,9 +15,9 @@ from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
 from tt_tensor.core.tensor import assemble, device_storage
 from tt_tensor.core.transfers import download, overwrite
-from tt_tensor.device.lock import LOCK
 from tt_tensor.device.mesh_device import MeshDevice, check_open, is_open
 from tt_tensor.errors import ConversionError, DeviceError
+from tt_tensor.lock import LOCK
 from tt_tensor.spec import DataType, default_spec
 
 NAME = "tt"

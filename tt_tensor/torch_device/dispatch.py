@@ -10,9 +10,9 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tt_tensor.arguments import named_as
-from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import ConversionError, DeviceError
 from tt_tensor.host_ops.clone import clone
+from tt_tensor.lock import LOCK
 from tt_tensor.torch_device.device_tensor import (
     Backing,
     DeviceTensor,

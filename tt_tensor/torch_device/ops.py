@@ -7,8 +7,8 @@ import torch
 from torch._ops import OpOverload, OpOverloadPacket
 
 from tt_tensor.arguments import named, show
-from tt_tensor.device.lock import LOCK
 from tt_tensor.errors import SpecError
+from tt_tensor.lock import LOCK
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

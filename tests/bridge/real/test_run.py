@@ -70,3 +70,12 @@ def test_a_lazy_weight_gives_ttnns_bytes_whoever_converts_it():
     cached = ttnn.load_tensor("w_dtype_BFLOAT8_B_layout_TILE.tensorbin")
     assert observed(cached) == observed(ttnn.from_torch(weight.T, ttnn.bfloat8_b))
     assert observed(ttnn.load_tensor("small.tensorbin")) == observed(ttnn.from_torch(weight.T[:8]))
+
+
+def test_a_childs_cache_is_checked_and_its_calls_are_counted():
+    Path("model.py").write_text(PROGRAM)
+    Path("parent.py").write_text(
+        "import subprocess, sys\nfor n in '24': subprocess.run([sys.executable, 'model.py', n])"
+    )
+    done = run("parent.py")
+    assert "other values" in done.stderr and "as_tensor with a cache: 2 taken over" in done.stderr
