@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import tt_tensor as tt
@@ -14,6 +15,9 @@ def seeds() -> Iterator[bytes]:
     base = torch.arange(12.0).reshape(3, 4)
     file = io.BytesIO()
     torch.save({"model": {"a": base.T[1:], "list": [base.bfloat16()]}, "optimizer": {0: torch.tensor(1)}}, file)
+    yield file.getvalue()
+    file = io.BytesIO()
+    torch.save({"w": base, "mean": np.ones((2, 2)), "loss": np.float32(1), "folder": Path("runs")}, file)
     yield file.getvalue()
 
 

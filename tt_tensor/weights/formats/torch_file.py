@@ -1,13 +1,9 @@
 """Files that `torch.save` wrote. torch finds the tensors, weights only, and they are then mapped like any others."""
 
-import argparse
 import contextlib
 import io
-import pickle
 import struct
-import warnings
 import zipfile
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -16,12 +12,11 @@ import numpy as np
 from tt_tensor.arguments import naming, show
 from tt_tensor.errors import Error, FormatError
 from tt_tensor.extras import require
-from tt_tensor.weights.formats.stored import AnyFile, StoredTensor, check_shape
+from tt_tensor.weights.formats import pickled
+from tt_tensor.weights.formats.stored import AnyFile, Array, StoredTensor, check_shape
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # a signature, and the lengths of the name and the extra field
 _LARGEST_PICKLE = 256 << 20
-_WRAPPERS = ("state_dict", "model_state_dict", "model")
-_MOST_CONTAINERS = 1 << 20  # a small pickle can hold each list twice in the next
 
 
 def read_torch_file(file: AnyFile) -> dict[str, StoredTensor]:
@@ -29,80 +24,21 @@ def read_torch_file(file: AnyFile) -> dict[str, StoredTensor]:
     storages = None
     if skeleton := skeleton_of(file):
         with contextlib.suppress(FormatError):  # the meta device lacks some kinds of tensor
-            model, rest = _load(torch, skeleton.data, "meta")
+            model, rest = pickled.load(torch, skeleton.data, "meta")
             # Old releases of torch note no offsets.
-            if all(offset_in_file(tensor) is not None for tensor in model.values() if not _flaw(torch, tensor)):
+            in_storages = (each for each in model.values() if torch.is_tensor(each) and not _flaw(torch, each))
+            if all(offset_in_file(tensor) is not None for tensor in in_storages):
                 storages = skeleton.storages
     if storages is None:
         file.map()  # which downloads it, if need be
-        model, rest = _load(torch, file.path, "cpu")
+        model, rest = pickled.load(torch, file.path, "cpu")
+        file.map()  # which refuses a file that changed meanwhile
     tensors = {key: _describe(torch, key, tensor, file, storages) for key, tensor in model.items()}
     for key, tensor in rest.items():
         while key in tensors:
             key = f"../{key}"
         tensors[key] = _describe(torch, key, tensor, file, storages)._replace(beside_model=True)
     return tensors
-
-
-def _load(torch: Any, source: object, device: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the tensors of the model, and those that stand beside it, such as an optimizer's."""
-    try:
-        with warnings.catch_warnings(), _allowing_namespaces(torch):
-            warnings.simplefilter("ignore")
-            state = torch.load(source, map_location=device, weights_only=True)
-    except pickle.UnpicklingError:
-        objects = "it is damaged, or holds objects"
-        with contextlib.suppress(Exception), _allowing_namespaces(torch):  # only newer files and torches tell which
-            if names := torch.serialization.get_unsafe_globals_in_checkpoint(source):
-                objects = f"it holds objects, such as {show(min(names))},"
-        raise FormatError(f"{objects} that only running its code could load; save the state_dict alone") from None
-    except Exception as error:  # the unpickler raises all kinds on a damaged file
-        raise FormatError(f"torch cannot load it: {show(error)}") from None
-    if isinstance(state, Mapping):
-        for name in _WRAPPERS:
-            if isinstance(state.get(name), Mapping) and (model := _tensors_in(torch, state[name])):
-                return model, _tensors_in(torch, {key: value for key, value in state.items() if key != name})
-    if model := _tensors_in(torch, state):
-        return model, {}
-    raise FormatError("it holds no dictionary of tensors; save the model's state_dict")
-
-
-def _allowing_namespaces(torch: Any) -> contextlib.AbstractContextManager[object]:
-    """Many trainers save their arguments, which are plain data, beside the model."""
-    serialization = torch.serialization
-    if not hasattr(serialization, "safe_globals") or argparse.Namespace in serialization.get_safe_globals():
-        return contextlib.nullcontext()
-    return serialization.safe_globals([argparse.Namespace])  # type: ignore[no-any-return]
-
-
-def _tensors_in(torch: Any, state: object) -> dict[str, Any]:
-    """Join the keys of dictionaries and the positions in lists with dots."""
-    found: dict[str, Any] = {}
-    waiting = [("", state)]
-    visited = 0
-    while waiting:
-        prefix, container = waiting.pop()
-        visited += 1
-        if visited > _MOST_CONTAINERS or prefix.count(".") > 100:
-            raise FormatError("its lists and dictionaries are too many or too deep; save the state_dict alone")
-        for name, value in _items(container):
-            if isinstance(value, torch.Tensor):
-                if f"{prefix}{name}" in found:
-                    raise FormatError(
-                        f"two of its tensors have the key {show(f'{prefix}{name}')}; save a flat state_dict"
-                    )
-                found[f"{prefix}{name}"] = value
-            elif isinstance(value, Mapping | list | tuple | set | argparse.Namespace):
-                waiting.append((f"{prefix}{name}.", value))
-    return found
-
-
-def _items(container: object) -> Any:
-    if isinstance(container, argparse.Namespace):
-        return vars(container).items()
-    if isinstance(container, Mapping):
-        return container.items()
-    return enumerate(container) if isinstance(container, list | tuple | set) else ()
 
 
 def offset_in_file(tensor: Any) -> Any:
@@ -117,11 +53,15 @@ def _flaw(torch: Any, tensor: Any) -> str:
     is_known = name in np.sctypeDict or name in dir(ml_dtypes)
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_complex() or not is_known:
         return f"it is a {tensor.layout} tensor of {name}, and only dense, real ones can be converted"
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return f"it is a {type(tensor).__name__}, whose values only its own code can give"
     return ""
 
 
 def _describe(torch: Any, key: str, tensor: Any, file: AnyFile, storages: dict[int, range] | None) -> StoredTensor:
     with naming(show(key)):
+        if isinstance(tensor, np.ndarray):
+            return _describe_array(key, tensor, file)
         shape = () if tensor.is_nested else tuple(tensor.shape)
         name = str(tensor.dtype).removeprefix("torch.")
         check_shape(shape)
@@ -142,6 +82,13 @@ def _describe(torch: Any, key: str, tensor: Any, file: AnyFile, storages: dict[i
         if min(strides, default=0) < 0 or start < storage.start or last + dtype.itemsize > storage.stop:
             raise FormatError("it reaches past its storage; the file is damaged")
         return StoredTensor(key, shape, dtype, file, start, strides)
+
+
+def _describe_array(key: str, array: Array, file: AnyFile) -> StoredTensor:
+    check_shape(array.shape)
+    if array.dtype.kind == "c" or array.itemsize > 8:
+        return StoredTensor.unreadable(key, array.shape, file, f"it is an array of {array.dtype}, which is not read")
+    return StoredTensor(key, array.shape, array.dtype, file, 0, values=array)
 
 
 class Skeleton(NamedTuple):

@@ -1,6 +1,13 @@
 import argparse
+import collections
+import datetime
+import decimal
 import json
+import pathlib
+import types
+import uuid
 import zipfile
+import zoneinfo
 
 import numpy as np
 import pytest
@@ -115,6 +122,59 @@ def test_weights_beside_the_model_keep_their_scales(tmp_path, recipe_file):
 
 
 def test_an_object_that_is_not_loaded_is_named(tmp_path):
-    torch.save({"state_dict": {"w": torch.ones(2)}, "folder": tmp_path}, tmp_path / "last.ckpt")
-    with pytest.raises(tt.FormatError, match=r"such as 'pathlib.*running its code"):
+    torch.save({"state_dict": {"w": torch.ones(2)}, "loss": torch.nn.MSELoss()}, tmp_path / "last.ckpt")
+    with pytest.raises(tt.FormatError, match=r"such as 'torch.nn.*MSELoss'.*running its code"):
         Checkpoint(tmp_path / "last.ckpt")
+
+
+NOTES = {
+    "numbers": [np.float64(0.5), np.float16(1), np.int64(3), np.bool_(True), decimal.Decimal(1), range(3), b""],
+    "names": [np.str_("a"), np.str_(""), np.array(["cat", "dog"]), np.array([{}, None]), np.dtype("f4"), np.float32],
+    "dates": [datetime.date(2026, 3, 1), datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(1)],
+    "more dates": [np.datetime64("2026-03-01"), np.array(["2026"], "M8[D]"), np.zeros(2, "i4,f4")],
+    "paths": {pathlib.Path("runs/3"): pathlib.PureWindowsPath("C:/runs")},
+    "args": argparse.Namespace(out=pathlib.Path("runs"), inner=types.SimpleNamespace(id=uuid.UUID(int=1))),
+    "history": collections.defaultdict(list, loss=collections.deque([np.float32(2)], 20), tags=frozenset("a")),
+    "version": torch.__version__,
+}
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("weights", [{"model": {"w": torch.ones(2)}}, {"w": torch.ones(2)}], ids=["nested", "flat"])
+def test_plain_data_beside_the_weights_is_passed_over(tmp_path, weights, zipped):
+    torch.save(weights | NOTES, tmp_path / "best.pth", _use_new_zipfile_serialization=zipped)
+    allowed = set(torch.serialization.get_safe_globals())
+    checkpoint = Checkpoint(tmp_path)
+    assert {key: weight.read().tolist() for key, weight in checkpoint.items()} == {"w": [1, 1]}
+    assert (checkpoint._tensors["w"].values is None) == zipped
+    assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+def test_a_date_in_a_named_time_zone(tmp_path):
+    if "UTC" not in zoneinfo.available_timezones():
+        pytest.skip("this machine has no time zones")
+    torch.save({"w": torch.ones(2), "at": datetime.datetime.now(zoneinfo.ZoneInfo("UTC"))}, tmp_path / "m.pt")
+    assert list(Checkpoint(tmp_path)) == ["w"]
+
+
+@pytest.mark.parametrize("allowed", [[], [np.ndarray, np.dtype]], ids=["alone", "beside the program's own"])
+def test_numpy_arrays_count_as_tensors(tmp_path, allowed):
+    matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
+    arrays = {"plain": matrix, "fortran": np.asfortranarray(matrix), "big": matrix.astype(">i2"), np.int64(7): matrix}
+    torch.save({"model": arrays, "classes": np.arange(4), "none": np.zeros(0)}, tmp_path / "m.pt")
+    with torch.serialization.safe_globals(allowed):
+        checkpoint = Checkpoint(tmp_path)
+    assert list(checkpoint) == ["7", "big", "fortran", "plain"]
+    assert all(np.array_equal(weight.read(), matrix) for weight in checkpoint.values())
+    assert plan(checkpoint).unused_keys == ["classes", "none"]
+
+
+def test_an_array_that_is_cut_short(tmp_path):
+    class Short:
+        def __reduce__(self):
+            make, arguments, state = np.ones(4).__reduce__()
+            return make, arguments, (*state[:-1], bytes(8))
+
+    torch.save({"w": Short()}, tmp_path / "m.pt")
+    with pytest.raises(tt.FormatError, match="torch cannot load it"):
+        Checkpoint(tmp_path)
