@@ -9,6 +9,7 @@ from tt_tensor.weights.folder import choose
 def seeds() -> Iterator[bytes]:
     yield b"model-00001-of-00002.safetensors/model-00002-of-00002.safetensors/pytorch_model.fp16.bin"
     yield b"consolidated.00.pth/optimizer.pt/adapter_model.bin/m.gguf"
+    yield b"model0-mp2.pt/model1-mp2.pt/zero_pp_rank_0_optim_states.pt/__0_0.distcp"
 
 
 def check(data: bytes) -> bool:

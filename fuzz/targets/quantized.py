@@ -40,8 +40,18 @@ def seeds() -> Iterator[bytes]:
             compressed("nvfp4-pack-quantized", num_bits=4, type="float", group_size=16, strategy="tensor_group"),
             {"_packed": ("U8", [2, 16]), "_scale": ("F8_E4M3", [2, 2]), "_global_scale": ("F32", [1])},
         ),
+        (
+            {"quant_algo": "MIXED_PRECISION", "quantized_layers": {"p": {"quant_algo": "NVFP4", "group_size": 16}}},
+            {"": ("U8", [2, 2, 16]), "_scale": ("F8_E4M3", [2, 2, 2]), "_scale_2": ("F32", [])},
+        ),
+        (
+            {"quant_method": "modelopt", "quantization": {"quant_algo": "FP8_PB_WO", "group_size": 16}},
+            {"": ("F8_E4M3", [17, 32]), "_scale": ("F32", [2, 1, 2, 1])},
+        ),
     ):
         yield json.dumps([config, {f"p.weight{suffix}": entry for suffix, entry in tensors.items()}]).encode()
+    expert = {"experts.0.weight": ("I8", [3, 32]), "experts.0.scale": ("U8", [3, 2])}
+    yield json.dumps([{"quant_method": "fp8", "expert_dtype": "fp4"}, expert]).encode()
 
 
 def mutate(data: bytes, rng: random.Random) -> bytes | None:

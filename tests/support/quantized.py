@@ -38,3 +38,9 @@ def compressed_config(format, targets=("Linear",), **weights):
 
 def random_bytes(shape, dtype=np.uint8, low=0, high=256, seed=0):
     return np.random.default_rng(seed).integers(low, high, shape, np.uint8).view(dtype)
+
+
+def unpack_fp4(packed):
+    """The values of the two e2m1 codes in each byte, the low one first."""
+    codes = np.stack([packed.view(np.uint8) & 15, packed.view(np.uint8) >> 4], -1).reshape(*packed.shape[:-1], -1)
+    return np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7] * np.float32([1, -1])[codes >> 3]

@@ -70,6 +70,48 @@ def test_what_was_passed_over_is_named(model):
         assert list(Checkpoint(model)) == ["new"]
 
 
+LORA = {"base_model.model.q.lora_A.weight": ONES, "base_model.model.q.lora_B.weight": ONES}
+
+
+@pytest.mark.filterwarnings("ignore:took")
+@pytest.mark.parametrize(
+    ("own", "adapter"),
+    [
+        ("model.safetensors", "adapter_model.safetensors"),
+        ("model.safetensors", "adapter_model.bin"),
+        ("model.safetensors", "adapters.safetensors"),
+        ("diffusion_pytorch_model.safetensors", "pytorch_lora_weights.safetensors"),
+    ],
+)
+def test_an_adapter_beside_its_model_is_not_left_out(tmp_path, own, adapter):
+    (tmp_path / own).write_bytes(save({"q.weight": ONES}))
+    (tmp_path / adapter).write_bytes(save(LORA))
+    with pytest.raises(tt.FormatError, match=f"adapter '{adapter}' lies beside the model.*merge"):
+        Checkpoint(tmp_path)
+    assert list(Checkpoint(tmp_path / own)) == ["q.weight"]
+    assert plan(tmp_path, raw=True).files
+
+
+@pytest.mark.parametrize("name", ["lora-merged.safetensors", "flora.safetensors"])
+def test_a_merged_model_is_no_adapter(tmp_path, name):
+    (tmp_path / name).write_bytes(save({"q.weight": ONES}))
+    (tmp_path / "adapter_config.json").write_text("{}")
+    assert plan(tmp_path).files
+
+
+def test_a_folder_of_models_is_told_of_subfolder(model):
+    for part in ("text_encoder", "unet"):
+        write_checkpoint(model / part, {"w": ONES})
+    (model / "scheduler").mkdir()
+    with pytest.raises(tt.FormatError, match="folders 'text_encoder', 'unet'; choose one with --subfolder"):
+        Checkpoint(model)
+    write_checkpoint(model, {"all": ONES})
+    assert list(Checkpoint(model)) == ["all"]
+    (model / "model_index.json").write_text("{}")
+    with pytest.raises(tt.FormatError, match=r"--subfolder.*or give one of its own files"):
+        Checkpoint(model)
+
+
 def test_the_config_may_name_the_weights(model):
     write_checkpoint(model, {"usual": ONES}, {"transformers_weights": "own.safetensors"})
     with pytest.raises(tt.FormatError, match="transformers_weights"):

@@ -3,8 +3,10 @@
 import hashlib
 import http.server
 import json
+import logging
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,13 +14,19 @@ import urllib.parse
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
+import tt_tensor as tt
 from support.llama import write_checkpoint
 from support.quantized import compressed_config, write_tensors
+from tt_tensor.checkpoint import Checkpoint
+from tt_tensor.weights.checkpoint import hub_model_of
+from tt_tensor.weights.hub import model_at
 
 pytest.importorskip("huggingface_hub")
 
 LARGE = np.ones((256, 256), np.float32)
+SECRET = "MADEUPSECRET"
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -30,6 +38,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
             commit = hashlib.sha1(folder.name.encode()).hexdigest()
             commits[folder.name] = commits[commit] = (commit, folder)
         match = re.fullmatch(r"(?:/api/models)?/some/model(?:/(revision|tree|resolve)/([^/]+)/?(.*))?", path)
+        if path == "/store":  # as a real one does, it quotes the signature that it refuses
+            return self.reply(403, self.path.partition("Signature=")[2].encode(), {"Content-Type": "application/xml"})
         if not match or (match[2] or "main") not in commits:
             return self.reply(404, b"", {"X-Error-Code": "RevisionNotFound" if match else "RepoNotFound"})
         (commit, folder), request = commits[match[2] or "main"], (self.command, path, self.headers["Range"])
@@ -44,6 +54,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
             return self.reply(200, json.dumps({"id": "some/model", "sha": commit}).encode())
         data = (folder / match[3]).read_bytes()
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(data).hexdigest()}"'}
+        if self.server.is_signing and self.command == "GET":
+            return self.reply(302, b"", {"Location": f"/store?Expires=1&Signature={SECRET}"})
         if span := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""):
             data = data[int(span[1]) : int(span[2]) + 1]
         if self.command == "GET":
@@ -82,6 +94,7 @@ def hub(tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.run, server.sent = tmp_path / "hub", run, {}
         server.is_busy, server.refused = False, set()
+        server.is_signing = False
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -137,3 +150,68 @@ def test_a_passing_503_is_tried_again(hub, out):
     hub.run("convert", "some/model", out)
     assert len(hub.refused) >= 4  # the model, its files, a header and the weights
     hub.run("verify", out, "--source", hub.root / "main")
+
+
+def test_a_pipeline_is_told_of_subfolder(hub):
+    write_checkpoint(hub.root / "main" / "unet", {"a": LARGE})
+    assert "'unet'; choose one with --subfolder" in hub.run("plan", "some/model", status=1).stderr
+
+
+def test_half_of_a_model_is_not_taken_from_the_cache(hub, out, tmp_path, recipe_file):
+    pytest.importorskip("huggingface_hub", minversion="2")
+    (hub.root / "main").mkdir(parents=True)
+    for part in ("encoder", "decoder"):
+        save_file({part: LARGE}, hub.root / "main" / f"{part}.safetensors")
+    hub.run("convert", "some/model", out, "--recipe", recipe_file('[[rule]]\nmatch = "decoder"\nskip = true\n'))
+    assert "decoder.safetensors: cannot download" in hub.run("plan", "some/model", status=1, HF_HUB_OFFLINE="1").stderr
+    (listings,) = tmp_path.glob("home/hub/*/trees")
+    shutil.rmtree(listings)
+    assert "whether the model has more files" in hub.run("plan", "some/model", status=1, HF_HUB_OFFLINE="1").stderr
+
+
+def test_offline_the_form_of_the_model_that_was_downloaded_will_do(hub, tmp_path):
+    torch = pytest.importorskip("torch")
+    main = write_checkpoint(hub.root / "main", {"a": LARGE}, {})
+    torch.save({"a": torch.tensor(LARGE)}, main / "pytorch_model.bin")
+    planned(hub, "some/model")
+    shutil.copy(main / "pytorch_model.bin", *tmp_path.glob("home/hub/*/snapshots/*"))
+    assert planned(hub, "some/model", HF_HUB_OFFLINE="1").keys() == {"a"}
+
+
+@pytest.mark.parametrize("config", [None, {}], ids=["a header", "a download"])
+def test_an_error_does_not_print_a_signed_address(hub, config):
+    write_checkpoint(hub.root / "main", {"a": LARGE}, config)
+    hub.is_signing = True
+    complaint = hub.run("plan", "some/model", status=1).stderr
+    assert "403" in complaint
+    assert SECRET not in complaint
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Max retries exceeded with url: /blob?X-Amz-Signature={SECRET} (timed out)",
+        f"cannot reach http://me:{SECRET}@127.0.0.1/api",
+        f"Illegal header value b'Bearer {SECRET}'",
+        f"the token hf_{SECRET * 3} has expired",
+    ],
+)
+def test_neither_errors_nor_the_librarys_log_hold_secrets(monkeypatch, caplog, text):
+    def fail(*_, **__):
+        logging.getLogger("huggingface_hub.file_download").warning("Trying again: %s", text)
+        raise OSError(text)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", fail)
+    monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
+    with pytest.raises(tt.Error, match=text[:9]) as caught:
+        Checkpoint("some/model")
+    assert "Trying again" in caplog.text
+    assert SECRET not in f"{caught.value} {caplog.text}"
+
+
+def test_a_path_into_the_cache_tells_the_model_and_its_commit(tmp_path, model):
+    commit = "1" * 40
+    unet = write_checkpoint(tmp_path / "models--some--model" / "snapshots" / commit / "unet", {"a": LARGE})
+    assert hub_model_of(Checkpoint(unet)) == model_at(unet / "model.safetensors") == ("some/model", commit, "unet")
+    assert model_at(unet.parent) == ("some/model", commit, "")
+    assert hub_model_of(Checkpoint(write_checkpoint(model, {"a": LARGE}))) is None

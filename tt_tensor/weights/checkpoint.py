@@ -10,10 +10,10 @@ from tt_tensor.arguments import as_flag, expect, named, naming, show, suggest
 from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.serialization.paths import FilePath, as_path
-from tt_tensor.weights import location
+from tt_tensor.weights import hub, location
 from tt_tensor.weights.formats.stored import StoredTensor
-from tt_tensor.weights.quantized import fp8
-from tt_tensor.weights.quantized.detection import Reading, holds_codes, interpret
+from tt_tensor.weights.quantized import fp8, modelopt
+from tt_tensor.weights.quantized.detection import Reading, has_codes, holds_codes, interpret, may_have_modelopt_config
 from tt_tensor.weights.weight import Weight, stored_weight
 
 if TYPE_CHECKING:
@@ -73,8 +73,8 @@ class Checkpoint(Mapping[str, Weight]):
     **Folders.** The model is the file that config.json names as `transformers_weights`. Failing that, it is
     model.safetensors, its index, pytorch_model.bin or its index, in that order. Any other index or safetensors files
     come next, and then any other torch files. A plain name goes before a variant such as ".fp16". A trainer's state is
-    never the model. A gap among numbered shards is an error, and so are Meta's consolidated.NN.pth where each holds a
-    slice of every matrix.
+    never the model. A gap among numbered shards is an error. One rank's part of a model is known by the name of its
+    file or folder, such as consolidated.01.pth, model0-mp4.safetensors or mp_rank_01, and by its neighbours.
 
     **Tied weights.** If the config ties `lm_head.weight` to the embedding, either name finds the one that is stored.
     Where `tie_word_embeddings` is absent, the `model_type` decides as it does in transformers.
@@ -82,11 +82,12 @@ class Checkpoint(Mapping[str, Weight]):
     **Torch files** are loaded with `weights_only=True`. Nested keys and positions in lists are joined with dots. An
     entry named `state_dict`, `model_state_dict` or `model` is the model. The tensors beside it count as unused unless a
     recipe names them, and one whose key the model also has is called `../KEY`. A tensor of a dtype that tt_tensor lacks
-    is an error only when it is used.
+    is an error only when it is used. NumPy arrays of numbers count as tensors. Other plain data, such as NumPy's
+    scalars, dates and paths, is passed over, which needs torch 2.6 or later.
 
     **The hub.** A local path wins over a model of the same name. A server error is tried again for 15 seconds, and if
-    the hub cannot be reached, its cache is used. A torch file that is compressed or older than torch 1.6 is downloaded
-    even for its header.
+    the hub cannot be reached, its cache is used, provided that it has every file of the model. A torch file that is
+    compressed or older than torch 1.6 is downloaded even for its header.
 
     **Quantized weights.** The `quantization_config` may also be under `text_config`. transformers rounds the same
     float32 products to the model's dtype. A weight is decoded in bands while its file is written, but `read` and
@@ -115,10 +116,14 @@ class Checkpoint(Mapping[str, Weight]):
             config = {}
             failure = error
         self._tensors = location.read_tensors(self._location, config.get("transformers_weights"))
-        # A broken config matters here only if there may be something to decode.
-        if failure and not self._raw and any(fp8.is_fp8(t) or holds_codes(t) for t in self._tensors.values()):
-            raise failure
         self._config = config
+        self._modelopt_config: dict[str, Any] = {}
+        if not self._raw:
+            location.refuse_adapter_beside(self._location, self._tensors)
+            if failure and has_codes(self._tensors):  # a broken config matters only where there is something to decode
+                raise failure
+            if may_have_modelopt_config(self._tensors, config):
+                self._modelopt_config = self._location.read_config(modelopt.CONFIG)
         self._interpret()
 
     @functools.cached_property
@@ -187,11 +192,12 @@ class Checkpoint(Mapping[str, Weight]):
 
     def _interpret(self) -> None:
         model = {key: tensor for key, tensor in self._tensors.items() if not tensor.beside_model}
-        self._reading = Reading({}) if self._raw else interpret(model, self._config)
+        self._reading = Reading({}) if self._raw else interpret(model, self._config, self._modelopt_config)
         parts = {part for weight in self._reading.weights.values() for part in weight.parts}
         self._keys = sorted(model.keys() - parts | self._reading.weights.keys(), key=_natural_order)
         if not self._raw and len(model) < len(self._tensors):  # such as a moving average, which has scales too
-            rest = interpret({key: tensor for key, tensor in self._tensors.items() if key not in model}, self._config)
+            beside = {key: tensor for key, tensor in self._tensors.items() if key not in model}
+            rest = interpret(beside, self._config, self._modelopt_config)
             weights, refusal, doubts = self._reading
             others = {key: weight for key, weight in rest.weights.items() if key not in model}
             self._reading = Reading(others | weights, refusal, {**rest.doubts, **doubts})
@@ -227,6 +233,11 @@ def is_raw(source: Checkpoint) -> bool:
 
 def location_of(source: Checkpoint) -> location.Location:
     return source._location
+
+
+def hub_model_of(source: Checkpoint) -> hub.HubModel | None:
+    """The model's name and commit, whether it was opened by that name or by a path into the hub's cache."""
+    return hub.model_at(source._location.folder.path)
 
 
 def stored_tensors(source: Checkpoint) -> Mapping[str, StoredTensor]:

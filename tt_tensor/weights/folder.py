@@ -1,23 +1,25 @@
 """A folder of checkpoint files on this machine, and which of them are the model."""
 
 import fnmatch
+import glob
 import os
 import re
+from collections.abc import Iterable
 
 from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.serialization.paths import access_error
+from tt_tensor.weights import ranks
 from tt_tensor.weights.formats.stored import AnyFile, File
 
 TORCH_SUFFIXES = (".pth", ".pt", ".bin", ".ckpt", ".pth.tar", ".pt.tar")
 WEIGHT_SUFFIXES = (".safetensors", *TORCH_SUFFIXES, ".gguf")
 _INDEX_SUFFIXES = (".safetensors.index.json", ".bin.index.json")
-# The first pattern that matches anything gives the model. The first four are transformers' own, in its order.
+# The names that transformers looks for, in its order.
+USUAL_NAMES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+# The first pattern that matches anything gives the model.
 _PATTERNS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
+    *USUAL_NAMES,
     "*.safetensors.index.json",
     "*.safetensors.index.*.json",
     "model-*-of-*.safetensors",
@@ -32,10 +34,9 @@ _TRAINERS = re.compile(
 )
 _VARIANT = re.compile(r"\.(fp16|fp32|bf16|ema|non_ema)(?=[.-])")
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})(?:([-_]of[-_])(\d{1,9}))?((?:\.[A-Za-z]\w*)+)")
-_SLICE = re.compile(r"consolidated\.(\d+)\.(pth|pt|safetensors)")
+_ADAPTER = re.compile(r"(?i)(?<![a-z])(lora|adapters?)(?![a-z])")
 
 ADAPTER = "adapter_model"
-SLICES = "are Meta's model-parallel files, each with a slice of every matrix; use the model's Hugging Face form"
 
 
 class Folder:
@@ -48,11 +49,19 @@ class Folder:
         except OSError as error:
             raise access_error("read", self.path, error) from None
 
+    def subfolders(self) -> list[str]:
+        """The folders directly within this one that hold weights."""
+        paths = glob.glob("*/*", root_dir=self.path)
+        return sorted({os.path.dirname(path) for path in paths if path.endswith(WEIGHT_SUFFIXES)})
+
     def has(self, name: str) -> bool:
         return os.path.isfile(os.path.join(self.path, name))
 
     def file(self, name: str) -> AnyFile:
         return File.at(os.path.join(self.path, name))
+
+    def require_whole(self, chosen: list[str]) -> None:
+        """Refuse if more files of the model may lie elsewhere. An ordinary folder is all that there is."""
 
 
 def choose(names: list[str]) -> list[str]:
@@ -66,27 +75,29 @@ def choose(names: list[str]) -> list[str]:
     suffixes = sorted(TORCH_SUFFIXES, key=lambda suffix: f"model{suffix}" not in models)
     for pattern in (*_PATTERNS, *(f"*{suffix}" for suffix in suffixes), "*"):
         if chosen := fnmatch.filter(models, pattern):
-            if any(is_slice(name, names) for name in chosen):
-                raise FormatError(f"its consolidated.NN files {SLICES}")
+            if any(ranks.is_slice(name, names) for name in chosen):
+                raise FormatError(f"its consolidated.NN files {ranks.SLICES}")
             require_every_shard(chosen)
             return chosen
     if ggufs := fnmatch.filter(found, "*.gguf"):
         return ggufs  # to be refused by name
+    if parts := fnmatch.filter(names, "*.distcp") or fnmatch.filter(found, "*zero_pp_rank*"):
+        raise FormatError(ranks.one_of_many(min(parts)))
     if found:
         raise FormatError(f"it holds a trainer's state, such as {show(found[0])}, but no model; name the model's file")
     raise FormatError("it holds no .safetensors, .bin, .pth, .pt or .ckpt file")
 
 
-def candidates(names: list[str]) -> list[str]:
+def candidates(names: Iterable[str]) -> list[str]:
     """The files that could be taken for the model."""
     suffixes = (*WEIGHT_SUFFIXES, *_INDEX_SUFFIXES)
     visible = (name for name in names if not name.startswith(".") and name != "training_args.bin")
     return sorted(name for name in visible if _VARIANT.sub("", name).endswith(suffixes))
 
 
-def is_slice(name: str, names: list[str]) -> bool:
-    """Whether the file is one of several of Meta's. A small model has just one, which is whole."""
-    return bool(_SLICE.fullmatch(name)) and any(int(match[1]) for match in map(_SLICE.fullmatch, names) if match)
+def adapters(names: Iterable[str]) -> list[str]:
+    """The files that are named as an adapter's weights are."""
+    return [name for name in candidates(names) if _ADAPTER.search(name)]
 
 
 def require_every_shard(names: list[str]) -> None:
@@ -97,7 +108,11 @@ def require_every_shard(names: list[str]) -> None:
         families.setdefault((stem, of, count, suffix), []).append(number)
     for (stem, of, count, suffix), numbers in families.items():
         if missing := _first_missing(numbers, int(count) if count else None):
-            otherwise = "" if count else ", or if these files are no shards, give one as the source"
+            otherwise = (
+                ""
+                if count or ranks.has_rank(f"{stem}0")
+                else ", or if these files are no shards, give one as the source"
+            )
             raise FormatError(f"the shard {stem}{missing}{of}{count}{suffix} is missing; download it{otherwise}")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import glob
+import logging
 import os
 import posixpath
 import re
@@ -12,10 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.arguments import naming
+from tt_tensor.arguments import naming, show
 from tt_tensor.errors import Error, FormatError
 from tt_tensor.extras import require
-from tt_tensor.weights.folder import WEIGHT_SUFFIXES, Folder
+from tt_tensor.weights.folder import USUAL_NAMES, WEIGHT_SUFFIXES, Folder
 from tt_tensor.weights.formats.stored import AnyFile, File
 
 T = TypeVar("T")
@@ -24,6 +25,17 @@ _PAUSES = (0.5, 1, 2, 4, 8)  # seconds before each further try
 _PASSING_STATUSES = (500, 502, 503, 504)
 _PAGE = 4096  # small reads share a request for the page that they lie in
 _TIMEOUT = 60
+_IN_CACHE = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(?:/(.*))?")
+# An index, a shard that says how many there are, or the one file of a model.
+_SELF_CONTAINED = re.compile(r".*\.json|.*\d[-_]of[-_]\d.*|((diffusion_)?pytorch_)?model\..*|consolidated\..*")
+# The query of an address, the user and password in one, and a token.
+_SECRET = re.compile(r"""(?<=\?)[\w%.-]+=[^\s'"]*|(?<=://)[^\s/]+(?=@)|(?<=Bearer )[^'"]+|\bhf_\w*[A-Za-z0-9]{20,}""")
+
+
+class HubModel(NamedTuple):
+    name: str
+    commit: str
+    subfolder: str
 
 
 class Snapshot(NamedTuple):
@@ -37,8 +49,7 @@ class Snapshot(NamedTuple):
         return os.path.basename(self.path)
 
     def download(self, names: Iterable[str]) -> None:
-        patterns = [glob.escape(name) for name in names]
-        _ask(lambda hub: hub.snapshot_download(self.model, revision=self.commit, allow_patterns=patterns))
+        _download(self.model, self.commit, names)
 
 
 class HubFile(NamedTuple):
@@ -79,11 +90,34 @@ class HubFolder(Folder):
     def names(self) -> list[str]:
         return [name for name in self._files if "/" not in name]
 
+    def subfolders(self) -> list[str]:
+        weights = (name for name in self._files if name.count("/") == 1 and name.endswith(WEIGHT_SUFFIXES))
+        return sorted(set(map(posixpath.dirname, weights)))
+
     def has(self, name: str) -> bool:
         return posixpath.normpath(name) in self._files
 
     def file(self, name: str) -> AnyFile:
         return super().file(name) if super().has(name) or not self.has(name) else self._files[posixpath.normpath(name)]
+
+
+class UnlistedFolder(Folder):
+    """What the cache has of a model, where neither the hub nor the cache can tell what else there is."""
+
+    def require_whole(self, chosen: list[str]) -> None:
+        if not all(map(_SELF_CONTAINED.fullmatch, chosen)):
+            raise FormatError(
+                f"without the hub, nothing tells whether the model has more files than those in its cache, such as "
+                f"{show(chosen[0])}; reach the hub or, if these are all, give this folder as the source"
+            )
+
+
+def model_at(path: str) -> HubModel | None:
+    """The model that a file or folder of the hub's cache belongs to, or None for any other path."""
+    path = os.path.abspath(path)
+    is_file = os.path.isfile(path) or path.endswith((*WEIGHT_SUFFIXES, ".json"))  # it may not be downloaded yet
+    match = _IN_CACHE.fullmatch(os.path.dirname(path) if is_file else path)
+    return HubModel(match[1].replace("--", "/"), match[2], match[3] or "") if match else None
 
 
 def could_be_model_name(name: str) -> bool:
@@ -93,23 +127,25 @@ def could_be_model_name(name: str) -> bool:
 
 
 def open_model(name: str, revision: str | None, subfolder: str | None) -> Folder:
-    """List the model's files, or else, where the hub cannot be reached, those that its cache has."""
+    """List the model's files as the hub does, or else as its cache does."""
     parts = name.split("/")
     model = "/".join(parts[:2])
     inner = posixpath.normpath(posixpath.join(".", *parts[2:], subfolder or ""))
     if inner == ".":
         inner = ""
     with naming(f"there is no file or folder {name}, so it was taken as a Hugging Face model"):
-        config = [glob.escape(posixpath.join(inner, "config.json"))]
-        path = _ask(lambda hub: hub.snapshot_download(model, revision=revision, allow_patterns=config))
+        path = _download(model, revision, [posixpath.join(inner, "config.json")])
         snapshot = Snapshot(model, os.path.abspath(path))
-        cached = Folder(os.path.join(path, inner))
         try:
-            return HubFolder(snapshot, inner, _ask(functools.partial(_sizes, snapshot, inner)))
+            listing = _ask(lambda hub: list(hub.list_repo_tree(model, revision=snapshot.commit, recursive=True)))
         except Error:
-            if os.path.isdir(cached.path) and set(cached.names()) - {"config.json"}:
+            if cached := _cached_folder(snapshot, inner):
                 return cached
             raise
+        sizes = _sizes(listing, inner)
+        if not any(name.endswith(WEIGHT_SUFFIXES) for name in sizes):
+            raise FormatError(f"it has no safetensors or PyTorch weights{f' in {inner}' if inner else ''}")
+        return HubFolder(snapshot, inner, sizes)
 
 
 def download(files: Iterable[AnyFile]) -> None:
@@ -120,13 +156,30 @@ def download(files: Iterable[AnyFile]) -> None:
             snapshot.download(file.name for file in absent if file.snapshot == snapshot)
 
 
-def _sizes(snapshot: Snapshot, subfolder: str, hub: Any) -> dict[str, int]:
-    entries = hub.list_repo_tree(snapshot.model, revision=snapshot.commit, recursive=True)
-    sizes = {entry.path: entry.size for entry in entries if hasattr(entry, "size")}
-    within = {name: size for name, size in sizes.items() if not subfolder or name.startswith(f"{subfolder}/")}
-    if not any(name.endswith(WEIGHT_SUFFIXES) for name in within):
-        raise FormatError(f"it has no safetensors or PyTorch weights{f' in {subfolder}' if subfolder else ''}")
-    return within
+def _download(model: str, revision: str | None, names: Iterable[str]) -> str:
+    """Return the folder of the snapshot."""
+    patterns = [glob.escape(name) for name in names]
+    return str(_ask(lambda hub: hub.snapshot_download(model, revision=revision, allow_patterns=patterns)))
+
+
+def _sizes(listing: list[Any], subfolder: str) -> dict[str, int]:
+    prefix = f"{subfolder}/" if subfolder else ""
+    return {entry.path: entry.size for entry in listing if hasattr(entry, "size") and entry.path.startswith(prefix)}
+
+
+def _cached_folder(snapshot: Snapshot, subfolder: str) -> Folder | None:
+    """The cache's own listing also names the files that it lacks, so that half a model is not taken for a whole one."""
+    cached = UnlistedFolder(os.path.join(snapshot.path, subfolder))
+    if not os.path.isdir(cached.path) or set(cached.names()) <= {"config.json"}:
+        return None
+    try:
+        sizes = _sizes(_ask(lambda hub: hub.get_cached_repo_tree(snapshot.model, revision=snapshot.commit)), subfolder)
+    except Error:  # older releases of the library keep none, and nor does a download of single files
+        return cached
+    if any(map(cached.has, USUAL_NAMES)):  # these are forms of one model, so the one at hand will do
+        absent = {posixpath.join(subfolder, name) for name in USUAL_NAMES if not cached.has(name)}
+        sizes = {name: size for name, size in sizes.items() if name not in absent}
+    return HubFolder(snapshot, subfolder, sizes)
 
 
 @functools.lru_cache(maxsize=256)
@@ -151,6 +204,8 @@ def _range(file: HubFile, start: int, end: int) -> bytes:
 def _ask(call: Callable[[Any], T]) -> T:
     """The library tries again when it asks about a file, but not when it lists a model or fetches a file's bytes."""
     hub = require("huggingface_hub", extra="hub")
+    for handler in logging.getLogger("huggingface_hub").handlers:
+        handler.addFilter(_log_without_secrets)
     pauses = list(_PAUSES)
     while True:
         try:
@@ -159,6 +214,22 @@ def _ask(call: Callable[[Any], T]) -> T:
             raise
         except Exception as error:  # from the hub, or from whichever HTTP library it uses
             responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
-            if not pauses or not any(getattr(each, "status_code", None) in _PASSING_STATUSES for each in responses):
-                raise Error(f"cannot download it: {' '.join(str(error).split())[:400]}") from None
+            response = next((each for each in responses if each is not None), None)
+            if not pauses or getattr(response, "status_code", None) not in _PASSING_STATUSES:
+                raise Error(f"cannot download it: {_complaint(error, response)}") from None
             time.sleep(pauses.pop(0))
+
+
+def _complaint(error: Exception, response: Any) -> str:
+    """Files come from signed addresses, which give anyone the file. A server's refusal may quote the signature."""
+    address, _, query = str(getattr(response, "url", "")).partition("?")
+    is_signed = query and "/api/models/" not in address
+    text = f"status {response.status_code} from {address}" if is_signed else str(error)
+    return _SECRET.sub("...", " ".join(text.split()))[:400]
+
+
+def _log_without_secrets(record: logging.LogRecord) -> bool:
+    """The library logs the address of each request that it tries again."""
+    record.msg = _SECRET.sub("...", record.getMessage())
+    record.args = ()
+    return True

@@ -6,23 +6,16 @@ from typing import Any, NamedTuple
 from tt_tensor.arguments import naming, show
 from tt_tensor.errors import FormatError, SpecError, warn
 from tt_tensor.threads import run_on_threads
-from tt_tensor.weights import hub
+from tt_tensor.weights import hub, ranks
 from tt_tensor.weights.documents import MAX_JSON_SIZE, is_whole, parse_json_object
-from tt_tensor.weights.folder import (
-    ADAPTER,
-    SLICES,
-    TORCH_SUFFIXES,
-    WEIGHT_SUFFIXES,
-    Folder,
-    candidates,
-    choose,
-    is_slice,
-)
+from tt_tensor.weights.folder import ADAPTER, TORCH_SUFFIXES, WEIGHT_SUFFIXES, Folder, adapters, candidates, choose
 from tt_tensor.weights.formats.safetensors_file import read_safetensors
 from tt_tensor.weights.formats.stored import AnyFile, File, StoredTensor
+from tt_tensor.weights.quantized.detection import adapted_modules
 
 _CONFIG = "config.json"
 _PARAMS = "params.json"
+_PIPELINE = "model_index.json"
 _MOST_NAMED = 10
 _REQUESTS_AT_ONCE = 8
 
@@ -35,11 +28,12 @@ class Location(NamedTuple):
     def path(self) -> str:
         return os.path.join(self.folder.path, self.name) if self.name else self.folder.path
 
-    def read_config(self) -> dict[str, Any]:
-        path = os.path.join(self.folder.path, _CONFIG)
+    def read_config(self, name: str = _CONFIG) -> dict[str, Any]:
+        """A JSON file beside the weights, or an empty dictionary if there is none."""
+        path = os.path.join(self.folder.path, name)
         with naming(path):
-            is_there = self.folder.has(_CONFIG) or os.path.lexists(path)
-            return parse_json_object(self.folder.file(_CONFIG).read(0, MAX_JSON_SIZE + 1)) if is_there else {}
+            is_there = self.folder.has(name) or os.path.lexists(path)
+            return parse_json_object(self.folder.file(name).read(0, MAX_JSON_SIZE + 1)) if is_there else {}
 
 
 def locate(source: str, revision: str | None = None, subfolder: str | None = None) -> Location:
@@ -71,9 +65,9 @@ def read_tensors(location: Location, stated: object = None) -> dict[str, StoredT
             found = _read_index(folder, name) if name.lower().endswith(".json") else _read_file(folder.file(name))
         if repeated := found.keys() & tensors.keys():
             key = min(repeated)
-            raise FormatError(
-                f"{show(key)} is in both {tensors[key].file.path} and {path}; name one file as the source"
-            )
+            first = tensors[key].file.path
+            advice = ranks.why_repeated(os.path.basename(first), os.path.basename(found[key].file.path))
+            raise FormatError(f"{show(key)} is in both {first} and {path}; {advice}")
         tensors |= found
         used |= {path, *(tensor.file.path for tensor in found.values())}
     if not tensors:
@@ -83,25 +77,51 @@ def read_tensors(location: Location, stated: object = None) -> dict[str, StoredT
     return tensors
 
 
+def refuse_adapter_beside(location: Location, tensors: dict[str, StoredTensor]) -> None:
+    """transformers applies an adapter that it finds in a model's folder, so the other files alone are another model."""
+    taken = _file_names(tensors)
+    if location.name or adapters(taken) == taken:
+        return
+    with_pairs = _file_names({key: tensor for key, tensor in tensors.items() if adapted_modules([key])})
+    found = [name for name in adapters(location.folder.names()) if name not in taken or name in with_pairs]
+    if found:
+        raise FormatError(
+            f"{location.path}: the adapter {show(found[0])} lies beside the model, and would be left out; merge the "
+            "two, as peft's merge_and_unload does, or take the model alone by its own file or with --raw (raw=True)"
+        )
+
+
 def why_no_model(location: Location, tensors: dict[str, StoredTensor]) -> str:
     """Say why files that could be read are still not a model, or nothing."""
-    name = os.path.basename(next(iter(tensors.values())).file.path)
+    folder = location.folder
+    taken = _file_names(tensors)
+    name = taken[0]
     if name.startswith(ADAPTER):
         return "it is an adapter, without the model that it adapts; merge the two, or take it with --raw (raw=True)"
-    if name.startswith("consolidated.") and is_slice(name, location.folder.names()):
-        return f"this and its numbered neighbours {SLICES}"
-    if name.startswith("consolidated.00.") and _lacks_heads(location.folder, tensors):
-        return f"{name} has fewer heads than {_PARAMS} gives, so it and its absent neighbours {SLICES}"
+    if name.startswith("consolidated.") and ranks.is_slice(name, folder.names()):
+        return f"this and its numbered neighbours {ranks.SLICES}"
+    if name.startswith("consolidated.00.") and _lacks_heads(location, tensors):
+        return f"{name} has fewer heads than {_PARAMS} gives, so it and its absent neighbours {ranks.SLICES}"
+    if reason := ranks.why_not_gathered(tensors):
+        return reason
+    if ranks.has_rank(name) and ranks.lacks_ranks(taken, folder.names()):
+        return ranks.one_of_many(name)
+    above, own = os.path.split(folder.path)
+    if ranks.is_rank_folder(own) and ranks.lacks_ranks([own], Folder(above).names()):
+        return ranks.one_of_many(own)
     return ""
 
 
-def _lacks_heads(folder: Folder, tensors: dict[str, StoredTensor]) -> bool:
+def _file_names(tensors: dict[str, StoredTensor]) -> list[str]:
+    return sorted(map(os.path.basename, {tensor.file.path for tensor in tensors.values()}))
+
+
+def _lacks_heads(location: Location, tensors: dict[str, StoredTensor]) -> bool:
     """Whether Meta's first file is a slice, which its name alone does not tell."""
     queries = tensors.get("layers.0.attention.wq.weight")
-    if queries is None or len(queries.shape) != 2 or not folder.has(_PARAMS):
+    if queries is None or len(queries.shape) != 2:
         return False
-    with naming(os.path.join(folder.path, _PARAMS)):
-        params = parse_json_object(folder.file(_PARAMS).read(0, MAX_JSON_SIZE + 1))
+    params = location.read_config(_PARAMS)
     heads, head_size, dim = (params.get(name, 0) for name in ("n_heads", "head_dim", "dim"))
     rows = heads * head_size if is_whole(heads, 1) and is_whole(head_size, 1) else dim
     return is_whole(rows) and queries.shape[0] < rows
@@ -126,20 +146,40 @@ def _chosen(folder: Folder, stated: object) -> list[str]:
     names = folder.names()
     with naming(folder.path):
         if stated is None:
-            return choose(names)
+            _refuse_folder_of_models(folder, names)
+            chosen = choose(names)
+            folder.require_whole(chosen)
+            return chosen
         if not _is_within(stated) or not folder.has(str(stated)):
             raise FormatError(f"{_CONFIG} has the transformers_weights {show(stated)}, which is no file in the folder")
         return [str(stated)]
+
+
+def _refuse_folder_of_models(folder: Folder, names: list[str]) -> None:
+    """A diffusers pipeline has a folder for each of its models, whatever lies beside them."""
+    has_weights = bool(candidates(names))
+    if has_weights and _PIPELINE not in names:
+        return
+    subfolders = folder.subfolders()
+    if parts := list(filter(ranks.is_rank_folder, subfolders)):
+        raise FormatError(ranks.one_of_many(parts[0]))
+    if subfolders:
+        otherwise = ", or give one of its own files as the source" if has_weights else ""
+        raise FormatError(
+            f"its models are in the folders {_listed(subfolders)}; choose one with --subfolder (subfolder=){otherwise}"
+        )
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(show, names[:_MOST_NAMED])) + more
 
 
 def _name_the_rest(folder: Folder, used: set[str]) -> None:
     names = candidates(folder.names())
     if rest := [name for name in names if os.path.join(folder.path, name) not in used]:
         taken = min(used, key=lambda path: (not path.endswith(".json"), path))
-        more = f" and {len(rest) - _MOST_NAMED} more" if len(rest) > _MOST_NAMED else ""
-        warn(
-            f"took {taken} as the model, and passed over {', '.join(map(show, rest[:_MOST_NAMED]))}{more}", UserWarning
-        )
+        warn(f"took {taken} as the model, and passed over {_listed(rest)}", UserWarning)
 
 
 def _read_index(folder: Folder, index: str) -> dict[str, StoredTensor]:

@@ -1,13 +1,13 @@
 """Which scheme a checkpoint has, and what in it no scheme explains."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 from tt_tensor.arguments import show
 from tt_tensor.errors import FormatError
 from tt_tensor.weights.formats.stored import StoredTensor
-from tt_tensor.weights.quantized import compressed, fp8, mxfp4, mxfp8
+from tt_tensor.weights.quantized import compressed, fp8, modelopt, mxfp4, mxfp8
 from tt_tensor.weights.quantized.fp8 import is_fp8
 from tt_tensor.weights.quantized.scheme import Quantized, Scheme, Settings, Tensors
 
@@ -17,13 +17,13 @@ _SCHEMES: dict[str, Scheme] = {
     "mxfp8": mxfp8.find,
     "mxfp4": mxfp4.find,
     "compressed-tensors": compressed.find,
+    "modelopt": modelopt.find,
 }
 # What a quantization_config is known by when it names no method.
 _TELLING_SETTINGS = {
     "config_groups": "compressed-tensors",
     "load_in_4bit": "bitsandbytes",
     "load_in_8bit": "bitsandbytes",
-    "quant_algo": "modelopt",
 }
 _SPELLINGS = {"gptq": "GPTQ", "awq": "AWQ", "gguf": "GGUF", "mlx": "MLX"}
 
@@ -50,11 +50,15 @@ class Reading(NamedTuple):
     doubts: Mapping[str, str] = {}  # by stored key, why that tensor cannot be
 
 
-def interpret(tensors: Tensors, config: Mapping[str, Any]) -> Reading:
+def interpret(tensors: Tensors, config: Mapping[str, Any], modelopt_config: Mapping[str, Any]) -> Reading:
     """Find the quantized weights. Nothing is raised, since a Python recipe may know what we do not."""
     settings = _settings(config)
+    file = "config.json"
+    if modelopt_config:
+        settings = {**settings, **_flattened(modelopt_config), "quant_method": "modelopt"}
+        file = modelopt.CONFIG
     try:
-        weights = _found(_method(config, settings), tensors, settings)
+        weights = _found(_method(config, settings), tensors, settings, file)
     except FormatError as error:
         return Reading(_plain_fp8(tensors, settings), str(error))
     # An fp8 tensor with no scale may be a scale itself, or have one under a name that we do not know.
@@ -64,15 +68,27 @@ def interpret(tensors: Tensors, config: Mapping[str, Any]) -> Reading:
     return Reading(weights, refusal, _unexplained_scales(tensors, explained))
 
 
-def _found(method: str, tensors: Tensors, settings: Settings) -> dict[str, Quantized]:
+def may_have_modelopt_config(tensors: Tensors, config: Mapping[str, Any]) -> bool:
+    """Whether ModelOpt's own file could explain these tensors. Its older releases leave config.json as it was."""
+    settings = _settings(config)
+    if not isinstance(settings, dict) or "quant_algo" in settings or not has_codes(tensors):
+        return False
+    return str(settings.get("quant_method", "fp8")).lower().startswith(("fp8", "modelopt"))
+
+
+def has_codes(tensors: Tensors) -> bool:
+    return any(is_fp8(tensor) or holds_codes(tensor) for tensor in tensors.values())
+
+
+def _found(method: str, tensors: Tensors, settings: Settings, file: str) -> dict[str, Quantized]:
     scheme = _SCHEMES.get(method.lower().replace("_", "-"))
     if scheme is None:
         name = _SPELLINGS.get(method.lower(), method if re.fullmatch(r"[\w-]{1,40}", method) else show(method))
-        raise FormatError(f"config.json says that it is quantized with {name}, which is not read")
+        raise FormatError(f"{file} says that it is quantized with {name}, which is not read")
     try:
         weights = {weight.key: weight for weight in scheme(tensors, settings)}
     except FormatError as error:
-        raise FormatError(f"config.json says that it is quantized with {method}, but {error}") from None
+        raise FormatError(f"{file} says that it is quantized with {method}, but {error}") from None
     taken = {part for weight in weights.values() for part in weight.parts}
     for key, weight in weights.items():
         if key in tensors and key not in weight.parts:
@@ -93,24 +109,44 @@ def _levels(config: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 def _settings(config: Mapping[str, Any]) -> Any:
     stated = (level.get(name) for name in ("quantization_config", "compression_config") for level in _levels(config))
     settings: Any = next(filter(None, stated), {})
-    if isinstance(settings, dict) and settings.get("quant_method") is None:
-        return {name: value for name, value in settings.items() if name != "quant_method"}
+    if not isinstance(settings, dict):
+        return settings
+    settings = _flattened(settings)
+    if settings.get("quant_method") is None:
+        settings.pop("quant_method", None)
+    for level in _levels(config):
+        if "expert_dtype" in level:  # DeepSeek-V4 has it outside the quantization_config
+            settings.setdefault("expert_dtype", level["expert_dtype"])
     return settings
+
+
+def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """ModelOpt's own form has its settings a level down."""
+    inner = settings.get("quantization")
+    return {**settings, **inner} if isinstance(inner, dict) else dict(settings)
 
 
 def _method(config: Mapping[str, Any], settings: Any) -> str:
     if not isinstance(settings, dict):
         raise FormatError(f"config.json has the quantization_config {show(settings)}, which is not an object")
-    if (method := settings.get("quant_method")) is not None:
+    method = settings.get("quant_method")
+    if str(method).lower().startswith("modelopt") or (method in (None, "fp8") and "quant_algo" in settings):
+        return "modelopt"
+    if method is not None:
         return method if isinstance(method, str) else show(method)
     if any(isinstance(mlx := level.get("quantization"), dict) and "bits" in mlx for level in _levels(config)):
         return "MLX"
     for name, method in _TELLING_SETTINGS.items():
         if settings.get(name):
             return method
-    if settings.keys() - {"weight_block_size", "activation_scheme", "fmt"}:
+    if settings.keys() - {"weight_block_size", "activation_scheme", "fmt", "expert_dtype"}:
         raise FormatError(f"config.json has the quantization_config {show(settings)}, with no quant_method")
     return "fp8"
+
+
+def adapted_modules(keys: Iterable[str]) -> list[str]:
+    """The module of each key that is a half of a LoRA pair."""
+    return [match[1] for key in keys if "lora" in key and (match := _ADAPTER.fullmatch(key))]
 
 
 def _foreign_format(keys: Set[str]) -> str:
@@ -118,7 +154,7 @@ def _foreign_format(keys: Set[str]) -> str:
     if telling := [key for key in keys if key.rpartition(".")[2] in _FOREIGN]:
         key = min(telling)
         return f"{show(key)} shows that it is quantized with {_FOREIGN[key.rpartition('.')[2]]}, which is not read"
-    adapted = [match[1] for key in keys if "lora" in key and (match := _ADAPTER.fullmatch(key))]
+    adapted = adapted_modules(keys)
     bases = (f"{module}.{name}" for module in adapted for name in ("weight", "base_layer.weight"))
     if 2 * len(adapted) >= len(keys) > 0 and keys.isdisjoint(bases):
         return "it is a LoRA adapter, without the model that it adapts; merge the two first"

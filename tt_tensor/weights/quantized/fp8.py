@@ -1,4 +1,4 @@
-"""fp8 weights, beside a scale for the tensor, for each row or for each block."""
+"""fp8 weights, beside a scale for the tensor, for each row or for each block, and DeepSeek's FP4 experts."""
 
 import functools
 from collections.abc import Iterator
@@ -16,15 +16,20 @@ from tt_tensor.weights.weight import Weight, stored_weight
 SUFFIXES = ("_scale_inv", "_scale")
 _NAMES = ("scale", "qscale_weight", "scale_weight")
 _USUAL_BLOCK = (128, 128)
+_FP4_GROUP = 32
 
 
 def find(tensors: Tensors, settings: Settings) -> Iterator[Quantized]:
     for key, tensor in tensors.items():
         if is_fp8(tensor):
             scale = scale_of(key, tensors)
-            yield Quantized(
-                key, [key, scale.key] if scale else [key], functools.partial(_make, tensor, scale, settings)
-            )
+            make = functools.partial(_make, tensor, scale, settings)
+        elif settings.get("expert_dtype") == "fp4" and _is_packed_expert(tensor):
+            scale = scale_of(key, tensors)
+            make = functools.partial(_fp4_expert, tensor, scale)
+        else:
+            continue
+        yield Quantized(key, [key, scale.key] if scale else [key], make)
 
 
 def is_fp8(tensor: StoredTensor) -> bool:
@@ -46,10 +51,12 @@ def unscaled(tensor: StoredTensor) -> Weight:
     return decoded(tensor.shape, coding, stored_weight(tensor))
 
 
-def scaled(tensor: StoredTensor, scale: StoredTensor, block: tuple[int, ...] | None) -> Weight:
-    """With no `block`, the shape of the scales tells what each is for."""
+def scaled(
+    tensor: StoredTensor, scale: StoredTensor, block: tuple[int, ...] | None, counts: tuple[int, ...] = ()
+) -> Weight:
+    """With no `block`, the shape of the scales tells what each is for. `counts` is a shape to take in its place."""
     shape = (1, 1, *tensor.shape)[-max(len(tensor.shape), 2) :]
-    counts = _counts(shape, scale.shape)
+    counts = _counts(shape, counts or scale.shape)
     block = _block(shape, counts, block)
     return decoded(
         tensor.shape, Coding(tensor.dtype.name, 8, block), stored_weight(tensor), stored_weight(scale).reshape(counts)
@@ -73,6 +80,22 @@ def _make(tensor: StoredTensor, scale: StoredTensor | None, settings: Settings) 
     if scale.dtype.kind in "biu" and not (scale.dtype == np.uint8 and has_method):
         raise FormatError(f"{described(scale)}, and no quantization_config in config.json says what such scales mean")
     return scaled(tensor, scale, block)
+
+
+def _is_packed_expert(tensor: StoredTensor) -> bool:
+    is_bytes = tensor.dtype.name in ("int8", "uint8") and len(tensor.shape) >= 2
+    return is_bytes and "expert" in tensor.key and tensor.key.endswith(("weight", "proj"))
+
+
+def _fp4_expert(codes: StoredTensor, scale: StoredTensor | None) -> Weight:
+    """MXFP4 under the names of fp8: two codes to a byte, and a scale for each 32 columns."""
+    if scale is None:
+        raise FormatError("config.json has the expert_dtype 'fp4', but the scales of this expert are missing")
+    *rows, width = codes.shape
+    is_scale = scale.dtype == np.uint8 or scale.dtype.kind not in "biu"
+    if not is_scale or scale.shape != (*rows, 2 * width / _FP4_GROUP):
+        raise FormatError(f"FP4 experts have a scale for each 16 bytes, but {described(codes)}, and {described(scale)}")
+    return decoded((*rows, 2 * width), Coding("e2m1", 4, (1, _FP4_GROUP)), stored_weight(codes), stored_weight(scale))
 
 
 def _counts(shape: tuple[int, ...], stored: tuple[int, ...]) -> tuple[int, ...]:

@@ -58,15 +58,24 @@ def decoded(
     *,
     zero_points: Weight | None = None,
     global_scale: Weight | None = None,
+    factor: Weight | None = None,
     groups: Weight | None = None,
 ) -> Weight:
-    """A weight whose values are (code - zero point) * (scale / global scale).
+    """A weight whose values are (code - zero point) * (scale / global scale), or * (scale * factor).
 
     Each row of `codes` holds them end to end, from the lowest bit up. `scales` and `zero_points` have one value for
     each block, at the codes' rank, though a leading size may be 1. Scales of uint8 are exponents, biased by 127.
-    `groups` says which of its row's scales each column takes, if not that of its block.
+    `groups` says which of its row's scales each column takes, if not that of its block. A `factor` is one number, and
+    goes with scales of one byte.
     """
-    given = {"codes": codes, "scales": scales, "zeros": zero_points, "global": global_scale, "groups": groups}
+    given = {
+        "codes": codes,
+        "scales": scales,
+        "zeros": zero_points,
+        "global": global_scale,
+        "factor": factor,
+        "groups": groups,
+    }
     parts = {role: weight.node for role, weight in given.items() if weight is not None}
     return Weight(Decode(shape, np.dtype(np.float32), tuple(parts.values()), coding, parts))
 
@@ -103,7 +112,7 @@ class Decode(Node):
 
     @functools.cached_property
     def _fits_bfloat16(self) -> bool:
-        if "zeros" in self.parts or "global" in self.parts:
+        if self.parts.keys() & {"zeros", "global", "factor"}:
             return False
         return "scales" not in self.parts or self.parts["scales"].dtype in (np.uint8, _E8M0)
 
@@ -121,6 +130,10 @@ class Decoder:
         self._values = _code_values(node.coding.kind, node.coding.bits)
         scales = parts.get("scales", np.ones((1, 1), np.float32))
         self._scales = self._numbers(scales.view(_E8M0) if scales.dtype == np.uint8 else scales)
+        if "factor" in parts:
+            patterns, table = self._scales
+            with np.errstate(over="ignore", invalid="ignore"):  # the table also has scales that no block uses
+                self._scales = patterns, table * parts["factor"].astype(np.float32).reshape(())
         self._zero_points = self._numbers(parts["zeros"]) if "zeros" in parts else None
         self._global_scale = float(parts["global"].item()) if "global" in parts else 1.0
         self._groups = None
