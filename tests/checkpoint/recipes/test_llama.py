@@ -161,6 +161,10 @@ def test_meshes_that_do_not_suit_the_model(model, out, sizes, mesh, message):
         ({"num_hidden_layers": 2**40}, "no key 'model.layers.1.self_attn.q_proj.weight'"),
         ({"head_dim": 31}, "in pairs"),
         ({"model_type": "gemma"}, "model_type 'gemma'"),
+        ({"model_type": "qwen3_vl_moe_text"}, "model_type 'qwen3_vl_moe_text'"),
+        ({"partial_rotary_factor": 0.75}, "only a part of each head is rotated"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "only a part of each head is rotated"),
+        ({"rotary_dim": 16}, "only a part of each head is rotated"),
     ],
 )
 def test_bad_config(model, weights, change, message):
@@ -168,6 +172,30 @@ def test_bad_config(model, weights, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(tt.Error, match=message):
         plan(model, recipe="llama")
+
+
+@pytest.mark.parametrize("model_type", ["qwen2_vl", "qwen2_5_vl", "qwen3_vl"])
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_the_text_model_of_qwen_vl_gives_a_llamas_files(model, weights, out, tmp_path, model_type, is_nested):
+    config = json.loads((model / "config.json").read_text()) | {"model_type": model_type, "partial_rotary_factor": 1.0}
+    keys = {key: key for key in weights}
+    if is_nested:
+        config = {"model_type": model_type, "text_config": config | {"model_type": f"{model_type}_text"}}
+        keys = {key: key.replace("model.", "model.language_model.") for key in weights}
+    vision = {"visual.blocks.0.mlp.up_proj.weight": np.ones((2, 2), np.float32)}
+    write_checkpoint(tmp_path / "vl", vision | {keys[key]: weight for key, weight in weights.items()}, config)
+    convert(model, out, recipe="llama", sync=False)
+    report = convert(tmp_path / "vl", tmp_path / "vl-cache", recipe="llama", sync=False)
+    assert len(report.written) == len(list(out.glob("*.tensorbin")))
+    for name in report.written:
+        ours, llamas = (tt.to_numpy(tt.load_tensor(folder / name)) for folder in (tmp_path / "vl-cache", out))
+        assert np.array_equal(ours, llamas)
+
+
+def test_an_adapter_within_the_file_is_not_left_out(model, weights):
+    pair = {f"model.layers.0.mlp.up_proj.lora_{half}.weight": np.ones((2, 2), np.float32) for half in "AB"}
+    with pytest.raises(tt.FormatError, match="up_proj' has a LoRA adapter"):
+        plan(write_checkpoint(model, weights | pair), recipe="llama")
 
 
 def test_only_recipes_that_read_the_config_need_it(model, weights):

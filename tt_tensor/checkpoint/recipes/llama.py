@@ -18,10 +18,11 @@ from tt_tensor.spec import ROW_MAJOR_LAYOUT, DataType, bfloat4_b, bfloat16
 from tt_tensor.spec.value import ceil_div, round_up
 from tt_tensor.weights.checkpoint import Checkpoint, require_explained, require_understood
 from tt_tensor.weights.documents import is_whole
+from tt_tensor.weights.quantized.detection import adapted_modules
 from tt_tensor.weights.weight import Weight, concatenate
 
 # Other models share these keys but not their meaning: Gemma's norms, for one, are stored less one.
-_MODEL_TYPES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
+_MODEL_TYPES = ("llama", "mistral", "phi3", "qwen2", "qwen3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
 _EMBEDDING = "embed_tokens.weight"
 _TILE = 32
 _GALAXY = 32
@@ -53,8 +54,9 @@ def llama(
     `tt_transformers` goes by the model's name, which config.json need not hold, so the recipe only warns when it meets
     their sizes.
 
-    Key prefixes, tied weights, and fused `qkv_proj` and `gate_up_proj` are understood. Each projection is transposed,
-    and stored in tiles that are width-sharded over the DRAM banks. All files but the last are in 4D:
+    Key prefixes, tied weights, and fused `qkv_proj` and `gate_up_proj` are understood. Of Qwen-VL it takes the text
+    model. Each projection is transposed, and stored in tiles that are width-sharded over the DRAM banks. All files but
+    the last are in 4D:
 
     - `tok_embeddings.weight` is split by columns, in rows of bfloat16.
     - `layers.L.attention.wqkv_sharded_2d` has each device's heads of q, k and v side by side. Within a head of q or k,
@@ -210,6 +212,19 @@ def _rotary(weight: Weight, model: _Model) -> Weight:
     return weight.reshape(-1, 2, model.head_size // 2, model.dim).transpose(0, 2, 1, 3).reshape(weight.shape)
 
 
+def _refuse_partial_rotation(configs: list[dict[str, Any]], head_size: int) -> None:
+    """tt_transformers rotates every row of a head, so no order of the rows gives the results of such a model."""
+    ropes = [config.get(name) for config in configs for name in ("rope_parameters", "rope_scaling")]
+    wholes = {"partial_rotary_factor": 1, "rotary_pct": 1, "rotary_dim": head_size}
+    for settings in configs + [rope for rope in ropes if isinstance(rope, dict)]:
+        for name, whole in wholes.items():
+            if settings.get(name) not in (None, whole):
+                raise FormatError(
+                    f"config.json has {name} = {show(settings[name])}, so only a part of each head is rotated, and "
+                    "tt_transformers rotates all of it; use the model's own code, or a recipe of your own"
+                )
+
+
 class _Model:
     """The sizes in config.json, and the weights under Hugging Face's keys, each checked against those sizes."""
 
@@ -221,7 +236,7 @@ class _Model:
         self._source = source
         self._config = nested if isinstance(nested, dict) else source.config
         model_type = self._config.get("model_type", "llama")
-        if model_type not in _MODEL_TYPES:
+        if str(model_type).removesuffix("_text") not in _MODEL_TYPES:
             raise FormatError(f"config.json has the model_type {show(model_type)}, not {', '.join(_MODEL_TYPES)}")
         self.dim = self._size("hidden_size")
         self.hidden = self._size("intermediate_size")
@@ -232,6 +247,9 @@ class _Model:
         self.head_size = self._size("head_dim", self.dim // self.heads)
         if self.head_size % 2:
             raise FormatError(f"config.json gives heads of {self.head_size} values, which cannot be rotated in pairs")
+        _refuse_partial_rotation([source.config, self._config], self.head_size)
+        if modules := adapted_modules(source):
+            raise FormatError(f"{show(modules[0])} has a LoRA adapter, which would be left out; merge the two first")
         embedding = next((key for key in source if key.endswith(_EMBEDDING)), f"model.{_EMBEDDING}")
         self._prefix = embedding.removesuffix(_EMBEDDING)
 
