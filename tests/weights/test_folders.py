@@ -9,8 +9,8 @@ import tt_tensor as tt
 from support.llama import write_checkpoint
 from support.quantized import write_tensors
 from tt_tensor.checkpoint import Checkpoint, convert, plan
-from tt_tensor.weights.checkpoint import _is_tied
 from tt_tensor.weights.folder import choose
+from tt_tensor.weights.ties import is_tied
 
 ONES = np.ones((2, 3), np.float32)
 TRAINER = "optimizer.pt rng_state_0.pth scheduler.pt scaler.pt training_args.bin adapter_model.safetensors"
@@ -179,7 +179,7 @@ def test_common_models_are_tied_by_default_as_in_transformers():
             "gpt_neox",
             "olmo",
         ]:
-            assert _is_tied({"model_type": name}) == transformers.AutoConfig.for_model(name).tie_word_embeddings
+            assert is_tied({"model_type": name}) == transformers.AutoConfig.for_model(name).tie_word_embeddings
 
 
 def test_the_nearest_key_is_sought_only_for_a_message(model, monkeypatch):

@@ -1,5 +1,6 @@
 """A checkpoint, as a mapping from keys to lazy weights, and what the rest of tt_tensor may ask of one."""
 
+import contextlib
 import copy
 import functools
 import re
@@ -10,39 +11,16 @@ from tt_tensor.arguments import as_flag, expect, named, naming, show, suggest
 from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.serialization.paths import FilePath, as_path
-from tt_tensor.weights import hub, location
+from tt_tensor.weights import hub, location, ties
 from tt_tensor.weights.formats.stored import StoredTensor
 from tt_tensor.weights.quantized import fp8, modelopt
 from tt_tensor.weights.quantized.detection import Reading, has_codes, holds_codes, interpret, may_have_modelopt_config
+from tt_tensor.weights.scales import ScaleWatch
 from tt_tensor.weights.weight import Weight, stored_weight
 
 if TYPE_CHECKING:
     import torch
 
-_HEAD = "lm_head.weight"
-_EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight")
-# The model types that transformers 5.27 ties when a config does not say.
-_TIED_TYPES = """
-    albert aya_vision bart bert bert-generation big_bird bigbird_pegasus biogpt blenderbot blenderbot-small blip
-    blip_text_model bloom camembert canary cohere cohere2 cohere2_moe cohere2_vision cohere_asr_v2 cohere_compass_text
-    convbert cpmant csm_depth_decoder_model ctrl d_fine dab-detr data2vec-text deberta deberta-v2 deepseek_vl
-    deepseek_vl_hybrid deformable_detr deimv2 diffusion_gemma diffusion_gemma_text distilbert electra ernie ernie4_5
-    ernie4_5_moe ernie4_5_vl_moe ernie4_5_vl_moe_text esm falcon falcon_mamba fine_acoustics flaubert flava florence2
-    fnet fun_asr_nano funnel gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text gemma4 gemma4_assistant gemma4_text
-    gemma4_unified gemma4_unified_assistant gemma4_unified_text glmasr got_ocr2 gpt2 gpt_bigcode gpt_neo
-    gpt_neox_japanese granite_docling granite_docling_text granite_speech granite_speech5_ctc granite_speech_plus
-    granite_swa grounding-dino gte hunyuan_vl hunyuan_vl_text hyperclovax_vision_v2 ibert internvl janus jetmoe
-    jina_embeddings_v3 kimi_k25 kosmos-2 kosmos-2.5 kosmos_2_5_text_model kosmos_2_text_model lara_mini layoutlm led
-    lfm2 lfm2_moe lfm2_vl lfm3 lfm3_vl lighton_ocr longformer longt5 luke lxmert m2m_100 mamba marian mbart
-    megatron-bert mimi minicpm3 minicpm_ocr mistral3 mm-grounding-dino mobilebert modernbert modernbert-decoder
-    moonshine moss_transcribe_diarize mpnet mpt mra mt5 mvp neomme nllb-moe nomic_bert nystromformer openai-gpt opt
-    ovis2 paddleocr_vl paddleocr_vl_text paligemma param2moe pe_audio_video pegasus pegasus_x plbart pop2piano
-    pp_chart2table pp_doclayout_v3 pp_doclayout_v4 prophetnet qwen2_5_omni_text qwen3_asr qwen3_vl_moe_text
-    recurrent_gemma roberta roberta-prelayernorm roc_bert roformer rt_detr_v2 sam sam_hq seamless_m4t seamless_m4t_v2
-    smollm3 speech_to_text speecht5 squeezebert starcoder2 switch_transformers t5 t5_gemma_module t5gemma t5gemma2
-    t5gemma2_decoder t5gemma2_encoder t5gemma2_text tapas trocr udop umt5 vaultgemma vilt visual_bert voxtral_realtime
-    whisper xglm xlm xlm-roberta xlm-roberta-xl xlnet xmod yoso youtu zamba zamba2 zaya
-"""
 _WAY_OUT = "convert the unquantized model, decode it in a Python recipe, or take it as stored with --raw (raw=True)"
 
 
@@ -98,7 +76,7 @@ class Checkpoint(Mapping[str, Weight]):
     are ordinary tensors.
     """
 
-    _lookups: "_Lookups | None" = None  # set on the copy that a Python recipe gets
+    _watch: ScaleWatch | None = None  # set on the copy that a Python recipe gets
 
     def __init__(
         self, source: FilePath, *, raw: bool = False, revision: str | None = None, subfolder: str | None = None
@@ -117,13 +95,13 @@ class Checkpoint(Mapping[str, Weight]):
             failure = error
         self._tensors = location.read_tensors(self._location, config.get("transformers_weights"))
         self._config = config
+        self._looked_up: set[str] = set()
         self._modelopt_config: dict[str, Any] = {}
         if not self._raw:
             location.refuse_adapter_beside(self._location, self._tensors)
             if failure and has_codes(self._tensors):  # a broken config matters only where there is something to decode
                 raise failure
-            if may_have_modelopt_config(self._tensors, config):
-                self._modelopt_config = self._location.read_config(modelopt.CONFIG)
+            self._modelopt_config = self._read_modelopt_config()
         self._interpret()
 
     @functools.cached_property
@@ -167,8 +145,10 @@ class Checkpoint(Mapping[str, Weight]):
         found = self._resolve(key)
         if found is None:
             raise UnknownKeyError(_NoSuchKey(key, self._keys))
-        if self._lookups:
-            self._lookups.note(found)
+        if self._watch:
+            self._watch.note(found)
+        else:
+            self._looked_up.add(found)
         if found not in self._reading.weights:
             stored = self._tensors[found]
             return stored_weight(stored) if self._raw else fp8.unscaled(stored)
@@ -190,6 +170,10 @@ class Checkpoint(Mapping[str, Weight]):
     def __repr__(self) -> str:
         return f"Checkpoint({self._path!r}, raw=True)" if self._raw else f"Checkpoint({self._path!r})"
 
+    def _read_modelopt_config(self) -> dict[str, Any]:
+        is_needed = may_have_modelopt_config(self._tensors, self._config)
+        return self._location.read_config(modelopt.CONFIG) if is_needed else {}
+
     def _interpret(self) -> None:
         model = {key: tensor for key, tensor in self._tensors.items() if not tensor.beside_model}
         self._reading = Reading({}) if self._raw else interpret(model, self._config, self._modelopt_config)
@@ -207,14 +191,15 @@ class Checkpoint(Mapping[str, Weight]):
             return self
         other = copy.copy(self)
         other._raw = raw
-        other._lookups = None
+        other._watch = None
+        other._looked_up = set()
         other._interpret()
         return other
 
     def _resolve(self, key: Any) -> str | None:
         if isinstance(key, str) and (key in self._tensors or key in self._reading.weights):
             return key
-        return _tied_key(key, self._keys, self.config) if _could_be_tied(key) else None
+        return ties.tied_key(key, self._keys, self.config) if ties.could_be_tied(key) else None
 
 
 def as_checkpoint(
@@ -274,91 +259,22 @@ def require_explained(source: Checkpoint, weight: Weight, as_floats: bool) -> No
 
 
 def watching_scales(source: Checkpoint) -> Checkpoint:
-    """A copy that refuses to give both a decoded weight and its scales, even to code that runs later."""
-    if not source._reading.weights:
-        return source
+    """A copy for a Python recipe, which notes what the recipe looks up."""
+    weights = source._reading.weights
+    if source._raw:
+        modelopt_config = {}
+        with contextlib.suppress(Error):  # `raw` is also the way past a broken config
+            modelopt_config = source._read_modelopt_config()
+        weights = interpret(source._tensors, source._config, modelopt_config).weights
     watched = copy.copy(source)
-    watched._lookups = _Lookups(source)
+    watched._watch = ScaleWatch(source._tensors, weights, source._raw, source._looked_up)
     return watched
 
 
-def require_scaled_once(source: Checkpoint, weight: Weight) -> None:
-    """Refuse a weight that combines a decoded one with its scales, however the two were looked up."""
-    decoded: set[str] = set()
-    plain: set[str] = set()
-    waiting = [weight.node]
-    while waiting:
-        node = waiting.pop()
-        if node.decodes:
-            decoded.update(node.sources())
-        elif node.inputs:
-            waiting += node.inputs
-        else:
-            plain.update(node.sources())
-    for key in sorted(decoded):
-        if not plain.isdisjoint(_scales_of(source, key)):
-            raise _scaled_twice(key)
-
-
-class _Lookups:
-    """The keys that a recipe has looked up, since what it does with the values that it reads cannot be seen."""
-
-    def __init__(self, source: Checkpoint) -> None:
-        self._seen: set[str] = set()
-        self._pairs: dict[str, list[tuple[str, str]]] = {}  # each weight and scale, under the keys of both
-        for weight in source._reading.weights:
-            for scale in _scales_of(source, weight):
-                self._pairs.setdefault(weight, []).append((weight, scale))
-                self._pairs.setdefault(scale, []).append((weight, scale))
-
-    def note(self, key: str) -> None:
-        self._seen.add(key)
-        for weight, scale in self._pairs.get(key, ()):
-            if weight in self._seen and scale in self._seen:
-                raise _scaled_twice(weight)
-
-
-def _scales_of(source: Checkpoint, key: str) -> Sequence[str]:
-    """The parts of a weight that a recipe might apply again, if it takes the weight for its codes.
-
-    A packed weight has none, since its codes have another key. Nor has fp8 with its usual scales.
-    """
-    tensors = source._tensors
-    if key not in source._reading.weights or key not in tensors:
-        return ()
-    if fp8.is_fp8(tensors[key]) and any(key + suffix in tensors for suffix in fp8.SUFFIXES):
-        return ()
-    return source._reading.weights[key].parts[1:]
-
-
-def _scaled_twice(key: str) -> SpecError:
-    return SpecError(
-        f"the recipe takes both {show(key)} and its scales, but the weight has had them applied already; "
-        "leave the scales alone, or take the codes with --raw (raw=True)"
-    )
-
-
-def _could_be_tied(key: object) -> bool:
-    return isinstance(key, str) and key.endswith((_HEAD, *_EMBEDDINGS))
-
-
-def _tied_key(key: str, keys: Collection[str], config: Mapping[str, Any]) -> str | None:
-    """Return the key that holds the absent `key`. Of a tied pair, a file may keep either one."""
-    name = next(name for name in (_HEAD, *_EMBEDDINGS) if key.endswith(name))
-    heads = [other for other in keys if other.endswith(_HEAD)]
-    embeddings = [other for other in keys if other.endswith(_EMBEDDINGS)]
-    own, others = (heads, embeddings) if name == _HEAD else (embeddings, heads)
-    module = key.removesuffix(name)
-    is_in_model = module in ("", "model.") or (module.endswith(".") and any(key.startswith(module) for key in keys))
-    return others[0] if is_in_model and not own and len(others) == 1 and _is_tied(config) else None
-
-
-def _is_tied(config: Mapping[str, Any]) -> bool:
-    levels = [level for level in (config, config.get("text_config")) if isinstance(level, Mapping)]
-    if stated := [level["tie_word_embeddings"] for level in levels if "tie_word_embeddings" in level]:
-        return any(flag is True for flag in stated)
-    types = [level["model_type"] for level in levels if "model_type" in level]
-    return not types or any(name in _TIED_TYPES.split() for name in types)
+def require_scaled_once(watched: Checkpoint, weights: Sequence[Weight]) -> None:
+    """Refuse the outputs of a Python recipe if one would have its scales applied twice, or not at all."""
+    if watched._watch:
+        watched._watch.require_scaled_once([weight.node for weight in weights])
 
 
 def _natural_order(key: str) -> tuple[str, str]:

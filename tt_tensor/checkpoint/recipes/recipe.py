@@ -120,10 +120,10 @@ def run_recipe(recipe: Recipe, source: Checkpoint, target: Target) -> list[Outpu
             continue
         if flaw := output.weight.node.flaw():
             raise FormatError(f"{flaw}; skip it in a recipe")
-        if is_python:
-            require_scaled_once(source, output.weight)
-        else:
+        if not is_python:
             require_explained(source, output.weight, as_floats=_is_float(output.dtype))
+    if is_python:
+        require_scaled_once(source, [output.weight for output in outputs if isinstance(output.weight, Weight)])
     return outputs
 
 
