@@ -142,6 +142,21 @@ def test_every_child_gets_the_stand_in_and_is_reported(run):
     assert "4 files: 4 written" in done.stderr
 
 
+def test_a_child_keeps_the_hook_if_its_pythonpath_is_replaced(run):
+    code = """
+        import multiprocessing, os, subprocess, sys, ttnn
+        if __name__ == "__main__":
+            path = os.pathsep.join(sys.path)
+            asking = [sys.executable, "-c", "import ttnn; print(ttnn.get_arch_name())"]
+            subprocess.run(asking, env={**os.environ, "PYTHONPATH": path})
+            os.environ["PYTHONPATH"] = path
+            worker = multiprocessing.get_context("spawn").Process(target=print, args=["imported"])
+            worker.start()
+            worker.join()
+    """
+    assert run(code=code).stdout == "wormhole_b0\nimported\n"
+
+
 def test_a_lost_journal_fails_the_run(run):
     code = "import shutil, tt_tensor.run.mode as mode; shutil.rmtree(mode.Options.from_environment().folder)"
     assert "part of this report was lost" in run(code=code, status=1).stderr

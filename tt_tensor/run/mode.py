@@ -8,7 +8,7 @@ from typing import Any
 
 from tt_tensor.run.journal import Journal
 
-_VARIABLE = "TT_TENSOR_RUN"
+VARIABLE = "TT_TENSOR_RUN"
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Options:
     folder: str = ""  # private to the run, and deleted at its end
 
     def as_environment(self) -> dict[str, str]:
-        return {_VARIABLE: json.dumps(dataclasses.asdict(self))}
+        return {VARIABLE: json.dumps(dataclasses.asdict(self))}
 
     @staticmethod
     def from_environment() -> "Options | None":
-        text = os.environ.get(_VARIABLE)
+        text = os.environ.get(VARIABLE)
         return Options(**json.loads(text)) if text else None
 
 

@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tt_tensor.run.children import with_hook
 from tt_tensor.run.hook import MODES
 from tt_tensor.run.journal import Journal
 from tt_tensor.run.mode import Ending, Mode, Options
 from tt_tensor.run.process import Exit, run_python
 from tt_tensor.run.report import Meter, SavedReport
 
-_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _SECONDS_TO_OBEY = 5.0
 
 
@@ -43,7 +43,7 @@ def run_program(
         options = dataclasses.replace(options, folder=os.path.abspath(folder), follows_children=bool(report))
         mode = MODES[options.mode](options)
         variables = mode.prepare() | options.as_environment()
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
+        variables["PYTHONPATH"] = with_hook(os.environ.get("PYTHONPATH", ""))
         if cache_mode:
             from tt_tensor.api.cache import MODE_VARIABLE  # slow to import
 
