@@ -32,15 +32,12 @@ def test_a_guarded_file_that_is_cut_short_is_an_error_and_nothing_made_from_it_i
     assert os.listdir(tmp_path) == ["data"]
 
 
-def test_a_steady_file_may_be_replaced_but_not_written_to(path):
-    with pytest.raises(tt.FormatError, match="written again"), guarded():
-        map_file(path, steady=True)
-        with open(path, "r+b") as file:
-            file.write(b"\2")
-    with guarded():
-        data = map_file(path, steady=True)
-        write_atomically(path, [b"other"])
-        assert data.sum() == SIZE + 1
+def test_a_guarded_block_ends_with_the_check_of_each_file(path):
+    def refuse():
+        raise tt.FormatError("refused by its check")
+
+    with pytest.raises(tt.FormatError, match="by its check"), guarded():
+        assert map_file(path, check=refuse).sum() == SIZE
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import errno
 import os
 import stat
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -28,28 +28,17 @@ _LOST = "was cut short, written again or lost by its server while it was being r
 class _Guarded(NamedTuple):
     path: str
     watch: _native.Watch
-    status: os.stat_result | None  # of a file that must not be written to
-
-    def has_changed(self) -> bool:
-        if self.watch.failed:
-            return True
-        if self.status is None:
-            return False
-        try:
-            now = os.stat(self.path)
-        except OSError:  # a mapping outlasts its file's name
-            return False
-        return os.path.samestat(now, self.status) and _stamp(now) != _stamp(self.status)
+    check: Callable[[], None] | None
 
 
 _guarded: ContextVar[list[_Guarded] | None] = ContextVar("guarded", default=None)
 _mappings: weakref.WeakValueDictionary[int, Bytes] = weakref.WeakValueDictionary()
 
 
-def map_file(path: str, *, steady: bool = False) -> Bytes:
+def map_file(path: str, *, check: Callable[[], None] | None = None) -> Bytes:
     """Return the file's bytes without reading them. On a local disk they outlast its replacement or deletion.
 
-    `steady` makes `guarded` refuse any write to the file, and not only a page that cannot be read.
+    `guarded` refuses a page that cannot be read. It also calls `check`, which raises if the file was written to.
     """
     with _opened(path) as (descriptor, status):
         if not status.st_size:
@@ -57,7 +46,7 @@ def map_file(path: str, *, steady: bool = False) -> Bytes:
         watch = _native.Watch(f"tt_tensor: fatal: {path!a} {_LOST}\n")
         if (files := _guarded.get()) is not None:
             watch.guarded = True
-            files.append(_Guarded(path, watch, status if steady else None))
+            files.append(_Guarded(path, watch, check))
         data = _native.map_file(descriptor, status.st_size, watch)
         _mappings[id(data)] = data
         return data
@@ -104,7 +93,9 @@ def guarded() -> Iterator[None]:
 def require_unchanged() -> None:
     """Raise now what the enclosing `guarded` would raise at its end."""
     for file in _guarded.get() or ():
-        if file.has_changed():
+        if file.check is not None:
+            file.check()
+        if file.watch.failed:
             raise FormatError(f"{file.path} {_LOST}; start again") from None
 
 

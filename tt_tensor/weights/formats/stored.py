@@ -1,7 +1,9 @@
 """Where a checkpoint keeps one tensor."""
 
+import functools
 import math
 import os
+import stat
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +18,10 @@ from tt_tensor.serialization.paths import access_error
 
 Array = NDArray[Any]
 
+_SAMPLED_WHOLE = 1 << 20
+_SAMPLED_PAGES = 16
+_PAGE = 4096
+
 
 class AnyFile(Protocol):
     """A file here or on the hub. `read` is for a few of its bytes, and gives fewer at its end."""
@@ -24,33 +30,79 @@ class AnyFile(Protocol):
     def path(self) -> str: ...
     @property
     def size(self) -> int: ...
+    def __hash__(self) -> int: ...
     def map(self) -> NDArray[np.uint8]: ...
     def read(self, start: int, size: int) -> bytes: ...
 
 
 class File(NamedTuple):
-    """A file as it was when its header was read."""
+    """A file as it was when its header was read. It gives those bytes, or a `FormatError`.
+
+    Size and time do not tell two files apart: fine-tunes have one size, and `cp -p` or Nix gives them one time. So it
+    also goes by the time of the inode's last change, which no program can set.
+    """
 
     path: str
     size: int
     modified: int
+    inode: int = 0
+    changed: int = 0
+    standing: tuple[int, ...] = ()  # its mode, owner, group and count of links
+    sample: int = 0  # a hash of some of its bytes
 
     @staticmethod
     def at(path: str) -> "File":
         try:
             status = os.stat(path)
+            sample = _sample(path, status.st_size) if stat.S_ISREG(status.st_mode) else 0
         except OSError as error:
             raise access_error("read", path, error) from None
-        return File(path, status.st_size, status.st_mtime_ns)
+        return File(
+            path, status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns, _standing(status), sample
+        )
 
-    def map(self) -> NDArray[np.uint8]:
-        data = map_file(self.path, steady=True)
-        if len(data) != self.size or File.at(self.path) != self:
-            raise FormatError(f"{self.path} changed after its header was read; start again")
+    def map(self, route: str | None = None) -> NDArray[np.uint8]:
+        """Return its bytes, which `guarded` looks after from here on. `route` is another path to the same inode."""
+        check = functools.partial(self.require_unchanged, route)
+        data = map_file(route or self.path, check=check)
+        check()
         return data
 
     def read(self, start: int, size: int) -> bytes:
         return self.map()[start : start + size].tobytes()
+
+    def require_unchanged(self, route: str | None = None) -> None:
+        try:
+            is_unchanged = self._is_at(route or self.path)
+        except OSError as error:
+            raise access_error("read", self.path, error) from None
+        if not is_unchanged:
+            what = "was cut short, written again or otherwise changed after its header was read"
+            raise FormatError(f"{self.path} {what}; start again") from None
+
+    def _is_at(self, route: str) -> bool:
+        now = os.stat(route)
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != (self.inode, self.size, self.modified):
+            return False
+        if now.st_ctime_ns == self.changed:
+            return True
+        # chmod, a link and a rename move that time too, and write nothing. Without a sign of one, it was a write.
+        was_moved = not (os.path.exists(self.path) and os.path.samestat(now, os.stat(self.path)))
+        may_be_harmless = was_moved or _standing(now) != self.standing or self.size <= _SAMPLED_WHOLE
+        return may_be_harmless and _sample(route, self.size) == self.sample
+
+
+def _standing(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_mode, status.st_uid, status.st_gid, status.st_nlink
+
+
+def _sample(path: str, size: int) -> int:
+    """Hash all of a small file, or pages that are spread evenly over a large one."""
+    with open(path, "rb", buffering=0) as file:
+        if size <= _SAMPLED_WHOLE:
+            return xxhash.xxh3_64_intdigest(os.pread(file.fileno(), size, 0))
+        starts = ((size - _PAGE) * index // (_SAMPLED_PAGES - 1) for index in range(_SAMPLED_PAGES))
+        return xxhash.xxh3_64_intdigest(b"".join(os.pread(file.fileno(), _PAGE, start) for start in starts))
 
 
 class StoredTensor(NamedTuple):
@@ -87,8 +139,9 @@ class StoredTensor(NamedTuple):
             raise FormatError(f"{show(self.key)}: {self.flaw}")
         if self.values is not None:
             return self.values
+        data = self.file.map()
         try:
-            return np.ndarray(self.shape, self.dtype, self.file.map(), self.offset, self.strides)
+            return np.ndarray(self.shape, self.dtype, data, self.offset, self.strides)
         except (TypeError, ValueError) as error:
             raise FormatError(f"it does not lie within {self.file.path} ({error})") from None
 
