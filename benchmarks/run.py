@@ -24,6 +24,7 @@ BENCHMARKS = [
     "checkpoint_memory.py",
     "quantized.py",
     "many_files.py",
+    "experts.py",
 ]
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The loaders under `run --lazy`. They are patched for good, so the checks run in a process of their own."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,10 @@ from tt_tensor.checkpoint import verify
 
 def test_the_usual_loaders_give_lazy_tensors_with_their_own_values(tmp_path):
     script = Path(__file__).with_name("cases_lazy_loaders.py")
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, env=offline, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.split() == ["safetensors", "torch", "transformers", "quantized"]
+    assert done.stdout.split() == ["safetensors", "torch", "transformers", "quantized", "refusals", "text_config"]
 
 
 def test_run_lazy_writes_files_that_verify_can_judge(tmp_path):

@@ -31,11 +31,12 @@ from tt_tensor.errors import CacheError, FormatError, SpecError, warn
 from tt_tensor.serialization.header import UnsupportedError, read_header
 from tt_tensor.serialization.mapping import Bytes, is_mapped, map_file
 from tt_tensor.serialization.paths import FileAccessError, FilePath, as_path, cache_file_name, make_folder
-from tt_tensor.serialization.provenance import is_outdated, provenance_of
+from tt_tensor.serialization.provenance import is_outdated
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.serialization.trailer import Provenance, find_trailer
 from tt_tensor.spec import DataType, Layout, MemoryConfig
+from tt_tensor.weights.lazy.trace import trace_of
 
 CacheMode = Literal["check", "refresh", "load", "reuse"]
 
@@ -185,8 +186,10 @@ def serve(entry: Entry, request: Request, mode: str) -> Tensor:
     may_store = not is_meta(request.source)
     if not is_placeholder(source) and (exists or may_store):
         fresh = request.convert(source)
+        trace = trace_of(source)
+        provenance = trace.provenance() if trace else None
         with activity.using_file(path if exists else entry.writable):
-            _reconcile(entry, fresh, provenance_of(source), refresh=may_store and mode == "refresh")
+            _reconcile(entry, fresh, provenance, refresh=may_store and mode == "refresh")
         return fresh
     if not exists:
         activity.note_file(path, "refused")

@@ -159,7 +159,7 @@ def _kind(source: Any) -> str:
 
     if type(source) is np.ndarray:
         return source.dtype.name if source.dtype.isbuiltin == 1 and min(source.strides, default=0) >= 0 else ""
-    is_lazy = hasattr(type(source), "_tt_sources")
+    is_lazy = hasattr(type(source), "_tt_trace")
     known = is_lazy or type(source) in (torch.Tensor, torch.nn.Parameter)
     if known and source.layout is torch.strided and source.is_cpu and not (source.is_nested or source.is_neg()):
         return str(source.dtype).removeprefix("torch.")

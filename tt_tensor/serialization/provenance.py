@@ -2,7 +2,6 @@
 
 import functools
 import json
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -123,18 +122,6 @@ class Record(NamedTuple):
             if self.sources.get(key) != wanted.sources.get(key):
                 return f"{key} has changed"
         return ""
-
-
-def provenance_of(tensor: Any) -> Provenance | None:
-    """Name the checkpoint's keys that a lazy torch tensor was made from. Any other tensor has no provenance."""
-    torch = sys.modules.get("torch")
-    if torch is not None and type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided:
-        tensor = tensor.untyped_storage()  # A lazy tensor may have been copied into it.
-    found = {(source.key, source.fingerprint()) for source in getattr(tensor, "_tt_sources", ())}
-    sources = dict(found)
-    if not found or len(sources) < len(found):  # Two files gave one key, so no one checkpoint can vouch for it.
-        return None
-    return Record(Origin.of_code(), sources, steps="").provenance()
 
 
 def is_outdated(recorded: Provenance | None, current: Provenance | None) -> bool:

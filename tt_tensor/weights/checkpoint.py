@@ -113,25 +113,23 @@ class Checkpoint(Mapping[str, Weight]):
     def state_dict(self) -> "dict[str, torch.Tensor]":
         """Return each weight as a torch tensor that reads nothing until its values are needed, and does not keep them.
 
-        Views, rearrangements and elementwise ops give such tensors too. Any other op reads its operands.
-
-        A lazy tensor has the values that an ordinary one would have, and its views share writes as usual. The
-        checkpoint is never written to, and must stay in place until the values are read.
+        A lazy tensor has the values that an ordinary one would have, and its views share writes as usual. It keeps its
+        values if this process saves over the checkpoint. If another process writes into the file, reading it raises a
+        `FormatError`.
 
         - Views, casts, `cat`, `stack`, `pad`, `repeat`, `flip`, `roll`, indexing by integers and elementwise ops read
           nothing. Nor do `copy_`, `fill_` and elementwise ops in place, up to 8 times on one tensor.
-        - `from_torch`, `as_tensor`, `item`, `tolist` and printing read the values, and do not keep them.
+        - `from_torch`, `as_tensor`, `item`, `tolist`, printing and `torch.save` read the values, and do not keep them.
         - Any other op reads them and keeps its result, as does one with over 1 MiB of operands that are already in
           memory.
-        - Any other write, `numpy`, `data_ptr` and DLPack read the values and keep them.
+        - Any other write, `numpy`, `data_ptr`, DLPack and `parameter.data = weight` read the values and keep them.
 
-        Only `as_tensor` records a file's keys. It records a key whose values come through torch ops on lazy tensors, or
-        by a last copy into an ordinary tensor, but not through NumPy or a Python number. `verify` calls a file with no
-        key "unchecked".
+        A cache file records the keys whose values reach it through torch ops on lazy tensors, or by a copy into an
+        ordinary tensor. If a Python number or another ordinary tensor went in too, `verify` calls it "unchecked".
 
-        An error that depends on values, such as an index out of range, is raised when they are read.
-        `parameter.data = weight` reads and keeps the values. C++ code that reads a tensor's memory directly raises an
-        error. Give it `torch.from_dlpack(weight)`, an ordinary tensor.
+        An error that depends on a lazy tensor's values, such as a division of integers by zero, is raised when they are
+        read. C++ code that reads a tensor's memory directly raises an error. Give it `torch.from_dlpack(weight)`, an
+        ordinary tensor.
         """
         require("torch", extra="torch")
         from tt_tensor.weights.lazy.lazy_tensor import lazy_tensor

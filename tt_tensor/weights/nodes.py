@@ -32,14 +32,15 @@ class Reader:
     With `narrow`, a window may come in a narrower dtype that holds its values.
     """
 
-    def __init__(self, narrow: bool = True) -> None:
+    def __init__(self, narrow: bool = True, load: Load = StoredTensor.read) -> None:
         self.narrow = narrow
+        self._load = load
         self._kept: dict[object, Any] = {}
         self._scratch = codec.allocate(0)
 
     def load(self, stored: StoredTensor) -> Array:
         """The values of a source, which is mapped only once."""
-        return self.kept((stored.file, stored.key), stored.read)
+        return self.kept((stored.file, stored.key), lambda: self._load(stored))
 
     def kept(self, key: object, make: Callable[[], T]) -> T:
         if key not in self._kept:
@@ -57,7 +58,7 @@ class Reader:
     @functools.cached_property
     def deeper(self) -> Reader:
         """The reader for the inputs of a step that holds this one's scratch."""
-        deeper = Reader(self.narrow)
+        deeper = Reader(self.narrow, self._load)
         deeper._kept = self._kept
         return deeper
 
@@ -210,8 +211,8 @@ class Reshape(_View):
         runs = []
         for old, new in self._groups:
             first, last = (_position([span[end] for span in box[new]], self.shape[new]) for end in (0, -1))
-            made, start, stop = _covering(self.shape[new], first, last)
-            read, origin, _ = _covering(self.source.shape[old], start, stop - 1)
+            made, start, stop = covering_run(self.shape[new], first, last)
+            read, origin, _ = covering_run(self.source.shape[old], start, stop - 1)
             needed += read
             covering += made
             runs.append(range(start - origin, stop - origin))
@@ -362,7 +363,7 @@ def _position(index: Sequence[int], shape: Sequence[int]) -> int:
     return sum(at * math.prod(shape[axis + 1 :]) for axis, at in enumerate(index))
 
 
-def _covering(shape: Sequence[int], first: int, last: int) -> tuple[Box, int, int]:
+def covering_run(shape: Sequence[int], first: int, last: int) -> tuple[Box, int, int]:
     """The smallest box that is one run of the flattened `shape` and holds `first` to `last`, with its two ends."""
     box = []
     start = 0

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-import enum
 import functools
 import threading
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterator
 from typing import Any, SupportsIndex
 
 import torch
@@ -14,7 +15,12 @@ from torch.utils import _pytree as pytree
 
 from tt_tensor import activity
 from tt_tensor.errors import ConversionError, FormatError
-from tt_tensor.weights.lazy.graph import Call, Contents, Geometry, Leaf, Source, View, Write, evaluate, whole
+from tt_tensor.serialization.mapping import guarded
+from tt_tensor.weights.lazy import graph, ops
+from tt_tensor.weights.lazy.geometry import Geometry
+from tt_tensor.weights.lazy.graph import Contents, View
+from tt_tensor.weights.lazy.ops import Kind
+from tt_tensor.weights.lazy.trace import UNTRACED, Trace, imprint, joined, ordinary_trace, trace_before_write
 from tt_tensor.weights.weight import Weight
 
 # A deferred op keeps a copy of each ordinary tensor that it was given, since their owner may change them.
@@ -26,25 +32,59 @@ _DATA: Any = torch._C.TensorBase.__dict__["data"]
 
 
 class Slot:
-    """The storage that a tensor and its views share: a node, until something needs real memory that stays."""
+    """The storage that a tensor and its views share: a node, until something needs real memory that stays.
 
-    def __init__(self, content: Contents | torch.UntypedStorage, nbytes: int, sources: frozenset[Source]) -> None:
+    `lock` is held to replace the content, so that no thread's write is lost.
+    """
+
+    def __init__(self, content: Contents | torch.UntypedStorage, trace: Trace = UNTRACED) -> None:
         self.content = content
-        self.nbytes = nbytes
-        self.sources = sources
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
+        self._trace = trace  # of a storage; a node knows its own
+        self._saved: tuple[Contents, weakref.ref[torch.UntypedStorage]] | None = None
 
-    def pin(self) -> torch.UntypedStorage:
-        with self._lock:
+    @property
+    def nbytes(self) -> int:
+        content = self.content
+        return content.geometry.nbytes if isinstance(content, Contents) else content.nbytes()
+
+    def trace(self, geometry: Geometry) -> Trace:
+        content = self.content
+        return graph.trace_of_view(View(content, geometry)) if isinstance(content, Contents) else self._trace
+
+    def pin(self, adding: Trace | None = None) -> torch.UntypedStorage:
+        """Give it real memory. `adding` is the trace of what may be written there."""
+        with self.lock:
             if isinstance(self.content, Contents):
-                self.content = evaluate(whole(self.content, self.nbytes)).clone().untyped_storage()
+                self._trace = self.content.trace
+                self.content = _storage_with(self.content)
+            if adding is not None:
+                self._trace = joined([self._trace, adding])
             return self.content
+
+    def to_save(self) -> torch.UntypedStorage:
+        """One storage for all of its views while they are being saved, so that tied weights stay tied."""
+        with self.lock:
+            if not isinstance(self.content, Contents):
+                return self.content
+            storage = self._saved[1]() if self._saved and self._saved[0] is self.content else None
+            if storage is None:
+                storage = _storage_with(self.content)
+                self._saved = self.content, weakref.ref(storage)
+            return storage
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Slot:
+        content = self.content
+        return Slot(content if isinstance(content, Contents) else copy.copy(content), self._trace)
+
+
+def _storage_with(node: Contents) -> torch.UntypedStorage:
+    with guarded():
+        return node.geometry.allocate().copy_(graph.evaluate(graph.whole(node))).untyped_storage()
 
 
 class LazyTensor(torch.Tensor):
-    """A tensor made from a checkpoint's. The conversions of `tt_tensor` ask it for `_tt_values` and `_tt_sources`."""
-
-    _slot: Slot
+    """A tensor made from a checkpoint's. Our conversions use the methods whose names start with `_tt`."""
 
     # ttnn's bindings make an argument contiguous only if the name of its module says that it is torch's.
     __module__ = "torch"
@@ -56,18 +96,37 @@ class LazyTensor(torch.Tensor):
         return _run_now(op, args, kwargs or {}) if result is NotImplemented else result
 
     @property
-    def _tt_sources(self) -> frozenset[Source]:
-        return self._slot.sources
+    def _slot(self) -> Slot:
+        """It hangs on the empty storage that torch gave this tensor. The tensor's own attributes are the user's."""
+        slot: Slot = vars(super().untyped_storage())["slot"]
+        return slot
+
+    def _tt_trace(self) -> Trace:
+        return self._slot.trace(Geometry.of(self))
+
+    @contextlib.contextmanager
+    def _tt_borrowed(self) -> Iterator[torch.Tensor]:
+        """The values, for reading within the block. It ends with an error if the checkpoint changed meanwhile."""
+        with guarded():
+            yield _values_of(self)
 
     def _tt_values(self) -> torch.Tensor:
-        """The values, for reading only. They are not kept."""
-        content = self._slot.content
-        geometry = Geometry.of(self)
-        return evaluate(View(content, geometry)) if isinstance(content, Contents) else geometry.over(content)
+        """The values, for reading only. They are not kept, and no longer depend on the checkpoint."""
+        with self._tt_borrowed() as values:
+            may_be_mapped = not values.untyped_storage().resizable()
+            return values.clone() if may_be_mapped else values
 
-    def _pinned(self) -> torch.Tensor:
-        """An ordinary tensor that shares this one's memory from now on."""
-        return Geometry.of(self).over(self._slot.pin())
+    def _exposed(self) -> torch.Tensor:
+        """An ordinary tensor that shares this one's memory from now on, where we do not see what is written."""
+        return Geometry.of(self).over(self._slot.pin(UNTRACED))
+
+    def _dressed(self, values: torch.Tensor) -> torch.Tensor:
+        """Make a new tensor the parameter or buffer that this one is, with its attributes."""
+        attributes = dict(vars(self))
+        if attributes.pop("_is_param", False):
+            values = torch.nn.Parameter(values, self.requires_grad)
+        vars(values).update(attributes)
+        return values.requires_grad_(self.requires_grad)
 
     # What follows goes around the dispatcher in torch, straight to memory that this tensor lacks.
 
@@ -81,16 +140,21 @@ class LazyTensor(torch.Tensor):
             raise ConversionError(
                 f"a lazy tensor cannot move to {other.device} in place; use its `to`, or load eagerly"
             )
-        _become(self, other if isinstance(other, LazyTensor) else _holding(other, _sources_in([other])))
+        if not isinstance(other, LazyTensor):
+            other = _holding(other, joined([_trace_of(other), UNTRACED]))
+        _DATA.__set__(self, other)
 
     def numpy(self, *, force: bool = False) -> Any:
-        return self._pinned().requires_grad_(self.requires_grad).numpy(force=force)
+        return self._exposed().requires_grad_(self.requires_grad).numpy(force=force)
 
     def tolist(self) -> Any:
         return self._tt_values().tolist()
 
     def __float__(self) -> float:
         return float(self._tt_values())
+
+    def __complex__(self) -> complex:
+        return complex(self._tt_values())
 
     def __int__(self) -> int:
         return int(self._tt_values())
@@ -99,42 +163,50 @@ class LazyTensor(torch.Tensor):
         return self._tt_values().__index__()
 
     def apply_(self, callable: Any) -> torch.Tensor:
-        self._pinned().apply_(callable)
+        self._exposed().apply_(callable)
+        return self
+
+    def map_(self, other: torch.Tensor, callable: Any) -> torch.Tensor:
+        self._exposed().map_(other._tt_values() if isinstance(other, LazyTensor) else other, callable)
         return self
 
     def data_ptr(self) -> int:
-        return self._pinned().data_ptr()
+        return self._exposed().data_ptr()
 
     def untyped_storage(self) -> torch.UntypedStorage:
-        return self._slot.pin()
+        return self._slot.pin(UNTRACED)
+
+    def is_shared(self) -> bool:
+        content = self._slot.content
+        return not isinstance(content, Contents) and bool(content.is_shared())
 
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._pinned().__dlpack__(*args, **kwargs)
+        return self._exposed().requires_grad_(self.requires_grad).__dlpack__(*args, **kwargs)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return repr(self._tt_values())
+        return repr(self._dressed(self._tt_values()))
 
     def __format__(self, format_spec: str) -> str:
-        return format(self._tt_values(), format_spec)
+        return format(self._dressed(self._tt_values()), format_spec)
+
+    def __copy__(self) -> torch.Tensor:
+        return self._dressed(self.data)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        slot = self._slot
-        if id(slot) not in memo:
-            content = slot.content if isinstance(slot.content, Contents) else slot.content.clone()  # type: ignore[no-untyped-call]
-            memo[id(slot)] = Slot(content, slot.nbytes, slot.sources)
-        twin = _wrap(memo[id(slot)], Geometry.of(self)).requires_grad_(self.requires_grad)
-        vars(twin).update(copy.deepcopy({name: field for name, field in vars(self).items() if name != "_slot"}, memo))
+        if isinstance(self, torch.nn.Parameter):  # torch gives each its own storage, and drops its attributes
+            return torch.nn.Parameter(self.data.clone(), self.requires_grad)
+        if not self.is_leaf:
+            raise RuntimeError("as in torch, only graph leaves can be deep-copied; detach this tensor first")
+        twin = memo[id(self)] = _wrap(copy.deepcopy(self._slot, memo), Geometry.of(self))
+        twin.requires_grad_(self.requires_grad)
+        twin.grad = copy.deepcopy(self.grad, memo)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """Save an ordinary tensor, which loads without the checkpoint."""
-        values = self._tt_values().clone()
-        if isinstance(self, torch.nn.Parameter):
-            values = torch.nn.Parameter(values, self.requires_grad)
-        return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
-
-    def __copy__(self) -> torch.Tensor:
-        return self.detach()
+        ordinary = self._dressed(Geometry.of(self).over(self._slot.to_save()))
+        return ordinary.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
 def lazy_tensor(weight: Weight) -> torch.Tensor:
@@ -146,8 +218,8 @@ def lazy_tensor(weight: Weight) -> torch.Tensor:
         raise ConversionError(f"torch {torch.__version__} has no dtype {weight.dtype.name}; upgrade it")
     for key, stored in weight.node.sources().items():
         activity.note_weight(key, stored.nbytes)
-    slot = Slot(Leaf(weight), weight.nbytes, frozenset(map(Source, weight.node.sources().values())))
-    return _wrap(slot, Geometry.of(torch.empty(weight.shape, dtype=dtype, device="meta")))
+    geometry = Geometry.of(torch.empty(weight.shape, dtype=dtype, device="meta"))
+    return _wrap(Slot(graph.Leaf(weight, geometry)), geometry)
 
 
 @functools.cache
@@ -161,8 +233,11 @@ def _watch_data_assignments() -> torch.library.Library:
 
     def answer(tensor: torch.Tensor, data: torch.Tensor) -> Any:
         if isinstance(data, LazyTensor) and not isinstance(tensor, LazyTensor):
+            storage = data.untyped_storage()[:]  # another object on the same memory, or it would refer to itself
+            vars(storage)["slot"] = data._slot
+            imprint(storage, data._tt_trace())
             with torch.inference_mode(False):
-                _DATA.__set__(data, data._pinned())
+                _DATA.__set__(data, Geometry.of(data).over(storage))
         return question.decompose(tensor, data)
 
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
@@ -174,24 +249,14 @@ def _wrap(slot: Slot, geometry: Geometry) -> LazyTensor:
     dtype, shape, strides, offset = geometry
     with torch.inference_mode(False):  # or else torch refuses to tie a view to its base
         tensor = LazyTensor._make_wrapper_subclass(LazyTensor, shape, strides, offset, dtype=dtype, device=_CPU)
+    vars(torch.Tensor.untyped_storage(tensor))["slot"] = slot
     torch._C._set_throw_on_mutable_data_ptr(tensor)  # C++ that asks for its memory would get a null pointer
-    tensor._slot = slot
     return tensor
 
 
-def _holding(real: torch.Tensor, sources: frozenset[Source]) -> LazyTensor:
+def _holding(real: torch.Tensor, trace: Trace) -> LazyTensor:
     """Wrap values that are already there, so that what is made from them still knows its sources."""
-    storage = real.untyped_storage()
-    return _wrap(Slot(storage, storage.nbytes(), sources), Geometry.of(real))
-
-
-def _become(tensor: LazyTensor, other: LazyTensor) -> None:
-    _DATA.__set__(tensor, other)
-    tensor._slot = other._slot
-
-
-def _tensors_in(arguments: Any) -> list[torch.Tensor]:
-    return [item for item in pytree.tree_leaves(arguments) if isinstance(item, torch.Tensor)]
+    return _wrap(Slot(real.untyped_storage(), trace), Geometry.of(real))
 
 
 def _is_plain(value: object) -> bool:
@@ -202,9 +267,25 @@ def _is_plain(value: object) -> bool:
     )
 
 
-def _sources_in(tensors: Iterable[torch.Tensor]) -> frozenset[Source]:
-    holders = (tensor.untyped_storage() if _is_plain(tensor) else tensor for tensor in tensors)
-    return frozenset().union(*(getattr(holder, "_tt_sources", ()) for holder in holders))
+def _is_deferred(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, LazyTensor) and isinstance(tensor._slot.content, Contents)
+
+
+def _values_of(tensor: LazyTensor) -> torch.Tensor:
+    content = tensor._slot.content
+    geometry = Geometry.of(tensor)
+    return graph.evaluate(View(content, geometry)) if isinstance(content, Contents) else geometry.over(content)
+
+
+def _trace_of(tensor: torch.Tensor, op: Any = None) -> Trace:
+    """The trace of an operand. Zeros that are joined to a weight are padding."""
+    if isinstance(tensor, LazyTensor):
+        return tensor._tt_trace()
+    if not _is_plain(tensor):
+        return UNTRACED
+    trace = ordinary_trace(tensor)
+    is_padding = op is not None and ops.name_of(op) in ops.JOINS and not trace.sources and not tensor.bool().any()
+    return Trace() if is_padding else trace
 
 
 def _meta(tensor: torch.Tensor) -> torch.Tensor:
@@ -212,152 +293,128 @@ def _meta(tensor: torch.Tensor) -> torch.Tensor:
     return Geometry.of(tensor).over(torch.empty(nbytes, dtype=torch.uint8, device="meta").untyped_storage())
 
 
-class _Kind(enum.Enum):
-    COMPOSITE = enum.auto()  # made of other ops; it arrives whole only in inference mode
-    VIEW = enum.auto()  # another geometry over the same storage
-    RESHAPE_IN_PLACE = enum.auto()  # the same, for the tensor that it is given
-    CALL = enum.auto()  # one new tensor, from the arguments alone
-    WRITE = enum.auto()  # as a call, into its first argument
-    BLANK = enum.auto()  # uses no value of its first argument
-    NOW = enum.auto()
-
-
-_REARRANGEMENTS = {
-    "_to_copy",
-    "cat",
-    "clone",
-    "constant_pad_nd",
-    "copy_",
-    "fill_",
-    "flip",
-    "index",
-    "index_select",
-    "repeat",
-    "roll",
-    "stack",
-    "zero_",
-}
-_UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
-_FLAGGING_VIEWS = {"_conj", "_neg_view"}  # They set a flag, which a geometry cannot hold.
-_RESHAPES_IN_PLACE = {"as_strided_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
-
-
-@functools.cache
-def _kind_of(op: Any) -> _Kind:
-    name = op.overloadpacket.__name__
-    schema = op._schema
-    if op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
-        return _Kind.COMPOSITE
-    if op.namespace != "aten" or name in _FLAGGING_VIEWS or any(argument.is_out for argument in schema.arguments):
-        return _Kind.NOW
-    if name in _RESHAPES_IN_PLACE:
-        return _Kind.RESHAPE_IN_PLACE
-    if op.is_view or name in _UNDECLARED_VIEWS:
-        return _Kind.VIEW
-    if name.endswith("_like") or name.startswith("new_"):
-        return _Kind.BLANK
-    by_value = torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags
-    if (by_value or name in _REARRANGEMENTS) and [str(result.type) for result in schema.returns] == ["Tensor"]:
-        return _Kind.WRITE if schema.is_mutable else _Kind.CALL
-    return _Kind.NOW
-
-
-def _shared_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    """The arguments that an op writes to, or whose storage its result shares."""
-    name = op.overloadpacket.__name__
-    given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
-    if name in _UNDECLARED_VIEWS or name in ("set_", "is_set_to"):
-        return list(given.values())
-    # Batch norm updates its running statistics without declaring it.
-    names = [each.name for each in op._schema.arguments if each.alias_info or each.name.startswith("running_")]
-    return [given.get(name) for name in names]
-
-
 def _defer(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Return the op's result without reading a value, or NotImplemented if it must run now."""
-    kind = _kind_of(op)
-    first = args[0] if args else None
-    if kind is _Kind.COMPOSITE:
+    kind = ops.kind_of(op)
+    if kind is Kind.COMPOSITE:
         return op.decompose(*args, **kwargs)
-    if kind is _Kind.BLANK and isinstance(first, LazyTensor):
+    if kind is Kind.CALL:
+        node = _node_for(op, args, kwargs)
+        return NotImplemented if node is None else _wrap(Slot(node), node.geometry)
+    first = args[0] if args else None
+    if not isinstance(first, LazyTensor):
+        return NotImplemented
+    if kind is Kind.BLANK:
         return op(torch.empty_like(_meta(first), device="cpu"), *args[1:], **kwargs)
-    if kind is _Kind.VIEW and isinstance(first, LazyTensor):
+    if kind is Kind.VIEW:
         views = op(_meta(first), *args[1:], **kwargs)
         return pytree.tree_map_only(torch.Tensor, lambda view: _wrap(first._slot, Geometry.of(view)), views)
-    if kind is _Kind.RESHAPE_IN_PLACE and isinstance(first, LazyTensor):
-        _become(first, _wrap(first._slot, Geometry.of(op(_meta(first), *args[1:], **kwargs))))
+    if kind is Kind.RESHAPE_IN_PLACE:
+        _DATA.__set__(first, _wrap(first._slot, Geometry.of(op(_meta(first), *args[1:], **kwargs))))
         return first
-    tensors = _tensors_in((args, kwargs))
-    if kind not in (_Kind.CALL, _Kind.WRITE) or not _can_wait(tensors, kwargs):
-        return NotImplemented
-    if kind is _Kind.WRITE and not _can_write_later(tensors):
-        return NotImplemented
+    if kind is Kind.WRITE:
+        with first._slot.lock:
+            if _can_write_later(first, (args[1:], kwargs)) and (node := _node_for(op, args, kwargs)):
+                first._slot.content = node
+                return first
+    return NotImplemented
+
+
+def _can_write_later(target: LazyTensor, operands: Any) -> bool:
+    """Not if values may overlap, in the target or with an operand: only the real op knows what it makes of that."""
+    slot = target._slot
+    if any(isinstance(each, LazyTensor) and each._slot is slot for each in ops.tensors_in(operands)):
+        return False
+    is_expanded = any(size > 1 and not stride for size, stride in zip(target.shape, target.stride(), strict=True))
+    return isinstance(slot.content, Contents) and slot.content.writes < _MOST_WRITES and not is_expanded
+
+
+def _node_for(op: Any, args: Any, kwargs: dict[str, Any]) -> Contents | None:
+    """The node of a call or a write, if it can wait."""
+    result = _predict(op, args, kwargs)
+    if result is None:
+        return None
+    arguments = pytree.tree_map_only(torch.Tensor, lambda tensor: _frozen(tensor, op), (args, kwargs))
+    given = ops.by_name(op, *arguments)
+    if ops.name_of(op) == "constant_pad_nd":
+        return graph.Pad(given["self"], given["pad"], given.get("value", 0), result)
+    if ops.name_of(op) in ops.JOINS:
+        return graph.Join(given["tensors"], given.get("dim", 0), result, stacks=ops.name_of(op) == "stack")
+    own_trace = Trace(untraced=ops.adds_untraced_values(op, args, kwargs))
+    if ops.kind_of(op) is Kind.WRITE:
+        return graph.Write(op, arguments, own_trace)
+    node_type = graph.Elementwise if ops.is_elementwise(op, args, kwargs, result.dtype) else graph.Call
+    return node_type(op, arguments, result, own_trace)
+
+
+def _predict(op: Any, args: Any, kwargs: dict[str, Any]) -> Geometry | None:
+    """The geometry of the op's result, or None if it must run now."""
+    tensors = ops.tensors_in((args, kwargs))
+    in_memory = [each for each in tensors if not _is_deferred(each)]
+    if not all(map(_is_plain, in_memory)) or sum(each.nbytes for each in in_memory) > _MOST_COPIED_BYTES:
+        return None
+    if torch.device(kwargs.get("device") or "cpu").type != "cpu" or kwargs.get("pin_memory"):
+        return None
     meta_args, meta_kwargs = pytree.tree_map_only(torch.Tensor, _meta, (args, kwargs))
     try:
         result = op(*meta_args, **meta_kwargs | ({"device": "meta"} if "device" in kwargs else {}))
     except Exception:  # It needs values, or its arguments are wrong. The real op will tell which.
-        return NotImplemented
+        return None
     in_floats = result.is_floating_point() or any(isinstance(each, float) for each in args)
     if in_floats and "dtype" not in kwargs and not any(each.is_floating_point() for each in tensors):
-        return NotImplemented  # It computes in torch's default dtype, which may change.
-    arguments = pytree.tree_map_only(torch.Tensor, _frozen, (args, kwargs))
-    sources = _sources_in(tensors)
-    if isinstance(first, LazyTensor) and kind is _Kind.WRITE:
-        first._slot.content = Write(op, arguments, first._slot.nbytes)
-        first._slot.sources = sources
-        return first
-    geometry = Geometry.of(result)
-    return _wrap(Slot(Call(op, arguments, geometry), geometry.span().stop, sources), geometry)
+        return None  # It computes in torch's default dtype, which may change.
+    return Geometry.of(result) if ops.cpu_agrees(op, args, kwargs, result.dtype) else None
 
 
-def _can_wait(tensors: list[torch.Tensor], kwargs: dict[str, Any]) -> bool:
-    others = [
-        each for each in tensors if not (isinstance(each, LazyTensor) and isinstance(each._slot.content, Contents))
-    ]
-    stays = torch.device(kwargs.get("device") or "cpu").type == "cpu" and not kwargs.get("pin_memory")
-    return stays and all(map(_is_plain, others)) and sum(each.nbytes for each in others) <= _MOST_COPIED_BYTES
-
-
-def _can_write_later(tensors: list[torch.Tensor]) -> bool:
-    """Not if an operand shares the target's storage: only the real op knows what it makes of an overlap."""
-    target, *slots = (getattr(tensor, "_slot", None) for tensor in tensors)
-    return target is not None and target not in slots and target.content.writes < _MOST_WRITES
-
-
-def _frozen(tensor: torch.Tensor) -> Any:
+def _frozen(tensor: torch.Tensor, op: Any) -> View:
     """What a tensor holds now, safe from later writes."""
-    if isinstance(tensor, LazyTensor) and isinstance(tensor._slot.content, Contents):
-        return View(tensor._slot.content, Geometry.of(tensor))
-    return tensor.detach().clone()
+    if not isinstance(tensor, LazyTensor):
+        return graph.whole(graph.Constant(tensor, _trace_of(tensor, op)))
+    content = tensor._slot.content
+    if isinstance(content, Contents):
+        return View(content, Geometry.of(tensor))
+    return graph.whole(graph.Constant(_values_of(tensor), tensor._tt_trace()))  # another thread has just pinned it
 
 
 def _run_now(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Read the values and run the op. Only the tensors that it writes to, or shares memory with, stay in memory."""
-    tensors = _tensors_in((args, kwargs))
-    shared = _tensors_in(_shared_arguments(op, args, kwargs))
-    sources = _sources_in(tensors)
+    given = {id(tensor): tensor for tensor in ops.tensors_in((args, kwargs))}
+    shared = ops.shared_arguments(op, args, kwargs)
+    written = shared if ops.writes(op) else []
     slots = {id(tensor._slot.pin()): tensor._slot for tensor in shared if isinstance(tensor, LazyTensor)}
-    given = {id(tensor): tensor for tensor in tensors}
-    real = {key: tensor._tt_values() if isinstance(tensor, LazyTensor) else tensor for key, tensor in given.items()}
-    real_args, real_kwargs = pytree.tree_map_only(torch.Tensor, lambda tensor: real[id(tensor)], (args, kwargs))
-    borrowed = [real[key].untyped_storage() for key, tensor in given.items() if isinstance(tensor, LazyTensor)]
-    results = op(*real_args, **real_kwargs)
+    trace = _trace_of_result(op, args, kwargs, written)
+    with guarded():
+        lazy = {key: tensor for key, tensor in given.items() if isinstance(tensor, LazyTensor)}
+        real = given | {key: graph.with_gaps(_values_of(tensor), Geometry.of(tensor)) for key, tensor in lazy.items()}
+        borrowed = [real[key].untyped_storage() for key in lazy]
+        real_args, real_kwargs = pytree.tree_map_only(torch.Tensor, lambda tensor: real[id(tensor)], (args, kwargs))
+        results = op(*real_args, **real_kwargs)
 
-    def wrapped(result: torch.Tensor) -> torch.Tensor:
-        if not _is_plain(result):
-            return result
-        storage = result.untyped_storage()
-        if slot := slots.get(id(storage)):
-            slot.nbytes = storage.nbytes()
-            return _wrap(slot, Geometry.of(result))
-        return _holding(result.clone() if any(storage is other for other in borrowed) else result, sources)
+        def wrapped(result: torch.Tensor) -> torch.Tensor:
+            if not _is_plain(result):
+                return result
+            storage = result.untyped_storage()
+            if slot := slots.get(id(storage)):
+                return _wrap(slot, Geometry.of(result))
+            return _holding(result.clone() if any(storage is other for other in borrowed) else result, trace)
 
-    written = shared if op._schema.is_mutable else []
-    for tensor in written:
-        if isinstance(tensor, LazyTensor):
-            _become(tensor, wrapped(real[id(tensor)]))  # type: ignore[arg-type]  # The op may have resized it.
-            tensor._slot.sources = sources
-        elif _is_plain(tensor):  # such as a weight that is copied into zeros, to pad it
-            vars(tensor.untyped_storage())["_tt_sources"] = sources
-    originals = {id(real[id(tensor)]): tensor for tensor in shared}
-    return pytree.tree_map_only(torch.Tensor, lambda t: originals[id(t)] if id(t) in originals else wrapped(t), results)
+        for tensor in written:
+            if isinstance(tensor, LazyTensor):
+                _DATA.__set__(tensor, wrapped(real[id(tensor)]))  # The op may have resized it.
+                tensor._slot.pin(trace)
+            elif _is_plain(tensor):  # such as a weight that is copied into zeros, to pad it
+                imprint(tensor.untyped_storage(), trace)
+        originals = {id(real[id(tensor)]): tensor for tensor in shared}
+        return pytree.tree_map_only(
+            torch.Tensor, lambda result: originals[id(result)] if id(result) in originals else wrapped(result), results
+        )
+
+
+def _trace_of_result(op: Any, args: Any, kwargs: dict[str, Any], written: list[torch.Tensor]) -> Trace:
+    traces = [Trace(untraced=ops.adds_untraced_values(op, args, kwargs))]
+    for tensor in ops.tensors_in((args, kwargs)):
+        if not (_is_plain(tensor) and any(tensor is each for each in written)):
+            traces.append(_trace_of(tensor, op))
+        elif ops.name_of(op) != "copy_" or tensor.nbytes != tensor.untyped_storage().nbytes():
+            traces.append(trace_before_write(tensor.untyped_storage()))
+    return joined(traces)

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+import torch.nn.functional as F
 from safetensors.torch import save_file
 
 import tt_tensor as tt
@@ -56,9 +57,86 @@ def test_verify_finds_the_files_of_a_changed_key(stored, tmp_path, out):
 
     build(Checkpoint(tmp_path).state_dict(), out)
     assert sorted(FILES) == ["adapted", "constant", "fused", "padded", "plain"]
-    assert statuses() == ["ok", "unchecked", "ok", "ok", "ok"]
+    assert statuses() == ["unchecked", "unchecked", "ok", "ok", "ok"]
     save_file(stored | {"k": -stored["k"]}, tmp_path / "model.safetensors")
     assert statuses() == ["stale", "unchecked", "stale", "stale", "ok"]
+
+
+def through_a_module(w):
+    layer = torch.nn.Linear(64, 32, bias=False)
+    layer.load_state_dict({"weight": w["k"]})
+    return layer.weight
+
+
+def changed_in_a_module(w):
+    weight = through_a_module(w)
+    weight.data.mul_(w["q"][9, 9].item())
+    return weight
+
+
+def through_data(w):
+    parameter = torch.nn.Parameter(torch.empty(32, 64))
+    parameter.data = w["q"]
+    return parameter.data * 2 + w["k"]
+
+
+def changed_through_numpy(w):
+    weight = w["k"].float()
+    weight.numpy()[0] = w["q"][0].tolist()
+    return weight
+
+
+def copied_into_other_values(w):
+    other = torch.ones(32, 96)
+    other[:, :64] = w["k"]
+    return other
+
+
+def copied_side_by_side(w):
+    zeros = torch.zeros(32, 160)
+    zeros[:, :64], zeros[:, 64:128] = w["k"], w["q"]
+    return zeros
+
+
+TRACED = [
+    through_a_module,
+    copied_side_by_side,
+    lambda w: F.pad(w["k"], (0, 32)),
+    lambda w: torch.cat([w["k"], torch.zeros(32, 64)]),
+    lambda w: (w["k"].float() @ w["q"].float().T).softmax(-1) * w["q"][9, 9],
+    lambda w: w["k"].add_(w["q"]),
+]
+UNTRACED = [
+    changed_in_a_module,
+    through_data,
+    changed_through_numpy,
+    copied_into_other_values,
+    lambda w: w["k"] * w["q"][9, 9].item(),
+    lambda w: w["k"].mul_(float(w["q"].max())),
+    lambda w: w["k"].cumsum(0).clamp(max=w["q"][9, 9].item()),
+    lambda w: F.pad(w["k"], (0, 32), value=w["q"][9, 9].item()),
+    lambda w: w["k"] * torch.from_numpy(w["q"].float().numpy()),
+    lambda w: w["k"][torch.tensor(w["q"][:, 0].argsort().tolist())],
+    lambda w: torch.cat([padded(w).T.contiguous(), w["k"].T]),
+    lambda w: (through_a_module(w).detach() * 2) @ w["k"].float().T,
+]
+
+
+@pytest.mark.parametrize("make", TRACED + UNTRACED)
+def test_a_file_is_ok_only_if_all_its_values_were_traced(stored, tmp_path, out, make):
+    tt.as_tensor(make(Checkpoint(tmp_path).state_dict()), tt.bfloat16, cache_file_name=out / "w")
+    assert verify(out, tmp_path).files[0].status == ("ok" if make in TRACED else "unchecked")
+    save_file(stored | {"k": -stored["k"]}, tmp_path / "model.safetensors")
+    assert verify(out, tmp_path).files[0].status == "stale"
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_mix_of_two_checkpoints_is_not_ok_by_either(stored, tmp_path, out, factor):
+    paths = tmp_path / "model.safetensors", tmp_path / "other.safetensors"
+    save_file({"q": stored["q"] * factor}, paths[1])
+    first, second = (Checkpoint(path).state_dict()["q"] for path in paths)
+    tt.as_tensor(first + second, tt.bfloat16, cache_file_name=out / "w")
+    assert not any(verify(out, path, strict=True).ok for path in paths)
 
 
 def test_refresh_renews_the_record_of_a_file_whose_values_stay(stored, tmp_path, out):

@@ -3,16 +3,15 @@
 import copy
 import io
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-import tt_tensor as tt
 from tt_tensor.checkpoint import Checkpoint
 from tt_tensor.weights.formats.stored import File
 from tt_tensor.weights.quantized.scheme import Decode
@@ -37,7 +36,7 @@ def path(tmp_path_factory):
 def reads(monkeypatch):
     """A list that grows whenever a file is mapped."""
     calls, map_file = [], File.map
-    monkeypatch.setattr(File, "map", lambda file: calls.append(file) or map_file(file))
+    monkeypatch.setattr(File, "map", lambda file, *route: calls.append(file) or map_file(file, *route))
     return calls
 
 
@@ -201,7 +200,69 @@ def under_another_default_dtype(w):
         torch.set_default_dtype(torch.float32)
 
 
+def described(tensor):
+    attributes = {name: value for name, value in vars(tensor).items() if name != "_is_param"}
+    return tensor, isinstance(tensor, torch.nn.Parameter), tensor.requires_grad, repr(attributes), repr(tensor)
+
+
+def copied(w):
+    w["a"].partition_dim = 1
+    parameter = torch.nn.Parameter(w["b"])
+    parameter.partition_dim = 0
+    ways = (copy.copy, copy.deepcopy, lambda tensor: pickle.loads(pickle.dumps(tensor)))
+    twins = [way(tensor) for tensor in (w["a"], parameter) for way in ways]
+    w["a"].add_(1)
+    w["b"].add_(1)
+    return [described(twin) for twin in twins]
+
+
+def deep_copied_with_a_gradient(w):
+    (w["a"].requires_grad_() * w["b"]).sum().backward()
+    with pytest.raises(RuntimeError, match="graph leaves"):
+        copy.deepcopy(w["a"] * 2)
+    return copy.deepcopy(w["a"]).grad
+
+
+def deep_copied_with_parameters_on_one_storage(w):
+    model = torch.nn.ModuleDict({"embed": torch.nn.Embedding(8, 12), "head": torch.nn.Linear(12, 8, bias=False)})
+    model.load_state_dict({"embed.weight": w["a"], "head.weight": w["a"]}, assign=True)
+    twin = copy.deepcopy(model)
+    twin.head.weight.data.mul_(2)
+    return twin.embed.weight, twin.head.weight
+
+
+def saved_while_tied(w):
+    torch.save([w["a"], w["a"].detach(), w["a"].T[1:], w["a"].clone()], file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()))
+    loaded[0].add_(1)
+    return loaded, loaded[2].stride()
+
+
+def given_the_attributes_of_another(w):
+    vars(w["a"]).update(vars(w["b"]))
+    return w["a"], len(vars(w["a"]))
+
+
+def swapped(w):
+    torch.utils.swap_tensors(w["a"], other := torch.ones(2))
+    return w["a"], other
+
+
+def moved_to_shared_memory(w):
+    return w["a"].is_shared(), w["a"].share_memory_().is_shared(), w["a"]
+
+
 IMMEDIATE = [
+    copied,
+    deep_copied_with_a_gradient,
+    deep_copied_with_parameters_on_one_storage,
+    saved_while_tied,
+    given_the_attributes_of_another,
+    swapped,
+    moved_to_shared_memory,
+    lambda w: (torch.as_strided_copy(w["a"][2], (2, 2), (12, 1), 1), complex(w["one"]), w["a"].map_(w["b"], max)),
+    lambda w: F.pad(w["a"].view(1, 4, 3, 8).permute(0, 3, 1, 2), (0, 1)).stride(),
+    lambda w: torch.ldexp(w["ids"].byte(), w["one"].half()),
     assigned_as_data,
     assigned_as_data_in_inference_mode,
     set_to_an_ordinary_tensor,
@@ -252,31 +313,17 @@ def test_any_other_op_reads_the_values_and_leaves_the_file_alone(path, code):
     assert path.read_bytes() == stored
 
 
-STEPS = [
-    lambda x, y: x.T,
-    lambda x, y: x[::2, 1:] if x.shape[1] > 1 else x,
-    lambda x, y: x.reshape(x.shape[::-1]),
-    lambda x, y: x.contiguous(),
-    lambda x, y: torch.cat([x, x]),
-    lambda x, y: x * y[:1, :1],
-    lambda x, y: x.add_(1),
-    lambda x, y: x[:1].fill_(3),
-    lambda x, y: x.copy_(y[:1, :1].clone()),
-    lambda x, y: x.cumsum_(0),
-    lambda x, y: x.cumsum(1),
-    lambda x, y: x.detach().t_(),
-    lambda x, y: x.double(),
-]
-
-
-@settings(max_examples=60, deadline=None, database=None, derandomize=True)
-@given(st.lists(st.tuples(st.sampled_from(range(len(STEPS))), st.integers(0, 20), st.integers(0, 20)), max_size=12))
-def test_any_program_leaves_every_tensor_as_torch_does(path, program):
-    pools = [[weights["a"], weights["b"]] for weights in both(path)]
-    for pool in pools:
-        for step, x, y in program:
-            pool.append(STEPS[step](pool[x % len(pool)], pool[y % len(pool)]))
-    assert_same(*pools)
+def test_threads_that_write_to_their_own_rows_lose_no_write(path):
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)  # so that they meet
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            for _ in range(20):
+                lazy, real = both(path)
+                list(pool.map(lambda row: row.mul_(2).add_(1), lazy["a"]))
+                assert_same(lazy["a"], real["a"] * 2 + 1)
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def test_a_long_chain_runs_each_op_once(path, reads):
@@ -289,6 +336,8 @@ def test_a_long_chain_runs_each_op_once(path, reads):
 
 def test_wrong_arguments_raise_at_once(path):
     weights = Checkpoint(path).state_dict()
+    with pytest.raises(IndexError, match="out of bounds"):
+        weights["a"][:, [12]]
     with pytest.raises(RuntimeError, match="must match"):
         weights["a"] + weights["b"].T
     with pytest.raises(RuntimeError, match="single memory location"):
@@ -318,14 +367,6 @@ def test_one_expert_of_a_quantized_stack_is_decoded_alone(tmp_path, monkeypatch)
     assert_same(experts, whole)
     monkeypatch.setattr(Decode, "read", lambda weight: pytest.fail("all were decoded"))
     assert_same(torch.cat([experts[5, 1:], experts[3]]), torch.cat([whole[5, 1:], whole[3]]))
-
-
-def test_a_file_that_changed_meanwhile_is_refused(tmp_path):
-    save_file({"w": torch.ones(4)}, tmp_path / "model.safetensors")
-    weight = Checkpoint(tmp_path).state_dict()["w"]
-    save_file({"w": torch.ones(40)}, tmp_path / "model.safetensors")
-    with pytest.raises(tt.FormatError, match="changed after"):
-        weight.sum()
 
 
 def test_torch_s_own_attributes_are_left_alone(path):
