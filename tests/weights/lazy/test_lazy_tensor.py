@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tt_tensor.checkpoint import Checkpoint
 from tt_tensor.weights.formats.stored import File
@@ -184,6 +185,20 @@ def assigned_as_data_in_inference_mode(w):
         return tensor + 1
 
 
+def assigned_as_data_within_a_dispatch_mode(w):
+    class Assigns(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            first.data = w["a"]
+            return op(*args, **kwargs or {})
+
+    first, second = (torch.nn.Parameter(torch.zeros(8, 12)) for _ in range(2))
+    with Assigns():
+        torch.ones(1)
+    with torch._C._DisableTorchDispatch():
+        second.data = w["b"]
+    return first + second
+
+
 def set_to_an_ordinary_tensor(w):
     other = torch.ones(8, 12)
     w["a"].set_(other)
@@ -264,6 +279,7 @@ IMMEDIATE = [
     lambda w: F.pad(w["a"].view(1, 4, 3, 8).permute(0, 3, 1, 2), (0, 1)).stride(),
     lambda w: torch.ldexp(w["ids"].byte(), w["one"].half()),
     assigned_as_data,
+    assigned_as_data_within_a_dispatch_mode,
     assigned_as_data_in_inference_mode,
     set_to_an_ordinary_tensor,
     under_another_default_dtype,

@@ -226,8 +226,8 @@ def lazy_tensor(weight: Weight) -> torch.Tensor:
 def _watch_data_assignments() -> torch.library.Library:
     """`parameter.data = weight` takes the weight's memory without calling it, and would get a null pointer.
 
-    torch first asks whether the two are compatible, so that is when the weight gets real memory. The kernel is for a
-    dispatch key that ordinary tensors lack, and lasts as long as the library that is returned.
+    torch first asks whether the two are compatible, so that is when the weight gets real memory. The kernel gives
+    torch's own answer, and lasts as long as the library that is returned.
     """
     question = torch.ops.aten._has_compatible_shallow_copy_type.default
 
@@ -241,7 +241,9 @@ def _watch_data_assignments() -> torch.library.Library:
         return question.decompose(tensor, data)
 
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-    library.impl(question, answer, "PythonTLSSnapshot")  # type: ignore[no-untyped-call]
+    # The first key is the usual way in. Dispatch modes, `no_dispatch` and inference mode each skip some of them.
+    for key in ("PythonTLSSnapshot", "AutogradCPU", "Python", "BackendSelect"):
+        library.impl(question, answer, key)  # type: ignore[no-untyped-call]
     return library
 
 
