@@ -128,8 +128,9 @@ index = {"metadata": {}, "weight_map": dict.fromkeys(keys, "model.fp8-00001-of-0
 Path("shards/text/model.safetensors.index.fp8.json").write_text(json.dumps(index))
 assert_lazy(load("shards", subfolder="text", variant="fp8").state_dict(), decoded)
 
-write_quantized("modelopt", "_scale")
-assert_lazy(load("modelopt").state_dict(), decoded)
+for quantization in (None, {"quant_method": "modelopt", "quant_algo": "FP8"}):
+    write_quantized("modelopt", "_scale", quantization)
+    assert_lazy(load("modelopt").state_dict(), decoded)
 print("quantized")
 
 write_quantized("unknown", "_scale", {"quant_method": "unheard-of"})
