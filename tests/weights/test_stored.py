@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import tt_tensor as tt
-from tt_tensor.checkpoint import Checkpoint, Output, apply, convert
+from tt_tensor.checkpoint import Checkpoint, Output, apply, concatenate, convert, verify
 from tt_tensor.weights.formats.stored import File
 
 
@@ -50,3 +50,15 @@ def test_convert_stores_nothing_of_a_file_that_is_overwritten_midway(paths, out)
     with pytest.raises(tt.FormatError, match="changed after"):
         convert(Checkpoint(paths[0]), out, recipe=recipe)
     assert not list(out.glob("*.tensorbin"))
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_a_weight_that_takes_one_key_from_two_files_is_judged_by_its_bytes(paths, out, changed):
+    def recipe(source, target):
+        yield Output("w", concatenate([source["w"], Checkpoint(paths[1])["w"]]))
+
+    convert(paths[0], out, recipe=recipe)
+    assert verify(out, paths[0], recipe=recipe, strict=True).ok
+    save_file({"w": Checkpoint(paths[changed])["w"].read() + 5}, paths[changed])
+    assert not verify(out, paths[0], recipe=recipe).ok
+    assert convert(paths[0], out, recipe=recipe).written

@@ -58,9 +58,9 @@ class Task(NamedTuple):
         return self.header.spec.nbytes * len(self.cells)
 
     def record(self, origin: Origin, sources: dict[str, str], steps: str) -> Record:
-        """What its trailer holds. A function of the user's can bring in any values."""
+        """What its trailer holds."""
         own = origin.for_file(self.stored_bytes, self.excerpt)
-        return Record(own, sources, steps, untraced=self.weight.node.runs_user_code())
+        return Record(own, sources, steps, untraced=not self.weight.node.is_traced())
 
     def give_warnings(self, collected: Iterable[tuple[str, type[Warning]]]) -> None:
         """Give each warning once, under the name of the weight."""

@@ -105,18 +105,27 @@ class Node(abc.ABC):
             yield from node.walk()
 
     def sources(self) -> dict[str, StoredTensor]:
-        """The checkpoint's tensors that this is made from."""
-        return {node.stored.key: node.stored for node in self.walk() if isinstance(node, Read)}
+        """The checkpoint's tensors that this is made from. If files share a key, it has only one of them."""
+        return {stored.key: stored for stored in self.stored_tensors()}
+
+    def stored_tensors(self) -> list[StoredTensor]:
+        """Every tensor that it reads, from whichever file."""
+        found = (node.stored for node in self.walk() if isinstance(node, Read))
+        return list({(stored.file, stored.key): stored for stored in found}.values())
 
     def flaw(self) -> str:
         """Why one of its sources cannot be read, or nothing."""
-        return next((f"{show(key)}: {stored.flaw}" for key, stored in self.sources().items() if stored.flaw), "")
+        return next((f"{show(stored.key)}: {stored.flaw}" for stored in self.stored_tensors() if stored.flaw), "")
 
     def has_decoding(self) -> bool:
         return any(node.decodes for node in self.walk())
 
     def runs_user_code(self) -> bool:
         return any(isinstance(node, Apply) for node in self.walk())
+
+    def is_traced(self) -> bool:
+        """Whether `sources` and `steps` decide its values. User code can bring in any, and a key can name two."""
+        return not self.runs_user_code() and len(self.stored_tensors()) == len(self.sources())
 
 
 @dataclass(frozen=True, eq=False)
