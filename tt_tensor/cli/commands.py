@@ -207,6 +207,7 @@ def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
 @commands.command(context_settings={"allow_interspersed_args": False})
 @click.option("--board", metavar="NAME", help=f"{', '.join(BOARDS)}. Default: n150.")
 @click.option("--real", is_flag=True, help="Use the installed ttnn, with faster conversions and a checked cache.")
+@click.option("--mock", metavar="BOARD", help="As --real, on a mock of this board whose values tt_tensor holds.")
 @click.option("--cache-mode", type=click.Choice(_CACHE_MODES), help="The mode of as_tensor. Default: check.")
 @click.option("--lazy", is_flag=True, help="Have the usual loaders read each weight only while it is converted.")
 @click.option("--until-compute", is_flag=True, help="Take the first kernel as the normal end.")
@@ -219,16 +220,19 @@ def run(
     arguments: tuple[str, ...],
     board: str | None,
     real: bool,
+    mock: str | None,
     cache_mode: str | None,
     lazy: bool,
     until_compute: bool,
     report: str | None,
     is_module: bool,
 ) -> int:
-    """Run a model's own code with no chip and no ttnn.
+    """Run a model's own code with no chip.
 
     In SCRIPT, `import ttnn` gives a stand-in that converts and caches weights as ttnn does, and runs no kernel.
     With --real it gives the installed ttnn, whose conversions and cache then go through tt_tensor.
+    With --mock that ttnn runs on a mock board, so the program goes on past its kernels. The status is then 3 if it
+    read an unknown value, or if a file was withheld.
     """
     from tt_tensor.run.mode import Options
     from tt_tensor.run.process import die_of
@@ -238,8 +242,15 @@ def run(
         raise click.UsageError(f"there is no script {script!r}; for a module, put -m before its name")
     if real and (board or until_compute):
         raise click.UsageError("--board and --until-compute are for the stand-in; leave them out, or --real")
+    if mock is not None and (real or board or until_compute):
+        raise click.UsageError(
+            "--mock names its board and runs to the end; leave out --board, --real and --until-compute"
+        )
     program = Program(script, arguments, is_module)
-    options = Options("real" if real else "stand-in", board, lazy, until_compute)
+    if mock is None:
+        options = Options("real" if real else "stand-in", board, lazy, until_compute)
+    else:
+        options = Options("mock", mock, lazy)
     with Progress() as progress:
         ending = run_program(program, options, cache_mode, report, functools.partial(reports.follow_run, progress))
     with contextlib.suppress(OSError):  # the status matters more, if nobody reads the log any longer

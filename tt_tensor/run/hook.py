@@ -7,11 +7,12 @@ import traceback
 
 from tt_tensor import activity
 from tt_tensor.run import children, journal
+from tt_tensor.run.mock import Mock
 from tt_tensor.run.mode import Mode, Options
 from tt_tensor.run.real import Real
 from tt_tensor.run.stand_in import StandIn
 
-MODES: dict[str, type[Mode]] = {"stand-in": StandIn, "real": Real}
+MODES: dict[str, type[Mode]] = {"stand-in": StandIn, "real": Real, "mock": Mock}
 
 
 def install() -> None:

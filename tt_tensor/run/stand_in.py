@@ -69,6 +69,7 @@ class StandIn(Mode):
             ending.fail(f"the program went on after that, so {event['path']} was not written")
         if not reached:
             return
+        ending.notes.append(f"tt-tensor run --mock {self._board} goes further, on a machine that can install ttnn")
         ending.gaps.append(f"its run stopped at {reached[0].name}")
         doubts = list(dict.fromkeys(event["why"] for event in events["doubt"]))
         if self.options.until_compute and all(outcome == "refused" for outcome in ending.journal.files.values()):

@@ -1,0 +1,167 @@
+"""The bytes that a mock board forgets: what each buffer holds on each chip, and how far that can be trusted."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tt_tensor import codec
+from tt_tensor.codec import Stored
+from tt_tensor.spec import MeshCoordinate, TensorSpec
+
+Chip = MeshCoordinate
+
+# Listing ttnn's live buffers takes as long as a few ops, so it waits until there is something to gain.
+_SWEEP_AFTER_BYTES = 32 << 20
+_SWEEP_AFTER_BUFFERS = 4096
+_SWEEP_WHEN_FREED_BYTES = 4 << 20
+
+
+class Grade(enum.IntEnum):
+    """How a shard compares with what a chip would hold. A result is no better than the worst of its inputs."""
+
+    EXACT = 0
+    EXACT_BUT_PADDING = 1  # a chip's kernel may leave anything there
+    APPROXIMATE = 2
+    UNKNOWN = 3
+
+
+class Shard(NamedTuple):
+    """What one chip holds. The bytes never change, so replicas share them. `cause` is why they are not exact."""
+
+    stored: Stored | None
+    grade: Grade = Grade.EXACT
+    cause: str = ""
+    file: "FileStamp | None" = None  # if the bytes are a view of it
+
+
+class FileStamp(NamedTuple):
+    """A file as it was when it was mapped."""
+
+    path: str
+    inode: int
+    size: int
+    changed: int
+
+
+def unknown(cause: str) -> Shard:
+    return Shard(None, Grade.UNKNOWN, cause)
+
+
+class Site(NamedTuple):
+    """Where an allocation starts. ttnn gives the address 0 to what it does not really allocate."""
+
+    device: int
+    memory: str
+    address: int
+
+
+@dataclass(eq=False)
+class Allocation:
+    """One of ttnn's buffers. It has several `parts` only if a tensor views some of it, as after `narrow`."""
+
+    site: Site
+    parts: dict[tuple[int, int], "Buffer"] = field(default_factory=dict)  # by their addresses and volumes
+    freed: bool = False
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The bytes that some tensors share. Each tensor reads them with its own spec."""
+
+    allocation: Allocation
+    volume: int
+    shards: dict[Chip, Shard] = field(default_factory=dict)
+    specs: dict[tuple[int, ...], TensorSpec | None] = field(default_factory=dict)  # of those tensors, by shape
+    stands_for: Any = None  # what a rule wants to remember of bytes that it cannot make, until the next write
+
+    def shard(self, chip: Chip) -> Shard:
+        if shard := self.shards.get(chip):
+            return shard
+        return unknown("a buffer that was freed" if self.allocation.freed else "a buffer that nothing has written")
+
+    def write(self, shards: Mapping[Chip, Shard]) -> None:
+        self.shards.update(shards)
+        self.stands_for = None
+
+    def spoil_other_parts(self, chips: Iterable[Chip], cause: str) -> None:
+        for part in self.allocation.parts.values():
+            if part is not self:
+                part.write(dict.fromkeys(chips, unknown(cause)))
+
+
+class Memory:
+    """All buffers of a process. A ttnn tensor does not tell us when it dies, so we ask ttnn's allocator."""
+
+    def __init__(self, ttnn: Any) -> None:
+        self._live_buffers = ttnn._ttnn.reports.get_buffers
+        self._allocations: dict[int, Allocation] = {}  # by ttnn's id, which is never used again
+        self._ids: dict[Site, int] = {}
+        self._closed: set[int] = set()  # ttnn still calls these allocated
+        self._new_bytes = 0
+        self._new_buffers = 0
+
+    def is_live(self, tensor: Any) -> bool:
+        return tensor.is_allocated() and tensor.buffer_unique_id() not in self._closed
+
+    def knows(self, tensor: Any) -> bool:
+        return tensor.buffer_unique_id() in self._allocations
+
+    def buffer_of(self, tensor: Any) -> Buffer:
+        allocation = self._allocations.get(tensor.buffer_unique_id()) or self._add(tensor)
+        part = tensor.buffer_address(), tensor.volume()
+        if part not in allocation.parts:
+            allocation.parts[part] = Buffer(allocation, tensor.volume())
+        return allocation.parts[part]
+
+    def successor(self, buffer: Buffer) -> Buffer:
+        """Return what now lies where a freed buffer did, if it has the same size. A trace reads by address."""
+        site = buffer.allocation.site
+        if not buffer.allocation.freed or site not in self._ids:
+            return buffer
+        return self._allocations[self._ids[site]].parts.get((site.address, buffer.volume), buffer)
+
+    def after_freeing(self, buffer: Buffer, device: Any, *, forced: bool) -> None:
+        """Only the allocator knows whether another tensor still holds the buffer."""
+        if not buffer.allocation.site.address:
+            if forced:
+                self._drop([key for key, each in self._allocations.items() if each is buffer.allocation])
+        elif buffer.volume * len(buffer.shards) >= _SWEEP_WHEN_FREED_BYTES:
+            self.sweep(device)
+            codec.drop_spare()
+
+    def sweep(self, device: Any) -> None:
+        """Forget what ttnn has freed on `device`."""
+        device_id = device.id()
+        live = {Site(device_id, each.buffer_type.name, each.address) for each in self._live_buffers(device)}
+        self._drop([key for site, key in self._ids.items() if site.device == device_id and site not in live])
+        self._new_bytes = self._new_buffers = 0
+
+    def close(self, device_id: int) -> None:
+        keys = [key for key, each in self._allocations.items() if each.site.device == device_id]
+        self._closed.update(keys)
+        self._drop(keys)
+        codec.drop_spare()
+
+    def _add(self, tensor: Any) -> Allocation:
+        device = tensor.device()
+        if self._new_bytes >= _SWEEP_AFTER_BYTES or self._new_buffers >= _SWEEP_AFTER_BUFFERS:
+            self.sweep(device)
+        self._new_bytes += tensor.buffer_num_pages() * tensor.buffer_page_size() * device.get_num_devices()
+        self._new_buffers += 1
+        site = Site(device.id(), tensor.memory_config().buffer_type.name, tensor.buffer_address())
+        if site in self._ids:
+            self._drop([self._ids[site]])
+        if site.address:
+            self._ids[site] = tensor.buffer_unique_id()
+        allocation = self._allocations[tensor.buffer_unique_id()] = Allocation(site)
+        return allocation
+
+    def _drop(self, keys: list[int]) -> None:
+        for key in keys:
+            allocation = self._allocations.pop(key)
+            self._ids.pop(allocation.site, None)
+            allocation.freed = True
+            for buffer in allocation.parts.values():
+                buffer.shards.clear()
+            allocation.parts.clear()  # they refer to it, and the garbage collector may be long in coming

@@ -1,0 +1,161 @@
+"""ttnn's tensors and the memory that shadows them: finding a tensor's bytes, and copying them in and out."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tt_tensor.bridge.handover import shard_of
+from tt_tensor.bridge.peer import our_spec
+from tt_tensor.codec import Stored
+from tt_tensor.core import windows
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.errors import Error
+from tt_tensor.mock.calls import NoValues, Operand
+from tt_tensor.mock.findings import Doubt, Peaks, note_once
+from tt_tensor.mock.memory import Allocation, Buffer, Chip, FileStamp, Grade, Memory, Shard, Site, unknown
+from tt_tensor.mock.movers import respecified
+from tt_tensor.serialization import open_file
+from tt_tensor.serialization.replicas import same_bytes
+from tt_tensor.spec import MeshCoordinateRange, MeshShape, TensorSpec
+
+_NAN_BYTE = 0xFF  # a run of these is NaN in every float format, block floats included
+_LEAST_MAPPED_BYTES = 1 << 16  # a process can have only so many mappings
+
+
+@functools.cache
+def _mesh(sizes: tuple[int, ...]) -> tuple[MeshShape, tuple[Chip, ...]]:
+    return MeshShape(sizes), tuple(MeshCoordinateRange(MeshShape(sizes)))
+
+
+def _spec_of(tensor: Any) -> TensorSpec | None:
+    try:
+        return our_spec(tensor.spec, tensor.padded_shape)
+    except Error:
+        return None
+
+
+class Shadow:
+    """What a process holds beside its mock board."""
+
+    def __init__(self, ttnn: Any, folder: Path) -> None:
+        self.ttnn = ttnn
+        self.memory = Memory(ttnn)
+        self.doubt = Doubt(folder)
+        self._peaks = Peaks(ttnn)
+        self._on_device = ttnn.StorageType.DEVICE
+        self._files: dict[int, str] = {}  # that may hold the bytes of a host tensor, by its id
+
+    def is_on_device(self, tensor: Any) -> bool:
+        return bool(tensor.storage_type() == self._on_device)
+
+    def operand(self, tensor: Any) -> Operand:
+        """Describe a tensor on a device."""
+        if not self.memory.knows(tensor):
+            self._peaks.after_allocating(tensor)
+        buffer, shape = self.memory.buffer_of(tensor), (*tensor.shape, *tensor.padded_shape)
+        if shape not in buffer.specs:
+            buffer.specs[shape] = _spec_of(tensor)
+        mesh_shape, chips = _mesh(tuple(tensor.device().shape))
+        if len(coords := tensor.device_coords()) < len(chips):
+            chips = tuple(Chip(list(at)) for at in coords)
+        return Operand(buffer, chips, mesh_shape, buffer.specs[shape])
+
+    def host_operand(self, tensor: Any) -> Operand:
+        """Describe a tensor on the host, with a copy of its bytes: ttnn or torch may change them afterwards."""
+        views = self._host_storage(tensor)
+        shards = self._in_file(views, self._files.get(tensor.tensor_id))
+        if shards is None:
+            doubt = self.doubt.cause()
+            grade = Grade.APPROXIMATE if doubt else Grade.EXACT
+            shards = {at: Shard(copy, grade, doubt) for at, copy in views.map(windows.copied).shards.items()}
+        buffer = Buffer(Allocation(Site(-1, "host", 0)), tensor.volume(), shards)
+        return Operand(buffer, tuple(shards), views.mesh_shape, _spec_of(tensor), on_host=True)
+
+    def upload(self, source: Operand, target: Operand, call: str) -> None:
+        """Give a tensor on a device the bytes of one on the host. One with no mesh of its own goes to every chip."""
+        shards = source.shards()
+        if len(shards) == 1:
+            shards = dict.fromkeys(target.chips, *shards.values())
+        elif source.mesh_shape != target.mesh_shape and len(shards) == len(target.chips):
+            shards = dict(zip(target.chips, shards.values(), strict=True))
+        try:
+            fitted = _fitted(shards, source.spec, target.spec)
+        except (NoValues, Error, ValueError):
+            fitted = dict.fromkeys(shards, unknown(f"{call}, with a tensor of a kind that tt_tensor does not know"))
+        target.buffer.write(fitted)
+        target.buffer.spoil_other_parts(fitted, f"{call}, which wrote to another view of the buffer")
+
+    def download(self, source: Operand, host: Any, call: str, *, is_text: bool = False) -> None:
+        """Fill the host buffers that ttnn has made. Text is taken to go no further than to a reader."""
+        views, shards = self._host_storage(host).shards, source.shards()
+        if len(views) == len(shards):
+            shards = dict(zip(views, shards.values(), strict=True))
+        for at, shard in shards.items():
+            view = views[at]
+            if shard.stored is not None and shard.stored.nbytes != view.nbytes:
+                shard = unknown("a tensor that has another size on the host")
+            if shard.stored is None:
+                self._blank(view, host)
+                note_once("unknown read", call=call, cause=shard.cause)
+            else:
+                ctypes.memmove(view.ctypes.data, shard.stored.ctypes.data, view.nbytes)
+            if shard.grade >= Grade.APPROXIMATE and not is_text:
+                self.doubt.arise(f"{call} had read an inexact value, from {shard.cause}")
+
+    def give_unknown(self, hosts: list[Any], call: str, cause: str) -> None:
+        """ttnn has read the mock by itself, to make these tensors on the host or some other result."""
+        for host in hosts:
+            for view in self._host_storage(host).distinct():
+                self._blank(view, host)
+        note_once("unknown read", call=call, cause=cause)
+        self.doubt.arise(f"{call} had read an inexact value, from {cause}")
+
+    def lean_on(self, tensor: Any, path: str) -> None:
+        """Keep the tensor's bytes in a file that has just been read or written, if they are the same."""
+        if not self.is_on_device(tensor):
+            self._files[tensor.tensor_id] = os.path.abspath(path)
+            return
+        operand = self.operand(tensor)
+        held = {at: shard.stored for at, shard in operand.shards().items() if shard.stored is not None}
+        if held and (shards := self._in_file(HostStorage(operand.mesh_shape, held), os.path.abspath(path))):
+            operand.buffer.write(shards)
+
+    def _host_storage(self, tensor: Any) -> HostStorage:
+        """Return views of ttnn's own buffers."""
+        buffer = tensor.host_buffer()
+        mesh_shape, chips = _mesh(tuple(buffer.shape()))
+        views = {at: view for at in chips if (view := shard_of(self.ttnn, buffer, at)) is not None}
+        distinct = {view.ctypes.data: view for view in views.values()}
+        return HostStorage(mesh_shape, {at: distinct[view.ctypes.data] for at, view in views.items()})
+
+    def _in_file(self, held: HostStorage, path: str | None) -> dict[Chip, Shard] | None:
+        """Return the same bytes as views of a file, if it has them. Only exact values reach a file."""
+        if path is None or sum(stored.nbytes for stored in held.distinct()) < _LEAST_MAPPED_BYTES:
+            return None
+        with contextlib.suppress(Error, OSError, KeyError):
+            status, stored = os.stat(path), open_file(path).shards()
+            if len(stored) == 1:
+                stored = dict.fromkeys(held.shards, *stored.values())
+            pairs = {(id(ours), id(stored[at])): (ours, stored[at]) for at, ours in held.shards.items()}
+            if all(same_bytes(*pair) for pair in pairs.values()):
+                stamp = FileStamp(path, status.st_ino, status.st_size, status.st_mtime_ns)
+                return {at: Shard(stored[at], file=stamp) for at in held.shards}
+        return None
+
+    def _blank(self, view: Stored, host: Any) -> None:
+        is_integer = "INT" in host.dtype.name
+        ctypes.memset(view.ctypes.data, 0 if is_integer else _NAN_BYTE, view.nbytes)
+
+
+def _fitted(shards: Mapping[Chip, Shard], old: TensorSpec, new: TensorSpec) -> dict[Chip, Shard]:
+    """A memory config may pad a tensor otherwise than the host did."""
+    fitted: dict[int, Shard] = {}
+    for shard in shards.values():
+        if id(shard.stored) not in fitted:
+            stored = None if shard.stored is None else respecified(shard.stored, old, new)
+            fitted[id(shard.stored)] = shard if stored is shard.stored else shard._replace(stored=stored, file=None)
+    return {at: fitted[id(shard.stored)] for at, shard in shards.items()}

@@ -1,0 +1,114 @@
+"""The hooks of the calls that carry values between the host and a device."""
+
+from typing import Any
+
+from tt_tensor.mock.bindings import Binding
+from tt_tensor.mock.calls import Operand
+from tt_tensor.mock.kernels import found_in, replacing
+from tt_tensor.mock.memory import Grade, Shard
+from tt_tensor.mock.shadow import Shadow
+from tt_tensor.mock.traces import Traces
+from tt_tensor.spec.dtype import is_block_float
+
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+class Transfers:
+    def __init__(self, shadow: Shadow, traces: Traces) -> None:
+        self._shadow, self._traces, self._ttnn = shadow, traces, shadow.ttnn
+        self._real_cpu = self._ttnn.Tensor.cpu
+
+    def upload(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
+        """The call sends its one host tensor to a device: into its result, or into its other tensor."""
+        hosts, targets = self._by_place([args, *keywords.values()])
+        devices = found_in([args, *keywords.values()], self._ttnn.MeshDevice) + [each.device() for each in targets]
+        if not hosts or not devices:
+            return binding.real(*args, **keywords)
+        self._traces.refuse_in_capture(binding.name, devices[0])
+        result = binding.real(*args, **keywords)
+        self._send(hosts[0], targets[0] if targets else result, f"{binding.name} at {place}")
+        return result
+
+    def download(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
+        """The call brings its one device tensor to the host: into its result, or into its other tensor."""
+        targets, sources = self._by_place([args, *keywords.values()])
+        if not sources:
+            return binding.real(*args, **keywords)
+        self._traces.refuse_in_capture(binding.name, sources[0].device())
+        result = binding.real(*args, **keywords)
+        host = targets[0] if targets else result
+        self._shadow.download(self._shadow.operand(sources[0]), host, f"a read at {place}")
+        return result
+
+    def read(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
+        """The call works on the host, and would fetch a device tensor by itself. It gets the host's copy."""
+
+        def on_host(tensor: Any) -> Any:
+            if not self._shadow.is_on_device(tensor):
+                return tensor
+            self._traces.refuse_in_capture(binding.name, tensor.device())
+            host, is_text = self._real_cpu(tensor), binding.attribute == "__repr__"
+            self._shadow.download(self._shadow.operand(tensor), host, f"a read at {place}", is_text=is_text)
+            return host
+
+        keywords = {name: replacing(value, self._ttnn.Tensor, on_host) for name, value in keywords.items()}
+        return binding.real(*replacing(args, self._ttnn.Tensor, on_host), **keywords)
+
+    def show(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
+        """A debugger or pytest may print any tensor, so a freed one is no error."""
+        if self._shadow.is_on_device(args[0]) and not self._shadow.memory.is_live(args[0]):
+            return f"ttnn.Tensor(<not allocated>, shape={args[0].shape}, dtype={args[0].dtype})"
+        return self.read(binding, args, keywords, place)
+
+    def load(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
+        given = dict(zip(("file_name", "device"), args, strict=False)) | keywords
+        if given.get("device") is None:
+            return binding.real(*args, **keywords)
+        host = binding.real(given["file_name"], None)
+        self._shadow.lean_on(host, given["file_name"])
+        return host.to(given["device"], host.memory_config())
+
+    def distribute(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
+        given = dict(zip(("tensor", "mapper", "mesh_device"), args, strict=False)) | keywords
+        device = given.pop("mesh_device", None)
+        host = self.read(binding, (), given, place)
+        return host if device is None else host.to(device, host.memory_config())
+
+    def construct(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> None:
+        """`Tensor(..., device)` runs as it is, for its addresses. The same call with no device gives the values."""
+        devices = found_in(
+            [args[2:], *(value for name, value in keywords.items() if name != "data")], self._ttnn.MeshDevice
+        )
+        if not devices:
+            binding.real(*args, **keywords)
+            return
+        self._traces.refuse_in_capture("ttnn.from_torch", devices[0])
+        twin = self._ttnn.Tensor.__new__(self._ttnn.Tensor)
+        nowhere = {name: None if value is devices[0] else value for name, value in keywords.items()}
+        binding.real(twin, *(None if value is devices[0] else value for value in args[1:]), **nowhere)
+        source = self._shadow.host_operand(twin)
+        del twin
+        if _leaves_chips_out(source, devices[0]) and "mesh_mapper" in keywords:
+            keywords = keywords | {"preserve_nan_values": True}  # then no kernel runs, which a mock would die of
+        binding.real(*args, **keywords)
+        call = f"ttnn.from_torch at {place}"
+        if keywords.get("enable_bfloat_opt") and keywords.get("mesh_mapper") and is_block_float(source.spec.dtype):
+            cause = f"{call}, whose result a chip would round in its own way"
+            source.buffer.write(
+                {at: Shard(each.stored, Grade.APPROXIMATE, cause) for at, each in source.shards().items()}
+            )
+        self._shadow.upload(source, self._shadow.operand(args[0]), call)
+
+    def _send(self, host: Any, target: Any, call: str) -> None:
+        self._shadow.upload(self._shadow.host_operand(host), self._shadow.operand(target), call)
+
+    def _by_place(self, arguments: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Return the tensors on the host, and those on a device."""
+        tensors = found_in(arguments, self._ttnn.Tensor)
+        on_host = [tensor for tensor in tensors if not self._shadow.is_on_device(tensor)]
+        return on_host, [tensor for tensor in tensors if self._shadow.is_on_device(tensor)]
+
+
+def _leaves_chips_out(source: Operand, device: Any) -> bool:
+    return source.mesh_shape.mesh_size() > 1 and len(source.chips) < device.get_num_devices()
