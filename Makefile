@@ -3,6 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 
+TTNN_VERSION ?= 0.81.1
+TTNN_VENV := .venv-ttnn-$(TTNN_VERSION)
+ON_BARE_MOCK := $(TTNN_VENV)/bin/python scripts/on_bare_mock.py
+# ttnn has wheels for Linux with Python 3.10 and 3.12 only. This finds one, on the PATH or among pyenv's.
+PYTHON_FOR_TTNN ?= $(shell for each in python3.12 python3.10 "$$(pyenv root 2>/dev/null)"/versions/3.1[02].*/bin/python; \
+	do "$$each" -c '' 2>/dev/null && echo "$$each" && break; done)
+
 CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/% tests/native/reference%,$(CPP))
 
@@ -34,28 +41,16 @@ docs: .venv/built .venv/has-test .venv/has-docs
 benchmark: .venv/built .venv/has-test
 	$(BIN)/python benchmarks/run.py
 
-# See docs/recording.md.
-record:
-	$(or $(TTNN),$(error set TTNN to the folder that has ttnn))/bin/python tests/conformance/record.py \
-		--clusters $(or $(CLUSTERS),$(error set CLUSTERS to the folder of cluster descriptions)) $(SUITES)
+# These three install the real ttnn in an environment of its own. See docs/recording.md.
+test-ttnn: $(TTNN_VENV)/built
+	$(ON_BARE_MOCK) galaxy -m pytest --confcutdir tests/bridge tests/bridge/real
+	$(TTNN_VENV)/bin/python -m pytest --confcutdir tests/mock tests/mock/real
 
-# See docs/inside-ttnn.md. Each ttnn gets an environment that has tt_tensor, and sees that ttnn's packages.
-INSIDE := .venv-$(notdir $(abspath $(TTNN)))
-MOCK = TT_METAL_MOCK_CLUSTER_DESC_PATH=$(abspath $(or $(CLUSTERS),$(error set CLUSTERS to the folder of cluster descriptions)))/$(1).yaml \
-	TT_METAL_INSPECTOR=0 TT_METAL_INSPECTOR_RPC=0 TT_LOGGER_LEVEL=off LOGURU_LEVEL=ERROR
+benchmark-ttnn: $(TTNN_VENV)/built
+	$(ON_BARE_MOCK) n150 benchmarks/inside_ttnn.py
 
-test-ttnn: $(INSIDE)/has-ttnn
-	$(call MOCK,galaxy) $(INSIDE)/bin/python -m pytest --confcutdir tests/bridge tests/bridge/real
-
-benchmark-ttnn: $(INSIDE)/has-ttnn
-	$(call MOCK,n150) $(INSIDE)/bin/python benchmarks/inside_ttnn.py
-
-$(INSIDE)/has-ttnn: $(BUILD_INPUTS)
-	$(or $(TTNN),$(error set TTNN to the folder that has ttnn))/bin/python -m venv $(@D)
-	$(TTNN)/bin/python -c "import site; print(*site.getsitepackages(), sep='\n')" \
-		> "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/ttnn.pth"
-	$(@D)/bin/pip install --quiet --editable . pytest
-	@touch $@
+record: $(TTNN_VENV)/built
+	$(TTNN_VENV)/bin/python tests/conformance/record.py $(SUITES)
 
 test-huge: .venv/built .venv/has-test
 	$(BIN)/pytest -m huge tests/test_huge.py
@@ -75,7 +70,7 @@ sanitize: .venv-sanitize/built
 		--deselect tests/device/test_process.py::test_the_benchmark_runs
 
 clean:
-	rm -rf .venv .venv-sanitize build dist
+	rm -rf .venv .venv-sanitize .venv-ttnn-* build dist
 
 .venv/pyvenv.cfg .venv-sanitize/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
@@ -83,6 +78,13 @@ clean:
 .venv/built: $(BUILD_INPUTS) | .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable ".[hub]"
 	$(BIN)/python -m compileall -q tt_tensor _tt_tensor_command
+	@touch $@
+
+$(TTNN_VENV)/pyvenv.cfg:
+	$(or $(PYTHON_FOR_TTNN),$(error ttnn needs Python 3.10 or 3.12; set PYTHON_FOR_TTNN to one)) -m venv $(@D)
+
+$(TTNN_VENV)/built: $(BUILD_INPUTS) requirements-test.txt | $(TTNN_VENV)/pyvenv.cfg
+	$(@D)/bin/pip install --quiet --editable ".[mock]" "ttnn==$(TTNN_VERSION)" pytest --constraint requirements-test.txt
 	@touch $@
 
 .venv/has-%: requirements-%.txt | .venv/pyvenv.cfg

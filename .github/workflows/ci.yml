@@ -25,6 +25,15 @@ jobs:
         run: sudo apt-get update && sudo apt-get install --yes flatbuffers-compiler
       - run: make test
 
+  ttnn:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: make test-ttnn
+
   check:
     strategy:
       fail-fast: false

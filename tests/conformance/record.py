@@ -1,6 +1,6 @@
 """Records what the real ttnn does, on mock boards, for test_recordings.py to replay. See docs/recording.md.
 
-Run it with a Python that has ttnn. Cases that are already recorded are kept as they are, unless --again is given.
+Run it with `make record`. Cases that are already recorded are kept as they are, unless --again is given.
 """
 
 import argparse
@@ -17,13 +17,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 RECORDINGS = HERE / "recordings"
 REFUSED = "refused"
-QUIET = {
-    "TT_METAL_INSPECTOR": "0",
-    "TT_METAL_INSPECTOR_RPC": "0",
-    "TT_METAL_DISABLE_BACKTRACE": "1",
-    "TT_LOGGER_LEVEL": "off",
-    "LOGURU_LEVEL": "ERROR",
-}
+ON_BARE_MOCK = HERE.parent.parent / "scripts" / "on_bare_mock.py"
+SIGNALLED = 128  # a status above this is that of a crash
 
 
 def recorded_suites():
@@ -58,18 +53,17 @@ def observe_with_ttnn(name, todo, done):
     os._exit(0)  # A mock board can crash as it is torn down.
 
 
-def observe_on_board(name, cluster, cases):
-    """Yield each case with its result. ttnn reads the board once in a process, and litters its working folder."""
-    env = os.environ | QUIET | {"TT_METAL_MOCK_CLUSTER_DESC_PATH": str(cluster.resolve())}
+def observe_on_board(name, board, cases):
+    """Yield each case with its result. ttnn reads the board once in a process."""
     while cases:
         with tempfile.TemporaryDirectory() as scratch:
             todo, done = Path(scratch, "todo"), Path(scratch, "done")
             todo.write_text(json.dumps(cases))
             done.touch()
-            command = [sys.executable, HERE / "record.py", "--child", name, todo, done]
-            child = subprocess.run(command, env=env, cwd=scratch, capture_output=True, text=True)
+            command = [sys.executable, ON_BARE_MOCK, board, HERE / "record.py", "--child", name, todo, done]
+            child = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
             results = [json.loads(line) for line in done.read_text().splitlines()]
-        if child.returncode > 0:
+        if 0 < child.returncode <= SIGNALLED:
             sys.exit(f"{child.stderr[-2000:]}\n{name}: the suite failed at {cases[len(results)]}")
         yield from zip(cases, results, strict=False)
         if len(results) < len(cases):
@@ -77,7 +71,7 @@ def observe_on_board(name, cluster, cases):
         cases = cases[len(results) + 1 :]
 
 
-def record(name, clusters, again):
+def record(name, again):
     suite, boards = suite_named(name), {}
     keep = getattr(suite, "keep", lambda case, result: True)
     old = [] if again or name not in recorded_suites() else rows_of(name)
@@ -85,10 +79,8 @@ def record(name, clusters, again):
     for case in cases_of(name):
         boards.setdefault(case.get("board", "n150"), []).append(case)
     for board, cases in boards.items():
-        cluster, new = clusters / f"{board}.yaml", [case for case in cases if json.dumps(case) not in results]
-        if new and not cluster.is_file():
-            sys.exit(f"{name}: there is no {cluster}; docs/recording.md says where to get it")
-        for case, result in observe_on_board(name, cluster, new):
+        new = [case for case in cases if json.dumps(case) not in results]
+        for case, result in observe_on_board(name, board, new):
             if (suite.KEEP_REFUSALS or result != REFUSED) and keep(case, result):
                 results[json.dumps(case)] = result
     drawn = [case for cases in boards.values() for case in cases]
@@ -107,11 +99,10 @@ def main():
         observe_with_ttnn(*sys.argv[2:])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help="modules of suites/; by default, all that have a recording")
-    parser.add_argument("--clusters", type=Path, required=True, help="a folder with BOARD.yaml for each mock board")
     parser.add_argument("--again", action="store_true", help="record every case anew, as for a new release of ttnn")
     arguments = parser.parse_args()
     for name in arguments.suites or recorded_suites():
-        record(name, arguments.clusters, arguments.again)
+        record(name, arguments.again)
 
 
 if __name__ == "__main__":
