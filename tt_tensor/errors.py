@@ -44,10 +44,6 @@ class FormatError(Error):
 class CacheError(Error):
     """A cache file is missing, damaged, or not what was asked for."""
 
-    def __init__(self, *args: object, advises_mode: bool = False) -> None:
-        super().__init__(*args)
-        self.advises_mode = advises_mode  # whether the message names a cache mode to use
-
 
 class DeviceError(Error):
     """The emulated device cannot do what was asked."""

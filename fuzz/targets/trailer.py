@@ -7,7 +7,7 @@ import xxhash
 
 import tt_tensor as tt
 from tt_tensor.api.cache import once_held
-from tt_tensor.api.files import parts_of
+from tt_tensor.api.files import parts_of, tensor_in
 from tt_tensor.serialization import Provenance, Trailer
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.trailer import find_trailer
@@ -20,6 +20,7 @@ BODY = b"".join(parts_of(TENSOR))
 def seeds() -> Iterator[bytes]:
     for provenance in (None, Provenance("", "", ""), Provenance("0123abcd", '[[rule]]\nmatch = "größe"\n', "1x2")):
         yield Trailer.of([BODY], provenance).encode()
+        yield Trailer.of([BODY], provenance)._replace(axes=(0, None)).encode()
 
 
 def check(data: bytes) -> bool:
@@ -40,4 +41,5 @@ def _check(tail: bytes) -> bool:
     assert (file.trailer.encode() if file.trailer else b"") == tail
     assert find_trailer(data.data) == file.trailer
     assert once_held(data, TENSOR)
+    assert tensor_in(file).to_list() == TENSOR.to_list()
     return True

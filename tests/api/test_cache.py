@@ -35,14 +35,14 @@ def test_the_file_has_ttnns_name_and_bytes_and_then_a_trailer(cache, options, na
 def test_a_good_file_is_never_rewritten(cache, mode, by_ttnn):
     made = cache.get(mesh_mapper=line(4))
     if by_ttnn:
-        tt.dump_tensor(cache.path, made)
+        tt.dump_tensor(cache.path, made, checksum=False)
     before = cache.state()
     np.testing.assert_array_equal(tt.to_numpy(cache.get(WEIGHT, mode, mesh_mapper=line(4))), WEIGHT)
     assert cache.state() == before
 
 
 def test_a_stale_file_of_ttnns_is_noticed(cache):
-    tt.dump_tensor(cache.path, cache.get(mesh_mapper=line(4)))
+    tt.dump_tensor(cache.path, cache.get(mesh_mapper=line(4)), checksum=False)
     changed = WEIGHT.copy()
     changed[-1, -1] = 0
     cache.refuses(r"other values in the shard at \[0, 3\]", changed, mesh_mapper=line(4))

@@ -10,12 +10,13 @@ import textwrap
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import tt_tensor as tt
 from support.one_weight_cache import PLACEHOLDER, WEIGHT, Cache, line
 from support.tensorbin import flip, replace
-from tt_tensor.api.files import write_cache
-from tt_tensor.serialization import Provenance, open_file
+from tt_tensor.api.files import write_file
+from tt_tensor.serialization import Provenance, TensorFile, open_file
 
 
 def holds(tensor, values):
@@ -134,7 +135,7 @@ def test_damage_that_takes_the_trailer_with_it_needs_a_refresh(cache):
 
 
 def test_damaged_bytes_in_a_file_of_ttnns_are_noticed(cache):
-    tt.dump_tensor(cache.path, cache.get())
+    tt.dump_tensor(cache.path, cache.get(), checksum=False)
     flip(cache.path, 1000)
     cache.refuses("other values", WEIGHT)
 
@@ -142,7 +143,7 @@ def test_damaged_bytes_in_a_file_of_ttnns_are_noticed(cache):
 @pytest.mark.parametrize(("source", "kept"), [(WEIGHT, True), (-WEIGHT, False)])
 def test_a_rebuilt_file_keeps_its_provenance_only_while_that_is_true(cache, source, kept):
     provenance = Provenance("source", "recipe", "target")
-    write_cache(cache.path, cache.get(), provenance)
+    write_file(cache.path, cache.get(), provenance)
     flip(cache.path, 1000)
     with pytest.warns(UserWarning, match="checksum.*rebuilt"):
         cache.get(source, "refresh")
@@ -276,3 +277,39 @@ def test_the_loser_of_a_race_for_a_missing_file_does_not_overwrite_the_winner(ca
         cache.get(PLACEHOLDER)
     assert holds(cache.get(None, "load"), WEIGHT)
     assert os.listdir(cache.folder) == [cache.path.name]
+
+
+@pytest.mark.parametrize("source", [WEIGHT, None])
+@pytest.mark.parametrize("accident", [b"", bytes(3000)], ids=["cut", "overwritten"])
+def test_a_host_tensor_outlives_a_write_to_its_file(cache, source, accident):
+    cache.get()
+    tensors = [cache.get(source), tt.load_tensor(cache.path)]
+    cache.path.write_bytes(accident)
+    tensors += [tt.to_device(tensor, tt.open_device(0)) for tensor in tensors]
+    assert all(holds(tensor, WEIGHT) for tensor in tensors)
+
+
+def test_a_file_that_is_cut_while_it_is_compared_is_an_error(cache, monkeypatch):
+    cache.get()
+    verify = TensorFile.verify
+    monkeypatch.setattr(TensorFile, "verify", lambda file: (verify(file), os.truncate(cache.path, 0)))
+    with pytest.raises(tt.FormatError, match="cut short, written again"):
+        cache.get()
+
+
+def test_a_file_that_records_another_board_reaches_its_device_only_once_it_is_compared(cache, tmp_path):
+    save_file({"w": WEIGHT}, tmp_path / "w.safetensors")
+    tt.checkpoint.convert(tmp_path / "w.safetensors", cache.folder, dtype="float32", board="p150")
+    (path,) = cache.folder.glob("*.tensorbin")
+    right, wrong = (tt.open_device(0, board=board) for board in ("p150", "n150"))
+    options = {"layout": tt.TILE_LAYOUT, "memory_config": tt.DRAM_MEMORY_CONFIG}
+    for load in (
+        lambda device: cache.get(None, device=device, **options),
+        lambda device: cache.get(WEIGHT, "reuse", **options).to(device),
+        lambda device: tt.load_tensor(path, device=device),
+        lambda device: tt.to_device(tt.load_tensor(path, mmap=True), device),
+    ):
+        assert holds(load(right), WEIGHT)
+        with pytest.raises(tt.CacheError, match="made for the board p150"):
+            load(wrong)
+    assert holds(cache.get(WEIGHT, device=wrong, **options), WEIGHT)

@@ -51,6 +51,26 @@ def test_a_stale_or_damaged_file_is_mended_in_the_overlay(cache, tmp_path, monke
     assert holds(cache.get(None, "load"), -WEIGHT) and cache.state() == before
 
 
+def test_an_overlay_follows_the_cache_and_not_the_spelling_of_its_path(tmp_path):
+    over, old, new, latest = tmp_path / "over", *(Cache(tmp_path / name) for name in ("old", "new", "latest"))
+    old.folder.mkdir()
+    latest.folder.symlink_to("old")
+    latest.get(WEIGHT, cache_overlay=over)
+    assert holds(old.get(None, cache_overlay=over))
+    new.get(-WEIGHT)
+    latest.folder.unlink()
+    latest.folder.symlink_to("new")
+    assert holds(latest.get(None, cache_overlay=over), -WEIGHT)
+
+
+def test_an_overlays_file_is_not_passed_over_when_its_cache_has_become_a_link(cache, tmp_path):
+    cache.get()
+    cache.get(-WEIGHT, "refresh", cache_overlay=tmp_path / "over")
+    cache.folder.rename(tmp_path / "moved")
+    cache.folder.symlink_to("moved")
+    cache.refuses("move it to .*/over/.*/moved/", None, cache_overlay=tmp_path / "over")
+
+
 def test_a_relative_name_stays_inside_the_overlay(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
@@ -69,4 +89,4 @@ def test_filling_a_cache_lists_fewer_names_than_twice_its_files(cache, monkeypat
     monkeypatch.setattr(os, "listdir", lambda folder: listed.append(listdir(folder)) or listed[-1])
     for number in range(200):
         tt.as_tensor(WEIGHT[:1], cache_file_name=cache.folder / str(number))
-    assert 0 < sum(map(len, listed)) < 2 * 200
+    assert 0 < sum(name.endswith(".tensorbin") for names in listed for name in names) < 2 * 200

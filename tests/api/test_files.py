@@ -10,8 +10,8 @@ import pytest
 
 import tt_tensor as tt
 from support.tensorbin import counting, file_bytes, flip, join, split
-from tt_tensor.api.files import write_cache
 from tt_tensor.core.tensor import host_storage
+from tt_tensor.serialization import open_file
 
 WRITTEN_BY_TTNN = Path(__file__).parents[1] / "conformance" / "files"
 MESH = tt.MeshShape(2, 4)
@@ -23,9 +23,9 @@ def path(tmp_path):
     return tmp_path / "w.tensorbin"
 
 
-def reloaded(path, tensor):
+def reloaded(path, tensor, **options):
     tt.dump_tensor(path, tensor)
-    return tt.load_tensor(path)
+    return tt.load_tensor(path, **options)
 
 
 def shard_values(tensor):
@@ -36,7 +36,7 @@ def test_the_files_of_the_latest_ttnn_are_written_again_byte_for_byte(path):
     samples = sorted(WRITTEN_BY_TTNN.glob("0.81.1_*.tensorbin"))
     assert len(samples) > 25
     for sample in samples:
-        tt.dump_tensor(path, tt.load_tensor(sample))
+        tt.dump_tensor(path, tt.load_tensor(sample), checksum=False)
         assert path.read_bytes() == sample.read_bytes(), sample.name
 
 
@@ -69,7 +69,7 @@ def test_a_loaded_mesh_tensor_needs_no_composer(path, dims, rows):
 
 def test_replicas_are_stored_once_and_share_a_buffer_when_loaded(path):
     loaded = reloaded(path, tt.from_numpy(counting(64, 64), mesh_mapper=tt.ShardTensor2dMesh(MESH, MESH, (0, None))))
-    assert len(split(path.read_bytes())[1]) == 64 * 64 * 4
+    assert open_file(path).header.payload_size == 64 * 64 * 4
     assert len(host_storage(loaded).distinct()) == 2
 
 
@@ -113,11 +113,38 @@ def test_replicas_that_an_old_release_stored_apart_are_merged(path):
     assert (len(host_storage(loaded).distinct()), tt.to_numpy(loaded).tolist()) == (1, [[1, 1, 1]])
 
 
-def test_dumping_a_stale_topology_warns(path):
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda tensor: tt.transpose(tensor, 0, 1),
+        lambda tensor: tt.permute(tensor, (2, 0, 1)),
+        lambda tensor: tt.unsqueeze(tensor, 0),
+        lambda tensor: tt.squeeze(tt.unsqueeze(tt.transpose(tensor, 1, 2), 0), 0),
+    ],
+)
+@pytest.mark.parametrize("dims", [(0, 1), (None, -1), (1, None)])
+def test_a_mesh_tensor_whose_dimensions_moved_comes_back_as_it_was(path, move, dims):
+    values = counting(8, 8, 8)
+    moved = move(tt.from_numpy(values, mesh_mapper=tt.ShardTensor2dMesh(MESH, MESH, dims)))
+    for loaded in (reloaded(path, moved), reloaded(path, tt.load_tensor(path))):
+        assert loaded.tensor_topology() == moved.tensor_topology()
+        np.testing.assert_array_equal(tt.to_numpy(loaded), tt.to_numpy(move(tt.from_numpy(values))))
+
+
+def test_a_mesh_tensor_that_needs_a_composer_needs_one_after_it_is_loaded(path):
+    shards = tt.get_device_tensors(tt.from_numpy(counting(4, 8), mesh_mapper=tt.ShardTensorToMesh(MESH, 1)))
+    loaded = reloaded(path, tt.from_host_shards(shards, MESH))
+    with pytest.raises(tt.SpecError, match="composer"):
+        tt.to_numpy(loaded)
+    np.testing.assert_array_equal(tt.to_numpy(loaded, mesh_composer=tt.ConcatMeshToTensor(MESH, 1)), counting(4, 8))
+
+
+def test_dumping_a_stale_topology_with_no_trailer_warns(path):
     sharded = tt.from_numpy(counting(4, 8), mesh_mapper=tt.ShardTensorToMesh(MESH, 1))
     for stale in (tt.unsqueeze(sharded, 0), tt.from_host_shards(tt.get_device_tensors(sharded), MESH)):
         with pytest.warns(UserWarning, match="pass a mesh_composer"):
-            assert reloaded(path, stale).tensor_topology() == stale.tensor_topology()
+            tt.dump_tensor(path, stale, checksum=False)
+        assert path.read_bytes() == file_bytes(stale)
 
 
 def test_a_negative_dim_is_not_stale_after_unsqueeze(path):
@@ -130,7 +157,7 @@ def test_a_device_tensor_dumps_and_loads_with_its_memory_config(path):
     try:
         tensor = tt.from_numpy(counting(32, 32), device=device, memory_config=tt.L1_MEMORY_CONFIG)
         tt.dump_tensor(path, tensor, mode=tt.DumpTensorMode.LOCAL)
-        assert len(split(path.read_bytes())[1]) == 32 * 32 * 4
+        assert open_file(path).header.payload_size == 32 * 32 * 4
         loaded = tt.load_tensor(path, device=device)
         assert (loaded.device(), loaded.memory_config()) == (device, tt.L1_MEMORY_CONFIG)
         assert shard_values(loaded) == [counting(32, 32).tolist()] * 2
@@ -139,11 +166,13 @@ def test_a_device_tensor_dumps_and_loads_with_its_memory_config(path):
 
 
 @linux_only
-def test_loading_maps_the_file_until_the_last_view_goes(path):
+def test_a_mapping_that_was_asked_for_lasts_until_the_last_view_goes(path):
     def mapped():
         return str(path) in Path("/proc/self/maps").read_text()
 
-    stored = np.asarray(reloaded(path, tt.from_numpy(counting(64, 64))).host_buffer().get_shard((0, 0)))
+    owning = reloaded(path, tt.from_numpy(counting(64, 64)))
+    assert not mapped()
+    stored = np.asarray(reloaded(path, owning, mmap=True).host_buffer().get_shard((0, 0)))
     assert mapped()
     with pytest.raises(ValueError, match="WRITEABLE"):
         stored.flags.writeable = True
@@ -157,29 +186,43 @@ def test_more_tensors_can_be_loaded_than_files_opened(path):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:
-        tensors = [tt.load_tensor(path) for _ in range(3000)]
+        tensors = [tt.load_tensor(path, mmap=True) for _ in range(3000)]
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert {tuple(tt.to_numpy(tensor)) for tensor in tensors} == {(0, 1, 2)}
 
 
 def test_a_loaded_tensor_can_be_dumped_over_its_own_file_and_pickled(path):
-    loaded = reloaded(path, tt.from_numpy(counting(64, 64)))
+    loaded = reloaded(path, tt.from_numpy(counting(64, 64)), mmap=True)
     for tensor in (reloaded(path, loaded), loaded, pickle.loads(pickle.dumps(loaded))):
         np.testing.assert_array_equal(tt.to_numpy(tensor), counting(64, 64))
 
 
-def test_load_tensor_checks_the_checksum_of_a_cache_file(path):
-    write_cache(path, tt.from_numpy(counting(64, 64)))
-    flip(path, 5000)
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize("at", [5000, 2**18 - 1, 2**18, -53])
+def test_a_changed_value_is_noticed(path, at, mmap):
+    tt.dump_tensor(path, tt.from_numpy(counting(300, 512)))
+    flip(path, at)
     with pytest.raises(tt.FormatError, match=r"w\.tensorbin: it is damaged.*checksum"):
+        tt.load_tensor(path, mmap=mmap)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_file_whose_last_block_is_zeros_is_refused(path, mmap):
+    tt.dump_tensor(path, tt.from_numpy(counting(64, 64)))
+    path.write_bytes(path.read_bytes()[:-4096] + bytes(4096))
+    with pytest.raises(tt.FormatError, match="52 bytes follow the last shard"):
+        tt.load_tensor(path, mmap=mmap)
+
+
+@pytest.mark.parametrize(
+    ("start", "message"), [(b"<html>no", "no .tensorbin"), (file_bytes(tt.ones([2])), "bytes follow the last shard")]
+)
+def test_a_huge_file_that_is_no_tensor_is_refused_unread(path, start, message):
+    path.write_bytes(start)
+    os.truncate(path, 2**40)
+    with pytest.raises(tt.FormatError, match=message):
         tt.load_tensor(path)
-
-
-def test_unknown_bytes_after_the_payload_load_with_a_warning(path):
-    path.write_bytes(file_bytes(tt.from_numpy(counting(3))) + b"a note")
-    with pytest.warns(UserWarning, match="6 bytes follow the last shard"):
-        assert tt.to_numpy(tt.load_tensor(path)).tolist() == [0, 1, 2]
 
 
 def test_a_bare_name_is_in_the_current_folder(tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ import pytest
 
 import tt_tensor as tt
 from support.tensorbin import counting
-from tt_tensor.api.files import read_file, write_cache
-from tt_tensor.serialization import Provenance
+from tt_tensor.api.files import write_file
+from tt_tensor.serialization import Provenance, open_file
 from tt_tensor.serialization.paths import cache_file_name
 
 FOLDER = Path(__file__).with_name("trailer_v1")
@@ -27,7 +27,7 @@ def test_a_released_file_loads_and_is_written_the_same(tmp_path, stem, values, d
         None, dtype, layout=layout, mesh_mapper=mapper, cache_file_name=FOLDER / stem, cache_mode="load"
     )
     np.testing.assert_array_equal(tt.to_numpy(tensor).astype(np.float32), values)
-    _, file = read_file(path)
+    file = open_file(path)
     assert (file.trailer.version, file.provenance) == (1, provenance)
-    write_cache(tmp_path / path.name, tt.from_numpy(values, dtype, layout=layout, mesh_mapper=mapper), provenance)
+    write_file(tmp_path / path.name, tt.from_numpy(values, dtype, layout=layout, mesh_mapper=mapper), provenance)
     assert (tmp_path / path.name).read_bytes() == path.read_bytes()

@@ -126,7 +126,7 @@ def test_the_callers_composer_changes_nothing(between):
 
 def test_a_file_that_lost_its_placement_goes_by_its_bytes(tmp_path):
     paths = [tmp_path / f"{name}.tensorbin" for name in ("new", "old", "other")]
-    tt.dump_tensor(paths[0], tiled(VALUES, dim=0))
+    tt.dump_tensor(paths[0], tiled(VALUES, dim=0), checksum=False)
     root, payload = split(paths[0].read_bytes())
     paths[1].write_bytes(join(root | {"topology": None}, payload))
     paths[2].write_bytes(join(root | {"topology": None}, bytes(4) + payload[4:]))

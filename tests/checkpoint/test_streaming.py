@@ -131,7 +131,7 @@ def test_bands_give_the_file_of_the_whole(model, out, tmp_path, small_bands, sou
     assert verify(out).ok
     for name, ((dtype, layout, memory), view) in cases.items():
         whole = tt.from_numpy(view(values), dtype, layout=layout, mesh_mapper=mapper, memory_config=memory)
-        tt.dump_tensor(tmp_path / "whole.tensorbin", whole)
+        tt.dump_tensor(tmp_path / "whole.tensorbin", whole, checksum=False)
         assert file_of(out, f"w{name}").read_bytes().startswith((tmp_path / "whole.tensorbin").read_bytes())
 
 

@@ -94,7 +94,9 @@ def test_files_with_no_trailer_are_compared_with_the_source(model, out):
     with pytest.raises(tt.CacheError, match=r"holds no \.tensorbin"):
         verify(out)
     for stem in ("w", "stranger"):
-        tt.dump_tensor(out / f"{stem}_dtype_BFLOAT8_B_layout_TILE.tensorbin", tt.from_numpy(array, tt.bfloat8_b))
+        tt.dump_tensor(
+            out / f"{stem}_dtype_BFLOAT8_B_layout_TILE.tensorbin", tt.from_numpy(array, tt.bfloat8_b), checksum=False
+        )
     assert problems(out)["w"].startswith("unchecked")
     assert problems(out, write_checkpoint(model, {"w": array})).keys() == {"stranger"}
     assert problems(out, write_checkpoint(model, {"w": -array}))["w"] == "stale: its bytes are not what w gives"
@@ -115,7 +117,7 @@ def test_files_that_cannot_be_checked_fail_only_a_strict_test(model, out):
     out.mkdir()
     (out / "a.overlappedtensorbin").write_bytes(b"of another format")
     assert statuses(out) == statuses(out / "a.overlappedtensorbin") == (["unsupported"], True, 0)
-    tt.dump_tensor(out / "b.tensorbin", tt.from_numpy(ONES))
+    tt.dump_tensor(out / "b.tensorbin", tt.from_numpy(ONES), checksum=False)
     root, payload = split((out / "b.tensorbin").read_bytes())
     (out / "c.tensorbin").write_bytes(join(root | {"revision": 2}, payload))
     write_checkpoint(model, {"w": ONES})

@@ -40,7 +40,7 @@ def test_the_board_of_a_file_with_no_trailer_shows_in_its_banks(source, out, rec
     options = {"recipe": recipe_file(SHARDED), "sync": False}
     convert(source, out, board="n150", **options)
     file_of(out, "a").unlink()
-    tt.dump_tensor(file_of(out, "w"), tt.load_tensor(file_of(out, "w")))
+    tt.dump_tensor(file_of(out, "w"), tt.load_tensor(file_of(out, "w")), checksum=False)
     with pytest.raises(tt.CacheError, match="a board with 12 DRAM banks, not 7"):
         convert(source, out, board="p100", **options)
     assert len(convert(source, out, board="n150", **options).written) == 2
@@ -49,7 +49,7 @@ def test_the_board_of_a_file_with_no_trailer_shows_in_its_banks(source, out, rec
 def test_a_file_of_a_later_revision_is_not_taken_for_a_damaged_one(source, out):
     convert(source, out, sync=False)
     path = file_of(out, "w")
-    tt.dump_tensor(path, tt.load_tensor(path))
+    tt.dump_tensor(path, tt.load_tensor(path), checksum=False)
     root, payload = split(path.read_bytes())
     path.write_bytes(join(root | {"revision": 2}, payload))
     with pytest.raises(tt.CacheError, match=r"revision 2.*--force"):

@@ -28,7 +28,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_verify_says_when_it_checked_nothing(run):
-    tt.dump_tensor("w.tensorbin", tt.from_numpy(ONES))
+    tt.dump_tensor("w.tensorbin", tt.from_numpy(ONES), checksum=False)
     assert "1 file: 1 unchecked.\nNothing was checked: no file could be compared" in run("verify .")
     assert "Nothing was checked" in run("verify . --strict", 1)
     assert json.loads(run("verify . --json"))["checked"] == 0

@@ -1,5 +1,6 @@
 """A tensor from a file stays in that file while it is on the device, and behaves as a copied one."""
 
+import os
 import sys
 
 import numpy as np
@@ -66,3 +67,54 @@ def test_it_takes_no_anonymous_memory(tmp_path):
     device.read_bank(0, weights[0].buffer_address(), 32)  # copies that weight alone
     assert memory.anonymous() - before < 24
     assert tt.to_numpy(weights[-1]).all()
+
+
+LARGE = np.arange(300 * 1024, dtype=np.int32).reshape(300, 1024)
+READS = {
+    "whole": tt.to_numpy,
+    "an op": lambda tensor: tt.transpose(tensor, 0, 1),
+    "pages": lambda tensor: tensor._storage.buffer.read(298, 1),
+    "a bank": lambda tensor: tensor.device().read_bank(0, tensor.buffer_address(), 32),
+    "a partial write": lambda tensor: tensor._storage.buffer.write(bytes(4096)),
+}
+
+
+def overwrite_in_secret(path):
+    """As `cp -p` of a file with the same size and time does."""
+    status = path.stat()
+    with path.open("r+b") as file:
+        file.seek(-5000, os.SEEK_END)
+        file.write(b"other")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize("accident", [overwrite_in_secret, lambda path: os.truncate(path, 0)], ids=["cp", "cut"])
+@pytest.mark.parametrize("how", ["load_tensor", "mmap", "first as_tensor"])
+def test_no_read_gives_the_bytes_of_a_file_that_has_changed(tmp_path, how, accident, read):
+    where = {"device": tt.open_device(0), "memory_config": tt.DRAM_MEMORY_CONFIG}
+    tensor = tt.as_tensor(LARGE, cache_file_name=tmp_path / "w", **where)
+    (path,) = tmp_path.iterdir()
+    if how != "first as_tensor":
+        tensor = tt.load_tensor(path, device=where["device"], mmap=how == "mmap")
+    earlier = tt.from_device(tensor)
+    accident(path)
+    with pytest.raises(tt.FormatError, match=f"keeps this tensor in {path}"):
+        READS[read](tensor)
+    assert np.array_equal(tt.to_numpy(earlier), LARGE)
+    tt.copy_host_to_device_tensor(earlier, tensor)
+    assert np.array_equal(tt.to_numpy(tensor), LARGE)
+
+
+@pytest.mark.parametrize(("first", "count"), [(0, 1), (63, 2), (64, 64), (10, 280), (299, 1), (300, 0)])
+def test_pages_are_read_across_the_blocks_that_are_checked(tmp_path, first, count):
+    tt.dump_tensor(tmp_path / "w.tensorbin", tt.from_numpy(LARGE))
+    tensor = tt.load_tensor(tmp_path / "w.tensorbin", device=tt.open_device(0))
+    assert tensor._storage.buffer.read(first, count).tobytes() == LARGE[first : first + count].tobytes()
+
+
+def test_a_tensor_that_was_only_dumped_does_not_depend_on_the_file(tmp_path):
+    tensor = tt.from_numpy(VALUES, device=tt.open_device(0))
+    tt.dump_tensor(tmp_path / "w.tensorbin", tensor)
+    os.truncate(tmp_path / "w.tensorbin", 0)
+    assert np.array_equal(tt.to_numpy(tensor), VALUES)

@@ -1,13 +1,17 @@
 import errno
 import fcntl
 import os
+import stat
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import tt_tensor as tt
 from tt_tensor.serialization import atomic, sweep_leftovers, write_atomically
+from tt_tensor.serialization.atomic import complete_atomically
 
 
 @pytest.fixture
@@ -131,3 +135,65 @@ def test_with_no_locks_writing_works_and_only_old_leftovers_go(path, monkeypatch
     os.utime(old, (0, time.time() - 25 * 3600))
     write_atomically(path, [b"new"])
     assert (sweep_leftovers(path.parent), young.exists(), path.read_bytes()) == (1, True, b"new")
+
+
+def access(path):
+    status = path.stat()
+    return stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid
+
+
+WRITERS = [
+    lambda path: write_atomically(path, [b"new"]),
+    lambda path: complete_atomically(str(path), lambda name: Path(name).write_bytes(b"ne"), lambda name: b"w"),
+]
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="gives a file away")
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o444, 0o666])
+def test_a_replaced_file_keeps_its_mode(path, write, mode):
+    path.chmod(mode)
+    old = access(path)
+    write(path)
+    assert (path.read_bytes(), access(path), os.listdir(path.parent)) == (b"new", old, ["file"])
+
+
+def test_the_sibling_of_a_private_file_is_private_from_the_start(path, monkeypatch):
+    path.chmod(0o600)
+    modes = set()
+    before(monkeypatch, "fchown", lambda: modes.update(access(each)[0] for each in path.parent.iterdir()))
+    write_atomically(path, [b"new"])
+    assert modes == {0o600}
+
+
+@as_root
+def test_a_replaced_file_keeps_its_owner_or_else_grants_the_new_group_nothing(path, monkeypatch):
+    os.chown(path, 1234, 5678)
+    path.chmod(0o660)
+    write_atomically(path, [b"new"])
+    assert access(path) == (0o660, 1234, 5678)
+    monkeypatch.setattr(os, "fchown", failing(errno.EPERM))
+    write_atomically(path, [b"newer"])
+    assert access(path) == (0o600, os.geteuid(), os.getegid())
+
+
+def test_a_replaced_file_keeps_its_access_control_list(path):
+    # The owner may write, the user 1234 may read, and the group and the others may do nothing.
+    entries = [(0x01, 6, -1), (0x02, 4, 1234), (0x04, 0, -1), (0x10, 4, -1), (0x20, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr(path, "system.posix_acl_access", acl)
+    except (AttributeError, OSError):
+        pytest.skip("the file system has no access control lists")
+    write_atomically(path, [b"new"])
+    assert os.getxattr(path, "system.posix_acl_access") == acl
+
+
+def test_another_writer_that_fails_leaves_the_old_file_and_nothing_else(path):
+    def fail(name):
+        Path(name).write_bytes(b"half")
+        raise RuntimeError("no space")
+
+    with pytest.raises(RuntimeError, match="no space"):
+        complete_atomically(str(path), fail, pytest.fail)
+    assert (path.read_bytes(), os.listdir(path.parent)) == (b"old", ["file"])

@@ -218,6 +218,7 @@ def test_no_count_or_size_in_a_header_makes_the_reader_allocate(tmp_path):
         tt.dump_tensor(tmp_path / f"{index}.tensorbin", tensor)
     script = """
         import os, resource, tt_tensor as tt
+        tt.load_tensor("0.tensorbin")  # which imports the library
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + (32 << 20),) * 2)
         refused = 0

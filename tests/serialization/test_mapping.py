@@ -12,7 +12,7 @@ import pytest
 
 import tt_tensor as tt
 from tt_tensor.serialization import write_atomically
-from tt_tensor.serialization.mapping import guarded, map_file, read_whole_file
+from tt_tensor.serialization.mapping import guarded, map_file, reading
 
 SIZE = 1 << 16
 
@@ -62,20 +62,18 @@ def asan_options():
     return os.environ.get("ASAN_OPTIONS", "") + ":handle_sigbus=0"
 
 
+@pytest.mark.parametrize("accident", [lambda path: os.truncate(path, 1000), os.utime], ids=["cut", "written"])
+def test_a_file_that_changes_while_it_is_read_is_refused(path, accident):
+    with pytest.raises(tt.FormatError, match="cut short, written again"), reading(path) as file:
+        accident(path)
+        file.whole(0, len)
+
+
 def test_a_file_that_was_read_cannot_change(path):
-    data = read_whole_file(path)
+    with reading(path) as file:
+        data = file.whole(0, len)
     os.truncate(path, 0)
     assert np.all(data == 1) and data.size == SIZE and not data.flags.writeable
-
-
-def test_load_tensor_can_read_instead_of_mapping(tmp_path):
-    path, values = tmp_path / "w.tensorbin", np.arange(SIZE, dtype=np.int32)
-    tt.dump_tensor(path, tt.from_numpy(values))
-    loaded = tt.load_tensor(path, mmap=False)
-    os.truncate(path, 1000)
-    assert np.array_equal(tt.to_numpy(loaded), values)
-    with pytest.raises(tt.FormatError, match="cut short"):
-        tt.load_tensor(path, mmap=False)
 
 
 def test_an_error_keeps_its_errno_and_its_message_through_pickle(tmp_path):

@@ -1,7 +1,6 @@
 """The loader of the ttnn after 0.81.1: we refuse the revisions that it refuses, and write nothing that it refuses."""
 
 import itertools
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -42,9 +41,7 @@ def shard_values(tensor):
 
 
 def dumped(path, tensor):
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "dump_tensor.*mesh_composer")
-        tt.dump_tensor(path, tensor)
+    tt.dump_tensor(path, tensor)
     assert complaint(path.read_bytes()) is None
     loaded = tt.load_tensor(path)
     assert shard_values(loaded) == shard_values(tensor)

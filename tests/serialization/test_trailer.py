@@ -6,9 +6,9 @@ import xxhash
 
 import tt_tensor as tt
 from support.tensorbin import counting, file_bytes
-from tt_tensor.api.files import read_file, write_cache
+from tt_tensor.api.files import tensor_in, write_file
 from tt_tensor.serialization import Provenance, Trailer, UnsupportedError, file_size, open_file, trailer
-from tt_tensor.serialization.reader import parse_file
+from tt_tensor.serialization.reader import parse_file, read_checked
 
 PROVENANCE = Provenance("0123abcd", '[[rule]]\nmatch = "größe.*"\n', "")
 
@@ -37,17 +37,19 @@ def body(tensor):
 @pytest.mark.parametrize("provenance", [None, PROVENANCE, Provenance("", "", "")])
 def test_a_cache_file_is_the_plain_file_and_then_the_documented_trailer(tmp_path, tensor, body, provenance):
     path = tmp_path / "w.tensorbin"
-    size = write_cache(path, tensor, provenance)
+    size = write_file(path, tensor, provenance)
     assert path.read_bytes() == body + documented(body, [text.encode() for text in provenance or ()])
     planned = file_size(open_file(path).header, provenance)
     assert size == planned == path.stat().st_size
-    loaded, file = read_file(path)
-    file.verify()
+    file = read_checked(path)
+    loaded = tensor_in(file)
     assert (file.provenance, file.trailer.version, file_bytes(loaded)) == (provenance, 1, body)
 
 
-def test_dump_tensor_writes_no_trailer(tmp_path, tensor):
+def test_dump_tensor_writes_a_trailer_unless_it_is_told_not_to(tmp_path, tensor, body):
     tt.dump_tensor(tmp_path / "w.tensorbin", tensor)
+    assert (tmp_path / "w.tensorbin").read_bytes() == body + documented(body)
+    tt.dump_tensor(tmp_path / "w.tensorbin", tensor, checksum=False)
     file = open_file(tmp_path / "w.tensorbin")
     assert (file.trailer, file.provenance, file.stray_bytes) == (None, None, 0)
 
@@ -74,8 +76,28 @@ def test_bytes_after_the_trailer_are_noticed(body):
 
 
 def test_a_later_version_asks_for_an_upgrade(body):
-    with pytest.raises(UnsupportedError, match=r"version 2.*upgrade"):
-        parse(body + documented(body, version=2))
+    with pytest.raises(UnsupportedError, match=r"version 3.*upgrade"):
+        parse(body + documented(body, version=3))
+
+
+def test_a_stale_topology_is_corrected_in_the_documented_version_2(tmp_path, tensor):
+    turned = tt.transpose(tensor, 0, 1)
+    tt.dump_tensor(tmp_path / "w.tensorbin", turned)
+    body = file_bytes(turned)
+    assert (tmp_path / "w.tensorbin").read_bytes() == body + documented(body, [b"\x01\xff"], version=2)
+
+
+@pytest.mark.parametrize("axes", [b"", b"\x00", b"\x00\x00", b"\x02\xff", b"\xfe\xff", b"\x00\xff\xff"])
+def test_axes_that_cannot_be_true_ask_for_a_composer(body, axes):
+    loaded = tensor_in(parse(body + documented(body, [axes], version=2)))
+    with pytest.raises(tt.SpecError, match="composer"):
+        tt.to_numpy(loaded)
+
+
+@pytest.mark.parametrize("extra", [b"", b"\x01\0\0", b"\x02\0\0\0\0"])
+def test_axes_that_are_cut_short_under_a_good_seal_are_refused(body, extra):
+    with pytest.raises(tt.FormatError, match="axes are cut short"):
+        parse(body + documented(body, version=2, extra=extra))
 
 
 def test_the_trailer_of_another_file_is_refused(body):

@@ -30,7 +30,9 @@ def plain(value):
     if isinstance(value, ttnn.Tensor):
         with tempfile.TemporaryDirectory() as folder:
             ttnn.dump_tensor(f"{folder}/t.tensorbin", value)
-            return f"{value.storage_type()} {digest(Path(folder, 't.tensorbin').read_bytes())}"
+            data = Path(folder, "t.tensorbin").read_bytes()
+        body = data[: int.from_bytes(data[-24:-16], "little")] if data.endswith(b"TTCACHE\n") else data
+        return f"{value.storage_type()} {digest(body)}"
     if hasattr(type(value), "requires_grad"):
         return f"{value.dtype} {list(value.shape)} {digest(value.detach().float().numpy().tobytes())}"
     if isinstance(value, dict):

@@ -21,9 +21,9 @@ def file_of(folder, stem):
 
 
 def assert_holds(path, tensor):
-    """The file is what `dump_tensor` writes for `tensor`, and then a trailer."""
+    """The file is what ttnn writes for `tensor`, and then a trailer."""
     plain = path.parent.with_name("expected.tensorbin")
-    tt.dump_tensor(plain, tensor)
+    tt.dump_tensor(plain, tensor, checksum=False)
     assert path.read_bytes().startswith(plain.read_bytes() + b"TTCACHE\n"), path.name
 
 

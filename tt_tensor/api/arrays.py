@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import sys
@@ -57,6 +58,14 @@ def as_array(value: Any) -> NDArray[Any]:
     if isinstance(value, np.ndarray) and np.any(getattr(value, "_mask", False)):  # np.ma is slow to import
         raise ConversionError("a tensor cannot keep the mask of a masked array; pass array.filled(value)")
     return array
+
+
+def borrowed(value: Any) -> contextlib.AbstractContextManager[Any]:
+    """Lend `value` for a block. A lazy tensor lends its values with no copy, and raises if its file changes."""
+    if hasattr(type(value), "_tt_borrowed"):
+        loan: contextlib.AbstractContextManager[Any] = value._tt_borrowed()
+        return loan
+    return contextlib.nullcontext(value)
 
 
 def _from_dlpack(value: Any) -> NDArray[Any]:

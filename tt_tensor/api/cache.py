@@ -4,35 +4,33 @@
 makes the file agree, or raises. The bridge serves the real ttnn's `as_tensor` through it too.
 """
 
-import contextlib
 import errno
+import math
 import os
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, NoReturn, get_args
 
 import numpy as np
 
 from tt_tensor import activity
+from tt_tensor.api import warm_start
 from tt_tensor.api.create import from_torch
-from tt_tensor.api.files import DumpTensorMode, parts_of, read_file, sweep_now_and_then, tensor_in, write_cache
+from tt_tensor.api.files import DumpTensorMode, parts_of, sweep_now_and_then, tensor_from, tensor_in, write_file
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import expect, in_call, named, naming, show
+from tt_tensor.core.pedigree import note_home
 from tt_tensor.core.sameness import difference_from_arguments, difference_from_shape, difference_from_tensor
-from tt_tensor.core.tensor import (
-    axes_of,
-    host_storage,
-    with_storage,
-)
+from tt_tensor.core.tensor import axes_of, host_storage
 from tt_tensor.core.transfers import to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
 from tt_tensor.errors import CacheError, FormatError, SpecError, warn
 from tt_tensor.serialization.header import UnsupportedError, read_header
-from tt_tensor.serialization.mapping import Bytes, is_mapped, map_file
+from tt_tensor.serialization.mapping import Bytes, guarded, map_file
 from tt_tensor.serialization.paths import FileAccessError, FilePath, as_path, cache_file_name, make_folder
 from tt_tensor.serialization.provenance import is_outdated
-from tt_tensor.serialization.reader import parse_file
+from tt_tensor.serialization.reader import parse_file, read_checked
 from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.serialization.trailer import Provenance, find_trailer
 from tt_tensor.spec import DataType, Layout, MemoryConfig
@@ -43,6 +41,10 @@ CacheMode = Literal["check", "refresh", "load", "reuse"]
 MODE_VARIABLE = "TT_TENSOR_CACHE_MODE"
 OVERLAY_VARIABLE = "TT_TENSOR_CACHE_OVERLAY"
 _REFRESH = 'run with the real weights and cache_mode="refresh"'
+_IF_STALE = (
+    'If the tensor is only a placeholder, pass cache_mode="load", or cache_mode="reuse" if missing files are to be '
+    'made. If it is the real weight, the file is stale: pass cache_mode="refresh"'
+)
 
 
 class NothingToStoreError(CacheError, SpecError):
@@ -58,10 +60,20 @@ class Entry(NamedTuple):
     @staticmethod
     def of(stem: FilePath, dtype: DataType | None, layout: Layout | None, overlay: FilePath | None) -> "Entry":
         path = cache_file_name(as_path(stem), dtype, layout)
-        if (folder := overlay_from(overlay)) is None:
+        if (root := overlay_from(overlay)) is None:
             return Entry(path, path)
-        # The whole path is repeated, since the caches of two models have files of the same names.
-        return Entry(path, os.path.join(folder, os.path.abspath(path).lstrip(os.sep)))
+        # The whole path is repeated, since the caches of two models have files of the same names. Links are followed,
+        # since one name can stand for two caches in turn, and two names for one.
+        folder, name = os.path.split(path)
+        writable, as_spelled = (
+            os.path.join(root, resolve(folder).lstrip(os.sep), name) for resolve in (os.path.realpath, os.path.abspath)
+        )
+        if os.path.exists(as_spelled) and not os.path.exists(writable):
+            raise CacheError(
+                f"the overlay has {as_spelled}, but {folder} leads through a link, so that file may be for another "
+                f"cache. If it is for this one, move it to {writable}, and otherwise delete it"
+            )
+        return Entry(path, writable)
 
     def found(self) -> str:
         """Return the file that counts: the overlay's hides the cache's."""
@@ -106,6 +118,9 @@ def as_tensor(
     - "reuse" is "load" where the file exists, and "check" where it does not.
 
     None or a meta tensor loads the file in any mode, unless `preprocess` supplies a weight to compare it with.
+    Under a `.weights_complete` marker of `tt_transformers`, any torch tensor that is not lazy may be a placeholder. The
+    file is then loaded, and no mode writes it, unless TT_TRANSFORMERS_FORCE_MODEL_LOAD is 1.
+
     `cache_overlay`, or else TT_TENSOR_CACHE_OVERLAY, names a folder that is read first and takes every write, so that
     the cache itself can be read-only.
 
@@ -155,7 +170,7 @@ def as_tensor(
         mapper = None  # as in ttnn: one plain copy serves every mesh
     entry = Entry.of(cache_file_name, dtype, layout, cache_overlay)
     result = serve(entry, Request(tensor, preprocess, convert, dtype, layout, memory_config, mapper), mode)
-    return result if device is None else to_device(_mapped(entry, result), device, memory_config)
+    return result if device is None else to_device(result, device, memory_config)
 
 
 def cache_mode_from(given: object) -> str:
@@ -177,6 +192,8 @@ def overlay_from(given: object) -> str | None:
 
 def serve(entry: Entry, request: Request, mode: str) -> Tensor:
     """Return the host tensor that was asked for, once its file is known to hold it."""
+    if mode == "load" or entry.writable != entry.path:
+        activity.note("read_only", folder=os.path.dirname(os.path.abspath(entry.path)))
     path = entry.found()
     exists = os.path.exists(path)
     if mode == "load" or (mode == "reuse" and exists):
@@ -184,22 +201,52 @@ def serve(entry: Entry, request: Request, mode: str) -> Tensor:
     source = preprocessed(request.source, request.preprocess, may_load=exists and mode != "refresh")
     # From a meta tensor, `preprocess` can return an ordinary tensor of garbage. That may be compared, but never stored.
     may_store = not is_meta(request.source)
-    if not is_placeholder(source) and (exists or may_store):
-        fresh = request.convert(source)
-        trace = trace_of(source)
-        provenance = trace.provenance() if trace else None
-        with activity.using_file(path if exists else entry.writable):
-            _reconcile(entry, fresh, provenance, refresh=may_store and mode == "refresh")
-        return fresh
-    if not exists:
-        activity.note_file(path, "refused")
-        what = "None" if source is None and may_store else "a meta tensor"
-        raise NothingToStoreError(
-            f'{path} is missing, and {what} has no values to store: it only reads a file, as cache_mode="load" does. '
-            "To make the file, run with the real weights",
-            advises_mode=True,
-        )
-    return _load(path, request, None if source is None else tuple(source.shape))
+    if is_placeholder(source) or not (exists or may_store):
+        if not exists:
+            _refuse_to_store(path, "None" if source is None and may_store else "a meta tensor")
+        return _load(path, request, None if source is None else tuple(source.shape))
+
+    marker = warm_start.doubting_marker(entry.path, source, exists=exists)
+    if marker and not warm_start.is_load_forced():
+        return _start_warm(path, request, source, marker, mode)
+    may_replace = may_store and mode == "refresh"
+    advice = _IF_STALE
+    if marker and may_replace and not warm_start.may_be_weights(source):  # the variable may be another loader's
+        may_replace = False
+        advice = f"The tensor looks like a placeholder, as {marker} leads one to expect. If it is real, delete the file"
+    fresh = request.convert(source)
+    trace = trace_of(source)
+    with activity.using_file(path if exists else entry.writable):
+        _reconcile(entry, fresh, trace.provenance() if trace else None, refresh=may_replace, advice=advice)
+    note_home(host_storage(fresh).shards, entry.found())
+    return fresh
+
+
+def _refuse_to_store(path: str, what: str) -> NoReturn:
+    activity.note_file(path, "refused")
+    raise NothingToStoreError(
+        f'{path} is missing, and {what} has no values to store: it only reads a file, as cache_mode="load" does. '
+        "To make the file, run with the real weights"
+    )
+
+
+def _start_warm(path: str, request: Request, source: Any, marker: str, mode: str) -> Tensor:
+    """Serve a source that may be a placeholder. Nothing is written."""
+    doubt = f"{marker} tells a model to skip its checkpoint, and to pass placeholders"
+    with activity.using_file(path):
+        if not os.path.exists(path):
+            raise CacheError(f"{path} is missing, and {doubt}. To make the file, {warm_start.FORCE_A_LOAD}")
+        if mode == "refresh":
+            raise CacheError(f"{path} was left alone, since {doubt}. To refresh it, {warm_start.FORCE_A_LOAD}")
+        shape = tuple(np.shape(source))
+        remedy = f'set cache_mode="refresh", and {warm_start.FORCE_A_LOAD}'
+        cached = _load(path, request, shape if math.prod(shape) else None, remedy)
+        if warm_start.looks_trained(source) and (difference := difference_from_tensor(cached, request.convert(source))):
+            message = f"{path} does not hold this tensor: {difference}. If the file is stale, {remedy}"
+            if warm_start.is_too_large_for_leftovers(source):
+                raise CacheError(message)
+            warn(in_call(f"{message}. It is used for now, since {doubt}"), UserWarning)
+    return cached
 
 
 def is_placeholder(source: Any) -> bool:
@@ -239,24 +286,19 @@ def _is_numpys_none(value: Any) -> bool:
     return item is None or bool(item != item)
 
 
-def _load(path: str, request: Request, shape: tuple[int, ...] | None = None) -> Tensor:
+def _load(path: str, request: Request, shape: tuple[int, ...] | None = None, remedy: str = _REFRESH) -> Tensor:
     with activity.using_file(path):
         try:
-            cached, file = read_file(path)
-            file.verify()
+            cached = tensor_from(read_checked(path))
         except (FileAccessError, FormatError) as error:
-            raise CacheError(
-                f"{error}. Loading never writes; to make the file, {_REFRESH}", advises_mode=True
-            ) from None
+            raise CacheError(f"{error}. Loading never writes; to make the file, {remedy}") from None
         asked = request.dtype, request.layout, request.memory_config, request.mapper
         if difference := difference_from_arguments(cached, *asked) or difference_from_shape(cached, shape):
-            raise CacheError(
-                f"{path} is not what was asked for: {difference}. Use another cache, or {_REFRESH}", advises_mode=True
-            )
+            raise CacheError(f"{path} is not what was asked for: {difference}. Use another cache, or {remedy}")
     return cached
 
 
-def _reconcile(entry: Entry, fresh: Tensor, provenance: Provenance | None, *, refresh: bool) -> None:
+def _reconcile(entry: Entry, fresh: Tensor, provenance: Provenance | None, *, refresh: bool, advice: str) -> None:
     """Return once the entry holds `fresh`, or raise with its file untouched."""
     sweep_now_and_then(os.path.dirname(entry.writable))
     if not os.path.exists(entry.found()):
@@ -268,24 +310,20 @@ def _reconcile(entry: Entry, fresh: Tensor, provenance: Provenance | None, *, re
                 raise
             # Another process was first, and its file is checked like any other.
     path = entry.found()
-    data = map_file(path)
-    try:
-        file = parse_file(path, data)
-        file.verify()
-    except FormatError as damage:
-        _rebuild(entry.writable, data, fresh, provenance, damage, refresh=refresh)
-        return
-    cached = tensor_in(file)
-    difference = difference_from_tensor(cached, fresh)
+    with guarded():
+        data = map_file(path)
+        try:
+            file = parse_file(path, data)
+            file.verify()
+        except FormatError as damage:
+            _rebuild(entry.writable, data, fresh, provenance, damage, refresh=refresh)
+            return
+        cached = tensor_in(file)
+        difference = difference_from_tensor(cached, fresh)
     if refresh and (difference or axes_of(cached) is None or is_outdated(file.provenance, provenance)):
         _write(entry.writable, fresh, provenance)
     elif difference:
-        raise CacheError(
-            f"{path} does not hold this tensor: {difference}. The file was left alone. If it is stale, pass "
-            'cache_mode="refresh". If the tensor is only a placeholder, pass cache_mode="load", '
-            'or cache_mode="reuse" if missing files are to be made',
-            advises_mode=True,
-        )
+        raise CacheError(f"{path} does not hold this tensor: {difference}. The file was left alone. {advice}")
 
 
 def _rebuild(
@@ -296,7 +334,7 @@ def _rebuild(
     same = not unsupported and once_held(data, fresh)
     if not (same or refresh):
         why = "" if unsupported else ", as it was not made from this tensor"
-        raise CacheError(f"{damage}. It was left alone{why}; to replace it, {_REFRESH}", advises_mode=True) from None
+        raise CacheError(f"{damage}. It was left alone{why}; to replace it, {_REFRESH}") from None
     if same and (trailer := find_trailer(data.data)):
         provenance = trailer.provenance
     _write(path, fresh, provenance)
@@ -325,16 +363,7 @@ def once_held(damaged: Bytes, tensor: Tensor) -> bool:
 
 
 def _write(path: str, tensor: Tensor, provenance: Provenance | None, *, replace: bool = True) -> None:
-    with activity.writing_file(path):
-        make_folder(os.path.dirname(path) or ".")
-        write_cache(path, tensor, provenance, replace=replace)
-
-
-def _mapped(entry: Entry, tensor: Tensor) -> Tensor:
-    """Return a served tensor on its file's bytes, which the emulated device keeps without a copy."""
-    if not all(map(is_mapped, host_storage(tensor).distinct())):
-        with contextlib.suppress(FileAccessError, FormatError):  # another process may have replaced it since
-            cached, _ = read_file(entry.found())
-            if not difference_from_tensor(cached, tensor):
-                return with_storage(tensor, host_storage(cached))
-    return tensor
+    folder = os.path.dirname(path) or "."
+    with activity.writing_file(path), warm_start.adding_no_marker(folder):
+        make_folder(folder)
+        write_file(path, tensor, provenance, replace=replace)

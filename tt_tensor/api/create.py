@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.api.arrays import as_array
+from tt_tensor.api.arrays import as_array, borrowed
 from tt_tensor.api.convert import DEFAULT_MAPPER, from_array, from_numbers, new_spec, placed
 from tt_tensor.api.device import allocate_tensor_on_device
 from tt_tensor.api.tensor import Tensor
@@ -14,10 +14,12 @@ from tt_tensor.arguments import as_indices, as_int, as_number, expect, named, na
 from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import rearrange
+from tt_tensor.core.pedigree import note_trace
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import (
     as_tt_tensor,
     become,
+    host_storage,
     storage_of,
     with_storage,
 )
@@ -30,6 +32,7 @@ from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_float
 from tt_tensor.spec.tensor_layout import layout_for
+from tt_tensor.weights.lazy.trace import trace_of
 
 _ARANGE_LIMIT = 2**62  # so that no difference of two bounds overflows 64 bits
 
@@ -82,19 +85,23 @@ def from_numpy(
         check_queue(queue_id, queues_of(device))
     if tensor is None:
         return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
-    host = from_array(
-        Tensor,
-        as_array(tensor),
-        dtype,
-        layout=layout,
-        memory_config=memory_config,
-        tile=tile,
-        pad_value=pad_value,
-        col_tilize=col_tilize,
-        mesh_mapper=mesh_mapper,
-        spec=spec,
-        rounding=as_rounding(rounding),
-    )
+    trace = trace_of(tensor)
+    with borrowed(tensor) as values:
+        host = from_array(
+            Tensor,
+            as_array(values),
+            dtype,
+            layout=layout,
+            memory_config=memory_config,
+            tile=tile,
+            pad_value=pad_value,
+            col_tilize=col_tilize,
+            mesh_mapper=mesh_mapper,
+            spec=spec,
+            rounding=as_rounding(rounding),
+        )
+    if trace is not None:
+        note_trace(host_storage(host).distinct(), trace)
     return host if device is None else to_device(host, device, host.memory_config(), queue_id=cq_id)
 
 

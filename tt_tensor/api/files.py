@@ -6,20 +6,20 @@ from collections import Counter
 from tt_tensor import activity
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
+from tt_tensor.core.pedigree import note_home, trace_behind
 from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import (
-    assemble,
-    axes_of,
-    host_storage,
-)
+from tt_tensor.core.tensor import assemble, axes_of, device_storage, host_storage
 from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import FormatError, warn
 from tt_tensor.serialization.atomic import Part, sweep_leftovers, write_atomically
+from tt_tensor.serialization.header import read_header
+from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import SUFFIX, FilePath, as_path
-from tt_tensor.serialization.reader import TensorFile, open_file
-from tt_tensor.serialization.replicas import believable_axes, merge_replicas
+from tt_tensor.serialization.provenance import Record
+from tt_tensor.serialization.reader import TensorFile, open_file, read_checked
+from tt_tensor.serialization.replicas import believable_axes, merge_replicas, possible_axes
 from tt_tensor.serialization.trailer import Provenance, Trailer
 from tt_tensor.serialization.writer import file_parts
 from tt_tensor.spec.value import Choice
@@ -37,48 +37,66 @@ class DumpTensorMode(Choice):
 @named
 @queued
 def dump_tensor(
-    file_name: FilePath, tensor: Tensor, *, mode: DumpTensorMode = DumpTensorMode.DISTRIBUTED_GATHER
+    file_name: FilePath,
+    tensor: Tensor,
+    *,
+    mode: DumpTensorMode = DumpTensorMode.DISTRIBUTED_GATHER,
+    checksum: bool = True,
 ) -> None:
-    """Write the `.tensorbin` file that ttnn would write. A write that fails leaves any old file as it was.
+    """Write the `.tensorbin` file that ttnn would write, and then a trailer with its checksum, which ttnn ignores.
 
-    The file has no checksum; those of `as_tensor` do.
+    `checksum=False` leaves the trailer out, and gives ttnn's very file. Such a file cannot say that an op has moved the
+    dimension along which a mesh tensor is split, so that gives a warning. The format has no code for `fp8_e4m3`.
 
-    The format has no code for `fp8_e4m3`. The bytes go to a hidden sibling, `.tt-tensor-*.partial`, which is synced and
-    renamed. If a writer is killed, the next one in that folder deletes its sibling. Live writers lock theirs, and on a
-    file system without locks a sibling is deleted once it is a day old.
+    A write that fails leaves any old file as it was, and one that succeeds keeps its permissions. The bytes go to a
+    hidden sibling, `.tt-tensor-*.partial`, which is synced and renamed. If a writer is killed, the next one in that
+    folder deletes its sibling. Live writers lock theirs, and on a file system without locks a sibling is deleted once
+    it is a day old.
     """
-    dump_at(_tensorbin_path(file_name), tensor, mode)
+    dump_at(_tensorbin_path(file_name), tensor, mode, checksum=as_flag(checksum, "checksum"))
 
 
-def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode) -> None:
+def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode, *, checksum: bool = True) -> None:
     """`dump_tensor`, to a file of any name."""
     expect(mode, DumpTensorMode, "mode")
-    tensor = from_device(tensor)
-    parts = parts_of(tensor)
-    if _file_would_mislead(tensor):
-        warn(
-            f"dump_tensor: {path} gets the placements {tensor.tensor_topology().placements()}, as in ttnn, though "
-            "its shards may not fit together that way; pass a mesh_composer when you read it back, or dump a tensor "
-            "that comes straight from a mesh mapper",
-            UserWarning,
-        )
+    host = from_device(tensor)
+    trace = trace_behind(host_storage(host).distinct())
     sweep_now_and_then(os.path.dirname(path))
     with activity.writing_file(path):
-        write_atomically(path, parts)
+        if checksum:
+            write_file(path, host, trace.provenance() if trace else None)
+        else:
+            _write_plain_file(path, host)
+    if trace is not None:  # a model that is loaded lazily need not fit in memory
+        note_home(host_storage(host).shards, path)
+        if tensor.device() is not None:
+            device_storage(tensor).leave_in_files(host_storage(host))
+
+
+def _write_plain_file(path: str, tensor: Tensor) -> None:
+    parts = parts_of(tensor)
+    if _corrected_axes(tensor, parts[0]) is not None:
+        warn(
+            f"dump_tensor: {path} gets the placements {tensor.tensor_topology().placements()}, as in ttnn, though "
+            "its shards may not fit together that way; pass a mesh_composer when you read it back, or leave out "
+            "checksum=False",
+            UserWarning,
+        )
+    write_atomically(path, parts)
 
 
 @named
 @queued
-def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None, mmap: bool = True) -> Tensor:
-    """Map a `.tensorbin` file of ttnn 0.63.0 or later, and move the tensor to `device` if one is given.
+def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None, mmap: bool = False) -> Tensor:
+    """Read a `.tensorbin` file of ttnn 0.63.0 or later, and move the tensor to `device` if one is given.
 
-    Every size is checked first, and so is the checksum of a cache file. Truncating the file while the tensor lives
-    kills the process, and on NFS so can replacing it. With `mmap=False` the file is read, and then plays no part.
+    Every size is checked, and so is the checksum. A damaged file raises a `FormatError` that names the defect. ttnn's
+    own files have no checksum, so a changed value in one cannot be noticed. For an empty tensor, the product of the
+    other dimensions over all shards must be below 2**60.
 
-    A damaged file raises a `FormatError` that names the defect, but a changed value cannot be noticed in a file with no
-    checksum. Bytes after the last shard that are no trailer give a warning. For an empty tensor, the product of the
-    other dimensions over all shards must be below 2**60. A mapping holds no file descriptor, and Linux allows a process
-    65,530 of them by default.
+    The tensor owns its bytes, so nothing that befalls the file can change it. With `mmap=True` it maps the file
+    instead, and takes no memory. Writing into the file then changes the tensor, and cutting it short, or replacing it
+    on NFS, ends the process. A mapping holds no file descriptor, and Linux allows a process 65,530 of them by default.
 
     >>> import os, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -90,17 +108,18 @@ def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None, mmap: 
     return load_at(_tensorbin_path(file_name), device, mmap=as_flag(mmap, "mmap"))
 
 
-def load_at(path: str, device: MeshDevice | None, *, mmap: bool = True) -> Tensor:
+def load_at(path: str, device: MeshDevice | None, *, mmap: bool = False) -> Tensor:
     """`load_tensor`, from a file of any name."""
     with activity.using_file(path):
-        tensor, file = read_file(path, mmap=mmap)
-        try:
-            file.verify()
-        except FormatError as error:
-            if file.trailer:
-                raise
-            warn(f"load_tensor: {error}", UserWarning)  # ttnn allows anything after the last shard
+        tensor = _map_tensor(path) if mmap else tensor_from(read_checked(path))
     return tensor if device is None else to_device(tensor, device, tensor.memory_config())
+
+
+@guarded()
+def _map_tensor(path: str) -> Tensor:
+    file = open_file(path)
+    file.verify()
+    return tensor_from(file)
 
 
 def _tensorbin_path(file_name: object) -> str:
@@ -113,51 +132,51 @@ def _tensorbin_path(file_name: object) -> str:
     return path
 
 
-def _file_would_mislead(tensor: Tensor) -> bool:
-    """Tell whether the tensor's topology is stale in a way that loading it cannot notice."""
-    topology = tensor.tensor_topology()
-    shards = host_storage(tensor).shards
-    if len(shards) == 1:
-        return False
-    believed = believable_axes(tensor.spec, topology, merge_replicas(topology, shards))
-    if believed is None:
-        return False
-    true_axes = axes_of(tensor)
-    if true_axes is None:
-        return any(dim is not None for dim in believed)
-    axes = zip(believed, true_axes, topology.distribution_shape(), strict=True)
-    return any(said != true and size > 1 for said, true, size in axes)
-
-
 def parts_of(tensor: Tensor) -> list[Part]:
-    """Return the file that ttnn would write for a host tensor, in pieces."""
+    """Return the file that ttnn would write for a host tensor, in pieces. The first is the header."""
     storage = host_storage(tensor)
     return file_parts(tensor.spec, storage.mesh_shape, tensor.tensor_topology(), storage.shards)
 
 
-def write_cache(
-    path: FilePath, tensor: Tensor, provenance: Provenance | None = None, *, sync: bool = True, replace: bool = True
-) -> int:
-    """Write ttnn's bytes and then a trailer, and return the file's size. The folder must exist.
-
-    The tensor is on the host and fresh from conversion, so that its topology is true.
-    """
+def write_file(path: FilePath, tensor: Tensor, provenance: Provenance | None = None, *, replace: bool = True) -> int:
+    """Write ttnn's bytes for a host tensor and then a trailer, and return the file's size. The folder must exist."""
     parts = parts_of(tensor)
-    parts.append(Trailer.of(parts, provenance).encode())
-    write_atomically(path, parts, sync=sync, replace=replace)
+    trailer = Trailer.of(parts, provenance)._replace(axes=_corrected_axes(tensor, parts[0]))
+    parts.append(trailer.encode())
+    write_atomically(path, parts, replace=replace)
     return sum(map(len, parts))
+
+
+def _corrected_axes(tensor: Tensor, header: Part) -> tuple[int | None, ...] | None:
+    """Return a trailer's `axes` if a reader would not get the tensor's true ones from its header, and else None."""
+    shards = host_storage(tensor).shards
+    topology = tensor.tensor_topology()
+    if len(shards) == 1 or read_header(memoryview(header))[0].topology != topology:
+        return None  # the header only lists the shards, and claims nothing that is untrue
+    believed = believable_axes(tensor.spec, topology, merge_replicas(topology, shards))
+    true_axes = axes_of(tensor)
+    if true_axes is None:
+        return () if any(dim is not None for dim in believed or ()) else None
+    if believed is None:
+        return true_axes
+    axes = zip(believed, true_axes, topology.distribution_shape(), strict=True)
+    return true_axes if any(said != true and size > 1 for said, true, size in axes) else None
 
 
 def tensor_in(file: TensorFile) -> Tensor:
     spec, mesh_shape, topology, _ = file.header
     shards = file.shards()
-    return assemble(Tensor, spec, HostStorage(mesh_shape, shards), topology, believable_axes(spec, topology, shards))
+    corrected = file.trailer.axes if file.trailer else None
+    axes = believable_axes(spec, topology, shards) if corrected is None else possible_axes(spec, topology, corrected)
+    return assemble(Tensor, spec, HostStorage(mesh_shape, shards), topology, axes)
 
 
-def read_file(path: FilePath, *, mmap: bool = True) -> tuple[Tensor, TensorFile]:
-    """Return the tensor in a file, and the file with its header and trailer. The checksum is left to `verify`."""
-    file = open_file(path, mmap=mmap)
-    return tensor_in(file), file
+def tensor_from(file: TensorFile) -> Tensor:
+    """As `tensor_in`, for a tensor that may go to a device. That can then leave it in the file, and mind its board."""
+    tensor = tensor_in(file)
+    record = Record.read(file.provenance)
+    note_home(host_storage(tensor).shards, file.path, record.origin.board if record else "")
+    return tensor
 
 
 def sweep_now_and_then(folder: str) -> None:

@@ -1,4 +1,4 @@
-"""`accelerate`: what runs in the place of ttnn's `from_torch` and `as_tensor`, and how it is undone.
+"""`accelerate`: what runs in the place of ttnn's `from_torch`, `as_tensor`, dump and load, and how it is undone.
 
 `ttnn.from_torch` is an object that calls a function. Only that function is swapped, so every name for the object
 sees the change and its undoing, and so do `ttnn.distribute`, command queues and ttnn's debugging modes.
@@ -11,10 +11,11 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from tt_tensor.api import warm_start
 from tt_tensor.api.cache import (
     MODE_VARIABLE,
     OVERLAY_VARIABLE,
@@ -29,11 +30,14 @@ from tt_tensor.arguments import as_int, named
 from tt_tensor.bridge.calls import (
     AS_TENSOR,
     BLOCK_FLOATS,
+    DIFFERS,
     FROM_TORCH,
+    HOW_TO_SET_THE_MODE,
     TAKEN,
     UNKNOWN_ARGUMENT,
     PassOn,
     calls,
+    can_cross,
     convert,
     describe,
     dtype_name,
@@ -45,10 +49,12 @@ from tt_tensor.bridge.calls import (
     so_far,
     through_cache,
 )
+from tt_tensor.bridge.files import DUMP, LOAD, file_functions, remember_trace
 from tt_tensor.bridge.handover import to_ttnn
 from tt_tensor.bridge.peer import import_ttnn, is_stand_in
 from tt_tensor.errors import CacheError, Error, warn
 from tt_tensor.serialization.paths import FilePath, cache_file_name
+from tt_tensor.weights.lazy.trace import trace_of
 
 MIN_ELEMENTS = 1 << 15
 # ttnn is slow at block floats of any size. At other dtypes it is slow only from this many times `min_elements`, where
@@ -75,13 +81,15 @@ class Takeover:
         self._lock = threading.Lock()
         self._compared = False
         self._warned: set[str] = set()
+        self._can_check = True
         self.difference: str | None = None
 
     def compare(self, their_from_torch: Callable[..., Any]) -> None:
-        """Compare with the installed ttnn, once, and step aside if it differs."""
+        """Compare with the installed ttnn, once, and leave the conversions to it if it differs."""
         with self._lock:
             if not self._compared:
                 self.difference = first_difference(self._ttnn, their_from_torch)
+                self._can_check = not self.difference or can_cross(self._ttnn, their_from_torch)
                 self._compared = True
                 if self.difference:
                     warn(stepping_aside(self.difference), UserWarning)
@@ -102,11 +110,19 @@ class Takeover:
                 size = source.numel()  # type: ignore[union-attr]
             except AttributeError:
                 size = source.size if isinstance(source, np.ndarray) else 0
+            trace = trace_of(source)
+            result = _PASSED_ON
             if size < min_elements or (size < min_plain_elements and not _asks_for_block_float(args, options)):
                 calls[_SMALL] += 1
-            elif (result := self._attempt(FROM_TORCH, self._from_torch, args, options)) is not _PASSED_ON:
-                return result
-            return their_from_torch(*args, **options)
+            else:
+                result = self._attempt(FROM_TORCH, self._from_torch, args, options)
+            if trace is None:
+                return their_from_torch(*args, **options) if result is _PASSED_ON else result
+            if result is _PASSED_ON:
+                options.pop("tensor", None)
+                result = their_from_torch(_unkept_values(source), *args[1:], **options)
+            remember_trace(result, trace)
+            return result
 
         @functools.wraps(their_as_tensor)
         def as_tensor(*args: Any, **options: Any) -> Any:
@@ -116,20 +132,20 @@ class Takeover:
                     return result
             return their_as_tensor(*args, **options)
 
-        return {FROM_TORCH: from_torch, AS_TENSOR: as_tensor}
+        return {FROM_TORCH: from_torch, AS_TENSOR: as_tensor} | file_functions(self._ttnn, self._theirs)
 
     def _attempt(self, name: str, ours: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         why = TAKEN
         try:
             self.compare(self._theirs[FROM_TORCH])
-            if self.difference:
-                raise PassOn("the installed ttnn differs")
+            if self.difference and not (name == AS_TENSOR and self._can_check):
+                raise PassOn(DIFFERS)
             require_one_host(self._ttnn)
             return ours(args, options)
         except PassOn as reason:
             why = str(reason)
             if name == AS_TENSOR:
-                self._leave_unchecked(args, options, why)
+                self._leave_to_ttnn(args, options, why)
             return _PASSED_ON
         finally:
             calls[name, why] += 1
@@ -158,25 +174,43 @@ class Takeover:
         except TypeError:
             raise PassOn(UNKNOWN_ARGUMENT) from None
         given = {"layout": signature.parameters["layout"].default} | bound.arguments
-        return through_cache(self._ttnn, self._theirs[FROM_TORCH], self._warn_once, given, **self._cache_options)
+        options: dict[str, Any] = self._cache_options | {"converts_otherwise": bool(self.difference)}
+        return through_cache(self._ttnn, self._theirs[FROM_TORCH], self._warn_once, given, **options)
 
-    def _leave_unchecked(self, args: tuple[Any, ...], options: dict[str, Any], why: str) -> None:
-        """Warn, and keep ttnn from storing what must not be stored: it calls `preprocess` only to make a file."""
-        stem = f"{options['cache_file_name']}"
-        preprocess = options.get("preprocess")
-        if not self.difference:  # a ttnn that differs was warned of already
-            self._warn_once(why, f"ttnn.as_tensor uses {stem} unchecked; the cause is: {why}")
-        mode = cache_mode_from(self._cache_options["cache_mode"])
+    def _leave_to_ttnn(self, args: tuple[Any, ...], options: dict[str, Any], why: str) -> None:
+        """Keep ttnn from using a file that was to be compared, and from storing what must not be stored."""
         dtype = args[1] if len(args) > 1 else options.get("dtype")
+        layout = options.get("layout", self._ttnn.ROW_MAJOR_LAYOUT)
+        path = cache_file_name(f"{options['cache_file_name']}", dtype, layout)
+        exists = os.path.exists(path)
+        mode = cache_mode_from(self._cache_options["cache_mode"])
+        preprocess = options.get("preprocess")
+
+        def refuse(problem: str) -> NoReturn:
+            raise CacheError(f"ttnn.as_tensor: the call is left to ttnn (the cause is: {why}), and {problem}")
+
+        def may_be_placeholder(source: Any) -> bool:
+            if is_placeholder(source):
+                return True
+            return not warm_start.is_load_forced() and bool(warm_start.doubting_marker(path, source, exists=exists))
+
+        if overlay_from(self._cache_options["cache_overlay"]):
+            refuse(f"ttnn cannot use an overlay for {path}; give the model a cache that it may write")
+        only_loads = mode == "load" or (mode == "reuse" and exists)
+        source = args[0] if args else options.get("tensor")
+        if exists and not only_loads and (mode == "refresh" or not may_be_placeholder(source)):
+            refuse(
+                f'ttnn cannot compare {path} with its weight. To trust the file, set cache_mode="reuse", and to make '
+                f"it again, delete it. {HOW_TO_SET_THE_MODE}"
+            )
 
         def guarded(source: Any) -> Any:
-            path = cache_file_name(stem, dtype, options.get("layout", self._ttnn.ROW_MAJOR_LAYOUT))
-            only_loads = mode == "load" or (mode == "reuse" and os.path.exists(path)) or is_meta(source)
-            weight = None if only_loads else preprocessed(source, preprocess, may_load=False)
-            if is_placeholder(weight):
-                raise CacheError(
-                    f"ttnn.as_tensor: ttnn has no usable file for {stem}, which was only to be loaded (it was left to "
-                    f"ttnn; the cause is: {why}). To make the file, run with the real weights in another cache mode"
+            """ttnn calls this only to make the file."""
+            weight = None if only_loads or is_meta(source) else preprocessed(source, preprocess, may_load=False)
+            if may_be_placeholder(weight):
+                refuse(
+                    f"ttnn has no usable file {path}, which was only to be loaded. To make it, run with the real "
+                    "weights in another cache mode"
                 )
             return weight
 
@@ -188,12 +222,17 @@ class Takeover:
             warn(message, UserWarning)
 
 
+def _unkept_values(source: Any) -> Any:
+    """A lazy tensor would keep the values that ttnn took from it, for as long as it lives."""
+    return source._tt_values() if hasattr(type(source), "_tt_values") else source
+
+
 def _asks_for_block_float(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return dtype_name({"dtype": args[1]} if len(args) > 1 else options) in BLOCK_FLOATS
 
 
 def stepping_aside(difference: str) -> str:
-    return f"tt_tensor leaves the installed ttnn as it is, slow and with its cache unchecked in any mode: {difference}"
+    return f"tt_tensor leaves every conversion to the installed ttnn, which is slower: {difference}"
 
 
 class Acceleration:
@@ -207,7 +246,7 @@ class Acceleration:
 
     @property
     def active(self) -> bool:
-        """False once it is undone, or if it stepped aside."""
+        """False once it is undone, or if it leaves every conversion to ttnn."""
         return self._final is None and self._takeover is not None and not self._takeover.difference
 
     @property
@@ -254,18 +293,20 @@ class Acceleration:
             operations = {name: getattr(ttnn.operations.core, name) for name in (FROM_TORCH, AS_TENSOR)}
             if not _installed:
                 _originals.update({name: operation.function for name, operation in operations.items()})
+                _originals.update({name: getattr(ttnn._ttnn.tensor, name) for name in (DUMP, LOAD)})
         except AttributeError as error:
-            warn(stepping_aside(f"its functions are built otherwise ({error})"), UserWarning)
-            return
+            raise Error(
+                f"the installed ttnn's functions are built otherwise ({error}), so its cache cannot be checked; "
+                "upgrade tt_tensor, or run ttnn without it"
+            ) from None
         self._takeover = Takeover(ttnn, dict(_originals), min_elements, **cache_options)
         if compare_now:
             self._takeover.compare(_originals[FROM_TORCH] if _installed else ttnn.from_torch)
-        if not self._takeover.difference:
-            functions = self._takeover.functions()
-            _installed.append(functions)
-            self._undoing.callback(_swap, operations)
-            self._undoing.callback(_installed.remove, functions)
-            _swap(operations)
+        functions = self._takeover.functions()
+        _installed.append(functions)
+        self._undoing.callback(_swap, ttnn, operations)
+        self._undoing.callback(_installed.remove, functions)
+        _swap(ttnn, operations)
 
 
 @named
@@ -276,7 +317,9 @@ def accelerate(
 
     `cache_mode` and `cache_overlay` are those of `tt_tensor.as_tensor`. `from_torch` stays with ttnn for block floats
     of fewer than `min_elements` values, for other dtypes up to 512 times that, and for any call that is not known to
-    give the same bytes. If a few tiny conversions differ from the installed ttnn's, this warns and changes nothing.
+    give the same bytes. If a few tiny conversions differ from the installed ttnn's, this warns, and ttnn converts.
+
+    Every file that ttnn dumps gets a checksum, and every file that it loads is tested and copied into memory.
 
     These calls reach ttnn as they came:
 
@@ -289,13 +332,15 @@ def accelerate(
     - What either library refuses, so that the error is ttnn's.
     - Any call on a mesh of several hosts, since the hosts write a file together.
 
-    `as_tensor` with a cache is taken over at any size, and its file is checked even where ttnn converts. If an unknown
-    argument or several hosts send it to ttnn, a warning says that the file is unchecked.
+    `as_tensor` with a cache is taken over at any size, and its file is checked even where ttnn converts. An unknown
+    argument or several hosts send it to ttnn, which cannot compare a file with its weight. An existing file is then
+    refused, unless the mode is "reuse" or "load", or the weight is a placeholder.
 
     The call imports ttnn and makes it look for chips. Under the stand-in, it only sets the cache options.
     """
     cache_mode_from(cache_mode)
     overlay = overlay_from(cache_overlay)
+    overlay = overlay and os.path.abspath(overlay)  # the program may change its folder
     min_elements = as_int(min_elements, "min_elements", limit=2**63)
     ttnn = import_ttnn()
     acceleration = Acceleration()
@@ -319,11 +364,13 @@ def install_at_import(acceleration: Acceleration, ttnn: Any) -> bool:
     return True
 
 
-def _swap(operations: dict[str, Any]) -> None:
-    """Give ttnn's operations the functions that are in force: the last ones installed, or else its own."""
-    for name, function in (_installed[-1] if _installed else _originals).items():
-        operation = operations[name]
-        operation.function = function
+def _swap(ttnn: Any, operations: dict[str, Any]) -> None:
+    """Give ttnn the functions that are in force: the last ones installed, or else its own."""
+    functions = _installed[-1] if _installed else _originals
+    for name in (DUMP, LOAD):
+        setattr(ttnn._ttnn.tensor, name, functions[name])
+    for name, operation in operations.items():
+        operation.function = functions[name]
         # In its debugging modes, ttnn calls wrappers that it made of the function.
         operation._slow_operation = None
         if hasattr(operation, "__post_init__"):

@@ -3,24 +3,22 @@
 A call that might give other bytes than ttnn's raises `PassOn`, and is counted under its reason.
 """
 
-import contextlib
 import functools
 import math
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tt_tensor import activity
 from tt_tensor.api.cache import Entry, Request, cache_mode_from, serve
 from tt_tensor.api.create import from_torch
-from tt_tensor.api.files import parts_of
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named_as
-from tt_tensor.bridge.handover import from_ttnn, load_file, shard_of, to_ttnn
+from tt_tensor.bridge.files import require_chips_of
+from tt_tensor.bridge.handover import from_ttnn, shard_of, to_ttnn
 from tt_tensor.bridge.peer import (
+    has_several_hosts,
     is_tested_release,
     our_dtype,
     our_layout,
@@ -29,11 +27,8 @@ from tt_tensor.bridge.peer import (
     our_spec,
     our_tile,
 )
-from tt_tensor.device.boards import BOARDS
 from tt_tensor.errors import CacheError, Error, collected_warnings
 from tt_tensor.serialization.paths import FileAccessError
-from tt_tensor.serialization.provenance import Record
-from tt_tensor.serialization.reader import open_file
 from tt_tensor.spec import DataType
 from tt_tensor.spec.dtype import is_float
 
@@ -43,6 +38,7 @@ AS_TENSOR = "as_tensor"
 # Why a call went to ttnn.
 TAKEN = ""  # it did not: tt_tensor served it
 UNKNOWN_ARGUMENT = "an argument that tt_tensor does not know"
+DIFFERS = "the installed ttnn differs"
 _REFUSED = "one of the libraries refuses it"
 
 BLOCK_FLOATS = ("BFLOAT8_B", "BFLOAT4_B")
@@ -52,7 +48,7 @@ _SOURCE_DTYPES |= {"int64", "int32", "int16", "int8", "uint32", "uint16", "uint8
 _DESCRIBING = ("dtype", "layout", "memory_config", "mesh_mapper")
 # With one host, both values of cache_dump_mode write the same file.
 _AS_TENSOR_KEYWORDS = {*_DESCRIBING, "tensor", "device", "cache_file_name", "preprocess", "cache_dump_mode"}
-_HOW_TO_SET_THE_MODE = "Inside ttnn, set the mode with tt-tensor run --cache-mode, or with accelerate(cache_mode=)"
+HOW_TO_SET_THE_MODE = "Inside ttnn, set the mode with tt-tensor run --cache-mode, or with accelerate(cache_mode=)"
 
 # The calls of the whole process, by function and reason. A Counter would slow the conversion of a small tensor.
 calls: defaultdict[tuple[str, str], int] = defaultdict(int)
@@ -143,7 +139,7 @@ def require_host_conversion(ttnn: Any, device: Any, theirs: dict[str, Any]) -> N
 
 
 def require_one_host(ttnn: Any) -> None:
-    if ttnn.distributed_context_is_initialized() and int(ttnn.distributed_context_get_size()) > 1:
+    if has_several_hosts(ttnn):
         raise PassOn("the mesh spans several hosts")
 
 
@@ -173,6 +169,7 @@ def through_cache(
     warn_once: Callable[[str, str], None],
     given: dict[str, Any],
     *,
+    converts_otherwise: bool,
     cache_mode: str | None,
     cache_overlay: str | None,
 ) -> Any:
@@ -189,6 +186,8 @@ def through_cache(
 
     def convert_source(source: Any) -> Tensor:
         try:
+            if converts_otherwise:
+                raise PassOn(DIFFERS)
             converted.append(convert(source, ours))
         except PassOn as reason:  # the cache is checked all the same
             calls[FROM_TORCH, str(reason)] += 1
@@ -197,63 +196,30 @@ def through_cache(
 
     request = Request(given["tensor"], given.get("preprocess"), convert_source, *map(ours.get, _DESCRIBING))
     entry = Entry.of(f"{given['cache_file_name']}", request.dtype, request.layout, cache_overlay)
-    before = _identity(entry.found())
     try:
         tensor = serve(entry, request, cache_mode_from(cache_mode))
+        if device is not None:
+            require_chips_of(device, tensor)
     except CacheError as error:
-        if not error.advises_mode:
-            raise
-        raise CacheError(f"{error}. {_HOW_TO_SET_THE_MODE}") from None
+        raise CacheError(f"{error}. {HOW_TO_SET_THE_MODE}") from None
     except FileAccessError as error:
         if not converted:
             raise
         warn_once(
             "unwritable", f"ttnn.as_tensor: {error}. Weights that are not in the cache are converted at each start"
         )
-        result = to_ttnn(converted[0])
-    else:
-        if device is not None and not converted:
-            _require_same_chips(entry.found(), device)
-        result = _mapped(ttnn, entry.found(), before, tensor)
+        tensor = converted[0]
+    result = to_ttnn(tensor)
     return result if device is None else result.to(device, memory_config)
 
 
-def _require_same_chips(path: str, device: Any) -> None:
-    """A model pads and splits its weights to suit the chip, and a file that is only loaded cannot be compared."""
-    record = Record.read(open_file(path).provenance)
-    board = BOARDS.get(record.origin.board) if record else None
-    if board is None:  # the file does not say
-        return
-    if (board.arch.name, board.dram_banks) != (device.arch().name, device.dram_grid_size().x):
-        activity.note_file(path, "refused")
-        raise CacheError(
-            f"{path} was made for the board {board.name}, which has other chips than this device. Use another cache, "
-            'or run with the real weights and cache_mode="check" to compare the file with them. ' + _HOW_TO_SET_THE_MODE
-        )
-
-
-def _mapped(ttnn: Any, path: str, checked: object, tensor: Tensor) -> Any:
-    """Spare a copy by letting ttnn map the file, if that is still the one that was checked or written."""
-    with contextlib.suppress(RuntimeError):  # the errors of both libraries
-        identity = _identity(path)
-        if identity and (identity == checked or _was_written_from(path, tensor)):
-            mapped = load_file(ttnn, path)
-            if _identity(path) == identity:
-                return mapped
-    return to_ttnn(tensor)
-
-
-def _was_written_from(path: str, tensor: Tensor) -> bool:
-    trailer = open_file(path).trailer
-    return trailer is not None and trailer.matches(parts_of(tensor))
-
-
-def _identity(path: str) -> tuple[int, ...] | None:
+def can_cross(ttnn: Any, their_from_torch: Callable[..., Any]) -> bool:
+    """Tell whether ttnn's tensors come back from tt_tensor as they were, which is all that checking its cache needs."""
     try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+        made = (their_from_torch(source, **options) for source, options in _cases(ttnn))
+        return all(_observed(ttnn, to_ttnn(from_ttnn(tensor))) == _observed(ttnn, tensor) for tensor in made)
+    except Exception:  # a later release may have changed any name
+        return False
 
 
 def first_difference(ttnn: Any, their_from_torch: Callable[..., Any]) -> str | None:

@@ -49,6 +49,10 @@ def is_stand_in(ttnn: Any) -> bool:
     return issubclass(ttnn.Tensor, Tensor)
 
 
+def has_several_hosts(ttnn: Any) -> bool:
+    return bool(ttnn.distributed_context_is_initialized()) and int(ttnn.distributed_context_get_size()) > 1
+
+
 @functools.cache
 def is_tested_release() -> bool:
     from importlib import metadata  # slow to import

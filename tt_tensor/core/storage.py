@@ -9,8 +9,9 @@ from typing import NoReturn
 
 from tt_tensor import codec
 from tt_tensor.codec import Stored
-from tt_tensor.device.buffer import MeshBuffer, read_shards, write_shards
-from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.core.pedigree import left_in_files, require_same_chips
+from tt_tensor.device.buffer import MeshBuffer, let_go, read_shards, write_shards
+from tt_tensor.device.mesh_device import MeshDevice, board_of
 from tt_tensor.errors import DeviceError
 from tt_tensor.serialization.mapping import is_mapped
 from tt_tensor.spec import MeshCoordinate, MeshShape
@@ -97,8 +98,26 @@ class DeviceStorage:
 
     def write(self, host: HostStorage, *, counted: bool = True) -> None:
         """Write each shard to the chip at its coordinate. Those chips are then the ones that hold data."""
-        write_shards(self.buffer, host.shards, counted=counted, keep=all(map(is_mapped, host.shards.values())))
+        board = board_of(self.device)
+        require_same_chips(host.distinct(), board.arch.name, board.dram_banks)
+        in_files = left_in_files(host.distinct())
+        shards = {at: in_files.get(id(stored), stored) for at, stored in host.shards.items()}
+        write_shards(self.buffer, shards, counted=counted, keep=_is_worth_keeping(host))
         self.coords = tuple(sorted(host.shards))
+
+    def leave_in_files(self, host: HostStorage) -> None:
+        """Free the memory of the shards that `read` gave as `host`, where a file holds them by now."""
+        in_files = left_in_files(host.distinct())
+        for stored in host.distinct():
+            if id(stored) in in_files:
+                let_go(self.buffer, stored, in_files[id(stored)])
 
     def __reduce__(self) -> NoReturn:
         raise DeviceError("a tensor on a device cannot be pickled; call from_device first")
+
+
+def _is_worth_keeping(host: HostStorage) -> bool:
+    """A device shares host bytes, unless a mapped file can change them or they keep a much larger buffer alive."""
+    distinct = host.distinct()
+    owners = {id(stored.base): getattr(stored.base, "nbytes", 0) for stored in distinct}
+    return not any(map(is_mapped, distinct)) and sum(owners.values()) <= 2 * sum(stored.nbytes for stored in distinct)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tt_tensor.arguments import as_device_number, named
 from tt_tensor.device.allocator import MemoryView
-from tt_tensor.device.images import Bytes, Images
+from tt_tensor.device.images import Bytes, Elsewhere, Images
 from tt_tensor.device.mesh_device import MeshDevice, allocator_of, as_device, board_of, check_open, chips_of
 from tt_tensor.device.pages import Bank, Paging, interleaved, paging_of
 from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
@@ -153,12 +153,14 @@ class MeshBuffer:
             raise DeviceError("the buffer was deallocated; use it before that, or put the data there again")
         return images
 
-    def _write(self, by_chip: Mapping[int, Bytes], first: int = 0, *, counted: bool = True, keep: bool = False) -> None:
+    def _write(
+        self, by_chip: Mapping[int, Bytes | Elsewhere], first: int = 0, *, counted: bool = True, keep: bool = False
+    ) -> None:
         """Write equally many pages to each chip. Work that stays on the device is not `counted` as a transfer.
 
         With `keep`, they are all of the buffer's pages and never change, and no copy is made.
         """
-        groups: dict[int, tuple[Bytes, list[int]]] = {}
+        groups: dict[int, tuple[Bytes | Elsewhere, list[int]]] = {}
         for chip, pages in by_chip.items():
             groups.setdefault(id(pages), (pages, []))[1].append(chip)
         with LOCK:
@@ -167,7 +169,7 @@ class MeshBuffer:
                 self._refuse_collision(chips, first, pages.size // self.page_size())
             try:
                 for pages, chips in groups.values():
-                    if keep and pages.size:
+                    if (keep and pages.size) or not isinstance(pages, np.ndarray):
                         images.keep(chips, pages)
                     else:
                         images.write(chips, pages, first)
@@ -179,10 +181,12 @@ class MeshBuffer:
     def _read(
         self, chips: Collection[int], first: int = 0, count: int | None = None, *, counted: bool = True
     ) -> dict[int, Bytes]:
+        """Return copies of `count` pages. Without a count, return all pages, for reading only."""
+        share = count is None
         count = self.num_pages() if count is None else count
         with LOCK:
             try:
-                by_chip = self._live().read(chips, first, count)
+                by_chip = self._live().read(chips, first, count, share=share)
             except MemoryError:
                 raise OutOfMemoryError(f"the host has no memory for a copy of {self!r}; read less") from None
             if counted:
@@ -238,7 +242,7 @@ def paging_in(buffer: MeshBuffer) -> Paging:
 def read_shards(
     buffer: MeshBuffer, coords: Collection[MeshCoordinate], *, counted: bool = True
 ) -> dict[MeshCoordinate, Bytes]:
-    """Return all the pages of each chip at `coords`. Work that stays on the device is not `counted` as a transfer."""
+    """Return all the pages of each chip at `coords`, for reading only. An op's are not `counted` as a transfer."""
     check_allocated(buffer)
     chips = chips_of(buffer.device())
     by_chip = buffer._read([chips[at] for at in coords], counted=counted)
@@ -246,12 +250,18 @@ def read_shards(
 
 
 def write_shards(
-    buffer: MeshBuffer, shards: Mapping[MeshCoordinate, Bytes], *, counted: bool = True, keep: bool = False
+    buffer: MeshBuffer, shards: Mapping[MeshCoordinate, Bytes | Elsewhere], *, counted: bool = True, keep: bool = False
 ) -> None:
     """Write all the pages of the chip at each coordinate. With `keep`, they never change, and no copy is made."""
     check_allocated(buffer)
     chips = chips_of(buffer.device())
     buffer._write({chips[at]: pages for at, pages in shards.items()}, counted=counted, keep=keep)
+
+
+def let_go(buffer: MeshBuffer, pages: Bytes, elsewhere: Elsewhere) -> None:
+    """Stop keeping `pages` in memory, since the same bytes are `elsewhere`."""
+    with LOCK:
+        buffer._live().let_go(pages, elsewhere)
 
 
 def read_slots(buffer: MeshBuffer, coord: MeshCoordinate, bank_index: int, count: int) -> Bytes:

@@ -4,21 +4,16 @@ A program may set ttnn's variables before it imports it, so nothing is imported 
 """
 
 import atexit
-import functools
 import importlib.util
 import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
 from tt_tensor import activity
 from tt_tensor.extras import MissingExtraError
 from tt_tensor.run.mode import Ending, Mode
-
-_FILE_FUNCTIONS: dict[str, activity.Outcome] = {"dump_tensor_flatbuffer": "written", "load_tensor_flatbuffer": "hit"}
 
 
 class Real(Mode):
@@ -39,10 +34,6 @@ class Real(Mode):
 
         install_at_import(Acceleration(), ttnn)
         _CallCounts().install()
-        files = ttnn._ttnn.tensor
-        for name, outcome in _FILE_FUNCTIONS.items():
-            if theirs := getattr(files, name, None):
-                setattr(files, name, _noting(theirs, outcome))
 
     def conclude(self, ending: Ending) -> None:
         from tt_tensor.bridge.calls import describe
@@ -83,18 +74,3 @@ class _CallCounts:
             self._told += new
         if new:
             activity.note("calls", counts=[[*key, count] for key, count in new.items()])
-
-
-def _noting(function: Callable[..., Any], outcome: activity.Outcome) -> Callable[..., Any]:
-    """The report must know the files that ttnn handles by itself too, or `prune` would take them for unused."""
-    from tt_tensor.serialization.paths import SUFFIX
-
-    @functools.wraps(function)
-    def call(*args: Any, **options: Any) -> Any:
-        result = function(*args, **options)
-        path = args[0] if args else options.get("file_name")
-        if isinstance(path, str) and path.endswith(SUFFIX):
-            activity.note_file(path, outcome)
-        return result
-
-    return call

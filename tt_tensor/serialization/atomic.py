@@ -1,6 +1,6 @@
 """Writes that leave the old file or the new one, and never a part of either.
 
-1. Create a hidden sibling, and lock it.
+1. Create a hidden sibling, and lock it. It gets the owner and permissions of the file that it is to replace.
 2. Write it, and sync it.
 3. Rename it, and let go of the lock.
 
@@ -13,6 +13,7 @@ import errno
 import fcntl
 import itertools
 import os
+import stat
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +30,7 @@ _PARTS_PER_CALL = 1024  # IOV_MAX on Linux and macOS
 _BYTES_PER_CALL = 1 << 18
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 _RESERVED_FROM = 1 << 20  # the size from which a file's blocks are reserved
+_ACL = "system.posix_acl_access"
 _KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 # Linux only. `os.posix_fallocate` would write every block twice on a file system that cannot reserve them.
 _fallocate = getattr(ctypes.CDLL(None), "fallocate", None)
@@ -48,9 +50,41 @@ def write_atomically(path: FilePath, parts: Sequence[Part], *, sync: bool = True
 def stream_atomically(path: FilePath, batches: Batches, size: int, *, sync: bool = True, replace: bool = True) -> None:
     """As `write_atomically`, of `size` bytes that are made on the way. A batch is written before the next is made."""
     path = os.fspath(path)
+
+    def create(sibling: str) -> int:
+        return os.open(sibling, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if os.path.exists(path) else 0o666)
+
+    def fill(sibling: str, descriptor: int) -> None:
+        _reserve(descriptor, size)
+        for parts in batches():
+            _write_all(descriptor, parts)
+
+    _publish(path, create, fill, sync=sync, replace=replace)
+
+
+def complete_atomically(path: str, begin: Callable[[str], object], ending: Callable[[str], Part]) -> None:
+    """As `write_atomically`, of a file that `begin` writes under the name that it is given, and then its `ending`."""
+
+    def create(sibling: str) -> int:
+        try:
+            begin(sibling)
+            return os.open(sibling, os.O_WRONLY | os.O_APPEND)
+        except BaseException:
+            _discard(sibling)
+            raise
+
+    def fill(sibling: str, descriptor: int) -> None:
+        _write_all(descriptor, [ending(sibling)])
+
+    _publish(path, create, fill, sync=True, replace=True)
+
+
+def _publish(
+    path: str, create: Callable[[str], int], fill: Callable[[str, int], None], *, sync: bool, replace: bool
+) -> None:
     try:
         # A sweep can take the sibling before it is locked, or from a machine that does not see the lock.
-        if not any(_write_and_rename(path, batches, size, sync, replace) for _ in range(_ATTEMPTS)):
+        if not any(_write_and_rename(path, create, fill, sync, replace) for _ in range(_ATTEMPTS)):
             raise OSError(errno.ENOENT, "Its temporary file keeps being deleted")
     except Error:  # from making a batch
         raise
@@ -84,16 +118,17 @@ def is_leftover(path: str, *, delete: bool = False) -> bool:
         return False
 
 
-def _write_and_rename(path: str, batches: Batches, size: int, sync: bool, replace: bool) -> bool:
+def _write_and_rename(
+    path: str, create: Callable[[str], int], fill: Callable[[str, int], None], sync: bool, replace: bool
+) -> bool:
     """Return False if the sibling was gone when its turn came."""
     sibling = os.path.join(os.path.dirname(path), _PREFIX + os.urandom(8).hex() + _SUFFIX)
-    descriptor = os.open(sibling, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    descriptor = create(sibling)
     try:
         with contextlib.suppress(OSError):  # some network file systems have no locks
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        _reserve(descriptor, size)
-        for parts in batches():
-            _write_all(descriptor, parts)
+        _inherit_access(descriptor, path)
+        fill(sibling, descriptor)
         if sync:
             os.fsync(descriptor)
         else:
@@ -104,13 +139,49 @@ def _write_and_rename(path: str, batches: Batches, size: int, sync: bool, replac
         else:
             _rename_unless_taken(sibling, path)
     except BaseException as error:
-        with contextlib.suppress(OSError):
-            os.unlink(sibling)
+        _discard(sibling)
         if isinstance(error, FileNotFoundError):
             return False
         raise
     finally:
         os.close(descriptor)
+    return True
+
+
+def _discard(sibling: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(sibling)
+
+
+def _inherit_access(descriptor: int, path: str) -> None:
+    """Let nobody read the new file who could not read the one at `path`. A step that is refused grants nothing."""
+    try:
+        old = os.stat(path)
+    except OSError:
+        return
+    for owner in (old.st_uid, -1):  # only root may give a file away, but a member may give it to the group
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, old.st_gid)
+            break
+    mode = stat.S_IMODE(old.st_mode) & 0o777
+    if os.fstat(descriptor).st_gid != old.st_gid or not _inherit_acl(descriptor, path):
+        # These bits would now serve other people, who get what everybody had.
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        os.fchmod(descriptor, mode)
+
+
+def _inherit_acl(descriptor: int, path: str) -> bool:
+    """Tell whether the new file now has the access control list of the old, or none as it had none."""
+    if not hasattr(os, "listxattr"):
+        return True
+    try:
+        if _ACL in os.listxattr(path):
+            os.setxattr(descriptor, _ACL, os.getxattr(path, _ACL))
+        elif _ACL in os.listxattr(descriptor):  # the folder's default
+            os.removexattr(descriptor, _ACL)
+    except OSError as error:
+        return error.errno == errno.ENOTSUP
     return True
 
 

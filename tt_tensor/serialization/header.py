@@ -6,6 +6,7 @@ First comes the header as a whole, then its checks, and last the tables that sta
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tt_tensor.errors import FormatError, SpecError
@@ -80,6 +81,12 @@ def _encode(header: Header, _memory_fields: MemoryFields) -> bytes:
     buffer = flatbuffer.build(root)
     length = round_up(_LENGTH_SIZE + len(buffer), ALIGNMENT) - _LENGTH_SIZE
     return length.to_bytes(_LENGTH_SIZE, "little") + buffer.ljust(length, b"\0")
+
+
+def header_size(read: Callable[[int], memoryview]) -> int:
+    """Return how much of a file `read_header` needs, given a way to read its first bytes."""
+    length = int.from_bytes(read(_LENGTH_SIZE), "little")
+    return _LENGTH_SIZE + (length if length <= MAX_SIZE else 0)
 
 
 def read_header(file: memoryview) -> tuple[Header, int]:

@@ -16,13 +16,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.errors import FormatError
+from tt_tensor import codec
+from tt_tensor.errors import ConversionError, FormatError
 from tt_tensor.native import _native
 from tt_tensor.serialization.paths import access_error
 
 Bytes = NDArray[np.uint8]
 
 _LOST = "was cut short, written again or lost by its server while it was being read"
+_READ_AT_ONCE = 1 << 18  # which fits the processor's cache
 
 
 class _Guarded(NamedTuple):
@@ -52,21 +54,54 @@ def map_file(path: str, *, check: Callable[[], None] | None = None) -> Bytes:
         return data
 
 
+def map_with_zeros_for_lost_pages(path: str) -> Bytes:
+    """As `map_file`, for a reader that checks all that it reads. A lost page never ends the process."""
+    with _opened(path) as (descriptor, status):
+        watch = _native.Watch("")
+        watch.guarded = True
+        return _native.map_file(descriptor, status.st_size, watch) if status.st_size else np.frombuffer(b"", np.uint8)
+
+
 def is_mapped(view: Bytes) -> bool:
     """Whether this is a view of what `map_file` returned, so that holding it takes no memory of the process's own."""
     return id(view.base) in _mappings
 
 
-def read_whole_file(path: str) -> Bytes:
-    """Return a read-only copy of the file's bytes, which nothing that befalls the file can change."""
-    with _opened(path) as (descriptor, status), open(descriptor, "rb", closefd=False) as file:
+class OpenFile(NamedTuple):
+    """A file that is being copied into memory, where nothing that befalls it can change its bytes."""
+
+    path: str
+    descriptor: int
+    size: int
+
+    def start(self, size: int) -> memoryview:
+        """Return the first `size` bytes, or all if there are fewer."""
+        return memoryview(os.pread(self.descriptor, size, 0))
+
+    def whole(self, watched: int, watch: Callable[[memoryview], object]) -> Bytes:
+        """Return all the bytes. `watch` gets the first `watched` of them in order, while they are in the cache."""
         try:
-            data = file.read(status.st_size)
-        except MemoryError:
-            raise OSError(errno.ENOMEM, f"Its {status.st_size} bytes do not fit in memory") from None
-        if len(data) != status.st_size or _stamp(os.fstat(descriptor)) != _stamp(status):
+            data = codec.allocate(self.size)
+        except (ConversionError, MemoryError):
+            raise OSError(errno.ENOMEM, f"Its {self.size} bytes do not fit in memory") from None
+        view = data.data
+        done = 0
+        while done < self.size:
+            count = os.preadv(self.descriptor, [view[done : done + _READ_AT_ONCE]], done)
+            if not count:
+                raise FormatError(f"{self.path} {_LOST}; start again")
+            watch(view[done : min(done + count, watched)])
+            done += count
+        return codec.freeze(data)
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[OpenFile]:
+    """Open a file, and raise a `FormatError` at the end if it was written to meanwhile."""
+    with _opened(path) as (descriptor, status):
+        yield OpenFile(path, descriptor, status.st_size)
+        if _stamp(os.fstat(descriptor)) != _stamp(status):
             raise FormatError(f"{path} {_LOST}; start again")
-        return np.frombuffer(data, np.uint8)
 
 
 @contextlib.contextmanager

@@ -1,14 +1,14 @@
-"""A `.tensorbin` file, mapped and checked."""
+"""A `.tensorbin` file, mapped or read, and checked."""
 
 import os
 from typing import NamedTuple
 
 from tt_tensor.errors import FormatError
-from tt_tensor.serialization.header import Header, UnsupportedError, read_header
-from tt_tensor.serialization.mapping import Bytes, map_file, read_whole_file
+from tt_tensor.serialization.header import Header, UnsupportedError, header_size, read_header
+from tt_tensor.serialization.mapping import Bytes, OpenFile, map_file, reading
 from tt_tensor.serialization.paths import FilePath
 from tt_tensor.serialization.replicas import merge_replicas
-from tt_tensor.serialization.trailer import Provenance, Trailer, find_trailer, read_trailer
+from tt_tensor.serialization.trailer import MAX_SIZE, Provenance, Trailer, checksum, find_trailer, read_trailer
 from tt_tensor.spec.mesh import MeshCoordinate
 
 OVERLAPPED_SUFFIX = ".overlappedtensorbin"
@@ -21,7 +21,7 @@ class TensorFile(NamedTuple):
     data: Bytes  # the whole file
     header: Header
     payload_start: int
-    trailer: Trailer | None  # None in a file of ttnn's or of dump_tensor's
+    trailer: Trailer | None  # None in a file of ttnn's
 
     @property
     def provenance(self) -> Provenance | None:
@@ -42,17 +42,46 @@ class TensorFile(NamedTuple):
     def verify(self) -> None:
         """Raise a `FormatError` if the checksum fails or stray bytes stand in its place. A plain file passes."""
         if self.stray_bytes:
-            raise FormatError(
-                f"{self.path}: {self.stray_bytes} bytes follow the last shard and are no trailer; it may be damaged"
-            )
+            raise _stray(self.path, self.stray_bytes)
         if self.trailer and not self.trailer.matches([self.data[: self.trailer.body_size].data]):
             raise FormatError(f"{self.path}: {_BAD_CHECKSUM}")
 
 
-def open_file(path: FilePath, *, mmap: bool = True) -> TensorFile:
+def open_file(path: FilePath) -> TensorFile:
     """Map a file and check its header, size and trailer. No page of the payload is read until `verify`."""
     path = os.fspath(path)
-    return parse_file(path, map_file(path) if mmap else read_whole_file(path))
+    return parse_file(path, map_file(path))
+
+
+def read_checked(path: FilePath) -> TensorFile:
+    """Copy a file into memory and verify it, in one pass. What is hashed is the copy, and not the file."""
+    path = os.fspath(path)
+    digest = checksum()
+    with reading(path) as source:
+        body_size = _body_size(source)
+        data = source.whole(body_size if body_size < source.size else 0, digest.update)
+    file = parse_file(path, data)
+    if file.trailer is None or file.trailer.checksum != digest.digest():
+        file.verify()
+    return file
+
+
+def _body_size(source: OpenFile) -> int:
+    """Return where the header says that the last shard ends. What is plainly no such file is refused unread."""
+    try:
+        header, start = read_header(source.start(header_size(source.start)))
+    except UnsupportedError:  # only the whole file tells that from damage
+        return 0
+    except FormatError as error:
+        raise FormatError(f"{source.path}: {error}") from None
+    body_size = start + header.payload_size
+    if source.size - body_size > MAX_SIZE:
+        raise _stray(source.path, source.size - body_size)
+    return body_size
+
+
+def _stray(path: str, count: int) -> FormatError:
+    return FormatError(f"{path}: it is damaged: {count} bytes follow the last shard and are no trailer")
 
 
 def parse_file(path: str, data: Bytes) -> TensorFile:

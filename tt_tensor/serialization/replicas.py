@@ -75,6 +75,15 @@ def believable_axes(spec: TensorSpec, topology: TensorTopology, shards: Shards) 
     return tuple(None if dim is None else dim % rank for dim in dims)
 
 
+def possible_axes(
+    spec: TensorSpec, topology: TensorTopology, axes: tuple[int | None, ...]
+) -> tuple[int | None, ...] | None:
+    """Return `axes` if each axis of `topology` has one, and each dimension that they split exists and comes once."""
+    split = [dim for dim in axes if dim is not None]
+    are_sound = len(set(split) & set(range(len(spec.shape)))) == len(split)
+    return axes if are_sound and len(axes) == len(topology.placements()) else None
+
+
 def _parts(topology: TensorTopology) -> dict[MeshCoordinate, tuple[int, ...]]:
     return dict(_positions(topology))
 

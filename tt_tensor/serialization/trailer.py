@@ -1,6 +1,6 @@
-"""What follows ttnn's bytes in a cache file: their checksum, and where they came from.
+"""What follows ttnn's bytes in our files: their checksum, and what ttnn's header cannot say.
 
-    magic | version | checksum of the body | provenance | size of the body | checksum of the trailer so far | magic
+    magic | version | checksum of the body | axes | provenance | size of the body | checksum of all that | magic
 
 It can be found from either end, so that it survives a damaged header and a cut through it is noticed.
 """
@@ -15,12 +15,13 @@ from tt_tensor.errors import FormatError, SpecError
 from tt_tensor.serialization.atomic import Part
 from tt_tensor.serialization.header import UnsupportedError
 
-VERSION = 1
+VERSION = 2  # the latest. It adds the axes, and a trailer with none is written as version 1.
 MAX_SIZE = 4 << 20
 
 _MAGIC = b"TTCACHE\n"
 _HEAD = struct.Struct("<8sI16s")
 _LENGTH = struct.Struct("<I")
+_REPLICAS = -1  # in place of the dimension that an axis splits
 _BODY_SIZE = struct.Struct("<Q")
 _SEAL_SIZE = 8 + len(_MAGIC)
 _FOOT_SIZE = _BODY_SIZE.size + _SEAL_SIZE
@@ -41,10 +42,13 @@ class Trailer(NamedTuple):
     checksum: bytes
     body_size: int
     provenance: Provenance | None = None
+    # Only where the header's topology is stale: the dimension that each of its axes truly splits, or None for
+    # replicas. It is empty if that is not known.
+    axes: tuple[int | None, ...] | None = None
 
     @property
     def version(self) -> int:
-        return VERSION
+        return 1 if self.axes is None else 2
 
     @staticmethod
     def of(body: Iterable[Part], provenance: Provenance | None = None) -> "Trailer":
@@ -56,13 +60,15 @@ class Trailer(NamedTuple):
         return Trailer(digest.digest(), size, provenance)
 
     def matches(self, body: Iterable[Part]) -> bool:
-        return Trailer.of(body, self.provenance) == self
+        found = Trailer.of(body)
+        return (found.checksum, found.body_size) == (self.checksum, self.body_size)
 
     def encode(self) -> bytes:
         texts = [text.encode(errors="surrogatepass") for text in self.provenance or ()]
         sealed = b"".join(
             [
-                _HEAD.pack(_MAGIC, VERSION, self.checksum),
+                _HEAD.pack(_MAGIC, self.version, self.checksum),
+                b"" if self.axes is None else _encode_axes(self.axes),
                 *(_LENGTH.pack(len(text)) + text for text in texts),
                 _BODY_SIZE.pack(self.body_size),
             ]
@@ -82,9 +88,15 @@ def read_trailer(file: memoryview, body_size: int) -> Trailer | None:
     magic, version, body_checksum = _HEAD.unpack_from(tail)
     if magic != _MAGIC or _BODY_SIZE.unpack(tail[-_FOOT_SIZE:-_SEAL_SIZE]) != (body_size,):
         raise FormatError(f"the trailer at byte {body_size} belongs to another file")
-    if version != VERSION:
-        raise UnsupportedError(f"the trailer has version {version}, and this tt_tensor reads {VERSION}; upgrade it")
-    return Trailer(body_checksum, body_size, _read_provenance(tail[_HEAD.size : -_FOOT_SIZE]))
+    if not 1 <= version <= VERSION:
+        raise UnsupportedError(
+            f"the trailer has version {version}, and this tt_tensor reads up to {VERSION}; upgrade it"
+        )
+    rest = tail[_HEAD.size : -_FOOT_SIZE]
+    axes = None
+    if version > 1:
+        axes, rest = _read_axes(rest)
+    return Trailer(body_checksum, body_size, _read_provenance(rest), axes)
 
 
 def find_trailer(file: memoryview) -> Trailer | None:
@@ -99,6 +111,18 @@ def find_trailer(file: memoryview) -> Trailer | None:
 
 def _seal(sealed: Part) -> bytes:
     return xxhash.xxh3_64_digest(sealed) + _MAGIC
+
+
+def _encode_axes(axes: tuple[int | None, ...]) -> bytes:
+    return struct.pack(f"<I{len(axes)}b", len(axes), *(_REPLICAS if dim is None else dim for dim in axes))
+
+
+def _read_axes(rest: memoryview) -> tuple[tuple[int | None, ...], memoryview]:
+    """Return the axes, and what follows them."""
+    end = _LENGTH.size + int.from_bytes(rest[: _LENGTH.size], "little")
+    if end > len(rest):
+        raise FormatError("the trailer's axes are cut short")
+    return tuple(None if dim == _REPLICAS else dim for dim in rest[_LENGTH.size : end].cast("b")), rest[end:]
 
 
 def _read_provenance(rest: memoryview) -> Provenance | None:

@@ -99,26 +99,56 @@ def test_a_source_that_only_ttnn_converts_is_checked_too():
     assert observed(made) == observed(ttnn.from_torch(wrapping)) and sum(acceleration.passed_on.values()) == 2
 
 
-def test_a_call_that_goes_to_ttnn_says_that_its_file_is_unchecked(mesh, monkeypatch):
+@pytest.fixture
+def hosts(mesh, monkeypatch):
     monkeypatch.setattr(ttnn, "distributed_context_get_size", lambda: 2)
-    with tt.accelerate(), pytest.warns(UserWarning, match="cache/w unchecked.*several hosts"):
-        assert holds(ttnn.as_tensor(WEIGHT, cache_file_name="cache/w", **TILES))
-    for source, mode in ((PLACEHOLDER, "load"), (META, "check")):
-        with tt.accelerate(cache_mode=mode), pytest.warns(UserWarning, match="unchecked"):
-            assert holds(ttnn.as_tensor(source, cache_file_name="cache/w", **TILES))
-            with pytest.raises(tt.CacheError, match="several hosts"):
-                ttnn.as_tensor(source, cache_file_name="cache/absent", **TILES)
-    assert list(state()) == [PATH.name]
 
 
-def test_a_call_that_goes_to_ttnn_may_supply_its_weight_and_reuse_never_overwrites(mesh, monkeypatch):
-    monkeypatch.setattr(ttnn, "distributed_context_get_size", lambda: 2)
-    with tt.accelerate(cache_mode="reuse"), pytest.warns(UserWarning, match="unchecked"):
-        assert holds(ttnn.as_tensor(None, preprocess=lambda _: WEIGHT, cache_file_name="cache/w", **TILES))
-        replace(PATH, PATH.read_bytes()[:100])
+def left_to_ttnn(source, mode=None, overlay=None, stem="cache/w", **options):
+    with tt.accelerate(cache_mode=mode, cache_overlay=overlay):
+        return ttnn.as_tensor(source, cache_file_name=stem, **TILES | options)
+
+
+def test_a_call_that_goes_to_ttnn_uses_no_file_that_was_to_be_compared(hosts):
+    assert holds(left_to_ttnn(WEIGHT)) and open_file(PATH).trailer
+    for mode in ("check", "refresh"):
+        with pytest.raises(tt.CacheError, match=r"several hosts.*cannot compare"):
+            left_to_ttnn(-WEIGHT, mode)
+    with pytest.raises(tt.CacheError, match="overlay"):
+        left_to_ttnn(None, overlay="over")
+
+
+def test_a_call_that_goes_to_ttnn_stores_no_placeholder(hosts):
+    assert holds(left_to_ttnn(None, "reuse", preprocess=lambda _: WEIGHT))
+    Path("cache/.weights_complete").touch()
+    for source, mode in ((PLACEHOLDER, "load"), (META, "check"), (PLACEHOLDER, "check")):
+        assert holds(left_to_ttnn(source, mode))
         with pytest.raises(tt.CacheError, match="several hosts"):
-            ttnn.as_tensor(PLACEHOLDER, cache_file_name="cache/w", **TILES)
-    assert PATH.stat().st_size == 100
+            left_to_ttnn(source, mode, stem="cache/absent")
+    flip(PATH, 1000)
+    before = state()
+    for mode in MODES:
+        with pytest.raises(tt.CacheError, match="several hosts"):
+            left_to_ttnn(PLACEHOLDER, mode)
+    assert state() == before and len(before) == 2
+
+
+def test_the_cache_of_a_ttnn_that_converts_otherwise_is_checked_with_its_converter(monkeypatch):
+    get()
+    theirs = ttnn.from_torch.function
+    monkeypatch.setattr(ttnn.from_torch, "function", lambda tensor, *args, **options: theirs(-tensor, *args, **options))
+    with pytest.warns(UserWarning, match="leaves every conversion"):
+        refuses("other values")
+        made = [get(WEIGHT, "refresh"), get(), get(None)]
+    monkeypatch.setattr(ttnn.from_torch, "function", theirs)
+    assert all(holds(tensor, -WEIGHT) for tensor in made)
+
+
+def test_a_warm_start_loads_the_file_and_never_writes():
+    get()
+    Path("cache/.weights_complete").touch()
+    assert holds(get(torch.empty_like(WEIGHT).zero_()))
+    refuses("FORCE_MODEL_LOAD", PLACEHOLDER, "refresh")
 
 
 def test_a_file_cut_short_is_rebuilt():
@@ -162,16 +192,11 @@ def test_a_file_replaced_right_after_it_was_written_is_not_the_one_that_ttnn_get
     assert holds(get())
 
 
-def test_a_file_replaced_right_after_its_check_is_not_the_one_that_ttnn_gets(monkeypatch):
-    get()
-    load = calls.load_file
-
-    def replace_first(*arguments):
-        flip(PATH, 1000)
-        return load(*arguments)
-
-    monkeypatch.setattr(calls, "load_file", replace_first)
-    assert holds(get(None, "load"))
+@pytest.mark.parametrize("accident", [b"", bytes(20000)], ids=["cut", "overwritten"])
+def test_a_tensor_outlives_a_write_to_its_file(accident):
+    tensors = [get(), get(), get(None)]
+    PATH.write_bytes(accident)
+    assert all(map(holds, tensors))
 
 
 def test_damaged_bytes_are_never_loaded():

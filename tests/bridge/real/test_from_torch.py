@@ -1,3 +1,4 @@
+import contextlib
 import importlib.metadata
 import itertools
 import warnings
@@ -216,7 +217,10 @@ def truncating(tensor, dtype=None, **options):
 @pytest.mark.parametrize(("later", "message"), [(truncating, "to BFLOAT16 .* otherwise"), (np.sqrt, "failed")])
 def test_it_steps_aside_for_a_release_that_differs(monkeypatch, later, message):
     monkeypatch.setattr(OPERATION, "function", later)
-    with pytest.warns(UserWarning, match=f"leaves the installed ttnn as it is.*{message}"):
-        acceleration = tt.accelerate()
-    assert OPERATION.function is later and not acceleration.active
-    assert "leaves the installed ttnn" in acceleration.report()
+    with pytest.warns(UserWarning, match=f"leaves every conversion to the installed ttnn.*{message}"):
+        acceleration = tt.accelerate(min_elements=0)
+    with acceleration:
+        assert not acceleration.active and "leaves every conversion" in acceleration.report()
+        with contextlib.suppress(TypeError):
+            ttnn.from_torch(WEIGHT, ttnn.bfloat8_b)
+    assert OPERATION.function is later and acceleration.passed_on == {"the installed ttnn differs": 1}

@@ -1,4 +1,4 @@
-"""dump_tensor: the whole file, header included."""
+"""dump_tensor: the whole file, header included, up to any trailer."""
 
 import tempfile
 from pathlib import Path
@@ -33,4 +33,9 @@ def observe(tt, case):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "tensor.tensorbin")
         tt.dump_tensor(path, tt.from_torch(source, getattr(tt.DataType, case["dtype"]), **options))
-        return [path.stat().st_size, digest(path.read_bytes())]
+        body = without_trailer(path.read_bytes())
+    return [len(body), digest(body)]
+
+
+def without_trailer(data):
+    return data[: int.from_bytes(data[-24:-16], "little")] if data.endswith(b"TTCACHE\n") else data

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # An ordinary tensor's storage is hashed for each write and each use, so only a few, large ones are followed.
 _MOST_WRITES = 8
 _LEAST_SHARE = 1 / 8
+_LAZY_TENSORS = "tt_tensor.weights.lazy.lazy_tensor"
 
 
 class Trace(NamedTuple):
@@ -52,7 +53,7 @@ def joined(traces: Iterable[Trace]) -> Trace:
 def trace_of(value: Any) -> Trace | None:
     """Return what `value` was made from, or None if no lazy tensor is known to have gone into it."""
     loaded_torch = sys.modules.get("torch")
-    if loaded_torch is None:
+    if loaded_torch is None or _LAZY_TENSORS not in sys.modules:  # a small conversion has no time for a look
         return None
     if hasattr(type(value), "_tt_trace"):
         trace: Trace = value._tt_trace()

@@ -1,0 +1,108 @@
+"""A loader that finds its marker, skips the checkpoint, and passes `torch.empty` for each weight."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import tt_tensor as tt
+from support.one_weight_cache import Cache, line
+from support.tensorbin import flip
+
+REAL = torch.randn(16, 32, generator=torch.Generator().manual_seed(0))
+NOISE = torch.from_numpy(np.random.default_rng(0).integers(-(2**31), 2**31, (16, 32), np.int32).view(np.float32))
+# What memory can hold before it is written, and what a model makes of that.
+PLACEHOLDERS = [torch.zeros(16, 32), NOISE, torch.zeros(32, 16).T + 1, np.zeros((16, 32), np.float32)]
+FORCE = "TT_TRANSFORMERS_FORCE_MODEL_LOAD"
+
+
+@pytest.fixture(params=["", "layer_0/mlp"])
+def warm(request, tmp_path, monkeypatch):
+    """A cache as a first start leaves it."""
+    for name in ("TT_TENSOR_CACHE_MODE", FORCE, "GPT_OSS_FORCE_MODEL_LOAD"):
+        monkeypatch.delenv(name, raising=False)
+    cache = Cache(tmp_path / "cache" / request.param)
+    cache.get(REAL)
+    (tmp_path / "cache" / ".weights_complete.0123abcd").write_text("{}")
+    return cache
+
+
+def holds(tensor, values=REAL):
+    return torch.equal(tt.to_torch(tensor), values)
+
+
+@pytest.mark.parametrize("placeholder", [*PLACEHOLDERS, torch.empty(0)])
+def test_a_warm_start_loads_the_file_and_tests_its_checksum(warm, placeholder):
+    before = warm.state()
+    assert holds(warm.get(placeholder)) and warm.state() == before
+    assert holds(warm.get(None, preprocess=lambda _: placeholder))
+    flip(warm.path, 1000)
+    warm.refuses(f"checksum.*{FORCE}=1", placeholder)
+
+
+def test_the_file_must_suit_the_call(warm):
+    warm.refuses("the shape", torch.zeros(32, 16))
+    warm.refuses("the mesh", torch.zeros(16, 32), mesh_mapper=line(2))
+
+
+@pytest.mark.parametrize("placeholder", [*PLACEHOLDERS, -REAL])
+def test_no_mode_writes_a_placeholder_even_if_it_holds_another_weight(warm, placeholder, tmp_path):
+    warm.refuses(f"left alone.*{FORCE}=1", placeholder, "refresh")
+    warm.refuses("left alone", placeholder, "refresh", cache_overlay=tmp_path / "over")
+    warm.path.unlink()
+    for mode in ("check", "refresh", "reuse"):
+        warm.refuses(f"is missing.*{FORCE}=1", placeholder, mode)
+
+
+@pytest.mark.parametrize("variable", [FORCE, "GPT_OSS_FORCE_MODEL_LOAD"])
+def test_a_forced_load_compares_refreshes_and_makes_files(warm, monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
+    warm.refuses("other values", -REAL)
+    assert holds(warm.get(-REAL, "refresh"), -REAL)
+    warm.path.unlink()
+    assert holds(warm.get(REAL)) and holds(warm.get(None))
+
+
+@pytest.mark.parametrize("placeholder", PLACEHOLDERS[:2])
+def test_the_variable_of_another_loader_does_not_let_a_placeholder_overwrite_a_file(warm, monkeypatch, placeholder):
+    monkeypatch.setenv("GPT_OSS_FORCE_MODEL_LOAD", "1")
+    warm.refuses("looks like a placeholder", placeholder, "refresh")
+
+
+def test_a_stale_file_under_a_marker_is_refused_if_the_weight_is_too_large_to_be_leftovers(warm):
+    with pytest.warns(UserWarning, match=f"other values.*{FORCE}=1"):
+        assert holds(warm.get(-REAL))
+    large = REAL.reshape(1, -1).expand(2**14, -1)
+    tt.dump_tensor(warm.path, tt.from_torch(large.flip(1)))
+    with pytest.raises(tt.CacheError, match="other values"):
+        warm.get(large)
+
+
+def test_weights_that_no_loader_fakes_are_treated_as_without_a_marker(warm, tmp_path):
+    save_file({"w": -REAL}, tmp_path / "model.safetensors")
+    lazy = tt.checkpoint.Checkpoint(tmp_path / "model.safetensors").state_dict()["w"]
+    for source, values in ((lazy, -REAL), (2 * REAL.numpy(), 2 * REAL)):
+        warm.refuses("other values", source)
+        assert holds(warm.get(source, "refresh"), values) and holds(warm.get(None), values)
+
+
+def test_empty_keys_and_values_of_a_new_size_are_cached(warm):
+    zeros = torch.zeros(2, 64, dtype=torch.bfloat16)
+    for stem in ("kvcache_torch.Size([2, 64])", "empty_kcache_paged_attention(2, 64)"):
+        assert holds(tt.as_tensor(zeros, cache_file_name=warm.folder / stem), zeros)
+    for source, stem in ((zeros, "wqkv_cache"), (zeros + 1, "kvcache_other")):
+        with pytest.raises(tt.CacheError, match="is missing"):
+            tt.as_tensor(source, cache_file_name=warm.folder / stem)
+
+
+def test_a_marker_that_is_deleted_no_longer_counts(warm, tmp_path):
+    warm.get(torch.zeros(16, 32))
+    (tmp_path / "cache" / ".weights_complete.0123abcd").unlink()
+    warm.refuses("other values", torch.zeros(16, 32))
+
+
+def test_a_marker_is_seen_though_the_clock_has_not_moved(cache, monkeypatch):
+    monkeypatch.setattr("tt_tensor.api.warm_start._time_of", lambda folder: 2**63)
+    cache.get(REAL)
+    (cache.folder / ".weights_complete").touch()
+    cache.refuses("left alone", torch.zeros(16, 32), "refresh")
