@@ -6,9 +6,10 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 TTNN_VERSION ?= 0.81.1
 TTNN_VENV := .venv-ttnn-$(TTNN_VERSION)
 ON_BARE_MOCK := $(TTNN_VENV)/bin/python scripts/on_bare_mock.py
-# ttnn has wheels for Linux with Python 3.10 and 3.12 only. This finds one, on the PATH or among pyenv's.
-PYTHON_FOR_TTNN ?= $(shell for each in python3.12 python3.10 "$$(pyenv root 2>/dev/null)"/versions/3.1[02].*/bin/python; \
-	do "$$each" -c '' 2>/dev/null && echo "$$each" && break; done)
+# ttnn has wheels for Linux with Python 3.10 and 3.12 only. conda-forge has that Python, and a torch without CUDA,
+# which saves 5 GB. Where there is no conda, or PYTHON_FOR_TTNN is set, the environment is a plain virtual one.
+ANY_CONDA := $(firstword $(shell for each in micromamba mamba conda; do command -v $$each; done))
+PYTHON_FOR_TTNN ?= $(if $(ANY_CONDA),,python3.12)
 
 CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/% tests/native/reference%,$(CPP))
@@ -80,11 +81,18 @@ clean:
 	$(BIN)/python -m compileall -q tt_tensor _tt_tensor_command
 	@touch $@
 
-$(TTNN_VENV)/pyvenv.cfg:
-	$(or $(PYTHON_FOR_TTNN),$(error ttnn needs Python 3.10 or 3.12; set PYTHON_FOR_TTNN to one)) -m venv $(@D)
+$(TTNN_VENV)/has-python:
+	rm -rf $(@D)
+ifeq ($(PYTHON_FOR_TTNN),)
+	$(ANY_CONDA) create --quiet --yes --prefix "$(abspath $(@D))" --override-channels --channel conda-forge \
+		python=3.12 pip "pytorch=2.13=cpu_generic*" "numpy<2"
+else
+	$(PYTHON_FOR_TTNN) -m venv $(@D) || { echo "ttnn needs conda, or PYTHON_FOR_TTNN set to Python 3.10 or 3.12"; exit 1; }
+endif
+	@touch $@
 
-$(TTNN_VENV)/built: $(BUILD_INPUTS) requirements-test.txt | $(TTNN_VENV)/pyvenv.cfg
-	$(@D)/bin/pip install --quiet --editable ".[mock]" "ttnn==$(TTNN_VERSION)" pytest --constraint requirements-test.txt
+$(TTNN_VENV)/built: $(BUILD_INPUTS) | $(TTNN_VENV)/has-python
+	$(@D)/bin/python -m pip install --quiet --editable ".[mock]" "ttnn==$(TTNN_VERSION)" pytest
 	@touch $@
 
 .venv/has-%: requirements-%.txt | .venv/pyvenv.cfg

@@ -29,9 +29,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.12"
+      - uses: mamba-org/setup-micromamba@v2
       - run: make test-ttnn
 
   check:
