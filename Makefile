@@ -8,7 +8,7 @@ TTNN_VENV := .venv-ttnn-$(TTNN_VERSION)
 ON_BARE_MOCK := $(TTNN_VENV)/bin/python scripts/on_bare_mock.py
 # ttnn has wheels for Linux with Python 3.10 and 3.12 only. conda-forge has that Python, and a torch without CUDA,
 # which saves 5 GB. Where there is no conda, or PYTHON_FOR_TTNN is set, the environment is a plain virtual one.
-ANY_CONDA := $(firstword $(shell for each in micromamba mamba conda; do command -v $$each; done))
+ANY_CONDA := $(firstword $(shell for each in micromamba mamba conda; do command -v $$each || true; done))
 PYTHON_FOR_TTNN ?= $(if $(ANY_CONDA),,python3.12)
 
 CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
