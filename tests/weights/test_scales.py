@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -12,6 +13,12 @@ def int8(model):
     parts = {"weight": np.int8([[8, -4]]), "weight_scale": np.float32([[0.25]])}
     tensors = {f"{module}.{name}": array for module in ("up", "down") for name, array in parts.items()}
     return write_tensors(model, tensors, compressed_config("int-quantized", strategy="channel"))
+
+
+@pytest.fixture
+def fp8(model):
+    codes = np.array([[8, -4]], ml_dtypes.float8_e4m3fn)
+    return write_tensors(model, {"up.weight": codes, "up.weight_scale": np.float32([[0.25]])})
 
 
 def times(codes, scales):
@@ -87,6 +94,25 @@ def test_scales_that_are_read_through_the_callers_own_checkpoint(int8, is_early)
     with pytest.raises(tt.SpecError, match=r"applied already.*open the checkpoint anew"):
         plan(own, recipe=recipe)
     assert plan(own, recipe=recipe, raw=True).files
+
+
+@pytest.mark.parametrize("stores_scales", [False, True])
+@pytest.mark.parametrize("scaled", [as_an_operand, looked_up_later])
+def test_fp8_is_not_scaled_twice(fp8, out, scaled, stores_scales):
+    def recipe(source, target):
+        yield Output("up", scaled(source, "up.weight"), tt.float32)
+        if stores_scales:
+            yield Output("scales", source["up.weight_scale"], tt.float32)
+
+    with pytest.raises(tt.Error, match="applied already"):
+        convert(fp8, out, recipe=recipe, sync=False)
+    convert(fp8, out, recipe=recipe, raw=True, sync=False)
+    assert stored(out, "up") == [[2, -1]]
+
+
+def test_fp8_is_not_scaled_twice_out_of_sight(fp8):
+    with pytest.raises(tt.SpecError, match="applied already"):
+        plan(fp8, recipe=lambda source, target: [Output("up", read_at_once(source, "up.weight"))])
 
 
 def test_a_refused_recipe_does_not_count_against_the_next(int8):

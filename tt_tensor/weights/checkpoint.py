@@ -70,10 +70,10 @@ class Checkpoint(Mapping[str, Weight]):
     **Quantized weights.** The `quantization_config` may also be under `text_config`. transformers rounds the same
     float32 products to the model's dtype. A weight is decoded in bands while its file is written, but `read` and
     `apply` make all of it. A Python recipe that looks up both a weight and its scales is refused unless it is `raw`,
-    since the weight would be scaled twice. Two kinds come decoded even then: fp8 with a `_scale` or `_scale_inv`, and a
-    packed weight, whose codes have a key of their own. An fp8 scale is for the tensor, a row or a block. The block is
-    the config's `weight_block_size`, or else 128x128, or else what divides the weight evenly. The scales of activations
-    are ordinary tensors.
+    since the weight would be scaled twice. It may store fp8's `_scale` or `_scale_inv` in a file of its own. It may
+    also look up the scales of a packed weight, whose codes have another key. An fp8 scale is for the tensor, a row or a
+    block. The block is the config's `weight_block_size`, or else 128x128, or else what divides the weight evenly. The
+    scales of activations are ordinary tensors.
     """
 
     _watch: ScaleWatch | None = None  # set on the copy that a Python recipe gets

@@ -22,11 +22,13 @@ class ScaleWatch:
         # A packed weight cannot be taken for its codes, since they have another key.
         self._scales = {key: weight.parts[1:] for key, weight in weights.items() if key in tensors and weight.parts[1:]}
         self._pairs: dict[str, list[tuple[str, str]]] = {}  # each weight and scale, under the keys of both
+        self._excused: set[str] = set()  # the scales that a recipe may look up, unless it could apply them
         for key, scales in self._scales.items():
-            if not _has_usual_fp8_scales(key, tensors):
-                for scale in scales:
-                    self._pairs.setdefault(key, []).append((key, scale))
-                    self._pairs.setdefault(scale, []).append((key, scale))
+            for scale in scales:
+                self._pairs.setdefault(key, []).append((key, scale))
+                self._pairs.setdefault(scale, []).append((key, scale))
+            if _has_usual_fp8_scales(key, tensors):
+                self._excused.update(scales)
 
     def note(self, key: str) -> None:
         """Refuse to give both a decoded weight and its scales, even to code that runs while a file is written."""
@@ -41,12 +43,17 @@ class ScaleWatch:
         if self._is_raw:
             self._require_all_scaled(outputs, looked_up)
             return
+        if any(output.runs_user_code() for output in outputs):
+            self._excused &= {key for output in outputs for key in _plain_keys(output)}
         for key in sorted(self._outside):
             self._require_apart(key, looked_up, ", and open the checkpoint anew, since earlier lookups count too")
+        for key in sorted(self._seen):
+            self._require_apart(key, self._seen)
+        self._excused.clear()  # a later lookup comes from a function that computes a weight
 
     def _require_apart(self, key: str, looked_up: Set[str], advice: str = "") -> None:
         for weight, scale in self._pairs.get(key, ()):
-            if weight in looked_up and scale in looked_up:
+            if weight in looked_up and scale in looked_up and scale not in self._excused:
                 raise _scaled_twice(weight, advice)
 
     def _require_not_combined(self, output: Node) -> None:
@@ -75,7 +82,7 @@ class ScaleWatch:
 
 
 def _has_usual_fp8_scales(key: str, tensors: Tensors) -> bool:
-    """Such a weight is known to come decoded, so a recipe may take its scales too."""
+    """Such a weight is known to come decoded, so a recipe may store its scales too."""
     return fp8.is_fp8(tensors[key]) and any(key + suffix in tensors for suffix in fp8.SUFFIXES)
 
 
