@@ -24,7 +24,12 @@ def paths(request, tmp_path):
     return paths
 
 
-@pytest.mark.parametrize("change", [os.replace, shutil.copy2])
+def copy_with_another_mode(source, target):
+    source.chmod(0o700)
+    shutil.copy2(source, target)
+
+
+@pytest.mark.parametrize("change", [os.replace, shutil.copy2, copy_with_another_mode])
 def test_another_file_of_the_same_size_and_time_is_refused(paths, change):
     file = File.at(str(paths[0]))
     change(paths[1], paths[0])
@@ -32,10 +37,9 @@ def test_another_file_of_the_same_size_and_time_is_refused(paths, change):
         file.map()
 
 
-@pytest.mark.parametrize("touch", [lambda path: path.chmod(0o400), lambda path: os.link(path, f"{path}.link")])
-def test_another_mode_or_link_is_no_change(paths, touch):
+def test_another_link_is_no_change(paths):
     file = File.at(str(paths[0]))
-    touch(paths[0])
+    os.link(paths[0], f"{paths[0]}.link")
     assert file.map().tobytes() == paths[0].read_bytes()
 
 

@@ -47,7 +47,7 @@ class File(NamedTuple):
     modified: int
     inode: int = 0
     changed: int = 0
-    standing: tuple[int, ...] = ()  # its mode, owner, group and count of links
+    links: int = 0
     sample: int = 0  # a hash of some of its bytes
 
     @staticmethod
@@ -58,7 +58,7 @@ class File(NamedTuple):
         except OSError as error:
             raise access_error("read", path, error) from None
         return File(
-            path, status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns, _standing(status), sample
+            path, status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns, status.st_nlink, sample
         )
 
     def map(self, route: str | None = None) -> NDArray[np.uint8]:
@@ -86,14 +86,10 @@ class File(NamedTuple):
             return False
         if now.st_ctime_ns == self.changed:
             return True
-        # chmod, a link and a rename move that time too, and write nothing. Without a sign of one, it was a write.
+        # A link and a rename move that time too, and write nothing. A new mode is no such sign: `cp -p` gives one.
         was_moved = not (os.path.exists(self.path) and os.path.samestat(now, os.stat(self.path)))
-        may_be_harmless = was_moved or _standing(now) != self.standing or self.size <= _SAMPLED_WHOLE
+        may_be_harmless = was_moved or now.st_nlink != self.links or self.size <= _SAMPLED_WHOLE
         return may_be_harmless and _sample(route, self.size) == self.sample
-
-
-def _standing(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_mode, status.st_uid, status.st_gid, status.st_nlink
 
 
 def _sample(path: str, size: int) -> int:
