@@ -25,6 +25,11 @@ def test_a_kernel_fails_the_run_and_no_fallback_reaches_a_file(run, tmp_path):
     assert not os.path.exists("weight.tensorbin")
 
 
+def test_a_demo_that_skips_itself_has_built_no_cache(run):
+    Path("test_demo.py").write_text("import pytest\ndef test_demo(): pytest.skip('it needs eight chips')")
+    assert "no file was written" in run("--until-compute", "-m", "pytest", "test_demo.py", status=1).stderr
+
+
 def test_a_swallowed_kernel_still_fails_the_run(run):
     assert "ttnn.gelu" in run(code=FALLING_BACK.format(call="gelu(1)", caught="BaseException"), status=1).stderr
     assert "weight.tensorbin was not written" in run("--until-compute", "script.py", status=1).stderr
@@ -101,10 +106,11 @@ def stems():
         ("class Layer:\n def __init__(self): kernel()\nLayer()", "inside the constructor at"),
         ("class Layer:\n def __init__(self): multiprocessing.pool.ThreadPool(1).apply(kernel)\nLayer()", "constructor"),
         ("cache('second', preprocess=kernel)", "being preprocessed"),
+        ("def convert_expert_weights(): kernel()\nconvert_expert_weights()", "while weights were being loaded"),
         ("class Layer:\n def forward(self): kernel(cache('second'))\nLayer().forward()", "gets its weights as it runs"),
         (LAZY_WEIGHTS.format(loaded=1), "1 of the model's LazyWeight objects"),
     ],
-    ids=["constructor", "a constructor's thread", "preprocess", "forward pass", "LazyWeight"],
+    ids=["constructor", "a constructor's thread", "preprocess", "loader", "forward pass", "LazyWeight"],
 )
 def test_a_kernel_before_the_model_is_built_fails_the_run(run, code, why):
     assert why in until_compute(run, code, 1).partition("error: the cache may be incomplete: ")[2]

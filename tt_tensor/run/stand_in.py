@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import hashlib
 import os
+import re
 import sys
 import threading
 import time
@@ -23,6 +24,10 @@ _DEFAULT_BOARD = "n150"
 _LINEAGE = "TT_TENSOR_RUN_LINEAGE"  # the numbers of the processes from the program down to this one, as "12/345/"
 _MOST_LISTED = 20
 _SECONDS_TO_END = 2.0
+_LOADER = re.compile(
+    r"_*((load|convert|prepare|cache|create|build|init)\w*_(weights?|parameters|state|state_dict)"
+    r"|from_(pretrained|state_dict))"
+)
 
 
 class KernelReached(BaseException):
@@ -67,13 +72,13 @@ class StandIn(Mode):
                 ending.fail(f"{stop}. If the model is built by then, pass --until-compute")
         for event in events["withheld"][:_MOST_LISTED]:
             ending.fail(f"the program went on after that, so {event['path']} was not written")
-        if not reached:
-            return
-        ending.notes.append(f"tt-tensor run --mock {self._board} goes further, on a machine that can install ttnn")
-        ending.gaps.append(f"its run stopped at {reached[0].name}")
+        if reached:
+            ending.notes.append(f"tt-tensor run --mock {self._board} goes further, on a machine that can install ttnn")
+            ending.gaps.append(f"its run stopped at {reached[0].name}")
         doubts = list(dict.fromkeys(event["why"] for event in events["doubt"]))
-        if self.options.until_compute and all(outcome == "refused" for outcome in ending.journal.files.values()):
-            doubts.append("no file was written or used before the stop")
+        has_no_file = all(outcome == "refused" for outcome in ending.journal.files.values())
+        if self.options.until_compute and has_no_file and not ending.status:
+            doubts.append("no file was written or used")
         for why in doubts[:_MOST_LISTED]:
             ending.fail(f"the cache may be incomplete: {why}")
 
@@ -199,6 +204,8 @@ def _why_unfinished(loading_passes: set[CodeType]) -> str | None:
             return f"the stop came inside the constructor at {frame.f_code.co_filename}:{frame.f_code.co_firstlineno}"
         if "preprocess" in name and "input" not in name and not name.startswith("test"):
             return "the stop came while a weight was being preprocessed"
+        if _LOADER.fullmatch(name):
+            return f"the stop came while weights were being loaded, in {name} at {frame.f_code.co_filename}"
         if frame.f_code in loading_passes:
             return f"the model gets its weights as it runs, in {name} at {frame.f_code.co_filename}"
     if waiting := _waiting_lazy_weights():
