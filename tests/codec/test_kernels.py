@@ -11,6 +11,8 @@ from support.numpy_model import BFLOAT16, PLAIN, WIDTHS, tiled_bytes
 from tt_tensor import codec
 from tt_tensor.codec import _reference
 from tt_tensor.codec.buffers import tile_format
+from tt_tensor.codec.roundings import packing_for
+from tt_tensor.native import _native
 from tt_tensor.spec.tensor_spec import make_spec
 
 pytestmark = [
@@ -121,7 +123,7 @@ def test_every_byte_of_every_small_float_packs_as_its_value(source):
 def test_the_search_equals_the_reference_and_the_model(dtype, source):
     for rows, columns in [*itertools.product(EDGES[::2], EDGES[::2]), (544, 160)]:
         array = near_a_power_of_two((rows, columns)).astype(source)
-        expected = _reference.encode(array.astype(np.float32), tile_format(32, 32, dtype), 0, search=True)
+        expected = _reference.encode(array.astype(np.float32), tile_format(32, 32, dtype), 0, _native.PACK_BY_SEARCH)
         assert_same_bits(tiled_bytes(array, dtype, rounding="search"), expected)
         for laid_out in (array, np.asfortranarray(array)):
             assert_same_bits(codec.encode(laid_out, tiled(array.shape, dtype), rounding="search"), expected)
@@ -143,7 +145,7 @@ def test_a_block_float_of_any_bytes_recodes_as_its_values():
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)
 def test_random_bits_pack_as_in_the_reference(dtype, rounding):
     array = np.random.default_rng(1).integers(0, 1 << 32, (256, 256), np.uint32).view(np.float32)
-    expected = _reference.encode(array, tile_format(32, 32, dtype), 0, search=rounding == "search")
+    expected = _reference.encode(array, tile_format(32, 32, dtype), 0, packing_for(rounding, dtype))
     for laid_out in (array, np.asfortranarray(array)):
         assert_same_bits(codec.encode(laid_out, tiled(array.shape, dtype), rounding=rounding), expected)
 

@@ -70,9 +70,9 @@ void check_tiles(const Kernels& kernels, size_t rows, size_t columns, TileFormat
                  bool transposed, Rounding rounding) {
   const Matrix values = awkward_floats(rows, columns, source);
   const size_t across = (columns + format.width - 1) / format.width;
+  if (format.code_bits) format.element = source;
   const Bytes expected = reference::encode(values, format, 0.25, rounding);
   Bytes stored(expected.shape(), 0xAA);
-  if (format.code_bits) format.element = source;
   encode(kernels, laid_out(values, rows, columns, source, transposed).array, as_tiles(stored, across, format), format,
          0.25, {2}, rounding);
   expect(stored == expected, kernels, "encode", rows, columns, format.bytes());
@@ -105,7 +105,7 @@ void check_narrow_source(const Kernels& kernels, const std::vector<uint32_t>& bi
                          Element source, const ByteTable* table = nullptr) {
   const size_t rows = values.shape(0), columns = values.shape(1);
   for (const size_t code_bits : {0, 4, 8}) {
-    for (const Rounding rounding : {Rounding::Ttnn, Rounding::Search}) {
+    for (const Rounding rounding : {Rounding::Ttnn, Rounding::Search, Rounding::Once, Rounding::Twice}) {
       const TileFormat format{32, 32, Element::BFloat16, code_bits};
       const Bytes expected = reference::encode(values, format, 0, rounding);
       for (const bool transposed : {false, true}) {
@@ -150,6 +150,24 @@ void check_every_value(const Kernels& kernels, uint32_t step) {
   }
 }
 
+// Floats near a tie, from 0 to 65535, become bfloat16 and uint16 as on a chip.
+void check_narrowing(const Kernels& kernels, size_t columns, Narrowing narrowing) {
+  Matrix values = awkward_floats(1, columns, Element::Float32);
+  for (float& value : values) value = std::abs(value) < 2 ? std::abs(value) * 256 : 0.5f;
+  for (const Element to : {Element::BFloat16, Element::UInt16}) {
+    Owned out(1, columns, to, false);
+    copy(kernels, laid_out(values, 1, columns, Element::Float32, false).array, out.array, {1}, narrowing);
+    bool same = true;
+    for (size_t i = 0; i < columns; ++i) {
+      std::uint16_t bits;
+      std::memcpy(&bits, out.at(0, i), sizeof bits);
+      const double found = to == Element::UInt16 ? bits : bfloat16_value(bits);
+      same &= found == reference::narrow(values(0, i), Element::Float32, to, narrowing);
+    }
+    expect(same, kernels, "narrowing", 1, columns, size_t(to));
+  }
+}
+
 void check_size(const Kernels& kernels, size_t rows, size_t columns, size_t height, size_t width) {
   for (const TileFormat format : {TileFormat{height, width, Element::BFloat16, 0},
                                   {height, width, Element::Float32, 0},
@@ -158,7 +176,10 @@ void check_size(const Kernels& kernels, size_t rows, size_t columns, size_t heig
     for (const Element source : {Element::Float32, Element::BFloat16}) {
       for (const bool transposed : {false, true}) {
         check_tiles(kernels, rows, columns, format, source, transposed, Rounding::Ttnn);
-        if (format.code_bits) check_tiles(kernels, rows, columns, format, source, transposed, Rounding::Search);
+        if (!format.code_bits) continue;
+        for (const Rounding rounding : {Rounding::Search, Rounding::Once, Rounding::Twice}) {
+          check_tiles(kernels, rows, columns, format, source, transposed, rounding);
+        }
       }
     }
   }
@@ -179,6 +200,10 @@ int main() {
       for (const size_t width : {16, 32}) check_size(*kernels, 37, 70, height, width);
     }
     for (const uint32_t step : {1, 17, 77, 131}) check_every_value(*kernels, step);
+    for (const size_t columns : {1, 15, 16, 17, 33, 50000}) {
+      for (const Narrowing narrowing : {Narrowing::Away, Narrowing::Truncate})
+        check_narrowing(*kernels, columns, narrowing);
+    }
     check_size(*kernels, 545, 1056, 32, 32);
   }
   std::printf("%d passed, %d failed\n", passed, failed);

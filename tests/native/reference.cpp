@@ -51,6 +51,30 @@ uint32_t code_of(float value, uint32_t shared, int width) {
   return magnitude != 0 && std::signbit(value) ? magnitude + (1 << width) : magnitude;
 }
 
+// What a chip's packer keeps of a value before it looks at the neighbours.
+float before_sharing(float value, Element element, Rounding rounding) {
+  const uint32_t sign = std::bit_cast<uint32_t>(value) / 65536 / 0x8000;
+  uint32_t magnitude = std::bit_cast<uint32_t>(value) / 65536 % 0x8000;
+  if (element == Element::BFloat16 && exponent_of(value) == 0) magnitude = 0;
+  if (rounding == Rounding::Twice) magnitude = std::min(magnitude + magnitude % 2, 0x7FFEu);
+  return std::bit_cast<float>((sign * 0x8000 + magnitude) * 65536);
+}
+
+uint32_t chip_code_of(float value, uint32_t shared, int width) {
+  const uint32_t exponent = exponent_of(value);
+  const double significand = exponent == 0 ? 0 : std::bit_cast<uint32_t>(value) % (1 << 23) + (1 << 23);
+  const double seven_bits = std::min(std::round(std::ldexp(significand, int(exponent) - int(shared) - 17)), 127.0);
+  const auto magnitude = uint32_t(std::ldexp(seven_bits, width - 7));
+  return magnitude != 0 && std::signbit(value) ? magnitude + (1 << width) : magnitude;
+}
+
+// A float with `bits` of mantissa, whose exponents end where a float32's do.
+double with_mantissa(double value, int bits, Narrowing narrowing) {
+  const int step = std::max(value == 0 ? 0 : std::ilogb(value), -126) - bits;
+  const double steps = std::ldexp(value, -step);
+  return std::ldexp(narrowing == Narrowing::Away ? std::round(steps) : std::trunc(steps), step);
+}
+
 uint32_t bits_of_code(uint32_t code, int exponent, int width) {
   const uint32_t sign = code >> width << 31;
   uint32_t magnitude = code % (1 << width);
@@ -109,6 +133,11 @@ Bytes encode(const Matrix& values, TileFormat format, float pad, Rounding roundi
     std::copy_n(first, group_size, group.begin());
     std::ranges::copy(searched(group, int(format.code_bits) - 1), first);
   }
+  const bool as_chip = format.code_bits && (rounding == Rounding::Once || rounding == Rounding::Twice);
+  if (as_chip) {
+    for (float& value : padded) value = before_sharing(value, format.element, rounding);
+  }
+  const auto code = as_chip ? chip_code_of : code_of;
   Bytes stored = xt::zeros<Byte>({down * across * format.bytes()});
   for (size_t n = 0; format.code_bits && n < order.size(); ++n) {
     Byte& shared = stored(place_of(n, format).exponent);
@@ -118,10 +147,21 @@ Bytes encode(const Matrix& values, TileFormat format, float pad, Rounding roundi
     const float value = padded.flat(order.flat(n));
     const auto [bit, bits, exponent] = place_of(n, format);
     const uint32_t word =
-        format.code_bits ? code_of(value, stored(exponent), int(bits) - 1) : plain_bits(value, format.element);
+        format.code_bits ? code(value, stored(exponent), int(bits) - 1) : plain_bits(value, format.element);
     for (size_t i = 0; i < bits; i += 4) stored((bit + i) / 8) |= (word >> i & 15) << (bit + i) % 8;
   }
   return stored;
+}
+
+double narrow(double value, Element from, Element to, Narrowing narrowing) {
+  const float top = from == Element::UInt32 && value >= 0x1p31 ? 0x1p31f : 0;
+  const float single = top ? float(value - top) + top : float(value);
+  if (to == Element::BFloat16) return with_mantissa(single, 7, narrowing);
+  if (to == Element::UInt16) {
+    return std::clamp(narrowing == Narrowing::Away ? std::round(single) : std::trunc(single), 0.0f, 65535.0f);
+  }
+  const double cut = with_mantissa(with_mantissa(single, 10, narrowing), 3, Narrowing::Truncate);
+  return std::abs(cut) < 0x1p-6 ? 0 : cut;
 }
 
 Matrix decode(const Bytes& stored, TileFormat format, size_t tiles_across) {

@@ -14,11 +14,15 @@ PYBIND11_MODULE(_reference, module) {
   static constexpr auto tile_format = [](Fields f) { return TileFormat{f[0], f[1], Element(f[2]), f[3]}; };
   module.def(
       "encode",
-      [](const xt::pytensor<float, 2>& values, Fields format, float pad, bool search) {
-        const Rounding rounding = search ? Rounding::Search : Rounding::Ttnn;
-        return xt::pytensor<Byte, 1>(reference::encode(values, tile_format(format), pad, rounding));
+      [](const xt::pytensor<float, 2>& values, Fields format, float pad, int rounding) {
+        return xt::pytensor<Byte, 1>(reference::encode(values, tile_format(format), pad, Rounding(rounding)));
       },
-      pybind11::arg(), pybind11::arg(), pybind11::arg(), pybind11::arg("search") = false);
+      pybind11::arg(), pybind11::arg(), pybind11::arg(), pybind11::arg("rounding") = 0);
+  module.def("narrow", [](xt::pytensor<double, 1> values, int from, int to, int narrowing) {
+    xt::xtensor<double, 1> narrowed = values;
+    for (double& value : narrowed) value = reference::narrow(value, Element(from), Element(to), Narrowing(narrowing));
+    return xt::pytensor<double, 1>(narrowed);
+  });
   module.def("decode", [](const xt::pytensor<Byte, 1>& stored, Fields format, size_t tiles_across) {
     return xt::pytensor<float, 2>(reference::decode(stored, tile_format(format), tiles_across));
   });

@@ -27,6 +27,7 @@ from tt_tensor.codec.dtypes import (
     routed_pad_value,
     writable,
 )
+from tt_tensor.core import specs
 from tt_tensor.core.placement import plan_join
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import (
@@ -36,7 +37,8 @@ from tt_tensor.core.tensor import (
     host_storage,
 )
 from tt_tensor.core.transfers import from_device, to_device
-from tt_tensor.device.mesh_device import MeshDevice
+from tt_tensor.device.mesh_device import MeshDevice, allocator_of, as_device, board_of
+from tt_tensor.device.pages import paging_of
 from tt_tensor.device.queues import queued
 from tt_tensor.distributed.composer import MeshToTensor
 from tt_tensor.distributed.grid import Cell
@@ -95,9 +97,12 @@ def from_array(
     col_tilize: bool,
     mesh_mapper: TensorToMesh | None,
     spec: TensorSpec | None = None,
-    rounding: codec.Rounding = "ttnn",
+    rounding: codec.AnyRounding = "ttnn",
+    converting_device: MeshDevice | None = None,
 ) -> T:
     """Return `array` as a host tensor of the class `kind`. The arguments are those of `from_numpy`.
+
+    `converting_device` is the device on which ttnn has been allowed to make block floats, if there is one.
 
     A small tensor's time goes into Python's calls, so the usual arguments are checked here without any.
     """
@@ -127,14 +132,28 @@ def from_array(
     shard_shape = split.grid.shard_shape(array.shape)
     if spec is None or tuple(spec.shape) != shard_shape:
         spec = make_spec(shard_shape, dtype, layout, memory_config, tile)
+    if converting_device is not None and _converts_on_chip(array, spec, col_tilize, converting_device):
+        rounding = "typecast"
     encode = functools.partial(_encode, pad_value, col_tilize, rounding)
     return mesh_tensor(kind, spec, split, _encode_shards(array, split, spec, encode))
+
+
+def _converts_on_chip(array: NDArray[Any], spec: TensorSpec, col_tilize: bool, device: MeshDevice) -> bool:
+    """ttnn sends floats to the chip as rows, if a bank has room for those and for their tiles together."""
+    via = default_dtype(route(array.dtype, spec, col_tilize))
+    if not is_block_float(spec.dtype) or via not in (DataType.FLOAT32, DataType.BFLOAT16):
+        return False
+    if spec.tile.tile_shape != DEFAULT_TILE.tile_shape:
+        return False
+    stages = specs.in_layout(spec, via, ROW_MAJOR_LAYOUT), specs.retyped(spec, via)
+    needed = sum(paging_of(board_of(as_device(device)), stage).bytes_per_bank for stage in stages)
+    return needed <= allocator_of(device, spec.memory_config.buffer_type).size
 
 
 def _encode(
     pad_value: float | None,
     col_tilize: bool,
-    rounding: codec.Rounding,
+    rounding: codec.AnyRounding,
     view: NDArray[Any],
     spec: TensorSpec,
     out: Stored | None = None,

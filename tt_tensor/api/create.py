@@ -60,9 +60,11 @@ def from_numpy(
 
     The source may have any strides, so pass `w.T` as it is. The result never shares its memory.
     Block floats are tiled by default, and other dtypes row-major. `spec` stands for dtype, layout, tile and
-    memory config together. `preserve_nan_values` and `enable_bfloat_opt` choose among ttnn's kernels on a chip,
-    and change nothing here. `rounding="search"` gives each group of a block float the better of two exponents,
+    memory config together. `rounding="search"` gives each group of a block float the better of two exponents,
     which loses less, but no longer gives ttnn's bytes.
+
+    With a `device`, a `mesh_mapper` and `enable_bfloat_opt`, ttnn makes block floats on the chip, unless
+    `preserve_nan_values` is set. They are then rounded as by `typecast` on a device, which truncates to `bfloat4_b`.
 
     Any alignment and byte order will do, and so will any real type of `ml_dtypes`, such as float8_e5m2. A long double
     is slower, as it goes through float64. Padding holds `pad_value`, which is 0 by default. `col_tilize` swaps the last
@@ -99,6 +101,7 @@ def from_numpy(
             mesh_mapper=mesh_mapper,
             spec=spec,
             rounding=as_rounding(rounding),
+            converting_device=device if enable_bfloat_opt and not preserve_nan_values and rounding == "ttnn" else None,
         )
     if trace is not None:
         note_trace(host_storage(host).distinct(), trace)

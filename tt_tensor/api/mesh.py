@@ -22,7 +22,7 @@ from tt_tensor.core.tensor import (
     storage_of,
 )
 from tt_tensor.core.transfers import from_device, to_device
-from tt_tensor.core.windows import Roundings
+from tt_tensor.core.windows import Regrouping
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.distributed.composer import MeshToTensor, as_composer
@@ -216,16 +216,18 @@ def _recut(
     """Return the shards of spec `new` at `cells`, of the tensor that `shards` of spec `old` make up."""
     wanted = dict.fromkeys(cells)
     pieces = len(wanted) * math.prod(ceil_div(size, part or 1) for size, part in zip(new.shape, old.shape, strict=True))
-    with Roundings(old, new, len(wanted)) as roundings:
+    with Regrouping(old, new, len(wanted)) as regrouping:
         if pieces > max(_MOST_PIECES, len(wanted), len(shards)):
             origin = (0,) * len(old.shape)
             whole = _whole(old, shards)
-            shards = {origin: _shard(old, shards, whole, origin, Roundings(old, whole))}
+            shards = {origin: _shard(old, shards, whole, origin, Regrouping(old, whole))}
             old = whole
-        return {cell: _shard(old, shards, new, cell, roundings) for cell in wanted}
+        return {cell: _shard(old, shards, new, cell, regrouping) for cell in wanted}
 
 
-def _shard(old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cell: Cell, roundings: Roundings) -> Stored:
+def _shard(
+    old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cell: Cell, regrouping: Regrouping
+) -> Stored:
     """Return the new shard at `cell`, copied from the old shards that it overlaps."""
     box = _box_of(cell, new)
     spans = (range(span[0] // size, span[-1] // size + 1) for span, size in zip(box, old.shape, strict=True))
@@ -235,7 +237,7 @@ def _shard(old: TensorSpec, shards: Mapping[Cell, Stored], new: TensorSpec, cell
         old_box = _box_of(old_cell, old)
         common = boxes.overlap(box, old_box)
         pieces.append(Piece(index, boxes.within(common, old_box), boxes.within(common, box)))
-    return copy_pieces([(shards[each], old) for each in overlapped], pieces, new, 0, roundings)
+    return copy_pieces([(shards[each], old) for each in overlapped], pieces, new, 0, regrouping)
 
 
 def _whole(old: TensorSpec, cells: Iterable[Cell]) -> TensorSpec:

@@ -223,6 +223,7 @@ def _array_form(
         pad_value=pad_value,
         col_tilize=col_tilize,
         mesh_mapper=mesh_mapper,
+        converting_device=device if enable_bfloat_opt and not preserve_nan_values else None,
     )
     return host if device is None else to_device(host, device, host.memory_config(), queue_id=cq_id)
 

@@ -1,10 +1,12 @@
 """The shared codec: strided arrays to stored bytes and back, in one pass."""
 
 from tt_tensor.codec.buffers import Stored, allocate, drop_spare, empty, freeze
-from tt_tensor.codec.coding import ROUNDINGS, Rounding, as_rounding, copy, decode, decode_window, encode, recode, values
+from tt_tensor.codec.coding import copy, decode, decode_window, encode, recode, values
+from tt_tensor.codec.roundings import ROUNDINGS, AnyRounding, Rounding, as_rounding
 
 __all__ = [
     "ROUNDINGS",
+    "AnyRounding",
     "Rounding",
     "Stored",
     "allocate",

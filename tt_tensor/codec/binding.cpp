@@ -26,6 +26,16 @@ Element element_numbered(size_t number) {
   return Element(number);
 }
 
+Rounding rounding_numbered(size_t number) {
+  if (number > size_t(Rounding::Twice)) throw std::invalid_argument("no rounding has this number");
+  return Rounding(number);
+}
+
+Narrowing narrowing_numbered(size_t number) {
+  if (number > size_t(Narrowing::Truncate)) throw std::invalid_argument("no narrowing has this number");
+  return Narrowing(number);
+}
+
 TileFormat tile_format(const std::array<size_t, 4>& fields) {
   return {fields[0], fields[1], element_numbered(fields[2]), fields[3]};
 }
@@ -74,36 +84,50 @@ Losses run(size_t threads, const Job& job) {
 
 void bind_codec(py::module_& module) {
   constexpr size_t bytes = size_t(Element::UInt8);
-  module.def("copy", [](const py::array& from, const Reading& from_element, const py::array& to, size_t to_element,
-                        size_t threads) {
-    const Array in = source(from, from_element), out = destination(to, to_element);
-    return run(threads, [&](auto& kernels, auto& workers) { return copy(kernels, in, out, workers); });
-  });
+  const py::arg given;  // by position alone
+  const py::arg_v rounding_or_hosts("rounding", 0), narrowing_or_hosts("narrowing", 0);
+  module.def(
+      "copy",
+      [](const py::array& from, const Reading& from_element, const py::array& to, size_t to_element, size_t threads,
+         size_t narrowing) {
+        const Array in = source(from, from_element), out = destination(to, to_element);
+        return run(threads, [&](auto& kernels, auto& workers) {
+          return copy(kernels, in, out, workers, narrowing_numbered(narrowing));
+        });
+      },
+      given, given, given, given, given, narrowing_or_hosts);
   module.def(
       "encode",
       [](const py::array& values, const Reading& element, const py::array& tiles, std::array<size_t, 4> format,
-         double pad, size_t threads, bool search) {
+         double pad, size_t threads, size_t rounding, size_t narrowing) {
         const Array in = source(values, element), out = destination(tiles, bytes);
         return run(threads, [&](auto& kernels, auto& workers) {
-          return encode(kernels, in, out, tile_format(format), pad, workers,
-                        search ? Rounding::Search : Rounding::Ttnn);
+          return encode(kernels, in, out, tile_format(format), pad, workers, rounding_numbered(rounding),
+                        narrowing_numbered(narrowing));
         });
       },
-      py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg("search") = false);
-  module.def("decode", [](const py::array& tiles, std::array<size_t, 4> format, const py::array& values, size_t element,
-                          size_t threads, std::array<size_t, 2> origin) {
-    const Array in = view_of(tiles, bytes), out = destination(values, element);
-    return run(threads, [&](auto& kernels, auto& workers) {
-      return decode(kernels, in, out, tile_format(format), workers, origin);
-    });
-  });
-  module.def("repack", [](const py::array& from, std::array<size_t, 4> from_format, const py::array& to,
-                          std::array<size_t, 4> to_format, size_t threads) {
-    const Array in = view_of(from, bytes), out = destination(to, bytes);
-    return run(threads, [&](auto& kernels, auto& workers) {
-      return repack(kernels, in, tile_format(from_format), out, tile_format(to_format), workers);
-    });
-  });
+      given, given, given, given, given, given, rounding_or_hosts, narrowing_or_hosts);
+  module.def(
+      "decode",
+      [](const py::array& tiles, std::array<size_t, 4> format, const py::array& values, size_t element, size_t threads,
+         std::array<size_t, 2> origin, size_t narrowing) {
+        const Array in = view_of(tiles, bytes), out = destination(values, element);
+        return run(threads, [&](auto& kernels, auto& workers) {
+          return decode(kernels, in, out, tile_format(format), workers, origin, narrowing_numbered(narrowing));
+        });
+      },
+      given, given, given, given, given, given, narrowing_or_hosts);
+  module.def(
+      "repack",
+      [](const py::array& from, std::array<size_t, 4> from_format, const py::array& to, std::array<size_t, 4> to_format,
+         size_t threads, size_t rounding) {
+        const Array in = view_of(from, bytes), out = destination(to, bytes);
+        return run(threads, [&](auto& kernels, auto& workers) {
+          return repack(kernels, in, tile_format(from_format), out, tile_format(to_format), workers,
+                        rounding_numbered(rounding));
+        });
+      },
+      given, given, given, given, given, rounding_or_hosts);
 }
 
 // The GIL guards the spare.
@@ -146,6 +170,13 @@ const Binder binder([](py::module_& module) {
   module.attr("OVERFLOW") = loss::overflow;
   module.attr("NOT_FINITE") = loss::not_finite;
   module.attr("PADDING") = loss::padding;
+  module.attr("PACK_AS_HOST") = int(Rounding::Ttnn);
+  module.attr("PACK_BY_SEARCH") = int(Rounding::Search);
+  module.attr("PACK_ONCE") = int(Rounding::Once);
+  module.attr("PACK_TWICE") = int(Rounding::Twice);
+  module.attr("NARROW_AS_HOST") = int(Narrowing::Host);
+  module.attr("NARROW_AWAY") = int(Narrowing::Away);
+  module.attr("TRUNCATE") = int(Narrowing::Truncate);
   bind_codec(module);
   bind_pages(module);
   bind_instruction_sets(module);

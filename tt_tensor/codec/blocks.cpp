@@ -60,13 +60,13 @@ Matrix scratch(Scratch which, size_t columns, Element element) {
   return {buffers[size_t(which)].bytes, ptrdiff_t(columns) * item, item, element};
 }
 
-Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, size_t columns) {
+Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, size_t columns, Narrowing narrowing) {
   if (from.element == to.element && !from.swapped && !from.table) {
     rearrange(kernels, from, to, rows, columns);
     return loss::none;
   }
   if (columns < few_columns && rows > columns)
-    return move_block(kernels, from.transposed(), to.transposed(), columns, rows);
+    return move_block(kernels, from.transposed(), to.transposed(), columns, rows, narrowing);
   const ByteTable* const table = from.table;
   if (!from.has_rows()) {
     const Matrix gathered = scratch(Scratch::Gathered, columns, from.element);
@@ -79,16 +79,21 @@ Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, s
     }
     from = gathered;
   }
-  if (table ||
-      (to.element == Element::BFloat16 && (from.element == Element::Float16 || from.element == Element::Float32))) {
+  const bool as_host = narrowing_between(from.element, to.element, narrowing) == Narrowing::Host;
+  const bool from_float = from.element == Element::Float16 || from.element == Element::Float32;
+  if (table || (to.element == Element::BFloat16 && from_float && as_host)) {
     const bool last = to.element == Element::BFloat16 && to.has_rows();
     const Matrix widened = last ? to : scratch(Scratch::Widened, columns, Element::BFloat16);
     kernels.widen(from.rows(), table, widened.rows(), rows, columns);
     return last ? loss::none : move_block(kernels, widened, to, rows, columns);
   }
-  if (to.has_rows()) return kernels.convert(from.rows(), to.rows(), rows, columns);
+  const auto convert = [&](const Matrix& into) {
+    return as_host ? kernels.convert(from.rows(), into.rows(), rows, columns)
+                   : kernels.convert_as_chip(from.rows(), into.rows(), rows, columns, narrowing);
+  };
+  if (to.has_rows()) return convert(to);
   const Matrix converted = scratch(Scratch::Converted, columns, to.element);
-  const Losses losses = kernels.convert(from.rows(), converted.rows(), rows, columns);
+  const Losses losses = convert(converted);
   rearrange(kernels, converted, to, rows, columns);
   return losses;
 }

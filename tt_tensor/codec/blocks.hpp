@@ -36,6 +36,7 @@ enum class Scratch { Gathered, Widened, Converted, Staged };
 // One of this thread's buffers, as a block of touching rows. `move_block` uses all but `Staged`.
 Matrix scratch(Scratch which, size_t columns, Element element);
 
-Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, size_t columns);
+Losses move_block(const Kernels& kernels, Matrix from, Matrix to, size_t rows, size_t columns,
+                  Narrowing narrowing = Narrowing::Host);
 
 }  // namespace tt_tensor

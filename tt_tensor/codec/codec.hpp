@@ -20,17 +20,19 @@ struct Array {
 };
 
 // These throw std::invalid_argument where the shapes do not agree. The two sides must not overlap.
-Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Workers& workers);
+// `narrowing` is for the step from one plain element to another, and `rounding` for the step to block floats.
+Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Workers& workers,
+            Narrowing narrowing = Narrowing::Host);
 
 // `values` is [..., rows, columns], and `tiles` is bytes: [..., tiles down, tiles across, bytes of a tile].
 // Where the tiles reach past the values, `encode` writes `pad`. `decode` starts at the row and column `origin`.
 Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
-              const Workers& workers, Rounding rounding = Rounding::Ttnn);
+              const Workers& workers, Rounding rounding = Rounding::Ttnn, Narrowing narrowing = Narrowing::Host);
 Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, TileFormat format,
-              const Workers& workers, std::array<size_t, 2> origin = {0, 0});
+              const Workers& workers, std::array<size_t, 2> origin = {0, 0}, Narrowing narrowing = Narrowing::Host);
 
 // From one block float to another. Both are [tiles, 1, bytes of a tile], in tiles of one size.
 Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format, const Array& to, TileFormat to_format,
-              const Workers& workers);
+              const Workers& workers, Rounding rounding = Rounding::Ttnn);
 
 }  // namespace tt_tensor

@@ -1,38 +1,30 @@
 """Encoding, decoding, copying, and changing the dtype of stored bytes."""
 
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tt_tensor.arguments import show
 from tt_tensor.codec import buffers, dtypes
 from tt_tensor.codec.buffers import Stored, allocate, empty, format_of, freeze, packed_from_bfloat16, tile_format
 from tt_tensor.codec.dtypes import BFLOAT16, WRITABLE, is_coded, readable, widened, writable
-from tt_tensor.errors import SpecError
+from tt_tensor.codec.roundings import AnyRounding, narrowing_for, narrows_before_packing, packing_for
 from tt_tensor.native import _native
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
 from tt_tensor.spec.tile import FACE_SIZE
 from tt_tensor.threads import threads_for
 
-Rounding = Literal["ttnn", "search"]
-ROUNDINGS: tuple[Rounding, ...] = get_args(Rounding)
-
 _PLAIN = {dtype: numpy_dtype(dtype) for dtype in DataType if not is_block_float(dtype)}
 
 
-def as_rounding(value: object) -> Rounding:
-    if isinstance(value, str) and value in ROUNDINGS:
-        return value
-    raise SpecError(f"rounding must be {' or '.join(map(repr, ROUNDINGS))}, got {show(value)}")
-
-
-def copy(source: NDArray[Any], out: NDArray[Any]) -> None:
+def copy(source: NDArray[Any], out: NDArray[Any], rounding: AnyRounding = "ttnn") -> None:
     """Copy between arrays of one shape, and of any strides and dtypes, that do not overlap."""
+    narrowing = narrowing_for(rounding, source.dtype, out.dtype)
     lost = 0
     for piece, element, part in readable(source, out, out.dtype):
-        lost |= _native.copy(piece, element, part, writable(out.dtype), threads_for(piece.nbytes + part.nbytes))
+        threads = threads_for(piece.nbytes + part.nbytes)
+        lost |= _native.copy(piece, element, part, writable(out.dtype), threads, narrowing)
     if lost:
         dtypes.report_losses(lost, lambda: source, out.dtype)
 
@@ -44,13 +36,12 @@ def encode(
     *,
     out: Stored | None = None,
     via_bfloat16: bool = False,
-    rounding: Rounding = "ttnn",
+    rounding: AnyRounding = "ttnn",
 ) -> Stored:
     """Return the bytes of `spec` with `array` at their origin and `pad_value` wherever it does not reach.
 
     They are fresh and read-only, unless `out` is there to take them; it may be a window of rows of a larger result.
-    `via_bfloat16` rounds the values to that before they become block floats.
-    `rounding` says how their groups get exponents; other dtypes ignore it.
+    `via_bfloat16` rounds the values to that as the host does, before they become block floats.
     """
     if pad_value and not is_float(spec.dtype) and not dtypes.holds(numpy_dtype(spec.dtype), pad_value):
         raise dtypes.out_of_range(np.array(pad_value), numpy_dtype(spec.dtype), "pad_value")
@@ -58,22 +49,22 @@ def encode(
     if not spec.nbytes:
         widened(array.dtype)  # refuses what no tensor can hold
     elif spec.layout is ROW_MAJOR_LAYOUT:
-        _encode_rows(array, buffers.view_rows(stored, spec), pad_value)
+        _encode_rows(array, buffers.view_rows(stored, spec), pad_value, rounding)
     elif array.dtype is _PLAIN.get(spec.dtype) and array.nbytes == spec.nbytes:
         # Values that only move need no padding and lose nothing. Knowing so saves a small tensor much of its time.
         matrices, held, stored_as = buffers.pair_with_tiles(array, stored, spec)
-        _native.encode(matrices, stored_as[2], held, stored_as, 0, threads_for(2 * spec.nbytes), False)
+        _native.encode(matrices, stored_as[2], held, stored_as, 0, threads_for(2 * spec.nbytes))
     else:
         _encode_tiles(array, stored, spec, pad_value, via_bfloat16, rounding)
     return freeze(stored) if out is None else out
 
 
-def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) -> None:
+def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float, rounding: AnyRounding) -> None:
     if array.shape == padded.shape:
-        copy(array, padded)
+        copy(array, padded, rounding)
         return
     array = array[(None,) * (padded.ndim - array.ndim)]
-    copy(array, buffers.view_corner(padded, array.shape))
+    copy(array, buffers.view_corner(padded, array.shape), rounding)
     pad = np.empty((), padded.dtype)
     copy(np.array(pad_value, np.float64), pad)
     for axis, size in enumerate(array.shape):
@@ -82,7 +73,7 @@ def _encode_rows(array: NDArray[Any], padded: NDArray[Any], pad_value: float) ->
 
 
 def _encode_tiles(
-    array: NDArray[Any], stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool, rounding: Rounding
+    array: NDArray[Any], stored: Stored, spec: TensorSpec, pad_value: float, via_bfloat16: bool, rounding: AnyRounding
 ) -> None:
     parts = [buffers.pair_with_tiles(array, stored, spec)] if array.size else []
     if not parts or (len(spec.padded_shape) > 2 and array.shape[:-2] != spec.padded_shape[:-2]):
@@ -91,15 +82,22 @@ def _encode_tiles(
     target = numpy_dtype(spec.dtype)
     packs_bfloat16 = False
     if is_block_float(spec.dtype):
-        target = BFLOAT16 if via_bfloat16 else target
-        packs_bfloat16 = via_bfloat16 or ((array.dtype == BFLOAT16 or is_coded(array.dtype)) and not pad_value)
+        if via_bfloat16 or narrows_before_packing(rounding, array.dtype):
+            target = BFLOAT16
+        packs_bfloat16 = target == BFLOAT16 or ((array.dtype == BFLOAT16 or is_coded(array.dtype)) and not pad_value)
+    packing = packing_for(rounding, spec.dtype)
+    narrowing = narrowing_for("ttnn" if via_bfloat16 else rounding, array.dtype, target)
+    if pad_value and narrowing != _native.NARROW_AS_HOST and array.dtype == np.float32:
+        pad = np.empty((), target)  # a chip pads first, and converts the padding with the values
+        copy(np.array(pad_value, np.float32), pad, rounding)
+        pad_value = float(pad)
     for matrices, held, stored_as in parts:
         if packs_bfloat16:
             stored_as = packed_from_bfloat16(stored_as)
         lost = 0
         for piece, element, tiles in readable(matrices, held, target, stored_as[:2]):
             threads = threads_for(piece.nbytes + tiles.nbytes)
-            lost |= _native.encode(piece, element, tiles, stored_as, pad_value, threads, rounding == "search")
+            lost |= _native.encode(piece, element, tiles, stored_as, pad_value, threads, packing, narrowing)
         if lost:
             dtypes.report_losses(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
 
@@ -111,6 +109,7 @@ def decode(
     *,
     dtype: DTypeLike | None = None,
     padded: bool = False,
+    rounding: AnyRounding = "ttnn",
 ) -> NDArray[Any]:
     """Return the values in `stored`: in a fresh array, or in `out`, which may have any strides and dtype."""
     if out is None:
@@ -120,10 +119,12 @@ def decode(
     if not out.size:
         return out
     if spec.layout is ROW_MAJOR_LAYOUT:
-        copy(buffers.view_corner(buffers.view_rows(stored, spec), out.shape), out)
+        copy(buffers.view_corner(buffers.view_rows(stored, spec), out.shape), out, rounding)
         return out
     matrices, held, stored_as = buffers.pair_with_tiles(out, stored, spec)
-    if lost := _native.decode(held, stored_as, matrices, element, threads_for(spec.nbytes + out.nbytes), (0, 0)):
+    threads = threads_for(spec.nbytes + out.nbytes)
+    narrowing = narrowing_for(rounding, numpy_dtype(spec.dtype), out.dtype)
+    if lost := _native.decode(held, stored_as, matrices, element, threads, (0, 0), narrowing):
         dtypes.report_losses(lost, lambda: decode(stored, spec, empty(out.shape, numpy_dtype(spec.dtype))), out.dtype)
     return out
 
@@ -149,14 +150,14 @@ def values(stored: Stored, spec: TensorSpec, *, padded: bool = False) -> NDArray
     return decode(stored, spec, dtype=BFLOAT16 if is_block_float(spec.dtype) else None, padded=padded)
 
 
-def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec) -> Stored:
+def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec, rounding: AnyRounding = "ttnn") -> Stored:
     """Convert every stored value, padding included. The specs differ in dtype alone."""
     result = allocate(new_spec.nbytes)
     if not new_spec.nbytes:
         return freeze(result)
     old, new = numpy_dtype(spec.dtype), numpy_dtype(new_spec.dtype)
     if not is_block_float(spec.dtype) and not is_block_float(new_spec.dtype):
-        copy(stored.view(old), result.view(new))
+        copy(stored.view(old), result.view(new), rounding)
         return freeze(result)
 
     # A tile is laid out as one of a single column of faces that has as many groups.
@@ -164,15 +165,19 @@ def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec) -> Stored:
     old_format, new_format = (tile_format(groups, FACE_SIZE, dtype) for dtype in (spec.dtype, new_spec.dtype))
     old_tiles, new_tiles = stored.reshape(-1, 1, spec.page_size), result.reshape(-1, 1, new_spec.page_size)
     threads = threads_for(spec.nbytes + new_spec.nbytes)
+    packing = packing_for(rounding, new_spec.dtype)
     if not is_block_float(spec.dtype):
-        new_format = packed_from_bfloat16(new_format) if old == BFLOAT16 else new_format
-        lost = _native.encode(stored.view(old).reshape(-1, FACE_SIZE), WRITABLE[old], new_tiles, new_format, 0, threads)
+        if old == BFLOAT16 or narrows_before_packing(rounding, old):
+            new_format = packed_from_bfloat16(new_format)
+        source = stored.view(old).reshape(-1, FACE_SIZE)
+        narrowing = narrowing_for(rounding, old, BFLOAT16)
+        lost = _native.encode(source, WRITABLE[old], new_tiles, new_format, 0, threads, packing, narrowing)
     elif not is_block_float(new_spec.dtype):
-        lost = _native.decode(
-            old_tiles, old_format, result.view(new).reshape(-1, FACE_SIZE), WRITABLE[new], threads, (0, 0)
-        )
+        target = result.view(new).reshape(-1, FACE_SIZE)
+        narrowing = narrowing_for(rounding, old, new)
+        lost = _native.decode(old_tiles, old_format, target, WRITABLE[new], threads, (0, 0), narrowing)
     else:
-        lost = _native.repack(old_tiles, format_of(spec), new_tiles, format_of(new_spec), threads)
+        lost = _native.repack(old_tiles, format_of(spec), new_tiles, format_of(new_spec), threads, packing)
     if lost:
         dtypes.report_losses(lost, lambda: decode(stored, spec, padded=True), new)
     return freeze(result)

@@ -23,7 +23,7 @@ size_t source_distance(const Axis& axis) { return axis.first ? size_t(std::abs(a
 
 }  // namespace
 
-Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Workers& workers) {
+Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Workers& workers, Narrowing narrowing) {
   if (from.shape != to.shape) throw std::invalid_argument("the two arrays differ in shape");
   if (to.swapped) throw std::invalid_argument("the destination is not in native byte order");
   if (std::ranges::count(from.shape, 0)) return loss::none;
@@ -57,8 +57,8 @@ Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Wo
                       from.swapped,
                       from.table};
       const Matrix out{to.data + at.second + layer * layers.second, rows.second, columns.second, to.element};
-      losses |=
-          move_block(kernels, in.at(at.row, at.column), out.at(at.row, at.column), at.extent.rows, at.extent.columns);
+      losses |= move_block(kernels, in.at(at.row, at.column), out.at(at.row, at.column), at.extent.rows,
+                           at.extent.columns, narrowing);
     }
     return losses;
   });

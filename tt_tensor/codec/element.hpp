@@ -35,6 +35,19 @@ constexpr size_t size_of(Element element) {
 
 constexpr bool is_tuned_float(Element element) { return element == Element::Float32 || element == Element::BFloat16; }
 
+// How a value becomes an element that cannot hold it exactly. The host takes the nearest float, with ties to even, and
+// cuts toward zero for an integer. A chip takes the nearest with ties away from zero, or truncates.
+enum class Narrowing { Host, Away, Truncate };
+
+// Between any other elements, a chip gives what the host gives.
+constexpr Narrowing narrowing_between(Element from, Element to, Narrowing asked) {
+  const bool wide =
+      from == Element::UInt16 || from == Element::UInt32 || from == Element::Int32 || from == Element::Float32;
+  const bool differs =
+      to == Element::BFloat16 ? wide : (to == Element::UInt16 || to == Element::Float8) && is_tuned_float(from);
+  return differs ? asked : Narrowing::Host;
+}
+
 // A set of the flags below.
 using Losses = unsigned;
 

@@ -43,6 +43,8 @@ struct TileBlock {
 struct Kernels {
   const char* name;
   Losses (*convert)(Rows from, Rows to, size_t rows, size_t columns);
+  // Only where `narrowing_between` the two elements is not the host's.
+  Losses (*convert_as_chip)(Rows from, Rows to, size_t rows, size_t columns, Narrowing narrowing);
   // To BFloat16 from Float16 or Float32, or from bytes through `table`.
   void (*widen)(Rows from, const ByteTable* table, Rows to, size_t rows, size_t columns);
   // `from` has `rows` rows of `columns`, and `to` the other way round. Both have one element type.

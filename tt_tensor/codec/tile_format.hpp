@@ -16,9 +16,19 @@ constexpr size_t group_size = 16;
 constexpr size_t face_height = 16;
 constexpr size_t usual_side = 32;  // of a tile
 
-// How a group gets its exponent. ttnn takes the largest among its values. The search takes one less, and clips the
-// values to fit, if that lowers their squared error. It measures the errors to a 512th of the larger step.
-enum class Rounding { Ttnn, Search };
+// How a group gets its exponent and its codes.
+//
+//   Ttnn    On the host, ttnn takes the largest exponent among the values, and rounds them with ties to even.
+//   Search  It takes one less, and clips the values to fit, if that lowers their squared error. It measures the errors
+//           to a 512th of the larger step.
+//   Once    A chip truncates each value to bfloat16, and takes the largest exponent. It rounds to seven bits with ties
+//           away from zero, and a code of four bits keeps the top three of those.
+//   Twice   As `Once`, but each bfloat16 is first rounded to six bits of mantissa, also with ties away from zero.
+//           That can raise the exponent. A float32 just below the least normal one rises to it, and a bfloat16 does
+//           not.
+enum class Rounding { Ttnn, Search, Once, Twice };
+
+constexpr bool is_chips(Rounding rounding) { return rounding == Rounding::Once || rounding == Rounding::Twice; }
 
 // Below this, a code may stand for a subnormal. The search leaves such groups, and those with NaN or infinity.
 constexpr unsigned lowest_searched_exponent = 9;

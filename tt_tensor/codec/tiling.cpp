@@ -15,16 +15,21 @@ bool worth_streaming(const Array& tiles, TileFormat format) {
   return bytes >= large && offsets % cache_line == 0;
 }
 
+// Whether the kernels that tilize and unpack can convert on the way.
+bool tiling_converts(Element from, Element to, Narrowing narrowing) {
+  return is_tuned_float(from) && is_tuned_float(to) && narrowing_between(from, to, narrowing) == Narrowing::Host;
+}
+
 }  // namespace
 
 Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, TileFormat format, double pad,
-              const Workers& workers, Rounding rounding) {
+              const Workers& workers, Rounding rounding, Narrowing narrowing) {
   const Tiling tiling(values, tiles, format);
   Byte pad_bytes[sizeof(float)];
   const Losses pad_losses =
       kernels.convert({reinterpret_cast<Byte*>(&pad), 0, Element::Float64}, {pad_bytes, 0, format.element}, 1, 1);
   require(!(pad_losses & loss::out_of_range), "the pad value does not fit");
-  const bool tuned = !format.code_bits && is_tuned_float(values.element) && is_tuned_float(format.element);
+  const bool tuned = !format.code_bits && tiling_converts(values.element, format.element, narrowing);
   const bool direct = (tuned || values.element == format.element) && !values.table;
   const bool by_columns = kernels.pack_transposed && format.height == usual_side && format.width == usual_side &&
                           (format.code_bits || size_of(format.element) == 2) && tiling.runs_down();
@@ -43,12 +48,12 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
       const Matrix columns = block.values.transposed();
       if (direct && columns.has_rows()) return kernels.pack_transposed(columns.rows(), block.tiles);
       const Matrix staged = scratch(Scratch::Staged, block.whole.rows, format.element);
-      const Losses converting = move_block(kernels, columns, staged, block.whole.columns, block.whole.rows);
+      const Losses converting = move_block(kernels, columns, staged, block.whole.columns, block.whole.rows, narrowing);
       return converting | kernels.pack_transposed(staged.rows(), block.tiles);
     }
     if (direct && block.is_full() && block.values.has_rows()) return pack(block.values, block.tiles);
     const Matrix staged = scratch(Scratch::Staged, block.whole.columns, format.element);
-    const Losses converting = move_block(kernels, block.values, staged, block.data.rows, block.data.columns);
+    const Losses converting = move_block(kernels, block.values, staged, block.data.rows, block.data.columns, narrowing);
     if (block.is_full()) return converting | pack(staged, block.tiles);
     fill_padding(staged, block.data, block.whole, pad_bytes);
     const Losses packing = pack(staged, block.tiles);
@@ -58,11 +63,10 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
 }
 
 Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, TileFormat format,
-              const Workers& workers, std::array<size_t, 2> origin) {
+              const Workers& workers, std::array<size_t, 2> origin, Narrowing narrowing) {
   require(!values.swapped, "the destination is not in native byte order");
   const Tiling tiling(values, tiles, format, {origin[0], origin[1]});
-  const bool direct =
-      values.element == format.element || (is_tuned_float(values.element) && is_tuned_float(format.element));
+  const bool direct = values.element == format.element || tiling_converts(format.element, values.element, narrowing);
 
   return tiling.each_block_with_values(workers, [&](const TiledBlock& block) {
     if (direct && block.is_full() && block.values.has_rows()) {
@@ -72,12 +76,12 @@ Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, T
     const Matrix staged = scratch(Scratch::Staged, block.whole.columns, direct ? values.element : format.element);
     kernels.unpack(block.tiles, staged.rows());
     return move_block(kernels, staged.at(block.inset.rows, block.inset.columns), block.values, block.data.rows,
-                      block.data.columns);
+                      block.data.columns, narrowing);
   });
 }
 
 Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format, const Array& to, TileFormat to_format,
-              const Workers& workers) {
+              const Workers& workers, Rounding rounding) {
   require(from_format.code_bits && to_format.code_bits, "both sides must be block floats");
   require(from_format.height == to_format.height && from_format.width == to_format.width, "the tiles differ in size");
   const Array nothing{nullptr, {0, 0}, {0, 0}, Element::Float32};
@@ -87,8 +91,8 @@ Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format,
   const Extent block{block_capacity / from_format.height / from_format.width, 1};
   return walk({}, {from.shape[0], 1}, block, 1, workers, [&](const Block& at, const Block&) {
     const auto part = [&](const Array& tiles, TileFormat format) {
-      return TileBlock{tiles.data, tiles.strides[0], 0, at.row * format.height, at.extent.rows * format.height, 1,
-                       format};
+      return TileBlock{tiles.data, tiles.strides[0], 0,       at.row * format.height, at.extent.rows * format.height,
+                       1,          format,           rounding};
     };
     const auto through = [&](Element element) {
       const Rows staged = scratch(Scratch::Staged, from_format.width, element).rows();

@@ -1,7 +1,7 @@
 """What an op is, and running one on each shard of its inputs.
 
 An op plans a `Step` from the specs of its inputs. `apply` runs it wherever they are. On a device, that means reading
-the inputs, computing on the host, and writing the result.
+the inputs, computing on the host as a chip would, and writing the result.
 """
 
 import functools
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tt_tensor.arguments import F, expect, in_call, named_as, show, showing
 from tt_tensor.codec import Stored
 from tt_tensor.core import specs
+from tt_tensor.core.chip import as_on_chip, is_on_chip
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import (
     Axes,
@@ -83,12 +84,16 @@ def apply(plan: Callable[..., Step], *inputs: T, **options: Any) -> T:
 
 def apply_each(plan: Callable[..., Sequence[Step]], *inputs: T, **options: Any) -> list[T]:
     """As `apply`, for an op with several results."""
+    device = as_tt_tensor(inputs[0]).device()
+    if device is not None and not is_on_chip():
+        with as_on_chip(board_of(device)):
+            return apply_each(plan, *inputs, **options)
     steps = plan(*(as_tt_tensor(tensor).spec for tensor in inputs))
     memory_is_given = options.get("memory_config") is not None or options.get("output_tensor") is not None
 
     def compute(*hosts: T) -> list[T]:
         results = [_on_each_shard(step, hosts) for step in steps]
-        if memory_is_given or inputs[0].device() is None:
+        if memory_is_given or device is None:
             return results
         return [_as_a_kernel(inputs[0], step, result) for step, result in zip(steps, results, strict=True)]
 
@@ -116,10 +121,12 @@ def run(
     device = _common_device(inputs if output_tensor is None else [*inputs, *outputs])
     for queue in (queue_id, cq_id):
         check_queue(queue, queues_of(inputs[0]))
-    if device is not None:
+    if device is None:
+        results = compute(*inputs)
+    else:
         read = functools.cache(functools.partial(download, counted=False))  # an input may be given many times
-        inputs = list(map(read, inputs))
-    results = compute(*inputs)
+        with as_on_chip(board_of(device)):
+            results = compute(*map(read, inputs))
 
     if output_tensor is None:
         if memory_config is not None:

@@ -17,8 +17,9 @@ from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.codec.buffers import format_of
 from tt_tensor.core import specs, windows
+from tt_tensor.core.chip import as_padding
 from tt_tensor.core.op import Step
-from tt_tensor.core.windows import Roundings
+from tt_tensor.core.windows import Regrouping
 from tt_tensor.native import _native
 from tt_tensor.spec import Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, numpy_dtype
@@ -51,15 +52,18 @@ def place(spec: TensorSpec, source: Box, new: TensorSpec, start: Sequence[int] =
 
 def rearrange(inputs: Sequence[TensorSpec], pieces: Sequence[Piece], new: TensorSpec, value: float = 0) -> Step:
     """Return the step that copies `pieces`, whose targets do not overlap, and puts `value` everywhere else."""
+    padding = as_padding(value, new.dtype)
 
     def run(*stored: Stored) -> Stored:
-        with Roundings(inputs[0], new, pad_value=value) as roundings:
-            return copy_pieces(list(zip(stored, inputs, strict=True)), pieces, new, value, roundings)
+        with Regrouping(inputs[0], new, pad_value=value) as regrouping:
+            return copy_pieces(list(zip(stored, inputs, strict=True)), pieces, new, padding, regrouping)
 
     return Step(new, run)
 
 
-def copy_pieces(inputs: Inputs, pieces: Iterable[Piece], new: TensorSpec, value: float, roundings: Roundings) -> Stored:
+def copy_pieces(
+    inputs: Inputs, pieces: Iterable[Piece], new: TensorSpec, value: float, regrouping: Regrouping
+) -> Stored:
     """Return the stored bytes of `new`, with `pieces` of `inputs` in their places and `value` everywhere else."""
     filled = [piece for piece in pieces if all(piece.target)]
     rank = max(2, len(new.padded_shape), *(len(piece.source) for piece in filled))
@@ -86,7 +90,7 @@ def copy_pieces(inputs: Inputs, pieces: Iterable[Piece], new: TensorSpec, value:
             windows.read(*inputs[at], source, windows.atoms(out, new, region).view(numpy_dtype(new.dtype)))
         else:
             windows.fill(windows.atoms(out, new, region).view(numpy_dtype(new.dtype)), value)
-    share_out(lambda work: _build(inputs, work[1], out, new, work[0], value, roundings), bands)
+    share_out(lambda work: _build(inputs, work[1], out, new, work[0], value, regrouping), bands)
     return codec.freeze(out)
 
 
@@ -126,12 +130,12 @@ def _moves_whole(inputs: Inputs, pieces: list[Piece], new: TensorSpec, region: B
 
 
 def _build(
-    inputs: Inputs, pieces: list[Piece], out: Stored, new: TensorSpec, band: Box, value: float, roundings: Roundings
+    inputs: Inputs, pieces: list[Piece], out: Stored, new: TensorSpec, band: Box, value: float, regrouping: Regrouping
 ) -> None:
     """Write a band of tiles that are not those of an input."""
     pieces = [part for piece in pieces if all((part := piece.within(band)).target)]
     if not pieces:
-        windows.write(out, new, band, windows.nothing(band), value)
+        windows.write(out, new, band, windows.nothing(band), value, regrouping.rounding)
         return
     places = [boxes.within(piece.target, band) for piece in pieces]
     along = _group_dim(new)
@@ -140,7 +144,7 @@ def _build(
     covered = sum(map(boxes.volume, places)) == boxes.volume(band)
     if alike and (covered or not pads_groups) and all(_can_move_groups(*piece[1:], new) for piece in pieces):
         if not covered or math.prod(new.page_shape) < GROUP_SIZE**2:  # a small tile has zeros after its exponents
-            windows.write(out, new, band, windows.nothing(band), 0 if covered else value)
+            windows.write(out, new, band, windows.nothing(band), 0 if covered else value, regrouping.rounding)
         for at, source, target in pieces:
             move_groups(*inputs[at], source, out, new, target)
         return
@@ -152,13 +156,13 @@ def _build(
         windows.fill(values, value)
     for piece, place in zip(pieces, places, strict=True):
         windows.read(*inputs[piece.input], piece.source, values[boxes.slices(place)])
-    windows.write(out, new, band, values, value)
+    windows.write(out, new, band, values, value, regrouping.rounding)
     keeps_groups = (
         _in_step(piece, along, GROUP_SIZE) and piece.target[along].start % GROUP_SIZE == 0 for piece in pieces
     )
     if pads_groups or not alike or not all(keeps_groups):
         for piece, place in zip(pieces, places, strict=True):
-            roundings.count(values[boxes.slices(place)], out, piece.target)
+            regrouping.count(values[boxes.slices(place)], out, piece.target)
 
 
 def move_groups(

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tt_tensor import codec
-from tt_tensor.arguments import expect, named, show
+from tt_tensor.arguments import expect, in_call, named, show
 from tt_tensor.codec import Stored
+from tt_tensor.core.chip import rounding_of
 from tt_tensor.core.storage import DeviceStorage, HostStorage
 from tt_tensor.core.tensor import (
     BaseTensor,
@@ -26,7 +27,7 @@ from tt_tensor.core.tensor import (
 from tt_tensor.device.buffer import buffer_for, paging_in, read_slots
 from tt_tensor.device.mesh_device import MeshDevice, as_device, chips_of
 from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
-from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.errors import DeviceError, SpecError, warn
 from tt_tensor.spec import (
     DRAM_MEMORY_CONFIG,
     CoreCoord,
@@ -59,9 +60,11 @@ def to_device(
 
     `tensor.to(device)` differs in that it keeps the tensor's own memory config.
 
-    A tensor from a file stays in that file. It is copied only if you overwrite a part of it, read a bank's raw bytes,
-    or ask for a memory config that pads it differently. Replacing or deleting the file is safe meanwhile, but writing
-    into it is not.
+    Rows that the shards' width does not divide are padded here, with a warning, because ttnn scrambles them on a chip.
+
+    The device shares the tensor's bytes, so a tensor from a file stays in that file. It is copied only if you overwrite
+    a part of it, read a bank's raw bytes, or ask for a memory config that pads it differently. Replacing or deleting
+    the file is safe meanwhile, but writing into it is not.
 
     >>> tt.to_device(tt.from_numpy(np.ones((2, 8))), tt.open_device(0), tt.L1_MEMORY_CONFIG).buffer_address()
     1499104
@@ -75,7 +78,19 @@ def to_device(
         return alias(tensor)
     memory = DRAM_MEMORY_CONFIG if memory_config is None else expect(memory_config, MemoryConfig, "memory_config")
     spec = in_memory(tensor.spec, memory, trim=memory.is_sharded())
-    return upload(with_spec(tensor, spec), device)
+    result = upload(with_spec(tensor, spec), device)
+    if spec.layout is Layout.ROW_MAJOR and spec.nbytes and spec.padded_shape[-1] != tensor.padded_shape[-1]:
+        _warn_of_scrambling(tensor.spec, spec)
+    return result
+
+
+def _warn_of_scrambling(old: TensorSpec, new: TensorSpec) -> None:
+    message = (
+        f"these shards need rows of {new.padded_shape[-1]} values, and the tensor's have {old.padded_shape[-1]}. The "
+        "result is right here, but on a chip ttnn scrambles such a tensor or refuses it; "
+        "use from_torch(..., device=device, memory_config=config)"
+    )
+    warn(in_call(message), UserWarning)
 
 
 @named
@@ -205,8 +220,8 @@ def _check_pair(host_tensor: BaseTensor, device_tensor: BaseTensor, queue: Queue
     check_queue(queue, queues_of(device_storage(as_tt_tensor(device_tensor)).device))
 
 
-def with_spec(host: T, spec: TensorSpec) -> T:
-    """Return `host` stored as `spec`, which has its shape. The bytes are shared if they need not change."""
+def with_spec(host: T, spec: TensorSpec, op: str = "typecast") -> T:
+    """Return `host` stored as `spec`, which has its shape, and rounded as by `op`. Unchanged bytes are shared."""
     old = host.spec
     storage = host_storage(host)
     if old == spec:
@@ -214,8 +229,8 @@ def with_spec(host: T, spec: TensorSpec) -> T:
 
     def convert(stored: Stored) -> Stored:
         if _arrangement(old) != _arrangement(spec):
-            return codec.encode(codec.values(stored, old), spec)
-        return stored if old.dtype is spec.dtype else codec.recode(stored, old, spec)
+            return codec.encode(codec.values(stored, old), spec, rounding=rounding_of(op))
+        return stored if old.dtype is spec.dtype else codec.recode(stored, old, spec, rounding_of(op))
 
     return with_storage(host, storage.map(convert), spec)
 

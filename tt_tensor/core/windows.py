@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from tt_tensor import codec
 from tt_tensor.arguments import in_call
-from tt_tensor.codec import Stored, boxes
+from tt_tensor.codec import AnyRounding, Stored, boxes
 from tt_tensor.codec.boxes import Box
+from tt_tensor.core.chip import as_padding, rounding_of
 from tt_tensor.errors import SpecError, warn_precision
 from tt_tensor.spec import DataType, Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, item_size, numpy_dtype, plain_dtype
@@ -120,10 +121,12 @@ def _read_in_bands(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any]
     return out
 
 
-def write(out: Stored, spec: TensorSpec, band: Box, values: NDArray[Any], pad_value: float = 0) -> None:
+def write(
+    out: Stored, spec: TensorSpec, band: Box, values: NDArray[Any], pad_value: float, rounding: AnyRounding
+) -> None:
     """Encode a box of whole atoms. What `values` does not fill of it is padding."""
     band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout, None, spec.tile)
-    codec.encode(values, band_spec, pad_value, out=atoms(out, spec, band))
+    codec.encode(values, band_spec, pad_value, out=atoms(out, spec, band), rounding=rounding)
 
 
 def nothing(band: Box) -> NDArray[Any]:
@@ -144,8 +147,8 @@ def fill(out: NDArray[Any], value: float) -> None:
     out.view(bits)[...] = one.view(bits)[0]
 
 
-class Roundings:
-    """Counts the block floats that are rounded again because they get other neighbours, and warns at the end.
+class Regrouping:
+    """How block floats are rounded again when they get other neighbours. It counts those that change, and warns.
 
     It is entered while `results` tensors of the spec `new` are made from one of `old`.
     """
@@ -155,6 +158,7 @@ class Roundings:
         self._new = new
         self._results = results
         self._pad_value = pad_value
+        self.rounding = rounding_of("regroup")
         self._counts: list[int] = []  # several threads append to it
 
     def count(self, values: NDArray[Any], out: Stored, box: Box) -> None:
@@ -165,7 +169,7 @@ class Roundings:
             if changed := int(np.count_nonzero(kept.view(bits) != values.view(bits))):
                 self._counts.append(changed)
 
-    def __enter__(self) -> "Roundings":
+    def __enter__(self) -> "Regrouping":
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
@@ -190,11 +194,14 @@ def encode_bands(
     grain: Sequence[int] | None = None,
     volume: int | None = None,
     regrouping: TensorSpec | None = None,
+    rounding: AnyRounding | None = None,
 ) -> Stored:
     """Return the stored bytes of a tensor with the least padding, asking for its `values` from several threads.
 
     Bands are cut at multiples of `grain`. `regrouping` is the input, if its block floats may get other neighbours.
+    `rounding` is for values that come from another dtype.
     """
+    padding = as_padding(pad_value, spec.dtype)
     logical = logical_box(spec)
     padded = padded_box(spec)
     out = codec.allocate(spec.nbytes)
@@ -203,11 +210,11 @@ def encode_bands(
     def write_band(band: Box) -> None:
         data = boxes.overlap(band, logical)
         found = values(data) if all(data) else nothing(band)
-        write(out, spec, band, found, pad_value)
+        write(out, spec, band, found, padding, rounding or regrouped.rounding)
         if regrouping and found.size:
-            roundings.count(found, out, data)
+            regrouped.count(found, out, data)
 
-    with Roundings(regrouping or spec, spec, pad_value=pad_value) as roundings:
+    with Regrouping(regrouping or spec, spec, pad_value=pad_value) as regrouped:
         share_out(write_band, list(bands))
     return codec.freeze(out)
 

@@ -23,7 +23,7 @@ host it is `Tensor.pad`, which cannot pad a dimension of size 0.
 
 So an op needs memory for its input, its result and a few bands. For `reshape` a band holds whole rows of tiles, and for
 `gather` and `scatter` whole lines along `dim`. A new `padded_shape`, or a `memory_config` or `output_tensor` that
-changes the padding, takes one more tensor in between. An op on a device also holds its input and result on the host.
+changes the padding, takes one more tensor in between. An op on a device costs the same.
 
 **The result's memory config** is by default the one that ttnn would give it. On the host:
 
@@ -33,7 +33,16 @@ changes the padding, takes one more tensor in between. An op on a device also ho
 - The ops that ttnn has only on a device give interleaved memory, in the DRAM or L1 of the first input.
 
 On a device, a result stays in the memory of its first input. If that is sharded, the result is sharded over the same
-cores, or interleaved where no shards fit. `stack` and `concat` give interleaved DRAM, unless each core can join its own
-shards. A few of ttnn's kernels pick other shards, as `repeat` and `transpose` do for height shards, so pass a
-`memory_config` where that matters.
+cores, or interleaved where no shards fit. `stack` and `concat` give interleaved DRAM. `transpose` and `permute` choose
+ttnn's shards, so the height shards of a matrix become width shards. A few of ttnn's other kernels pick other shards, as
+`repeat` does for height shards, so pass a `memory_config` where that matters.
+
+**On a device, an op rounds as a chip does**, by the rules on the page "What a chip does". Recordings from a simulated
+chip cover conversions by `typecast`, `to_layout`, `tilize`, `clone`, `copy`, `to_memory_config` and `transpose`. The
+rest follows the sources of ttnn and of the simulator, and no recording covers it:
+
+- a conversion to `fp8_e4m3`;
+- a conversion by `assign`, `tilize_with_val_padding`, `tilize_with_zero_padding` or `sharded_to_interleaved`;
+- block floats in `permute`, `reshape`, `pad`, `fill_implicit_tile_padding`, `repeat`, `repeat_interleave`, `split`,
+  `stack`, `roll`, `gather` and `scatter`.
 """

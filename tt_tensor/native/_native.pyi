@@ -17,9 +17,23 @@ OUT_OF_RANGE: int
 OVERFLOW: int
 NOT_FINITE: int
 PADDING: int
+# The roundings of block floats, and the narrowings from one plain element to another.
+PACK_AS_HOST: int
+PACK_BY_SEARCH: int
+PACK_ONCE: int
+PACK_TWICE: int
+NARROW_AS_HOST: int
+NARROW_AWAY: int
+TRUNCATE: int
 
 def copy(
-    source: NDArray[Any], source_element: _Reading, out: NDArray[Any], out_element: int, threads: int, /
+    source: NDArray[Any],
+    source_element: _Reading,
+    out: NDArray[Any],
+    out_element: int,
+    threads: int,
+    /,
+    narrowing: int = ...,
 ) -> int: ...
 def encode(
     values: NDArray[Any],
@@ -29,7 +43,8 @@ def encode(
     pad: float,
     threads: int,
     /,
-    search: bool = False,
+    rounding: int = ...,
+    narrowing: int = ...,
 ) -> int: ...
 def decode(
     tiles: NDArray[np.uint8],
@@ -39,9 +54,16 @@ def decode(
     threads: int,
     origin: tuple[int, int],
     /,
+    narrowing: int = ...,
 ) -> int: ...
 def repack(
-    tiles: NDArray[np.uint8], tile_format: _TileFormat, out: NDArray[np.uint8], out_format: _TileFormat, threads: int, /
+    tiles: NDArray[np.uint8],
+    tile_format: _TileFormat,
+    out: NDArray[np.uint8],
+    out_format: _TileFormat,
+    threads: int,
+    /,
+    rounding: int = ...,
 ) -> int: ...
 def pages(nbytes: int, /) -> NDArray[np.uint8]: ...
 def drop_spare_pages() -> None: ...

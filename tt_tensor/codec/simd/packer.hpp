@@ -132,16 +132,15 @@ struct Packer {
   }
 
   // Packs one half of a run, or both where the registers are wide enough.
-  template <class From, int code_bits, bool search>
+  template <class From, int code_bits, Rounding rounding>
   static U16 pack_rows(const Byte* values, ptrdiff_t stride, const Run& run, Byte* exponents, Byte* codes,
                        bool streaming) {
     const auto at = [&](size_t n) {
       const auto half = ptrdiff_t(n / group_size / packing_strip), row = ptrdiff_t(n / group_size % packing_strip);
       return values + half * run.bytes_apart + row * stride + n % group_size * sizeof(From);
     };
-    Quantizer<Ops, RowGroups, From, code_bits> groups(
+    Quantizer<Ops, RowGroups, From, code_bits, rounding> groups(
         [&](size_t i) { return load_floats<From>(at(i * lanes), at(i * lanes + lanes / 2)); });
-    if constexpr (search) groups.search();
     Ops::store_exponents(groups.exponents(), exponents, run.groups_apart);
 
 #pragma GCC unroll 8
@@ -172,11 +171,10 @@ struct Packer {
   }
 
   // Packs the groups that run down sixteen rows. Only the finished codes are transposed.
-  template <class From, int code_bits, bool search>
+  template <class From, int code_bits, Rounding rounding>
   static U16 pack_columns(const Byte* values, ptrdiff_t stride, Byte* exponents, Byte* codes, bool streaming) {
-    Quantizer<Ops, ColumnGroups, From, code_bits> groups(
+    Quantizer<Ops, ColumnGroups, From, code_bits, rounding> groups(
         [&](size_t i) { return load_floats<From>(values + ptrdiff_t(i) * stride); });
-    if constexpr (search) groups.search();
     Byte shared[U8::size];
     U8(Ops::high_bytes(groups.exponents(), groups.exponents())).store_unaligned(shared);
     for (size_t i = 0; i < lanes; i += face_height) {
@@ -198,7 +196,7 @@ struct Packer {
     return xsimd::any(exponents >= U16(0xFF00)) ? loss::not_finite : loss::none;
   }
 
-  template <class From, int code_bits, bool search>
+  template <class From, int code_bits, Rounding rounding>
   TT_TENSOR_FLATTEN static Losses pack_strips(const Rows from, const TileBlock to) {
     const size_t codes = to.format.exponent_bytes();
     const Run run(from, to.format);
@@ -209,7 +207,7 @@ struct Packer {
 #pragma GCC unroll 1
       for (size_t half = 0; half < 2; half += RowGroups::halves) {
         const size_t group = first + half * run.groups_apart;
-        largest = xsimd::max(largest, pack_rows<From, code_bits, search>(
+        largest = xsimd::max(largest, pack_rows<From, code_bits, rounding>(
                                           corner + ptrdiff_t(half) * run.bytes_apart, from.stride, run, tile + group,
                                           tile + codes + group * 2 * code_bits, to.streaming));
       }
@@ -229,15 +227,15 @@ struct Packer {
     }
   }
 
-  template <class From, int code_bits, bool search>
+  template <class From, int code_bits, Rounding rounding>
   TT_TENSOR_FLATTEN static Losses pack_transposed_tiles(const Rows from, const TileBlock to) {
     U16 largest(0);
     for_each_transposed_tile<sizeof(From)>(from, to, [&](const Byte* corner, Byte* tile) {
       Byte exponents[usual_side * usual_side / group_size];
       for_each_part<From>(corner, from, [&](const Byte* values, size_t group) {
         Byte* const codes = tile + sizeof exponents + group * 2 * code_bits;
-        largest = xsimd::max(largest, pack_columns<From, code_bits, search>(values, from.stride, exponents + group,
-                                                                            codes, to.streaming));
+        largest = xsimd::max(largest, pack_columns<From, code_bits, rounding>(values, from.stride, exponents + group,
+                                                                              codes, to.streaming));
       });
       for (size_t i = 0; i < sizeof exponents; i += U8::size) {
         Ops::put(U8::load_unaligned(exponents + i), tile + i, to.streaming);
@@ -266,8 +264,8 @@ struct Packer {
       return from.element == Element::Float32 ? tilize_transposed<float>(from, to)
                                               : tilize_transposed<BFloat16>(from, to);
     }
-    return with_block_float(from.element, to, [&]<class From, int code_bits, bool search>() {
-      return pack_transposed_tiles<From, code_bits, search>(from, to);
+    return with_block_float(from.element, to, [&]<class From, int code_bits, Rounding rounding>() {
+      return pack_transposed_tiles<From, code_bits, rounding>(from, to);
     });
   }
 };

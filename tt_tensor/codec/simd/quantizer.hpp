@@ -20,11 +20,11 @@ struct Halves {
   U16 upper, lower;
 };
 
-template <class Ops, class Groups, class From, int code_bits>
+template <class Ops, class Groups, class From, int code_bits, Rounding rounding>
 class Quantizer {
   using U16 = typename Ops::U16;
   static constexpr int width = code_bits - 1;
-  static constexpr bool has_lower = sizeof(From) == 4;
+  static constexpr bool has_lower = sizeof(From) == 4 && !is_chips(rounding);
 
  public:
   template <class Load>
@@ -33,9 +33,11 @@ class Quantizer {
     for (size_t i = 0; i < Groups::registers; ++i) {
       values_[i] = load(i);
       magnitudes_[i] = values_[i].upper + values_[i].upper;
+      if constexpr (rounding == Rounding::Twice) magnitudes_[i] = to_six_bits(magnitudes_[i]);
     }
     ceiling_ = Groups::reduce([&](size_t i) { return magnitudes_[i]; }, [](U16 a, U16 b) { return xsimd::max(a, b); });
     ceiling_ |= U16(0xFF);
+    if constexpr (rounding == Rounding::Search) search();
   }
 
   // Each group's exponent, in the high byte.
@@ -51,12 +53,20 @@ class Quantizer {
       const U16 doubled = xsimd::sadd(values_[i].lower, values_[i].lower);
       fixed |= xsimd::min(Ops::align(doubled, magnitudes_[i], ceiling), U16(1));
     }
-    // As `round_off`. Saturating as a signed number caps the magnitude, and leaves the top bit free.
-    const U16 nudge = U16((1 << (fraction - 1)) - 1) + (fixed >> fraction & U16(1));
+    // The host rounds as `round_off` does. A chip adds half a step of seven bits, whatever the width.
+    // Saturating as a signed number caps the magnitude, and leaves the top bit free.
+    const U16 nudge = is_chips(rounding) ? U16(0x80) : U16((1 << (fraction - 1)) - 1) + (fixed >> fraction & U16(1));
     const U16 rounded = xsimd::bitwise_cast<uint16_t>(
         xsimd::sadd(xsimd::bitwise_cast<std::int16_t>(fixed), xsimd::bitwise_cast<std::int16_t>(nudge)));
     const U16 nonzero_on_top = rounded + U16(0x8000 - (1 << fraction));
     return rounded | (nonzero_on_top & values_[i].upper & U16(0x8000));
+  }
+
+ private:
+  // Saturating keeps NaN from wrapping around. Of the subnormal bfloat16s, only the largest could carry.
+  static U16 to_six_bits(U16 magnitude) {
+    const U16 half = sizeof(From) == 2 ? xsimd::select(magnitude == U16(0xFE), U16(0), U16(2)) : U16(2);
+    return xsimd::sadd(magnitude, half) & U16(0xFFFC);
   }
 
   // Lowers the exponent of each group that loses less that way, and clips its values to fit.
@@ -71,7 +81,6 @@ class Quantizer {
     }
   }
 
- private:
   U16 significand(size_t i) const { return magnitudes_[i] << 7 | U16(0x8000); }
 
   // 128, plus how much a value's squared error grows under the lower exponent, over 512. A fine step is 256 here.

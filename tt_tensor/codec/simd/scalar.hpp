@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tt_tensor/codec/simd/loops.hpp"
+#include "tt_tensor/codec/simd/narrowing.hpp"
 
 namespace tt_tensor {
 namespace {
@@ -24,6 +25,21 @@ struct Scalar {
     return rounded < largest ? rounded : largest;
   }
 
+  // The bits of a float that a chip's packer takes into account. NaN stays NaN.
+  template <class From, Rounding rounding>
+  static uint32_t chip_bits(uint32_t bits) {
+    const uint32_t upper = bits & 0xFFFF0000;
+    const bool flushed = sizeof(From) == 2 && exponent_of(bits) == 0;
+    if (rounding == Rounding::Once || flushed || (upper & magnitude_mask) == 0x7FFF0000) return upper;
+    return (upper + 0x10000) & 0xFFFE0000;
+  }
+
+  template <int width>
+  static uint32_t chip_magnitude(uint32_t bits, uint32_t shared) {
+    const uint32_t rounded = (aligned(bits, shared) + (1 << 16)) >> 17;
+    return (rounded < 127 ? rounded : 127) >> (7 - width);
+  }
+
   // Lowers the exponent if the group loses less that way, and clips its values to fit.
   template <int width>
   static void search(Group& bits, uint32_t& shared) {
@@ -40,19 +56,21 @@ struct Scalar {
     if (growth < 0) bits = clipped, --shared;
   }
 
-  template <class From, int code_bits, bool searching>
+  template <class From, int code_bits, Rounding rounding>
   [[gnu::noinline]] static Byte pack_group(const Byte* values, Byte* codes) {
     constexpr int width = code_bits - 1;
     Group bits;
     uint32_t shared = 0;
     for (size_t i = 0; i < group_size; ++i) {
       bits[i] = bits_of(widen(load<From>(values + i * sizeof(From))));
+      if constexpr (is_chips(rounding)) bits[i] = chip_bits<From, rounding>(bits[i]);
       shared = exponent_of(bits[i]) > shared ? exponent_of(bits[i]) : shared;
     }
-    if constexpr (searching) search<width>(bits, shared);
+    if constexpr (rounding == Rounding::Search) search<width>(bits, shared);
     Byte code[group_size];
     for (size_t i = 0; i < group_size; ++i) {
-      const uint32_t rounded = magnitude<width>(bits[i], shared);
+      const uint32_t rounded =
+          is_chips(rounding) ? chip_magnitude<width>(bits[i], shared) : magnitude<width>(bits[i], shared);
       code[i] = Byte(rounded ? bits[i] >> 31 << width | rounded : 0);
     }
     for (size_t i = 0; i < 2 * code_bits; ++i) {
@@ -61,12 +79,12 @@ struct Scalar {
     return Byte(shared);
   }
 
-  template <class From, int code_bits, bool searching>
+  template <class From, int code_bits, Rounding rounding>
   static Losses pack_strips(const Rows from, const TileBlock to) {
     const size_t codes = to.format.exponent_bytes();
     Losses losses = loss::none;
     for_each_group<sizeof(From), packing_strip>(from, to, [&](const Byte* values, Byte* tile, size_t group) {
-      tile[group] = pack_group<From, code_bits, searching>(values, tile + codes + group * 2 * code_bits);
+      tile[group] = pack_group<From, code_bits, rounding>(values, tile + codes + group * 2 * code_bits);
       if (tile[group] == 255) losses = loss::not_finite;
     });
     return losses;

@@ -90,12 +90,20 @@ template <size_t item, class Visit>
   }
 }
 
-// Returns `use<From, code_bits, search>()`.
+// Returns `use<From, code_bits, rounding>()`.
 template <class Use>
 inline Losses with_block_float(Element from, const TileBlock& to, const Use& use) {
   const auto with_rounding = [&]<class From, int code_bits>(From, std::integral_constant<int, code_bits>) {
-    return to.rounding == Rounding::Search ? use.template operator()<From, code_bits, true>()
-                                           : use.template operator()<From, code_bits, false>();
+    switch (to.rounding) {
+      case Rounding::Search:
+        return use.template operator()<From, code_bits, Rounding::Search>();
+      case Rounding::Once:
+        return use.template operator()<From, code_bits, Rounding::Once>();
+      case Rounding::Twice:
+        return use.template operator()<From, code_bits, Rounding::Twice>();
+      default:
+        return use.template operator()<From, code_bits, Rounding::Ttnn>();
+    }
   };
   const auto with_bits = [&](auto zero) {
     return to.format.code_bits == 8 ? with_rounding(zero, std::integral_constant<int, 8>{})
@@ -136,14 +144,14 @@ inline Losses pack_small_tiles(Rows from, const TileBlock& to, Losses (*pack_str
   return losses;
 }
 
-// `Packer::pack_strips<From, code_bits, search>` packs whole runs: strips of wide tiles, or faces of narrow ones.
+// `Packer::pack_strips<From, code_bits, rounding>` packs whole runs: strips of wide tiles, or faces of narrow ones.
 template <class Packer>
 Losses pack(Rows from, const TileBlock& to) {
   if (to.format.groups() < to.format.exponent_bytes()) {
     for_each_strip<0>(from, to, to.format.height, [](const Byte*, Byte* tile, size_t) { std::memset(tile, 0, 16); });
   }
-  return with_block_float(from.element, to, [&]<class From, int code_bits, bool search>() {
-    constexpr auto pack_strips = &Packer::template pack_strips<From, code_bits, search>;
+  return with_block_float(from.element, to, [&]<class From, int code_bits, Rounding rounding>() {
+    constexpr auto pack_strips = &Packer::template pack_strips<From, code_bits, rounding>;
     return to.format.height < run_height(to.format) ? pack_small_tiles(from, to, pack_strips) : pack_strips(from, to);
   });
 }

@@ -130,6 +130,7 @@ constexpr Kernels vector_kernels(const char* name) {
   using Isa = Vectorized<Ops>;
   return {name,
           &convert,
+          &convert_as_chip,
           &widen_rows<Ops>,
           &transpose<Isa>,
           &tilize<Isa>,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tt_tensor.core import windows
+from tt_tensor.core.chip import rounding_of
 from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.to_dtype import plan_to_dtype
@@ -20,6 +21,8 @@ def clone(input: T, *, dtype: DataType | None = None, compute_kernel_config: obj
     """
 
     def plan(spec: TensorSpec) -> Step:
-        return Step(spec, windows.copied) if dtype is None or dtype is spec.dtype else plan_to_dtype(spec, dtype)
+        if dtype is None or dtype is spec.dtype:
+            return Step(spec, windows.copied)
+        return plan_to_dtype(spec, dtype, rounding_of("clone"))
 
     return apply(plan, input, **options)

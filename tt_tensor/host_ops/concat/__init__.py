@@ -7,17 +7,15 @@ from typing import Any
 from tt_tensor.arguments import as_dimension, as_int
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs, windows
+from tt_tensor.core.chip import through_rows
 from tt_tensor.core.op import Step, apply, op, relabel
 from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T, as_tt_tensors
 from tt_tensor.errors import SpecError
-from tt_tensor.spec import DRAM_MEMORY_CONFIG, CoreRangeSet, TensorMemoryLayout, TensorSpec
+from tt_tensor.spec import DRAM_MEMORY_CONFIG, CoreRangeSet, TensorSpec
 from tt_tensor.spec.value import round_up
 
 __all__ = ["concat"]
-
-# On a device, ttnn keeps the shards only where each core joins its own.
-_JOINED_WITHIN_SHARDS = {-1: TensorMemoryLayout.HEIGHT_SHARDED, -2: TensorMemoryLayout.WIDTH_SHARDED}
 
 
 @op
@@ -27,6 +25,7 @@ def concat(
     """Join tensors of one dtype along `dim`, in the first one's layout. Mesh tensors join device by device.
 
     With `groups`, each tensor is cut into that many parts along `dim`, and the tensors take turns.
+    On a device, `bfloat8_b` that does not fill its tiles along `dim` gives bfloat16, as in ttnn.
 
     >>> tt.concat([tt.zeros([1, 2], tt.int32), tt.ones([1, 1], tt.int32)], dim=-1).to_list()
     [[0, 0, 1]]
@@ -34,10 +33,7 @@ def concat(
     count = as_int(groups, "groups", 1)
 
     def plan(*parts: TensorSpec) -> Step:
-        step = plan_concat(parts, dim, count)
-        layout = parts[0].memory_config.memory_layout
-        within_shards = layout is _JOINED_WITHIN_SHARDS.get(dim % len(step.spec.shape) - len(step.spec.shape))
-        return step if within_shards or len(parts) == 1 else step._replace(device_memory=DRAM_MEMORY_CONFIG)
+        return plan_concat(parts, dim, count)._replace(device_memory=DRAM_MEMORY_CONFIG)
 
     return apply(plan, *as_tt_tensors(tensors), **options)
 
@@ -51,6 +47,8 @@ def plan_concat(parts: Sequence[TensorSpec], dim: int, groups: int = 1) -> Step:
         return relabel(first)
     starts = [0, *itertools.accumulate(part.shape[dim] for part in parts)]
     new = specs.resized(first, (*first.shape[:dim], starts[-1], *first.shape[dim + 1 :]))
+    if any(part.shape[dim] != part.padded_shape[dim - len(part.shape)] for part in parts):
+        new = through_rows(new)
     atom = windows.atom_shape(new, len(windows.logical_box(new)))
     axis = windows.axis_of(new, dim)
     if groups > 1:

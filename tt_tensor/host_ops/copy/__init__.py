@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tt_tensor.core.chip import rounding_of
 from tt_tensor.core.op import Step, apply, op, with_output
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.errors import SpecError
@@ -25,8 +26,8 @@ def copy(input_a: T, input_b: T, **options: Any) -> T:
         if wanted.shape != spec.shape:
             raise SpecError(f"the shapes are {list(spec.shape)} and {list(wanted.shape)}; reshape one to match")
         if wanted.tensor_layout.page_config == spec.tensor_layout.page_config:
-            return plan_recode(spec, wanted.dtype)
-        return plan_to_layout(spec, wanted.layout, wanted.dtype, wanted.tile)
+            return plan_recode(spec, wanted.dtype, rounding_of("copy"))
+        return plan_to_layout(spec, wanted.layout, wanted.dtype, rounding_of("copy"), wanted.tile)
 
     return apply(plan, input_a, **with_output(options, input_b))
 

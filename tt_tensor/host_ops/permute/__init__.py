@@ -1,5 +1,6 @@
 """Another order of the dimensions."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Step, apply, op, relabel
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.core.windows import encode_bands
+from tt_tensor.errors import SpecError
+from tt_tensor.host_ops.permute.shards import memory_after
 from tt_tensor.spec import Layout, TensorSpec
 
 __all__ = ["permute", "transpose"]
@@ -24,7 +27,17 @@ def permute(input_tensor: T, dims: Sequence[int], pad_value: float = 0.0, **opti
     >>> tt.permute(tt.zeros([2, 3, 5]), [2, 0, 1]).shape
     Shape([5, 2, 3])
     """
-    return apply(lambda spec: plan_permute(spec, dims, pad_value), input_tensor, **options)
+    device = as_tt_tensor(input_tensor).device()
+
+    def plan(spec: TensorSpec) -> Step:
+        order = as_dimensions(as_indices(dims, "dims", len(spec.shape)), len(spec.shape), "dims")
+        step = plan_permute(spec, order, pad_value)
+        if device is not None and spec.memory_config.is_sharded() and spec.nbytes and not step.relabels:
+            with contextlib.suppress(SpecError):  # the shards that ttnn would ask for cannot hold the result
+                return step._replace(device_memory=memory_after(spec, order, device.compute_with_storage_grid_size()))
+        return step
+
+    return apply(plan, input_tensor, **options)
 
 
 @op
@@ -40,11 +53,10 @@ def transpose(input_tensor: T, dim1: int, dim2: int, pad_value: float = 0.0, **o
     return permute(input_tensor, order, pad_value, **options)
 
 
-def plan_permute(spec: TensorSpec, dims: Sequence[int], pad_value: float) -> Step:
-    """Make `dims[i]` the result's dimension `i`. Tiles that stay whole keep their padding."""
+def plan_permute(spec: TensorSpec, order: list[int], pad_value: float) -> Step:
+    """Make `order[i]` the result's dimension `i`. Tiles that stay whole keep their padding."""
     rank = len(spec.shape)
     pad_value = as_number(pad_value, "pad_value")
-    order = as_dimensions(as_indices(dims, "dims", rank), rank, "dims")
     if order == sorted(order):
         return relabel(spec)
     new = specs.resized(spec, [spec.shape[dim] for dim in order])

@@ -6,6 +6,7 @@ from typing import Any
 
 from tt_tensor.arguments import as_dimension, as_index, as_indices, show
 from tt_tensor.core import specs
+from tt_tensor.core.chip import through_rows
 from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T
@@ -35,10 +36,19 @@ def roll(input_tensor: T, shifts: int | Sequence[int], dim: int | Sequence[int] 
         totals = [0] * len(spec.shape)
         for amount, each in zip(amounts, dims, strict=True):
             totals[as_dimension(each, len(totals))] += amount
+        if _cuts_tiles(spec, totals):
+            new = through_rows(new)
         halves = itertools.product(*map(_halves, spec.shape, totals))
         return rearrange([spec], [Piece(0, *zip(*spans, strict=True)) for spans in halves], new)
 
     return apply(plan, input_tensor, **options)
+
+
+def _cuts_tiles(spec: TensorSpec, shifts: Sequence[int]) -> bool:
+    for size, shift, side in zip(spec.shape[::-1], shifts[::-1], spec.page_shape[::-1], strict=False):
+        if size and shift % size and (shift % side or size % side):
+            return True
+    return False
 
 
 def _plan_flat(spec: TensorSpec, new: TensorSpec, shift: int) -> Step:

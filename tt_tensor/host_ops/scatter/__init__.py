@@ -9,6 +9,7 @@ from tt_tensor.arguments import as_dimension, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
+from tt_tensor.core.chip import through_rows
 from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.core.windows import check_index, encode_lines, folded, read_index
@@ -46,7 +47,7 @@ def scatter(
         along = as_dimension(dim, len(spec.shape) or 1)
         check_index(index_spec, spec, along, "input")
         check_index(index_spec, src_spec, None, "src")
-        new = specs.resized(spec, spec.shape)
+        new = through_rows(specs.resized(spec, spec.shape))
         axis = windows.axis_of(spec, along)
         indexed = windows.logical_box(index_spec)
 

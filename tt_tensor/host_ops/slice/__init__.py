@@ -11,7 +11,8 @@ from tt_tensor import codec
 from tt_tensor.arguments import as_index, as_indices, as_number, named_as, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
-from tt_tensor.core import specs, windows
+from tt_tensor.core import windows
+from tt_tensor.core.chip import sliced
 from tt_tensor.core.op import Step, apply, chain, forgetting_memory, op, resize
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import BaseTensor, T, host_storage
@@ -44,6 +45,7 @@ def slice(
 
     Negative bounds count from the end. Unlike in `tensor[a:b]`, a bound outside the shape is an error.
     The bounds may be tensors. `slice_dim` and `num_devices` then tell ttnn's kernel the shape, and change nothing here.
+    On a device, a slice of `bfloat8_b` that starts inside a tile is bfloat16, as in ttnn.
 
     >>> tt.slice(tt.arange(8, dtype=tt.int32), [1], [-1], [2]).to_list()
     [1, 3, 5]
@@ -144,7 +146,7 @@ def _gather(stored: Stored, spec: TensorSpec, box: Box, new: TensorSpec, dims: S
 
 
 def _cut(spec: TensorSpec, box: Box, pad_value: float) -> Step:
-    return place(spec, box, specs.resized(spec, boxes.sizes(box)), value=pad_value)
+    return place(spec, box, sliced(spec, box), value=pad_value)
 
 
 def _tidy(span: range) -> range:

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tt_tensor.arguments import as_dimension, as_int, as_ints, show
+from tt_tensor.codec import boxes
+from tt_tensor.core.chip import sliced
 from tt_tensor.core.op import Step, apply_each, op
+from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
-from tt_tensor.host_ops.narrow import plan_narrow
 from tt_tensor.spec import TensorSpec
 from tt_tensor.spec.value import ceil_div
 
@@ -33,7 +35,7 @@ def split(input_tensor: T, split_size: int | Sequence[int], dim: int = 0, **opti
         if sum(sizes) != spec.shape[axis] or not sizes:
             raise SpecError(f"the sizes {show(list(sizes))} must add up to {spec.shape[axis]}, the size of dim {dim}")
         ends = itertools.accumulate(sizes, initial=0)
-        return [plan_narrow(spec, axis, range(*pair)) for pair in itertools.pairwise(ends)]
+        return [_plan_part(spec, axis, range(*pair)) for pair in itertools.pairwise(ends)]
 
     return apply_each(plan, input_tensor, **options)
 
@@ -58,4 +60,9 @@ def _equal_parts(spec: TensorSpec, dim: int, size: int) -> list[Step]:
     starts = whole[::size] or range(1)
     if len(starts) > _MOST_PARTS:
         raise SpecError(f"that makes {len(starts)} tensors, and the limit is {_MOST_PARTS}; ask for larger parts")
-    return [plan_narrow(spec, dim, whole[start : start + size]) for start in starts]
+    return [_plan_part(spec, dim, whole[start : start + size]) for start in starts]
+
+
+def _plan_part(spec: TensorSpec, dim: int, span: range) -> Step:
+    box = boxes.replaced(boxes.box_of(spec.shape), dim, span)
+    return place(spec, box, sliced(spec, box))

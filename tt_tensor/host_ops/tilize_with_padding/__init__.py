@@ -6,6 +6,7 @@ from typing import Any
 from tt_tensor import codec
 from tt_tensor.arguments import as_ints, as_number, expect
 from tt_tensor.core import specs
+from tt_tensor.core.chip import as_padding, rounding_of_tilize
 from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.to_layout import plan_recode
@@ -54,7 +55,9 @@ def tilize_with_zero_padding(
 
 def _plan(spec: TensorSpec, dtype: DataType | None, padded_shape: Sequence[int] | None, value: float) -> Step:
     dtype = spec.dtype if dtype is None else expect(dtype, DataType, "dtype")
+    rounding = rounding_of_tilize(spec)
     if spec.layout is Layout.TILE:  # as in ttnn, tiles keep the padding that they have
-        return plan_recode(spec, dtype)
+        return plan_recode(spec, dtype, rounding)
     new = specs.in_layout(spec, dtype, Layout.TILE, None, padded_shape)
-    return Step(new, lambda stored: codec.encode(codec.values(stored, spec), new, value))
+    value = as_padding(value, spec.dtype)
+    return Step(new, lambda stored: codec.encode(codec.values(stored, spec), new, value, rounding=rounding))

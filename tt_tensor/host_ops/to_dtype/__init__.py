@@ -3,6 +3,8 @@
 from typing import Any
 
 from tt_tensor.arguments import expect, show
+from tt_tensor.codec import AnyRounding
+from tt_tensor.core.chip import rounding_of
 from tt_tensor.core.op import Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
@@ -18,11 +20,12 @@ def to_dtype(tensor: T, dtype: DataType, **options: Any) -> T:
     """Return `tensor` in `dtype`, and in the other layout if `dtype` exists only there.
 
     Floats become integers toward zero. A value that an integer dtype cannot hold is a `ConversionError`.
+    On a device, this rounds as a chip does: it truncates to `bfloat4_b`, and takes the nearest uint16.
 
     >>> tt.to_dtype(tt.full([2], -2.75), tt.int32).to_list()
     [-2, -2]
     """
-    return apply(lambda spec: plan_to_dtype(spec, dtype), tensor, **options)
+    return apply(lambda spec: plan_to_dtype(spec, dtype, rounding_of("typecast")), tensor, **options)
 
 
 @op
@@ -47,12 +50,14 @@ def typecast(
             raise SpecError("give either dtype, or input_dtype and output_dtype")
         if len(named) == 2 and named[0] is not spec.dtype:
             raise SpecError(f"input_dtype is {show(named[0])} and the tensor is {spec.dtype}; give the new dtype alone")
-        return plan_to_dtype(spec, named[-1])
+        return plan_to_dtype(spec, named[-1], rounding_of("typecast"))
 
     return apply(plan, input_tensor, **options)
 
 
-def plan_to_dtype(spec: TensorSpec, dtype: DataType) -> Step:
+def plan_to_dtype(spec: TensorSpec, dtype: DataType, rounding: AnyRounding) -> Step:
     """Keep the layout, unless `dtype` exists only in the other one."""
     layout = layout_for(expect(dtype, DataType, "dtype"), spec.layout)
-    return plan_recode(spec, dtype) if layout is spec.layout else plan_to_layout(spec, layout, dtype)
+    if layout is spec.layout:
+        return plan_recode(spec, dtype, rounding)
+    return plan_to_layout(spec, layout, dtype, rounding)

@@ -1,14 +1,16 @@
 """From rows to tiles, from tiles to rows, and from one tile to another. The dtype can change in the same pass."""
 
 import contextlib
+import functools
 from typing import Any
 
 import numpy as np
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_dimension, as_number, expect, named
-from tt_tensor.codec import Stored
+from tt_tensor.codec import AnyRounding, Stored
 from tt_tensor.core import specs, windows
+from tt_tensor.core.chip import as_padding, rounding_of_tilize
 from tt_tensor.core.op import Step, apply, forgetting_memory, op, relabel
 from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
 from tt_tensor.core.windows import encode_bands
@@ -92,49 +94,54 @@ def _plan(
 ) -> Step:
     spec = tensor.spec
     pad_value = as_number(pad_value, "pad_value")
+    rounding = rounding_of_tilize(spec)
     same_tile = tile is None or expect(tile, Tile, "tile") == spec.tile
     if expect(layout, Layout, "layout") is spec.layout and same_tile:
         dtype = spec.dtype if dtype is None else expect(dtype, DataType, "dtype")
         if (only := layout_for(dtype, layout)) is not layout:
             raise SpecError(f"{dtype} does not exist in {layout}; ask for {only} or another dtype")
-        return plan_recode(spec, dtype)
-    step = plan_to_layout(spec, layout, dtype, tile, pad_value)
+        return plan_recode(spec, dtype, rounding)
+    step = plan_to_layout(spec, layout, dtype, rounding, tile, pad_value)
     # ttnn keeps a host tensor's memory config only where it tilizes and adds no padding.
     if layout is Layout.TILE and step.spec.padded_shape == spec.padded_shape:
         return step
-    return plan_to_layout(forgetting_memory(tensor), layout, dtype, tile, pad_value)
+    return plan_to_layout(forgetting_memory(tensor), layout, dtype, rounding, tile, pad_value)
 
 
-def plan_recode(spec: TensorSpec, dtype: DataType) -> Step:
+def plan_recode(spec: TensorSpec, dtype: DataType, rounding: AnyRounding) -> Step:
     """Change the dtype alone."""
     if dtype is spec.dtype:
         return relabel(spec)
     new = specs.retyped(spec, dtype)
-    return Step(new, lambda stored: codec.recode(stored, spec, new))
+    return Step(new, lambda stored: codec.recode(stored, spec, new, rounding))
 
 
 def plan_to_layout(
-    spec: TensorSpec, layout: Layout, dtype: DataType | None = None, tile: Tile | None = None, pad_value: float = 0
+    spec: TensorSpec,
+    layout: Layout,
+    dtype: DataType | None,
+    rounding: AnyRounding,
+    tile: Tile | None = None,
+    pad_value: float = 0,
 ) -> Step:
     """Return the step to a layout or tile that `spec` does not have."""
     if layout is Layout.ROW_MAJOR:
-        return _untilize(spec, plain_dtype(spec.dtype) if dtype is None else dtype)
+        return _untilize(spec, plain_dtype(spec.dtype) if dtype is None else dtype, rounding)
     dtype = spec.dtype if dtype is None else dtype
     if spec.layout is Layout.ROW_MAJOR:
-        return _tilize(spec, dtype, tile, pad_value)
+        return _tilize(spec, dtype, rounding, tile, as_padding(pad_value, spec.dtype))
     new = specs.in_layout(spec, dtype, layout, tile)
     grain = tuple(map(max, *(windows.atom_shape(each, len(windows.logical_box(spec))) for each in (spec, new))))
     regrouping = spec if dtype is spec.dtype and new.tile.transpose_of_faces != spec.tile.transpose_of_faces else None
 
     def retile(stored: Stored) -> Stored:
-        return encode_bands(
-            new, lambda box: windows.read(stored, spec, box), pad_value, grain=grain, regrouping=regrouping
-        )
+        values = functools.partial(windows.read, stored, spec)
+        return encode_bands(new, values, pad_value, grain=grain, regrouping=regrouping, rounding=rounding)
 
     return Step(new, retile)
 
 
-def _tilize(spec: TensorSpec, dtype: DataType, tile: Tile | None, pad_value: float) -> Step:
+def _tilize(spec: TensorSpec, dtype: DataType, rounding: AnyRounding, tile: Tile | None, pad_value: float) -> Step:
     # Padding that the rows already have is kept. If it fills whole tiles, ttnn also keeps its alignment.
     least = make_spec(spec.padded_shape, dtype, Layout.TILE, None, tile).padded_shape
     new = specs.in_layout(spec, dtype, Layout.TILE, tile, least)
@@ -144,17 +151,19 @@ def _tilize(spec: TensorSpec, dtype: DataType, tile: Tile | None, pad_value: flo
                 spec.shape,
                 TensorLayout(dtype, new.tensor_layout.page_config, new.memory_config, spec.tensor_layout.alignment),
             )
-    return Step(new, lambda stored: codec.encode(codec.values(stored, spec, padded=True), new, pad_value))
+    return Step(
+        new, lambda stored: codec.encode(codec.values(stored, spec, padded=True), new, pad_value, rounding=rounding)
+    )
 
 
-def _untilize(spec: TensorSpec, dtype: DataType) -> Step:
+def _untilize(spec: TensorSpec, dtype: DataType, rounding: AnyRounding) -> Step:
     new = specs.in_layout(spec, dtype, Layout.ROW_MAJOR)
 
     def run(stored: Stored) -> Stored:
         padded = new.padded_shape[-1] != new.shape.to_rank(len(new.padded_shape))[-1]
         out = np.zeros(new.nbytes, np.uint8) if padded else codec.allocate(new.nbytes)
         window = windows.atoms(out, new, windows.logical_box(new)).view(numpy_dtype(dtype))
-        codec.decode(stored, spec, window.reshape(tuple(spec.shape)))
+        codec.decode(stored, spec, window.reshape(tuple(spec.shape)), rounding=rounding)
         return codec.freeze(out)
 
     return Step(new, run)

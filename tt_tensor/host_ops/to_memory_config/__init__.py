@@ -47,7 +47,9 @@ def to_memory_config(
         spec = make_spec(spec.shape, dtype, spec.layout, memory_config, spec.tile, spec.padded_shape)
     if spec == tensor.spec and tensor.device() is not None and stays_in_place(tensor, options):
         return alias(tensor)
-    return run(lambda host: [with_spec(host, spec)], [tensor], memory_config=memory_config, **options)[0]
+    return run(
+        lambda host: [with_spec(host, spec, "to_memory_config")], [tensor], memory_config=memory_config, **options
+    )[0]
 
 
 @op
