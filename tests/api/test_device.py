@@ -61,7 +61,8 @@ def test_the_function_defaults_to_dram_and_the_method_keeps_the_memory_config(de
 
 def test_rows_are_padded_for_their_shards_as_in_ttnn(device):
     values = counting(4, 40)
-    held = tt.to_device(tt.from_numpy(values), device, sharded("WIDTH", cores(0, 0, 3, 0), [4, 16]))
+    with pytest.warns(UserWarning, match="scrambles"):
+        held = tt.to_device(tt.from_numpy(values), device, sharded("WIDTH", cores(0, 0, 3, 0), [4, 16]))
     again = tt.to_device(held.cpu(), device)
     assert list(held.padded_shape) == list(again.padded_shape) == [4, 48]
     assert np.array_equal(tt.to_numpy(held), values) and np.array_equal(tt.to_numpy(again), values)
