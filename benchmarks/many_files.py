@@ -51,10 +51,12 @@ def measure(count: int, folder: Path) -> Iterator[tuple[str, float]]:
     yield from timed("`convert`", count, lambda: len(convert().written))
     yield "`convert`, MB of disk", disk_megabytes(converted)
     yield from timed("`convert` again", count, lambda: len(convert().up_to_date))
+    yield from timed("`verify`", count, lambda: sum(f.status == "ok" for f in checkpoint.verify(converted).files))
     yield from timed(
         "`verify --source`", count, lambda: sum(f.status == "ok" for f in checkpoint.verify(converted, source).files)
     )
     yield from timed("`diff` of the two", ruled, lambda: len(checkpoint.diff(filled, converted).different))
+    checkpoint.verify(filled, accept=True)  # gives it a manifest, which prune must keep true
     yield from timed(
         "`prune --delete`", ruled, lambda: len(checkpoint.prune(filled, source, recipe=recipe, delete=True).files)
     )

@@ -12,8 +12,9 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 
 import tt_tensor as tt
-from support.caches import contents, file_of
+from support.caches import contents, file_of, tensor_names
 from tt_tensor.checkpoint import convert, verify
+from tt_tensor.checkpoint.manifest import NAME
 
 OPTIONS = {"recipe": "llama", "mesh": "1x2"}
 # Kills the process at the fourth call of an `os` function, either before or after it has its effect.
@@ -48,7 +49,8 @@ def test_a_kill_at_each_step_of_a_write(model, out, clean, step, before):
         assert process.wait() == -signal.SIGKILL
     finished = {name: data for name, data in contents(out).items() if name.endswith(".tensorbin")}
     assert finished and finished.items() < clean.items()
-    assert len(finished) < len(os.listdir(out)) or not before
+    assert list(out.glob(".*.partial")) or not before
+    assert {file.status for file in verify(out).files} == {"unfinished", "missing"}
     assert sorted(convert(model, out, **OPTIONS).up_to_date) == sorted(finished)
     assert contents(out) == clean
 
@@ -67,8 +69,8 @@ def test_a_full_disk(model, out, clean, monkeypatch):
         with pytest.raises(tt.Error, match=r"\.weight: cannot write .*No space left") as caught:
             convert(model, out, **OPTIONS)
     assert caught.value.errno == errno.ENOSPC
-    assert contents(out).items() < clean.items()
-    assert len(convert(model, out, **OPTIONS).up_to_date) == 5
+    assert contents(out).items() - clean.items() == {(NAME, (out / NAME).read_bytes())} and not verify(out)
+    assert len(convert(model, out, **OPTIONS).up_to_date) == 4  # the manifest took one call
     assert contents(out) == clean
 
 
@@ -86,7 +88,7 @@ def test_an_interruption_starts_no_more_files_and_leaves_no_part_of_one(model, o
     with Lazy() as executor, pytest.raises(KeyboardInterrupt):
         convert(model, out, executor=executor, progress=interrupt, **OPTIONS)
     assert all(future.cancelled() for future in futures[1:])
-    assert len(contents(out).items() & clean.items()) == len(os.listdir(out)) == 1
+    assert len(contents(out).items() & clean.items()) == len(os.listdir(out)) - 1 == 1
 
 
 def test_two_processes_fill_one_cache(model, out, clean):
@@ -100,9 +102,18 @@ def test_two_processes_fill_one_cache(model, out, clean):
     assert contents(out) == clean
 
 
+def test_a_kill_just_before_the_manifest_is_complete(model, out, clean):
+    prelude = "import os; tt.checkpoint.conversion.list_conversion = lambda *_, **__: os._exit(9)"
+    with start(model, out, prelude) as process:
+        assert process.wait() == 9
+    assert {file.status for file in verify(out).files} == {"unfinished"}
+    assert convert(model, out, **OPTIONS).written == []
+    assert contents(out) == clean
+
+
 def test_a_process_pool(model, out, clean):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
-        assert len(convert(model, out, executor=executor, **OPTIONS).written) == len(clean)
+        assert len(convert(model, out, executor=executor, **OPTIONS).written) == len(tensor_names(out))
         file_of(out, "norm.weight").write_bytes(b"")
         with pytest.warns(UserWarning, match="^model.norm.weight: .*writing it again"):
             convert(model, out, executor=executor, **OPTIONS)
@@ -112,7 +123,7 @@ def test_a_process_pool(model, out, clean):
 def test_workers_that_do_not_share_the_folder(model, weights, out):
     class Elsewhere(ThreadPoolExecutor):
         def submit(self, call):
-            return super().submit(lambda: (call(), *map(os.unlink, out.iterdir()))[0])
+            return super().submit(lambda: (call(), *map(os.unlink, out.glob("*.tensorbin")))[0])
 
     with Elsewhere(1) as executor, pytest.raises(tt.CacheError, match="use shared storage"):
         convert(model, out, executor=executor, sync=False)

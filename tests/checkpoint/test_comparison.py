@@ -53,3 +53,9 @@ def test_compare_refuses_a_file_of_another_shape_or_a_damaged_one(model, weights
         compare(model, out)
     with pytest.raises(tt.CacheError, match=rf"{KEY}: .*shape \[256, 256\].*gives \[3, 256\]"):
         compare(write_checkpoint(model, weights | {KEY: weights[KEY][:3]}), out)
+
+
+def test_a_cache_for_another_board_is_refused(model, weights, out):
+    convert(model, out, board="p150", sync=False)
+    with pytest.raises(tt.CacheError, match="is for the board p150, not n150"):
+        compare(model, out, board="n150")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.caches import assert_holds, contents, file_of, flip_a_bit, stamps
+from support.caches import assert_holds, contents, file_of, flip_a_bit, stamps, tensor_names
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import convert, plan
 from tt_tensor.checkpoint.write import task_failures
@@ -27,6 +27,11 @@ MATRIX = np.random.default_rng(0).standard_normal((40, 70), np.float32)
         (MATRIX[0], "bfloat4_b", tt.bfloat16, tt.TILE_LAYOUT),
         (MATRIX[0], "float32", tt.float32, tt.TILE_LAYOUT),
         (np.array(2.5, np.float32), None, tt.bfloat16, tt.TILE_LAYOUT),
+        (MATRIX.reshape(8, 14, 5, 5), None, tt.bfloat16, tt.ROW_MAJOR_LAYOUT),
+        (MATRIX.reshape(40, 70, 1), "float32", tt.float32, tt.ROW_MAJOR_LAYOUT),
+        (MATRIX[:30, :32].copy().reshape(2, 15, 32), None, tt.bfloat16, tt.ROW_MAJOR_LAYOUT),
+        (MATRIX[:32, :32].copy().reshape(2, 16, 32), None, tt.bfloat8_b, tt.TILE_LAYOUT),
+        (MATRIX[:2, :2].copy(), None, tt.bfloat8_b, tt.TILE_LAYOUT),
         (MATRIX[:0], None, tt.bfloat8_b, tt.TILE_LAYOUT),
         (np.arange(6).reshape(2, 3), "bfloat16", tt.uint32, tt.ROW_MAJOR_LAYOUT),
         (np.array([-1, 1], np.int32), None, tt.int32, tt.ROW_MAJOR_LAYOUT),
@@ -36,7 +41,7 @@ MATRIX = np.random.default_rng(0).standard_normal((40, 70), np.float32)
 def test_default_dtypes_layouts_and_names(model, out, array, option, dtype, layout):
     result = convert(write_checkpoint(model, {"a.b": array}), out, dtype=option)
     name = f"a.b_dtype_{dtype.name}_layout_{layout.name}.tensorbin"
-    assert result.written == os.listdir(out) == [name]
+    assert result.written == tensor_names(out) == [name]
     assert_holds(out / name, tt.from_numpy(array, dtype, layout=layout))
 
 
@@ -128,9 +133,10 @@ def test_a_file_of_ttnn_s_is_replaced_only_on_the_same_mesh(model, out):
     assert_holds(path, tt.from_numpy(MATRIX, tt.bfloat8_b))
 
 
-@pytest.mark.parametrize(("sync", "expected"), [(True, ["fsync", "replace", "fsync"]), (False, ["replace"])])
+@pytest.mark.parametrize(("sync", "expected"), [(True, [*["fsync", "replace"] * 2, "fsync"]), (False, ["replace"] * 2)])
 def test_files_are_synced_before_they_are_renamed(model, out, monkeypatch, sync, expected):
-    write_checkpoint(model, {"w": MATRIX})
+    convert(write_checkpoint(model, {"w": -MATRIX}), out, sync=False)
+    write_checkpoint(model, {"w": MATRIX})  # so its file is replaced, and then the manifest
     calls, replace = [], os.replace
     monkeypatch.setattr(os, "fsync", lambda _: calls.append("fsync"))
     monkeypatch.setattr(os, "replace", lambda *paths: (calls.append("replace"), replace(*paths)))

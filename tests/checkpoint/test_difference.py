@@ -146,3 +146,23 @@ def test_what_cannot_be_compared(tmp_path):
     assert len(diff(first, second).only_in_first) == 1
     (second / "data.overlappedtensorbin").write_bytes(b"two")
     assert list(diff(first, second).different[0].differs) == ["unsupported"]
+
+
+def test_links_are_followed_and_one_that_leads_nowhere_is_refused(tmp_path):
+    for name, value in (("a", 1), ("b", 2)):
+        tt.as_tensor(np.full((2, 2), value, np.float32), cache_file_name=tmp_path / f"{name}-disk" / "w")
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "T3K").symlink_to(f"../{name}-disk")
+    (found,) = diff(tmp_path / "a", tmp_path / "b").different
+    assert found.changed_values == 4
+    (tmp_path / "b-disk").rename(tmp_path / "unmounted")
+    with pytest.raises(tt.CacheError, match="T3K is a link that leads nowhere"):
+        diff(tmp_path / "a", tmp_path / "b")
+
+
+def test_equal_tensors_under_other_names_make_other_caches(tmp_path):
+    for name, dtype in (("a", tt.float32), ("b", None)):
+        tt.as_tensor(np.ones((2, 2), np.float32), dtype, cache_file_name=tmp_path / name / "w")
+    (found,) = diff(tmp_path / "a", tmp_path / "b").different
+    assert (list(found.differs), found.changed_values) == (["name"], 0)
+    assert diff(found.first, found.second).same

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from support.caches import contents, file_of, stamps
+from support.caches import file_of, stamps
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import convert, inspect, plan, verify
 from tt_tensor.serialization import provenance
@@ -83,7 +83,7 @@ def test_a_file_with_all_of_a_long_recipe_stays_as_it_is(model, out, experts, re
 def test_a_long_python_recipe_leaves_its_digest(model, out, experts, recipe_file):
     text = "from tt_tensor.checkpoint import Output\ndef recipe(s, t): yield Output('w', s['plain'])\n" + "#" * 9000
     convert(model, out, recipe=recipe_file(text, "r.py"))
-    assert len(*contents(out).values()) < 2000
+    assert file_of(out, "w").stat().st_size < 2000
     assert statuses(out, model) == statuses(out, model, recipe=recipe_file(text, "r.py")) == {}
     assert statuses(out, model, recipe=recipe_file(text + "#", "r.py")) == {"w": "stale"}
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.caches import contents
 from tt_tensor.checkpoint import Output, apply, convert, plan
 
 
@@ -14,7 +13,9 @@ def test_the_plan_is_what_gets_written(model, weights, out):
     planned = plan(model, recipe="llama", board="t3k")
     assert os.listdir(model.parent) == ["model"]
     result = convert(model, out, recipe="llama", board="t3k", sync=False)
-    assert {file.name: file.size for file in planned.files} == {name: len(data) for name, data in contents(out).items()}
+    assert {file.name: file.size for file in planned.files} == {
+        path.name: path.stat().st_size for path in out.glob("*.tensorbin")
+    }
     assert (planned.total_size, planned.fits, planned.mesh) == (result.bytes_written, True, [1, 8])
 
     device = tt.open_mesh_device(tt.MeshShape(1, 8), board="t3k")

@@ -8,9 +8,10 @@ import time
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import tt_tensor as tt
-from support.caches import file_of
+from support.caches import file_of, tensor_names
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import Output, convert, prune, pruning, verify
 from tt_tensor.checkpoint.run_report import save_report
@@ -67,7 +68,7 @@ def test_what_the_named_recipe_or_dtype_no_longer_makes(source, out, recipe_file
     assert deleted_by(out, source) == ["old"]  # each of the three is what its own recipe makes
     assert deleted_by(out, source, dtype="bfloat4_b") == ["w"]
     assert deleted_by(out, source, recipe=recipe) == ["w"]
-    assert os.listdir(out) == ["w_dtype_BFLOAT16_layout_TILE.tensorbin"]
+    assert tensor_names(out) == ["w_dtype_BFLOAT16_layout_TILE.tensorbin"]
 
 
 def test_a_long_recipe_that_no_file_holds_whole_loses_no_file(model, out, recipe_file, deleted_by):
@@ -103,14 +104,38 @@ def test_nothing_goes_through_a_link_and_no_link_is_broken(source, out, tmp_path
         assert len(prune(f"{out}/{spelling}", source).files) == 2
         with pytest.raises(tt.CacheError, match="is a link, and nothing is deleted through one"):
             prune(f"{out}/{spelling}", source, delete=True)
-    assert len(os.listdir(elsewhere)) == 3
+    assert len(os.listdir(elsewhere)) == 4
 
 
-def test_a_marker_that_calls_the_cache_complete_stays_with_a_warning(source, out, deleted_by):
-    (out / ".weights_complete.x").touch()
-    with pytest.warns(UserWarning, match=r"weights_complete\.x may vouch for files that are to go"):
-        assert deleted_by(out, source) == ["old"]
-    assert deleted_by(out, source) == []
+@pytest.mark.parametrize("name", [".weights_complete", ".weights_complete.x", "cache_dict.json"])
+def test_the_markers_that_vouch_for_a_deleted_file_go_with_it(source, out, report, name):
+    for folder in ("losing/below", "whole"):
+        shutil.copytree(out, out.parent / "cache" / folder)
+    cache = out.parent / "cache"
+    markers = [cache / folder / name for folder in ("", "losing", "losing/below", "whole")]
+    for marker in markers:
+        marker.touch()
+    saved = report(file_of(cache / "losing/below", "w"), *(cache / "whole").glob("*.tensorbin"))
+    assert prune(cache, report=saved).markers == sorted(map(str, markers[:3])) and markers[0].exists()
+    with pytest.raises(tt.CacheError, match=f"{name} calls this cache complete.*Nothing was deleted"):
+        prune(cache / "losing", report=saved, delete=True, force=True)
+    assert len(prune(cache, report=saved, delete=True).files) == 1
+    assert [marker.exists() for marker in markers] == [False, False, False, True]
+
+
+@pytest.mark.parametrize("is_preprocessings", [True, False])
+def test_a_version_file_is_a_marker_only_in_model_preprocessing_s_folder(out, report, is_preprocessings):
+    out.mkdir()
+    for name in ("version.txt", "used.tensorbin", "unused.tensorbin", "a.pt" if is_preprocessings else "setup.py"):
+        (out / name).touch()
+    assert len(prune(out, report=report(out / "used.tensorbin"), delete=True).files) == 1
+    assert (out / "version.txt").exists() != is_preprocessings
+
+
+def test_a_file_that_an_overlay_hid_stays(source, out, tmp_path, report, deleted_by):
+    overlay = shutil.copytree(out, tmp_path / "mine" / out.relative_to("/"))
+    assert deleted_by(out, report=report(file_of(out, "w"), file_of(overlay, "old"))) == []
+    assert deleted_by(out, report=report(file_of(overlay, "old"))) == ["w"]
 
 
 def test_a_hard_link_elsewhere_wins_no_bytes(source, out, tmp_path):
@@ -187,16 +212,45 @@ def test_a_doubt_warns_and_deleting_then_takes_force(source, out, tmp_path, repo
         assert len(prune(out, **options).files) == len(prune(out, **options, force=True).files) == 1
     with pytest.raises(tt.CacheError, match=f"{doubt}.*nothing was deleted.*--force"):
         prune(out, **options, delete=True)
-    assert len(os.listdir(out)) == 2
+    assert len(tensor_names(out)) == 2
     with pytest.warns(UserWarning, match=doubt):
         prune(out, **options, delete=True, force=True)
-    assert os.listdir(out) == [file_of(out, "w").name]
+    assert tensor_names(out) == [file_of(out, "w").name]
 
 
 def test_one_shard_of_a_model_does_not_pass_for_the_model(source, model, out):
     shard = (model / "model.safetensors").rename(model / "model-00001-of-00002.safetensors")
     with pytest.raises(tt.CacheError, match="only some of a model's numbered files"):
         prune(out, shard, delete=True)
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_nor_does_a_shard_with_no_number(model, out, has_index):
+    model.mkdir()
+    for key in ("encoder", "decoder"):
+        save_file({key: ONES}, model / f"{key}.safetensors")
+    convert(model, out, sync=False)
+    if has_index:
+        (model / "decoder.safetensors").unlink()
+        (model / "model.safetensors.index.json").write_text('{"weight_map": {"decoder": "decoder.safetensors"}}')
+    with pytest.raises(tt.CacheError, match="may be one part of a model"):
+        prune(out, model / "encoder.safetensors", delete=True)
+
+
+def test_another_version_beside_the_source_is_no_shard(source, out, deleted_by):
+    save_file({"w": ONES, "old": ONES}, source / "earlier.safetensors")
+    assert deleted_by(out, source / "model.safetensors") == ["old"]
+
+
+def test_a_source_does_not_speak_for_another_checkpoint_in_the_folder(source, out, tmp_path):
+    convert(write_checkpoint(tmp_path / "vae", {"decoder": ONES}), out, sync=False)
+    with pytest.raises(tt.CacheError, match="was converted from another checkpoint, which has decoder"):
+        prune(out, source, delete=True)
+
+
+def test_nor_for_another_board(source, out):
+    with pytest.raises(tt.CacheError, match="is for the board n150, not p150"):
+        prune(out, source, board="p150", delete=True)
 
 
 def test_a_file_that_is_written_again_meanwhile_stays(source, out, monkeypatch):
@@ -206,7 +260,7 @@ def test_a_file_that_is_written_again_meanwhile_stays(source, out, monkeypatch):
 
     delete = pruning._delete
     monkeypatch.setattr(pruning, "_delete", late)
-    assert prune(out, source, delete=True).files == [] and len(os.listdir(out)) == 2
+    assert prune(out, source, delete=True).files == [] and len(tensor_names(out)) == 2
 
 
 def test_a_folder_that_cannot_be_entered_is_left_out(source, out, monkeypatch):

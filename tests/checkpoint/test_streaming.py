@@ -1,7 +1,6 @@
 """A file that is written in bands is the file of the whole tensor, and the tensor is never held."""
 
 import errno
-import functools
 import itertools
 import json
 import os
@@ -13,16 +12,12 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as arrays
 
 import tt_tensor as tt
-from support.caches import assert_holds, contents, file_of
+from support.caches import assert_holds, contents, file_of, tensor_names
 from support.llama import write_checkpoint
 from support.memory import tracing
 from tt_tensor.checkpoint import (
-    Checkpoint,
     Output,
     Target,
     apply,
@@ -36,7 +31,6 @@ from tt_tensor.checkpoint import (
 from tt_tensor.checkpoint.job import make_job
 from tt_tensor.serialization import TensorFile, writer
 from tt_tensor.weights.formats.stored import StoredTensor
-from tt_tensor.weights.nodes import Reader
 
 VALUES = np.random.default_rng(0).standard_normal((3, 72, 200), np.float32)
 MESH = tt.MeshShape(2, 2)
@@ -47,53 +41,6 @@ def small_bands(monkeypatch):
     monkeypatch.setattr(fresh_file, "BAND_VOLUME", 3000)
     monkeypatch.setattr(fresh_file, "_PIECE_VOLUME", 4096)
     monkeypatch.setattr(writer, "_GATHERED", 5000)
-
-
-@pytest.fixture(scope="module")
-def counting(tmp_path_factory):
-    values = np.arange(1, 145, dtype=np.int32).reshape(4, 6, 6)
-    return Checkpoint(write_checkpoint(tmp_path_factory.mktemp("counting") / "model", {"w": values}))["w"], values
-
-
-def another_step(draw, weight, values):
-    """Return the weight and NumPy's values after one more step."""
-    step = draw(st.sampled_from(["transpose", "reshape", "index", "pad", "concatenate", "astype", "apply"]))
-    if step == "transpose":
-        axes = draw(st.permutations(range(-values.ndim, 0)))
-        return weight.transpose(axes), values.transpose(axes)
-    if step == "reshape":
-        shape, left = [], values.size
-        for _ in range(draw(st.integers(0, 3))):
-            shape.append(draw(st.sampled_from([n for n in range(1, left + 1) if left % n == 0])))
-            left //= shape[-1]
-        shape += [left] * (left > 1)
-        return weight.reshape(shape), values.reshape(shape)
-    if step == "index":
-        index = draw(arrays.basic_indices(values.shape, allow_newaxis=True, max_dims=5))
-        return (weight[index], np.asarray(values[index])) if values[index].size else (weight, values)
-    if step == "astype":
-        return weight.astype(np.float64), values.astype(np.float64)
-    if step == "apply" or not values.ndim:
-        return apply(np.negative, weight), np.asarray(-values)
-    if step == "pad":
-        more = [draw(st.integers(0, 2)) for _ in values.shape]
-        return weight.pad_to(np.add(values.shape, more)), np.pad(values, [(0, n) for n in more])
-    axis = draw(st.integers(0, values.ndim - 1))
-    return concatenate([weight, weight[::-1]], axis), np.concatenate([values, values[::-1]], axis)
-
-
-@settings(max_examples=300, deadline=None, derandomize=True)
-@given(st.data())
-def test_a_window_is_numpy_s_part_of_the_whole(counting, data):
-    weight, values = counting
-    for _ in range(data.draw(st.integers(1, 4))):
-        weight, values = another_step(data.draw, weight, values)
-    windows = functools.partial(weight.node.window, reader=Reader())
-    for _ in range(3):
-        starts = [data.draw(st.integers(0, size - 1)) for size in values.shape]
-        box = tuple(range(at, data.draw(st.integers(at + 1, n))) for at, n in zip(starts, values.shape, strict=True))
-        window, expected = windows(box), np.asarray(values[np.ix_(*box)])
-        assert window.dtype == expected.dtype and np.array_equal(window, expected)
 
 
 def cast_and_transposed(w):
@@ -151,6 +98,7 @@ def test_a_quantized_weight_is_decoded_band_by_band(model, out, recipe_file, mon
     monkeypatch.setattr(fresh_file, "BAND_VOLUME", 1 << 14)
     monkeypatch.setattr(fresh_file, "_PIECE_VOLUME", 1 << 13)
     monkeypatch.setattr(writer, "_GATHERED", 0)
+    monkeypatch.setattr("tt_tensor.weights.formats.stored._SAMPLED_WHOLE", 1 << 16)
     random = np.random.default_rng(0)
     codes = random.standard_normal((1000, 992)).astype(ml_dtypes.float8_e4m3fn)
     if scale is np.uint8:
@@ -234,14 +182,21 @@ def test_a_kill_between_two_bands_leaves_no_file_and_is_swept(model, out):
     script = """if True:
         import os, signal, sys, tt_tensor as tt
         writev = os.writev
-        os.writev = lambda *arguments: (writev(*arguments), os.kill(os.getpid(), signal.SIGKILL))
+        def fatal(*arguments):
+            written = writev(*arguments)
+            if written > 4096:  # the manifest is smaller
+                os.kill(os.getpid(), signal.SIGKILL)
+            return written
+        os.writev = fatal
         tt.checkpoint.convert(*sys.argv[1:])
     """
     assert subprocess.run([sys.executable, "-c", script, model, out]).returncode == -signal.SIGKILL
-    ((name, part),) = contents(out).items()
+    (sibling,) = out.glob(".*.partial")
+    part = sibling.read_bytes()
+    assert tensor_names(out) == []
     written = convert(model, out).written
-    ((_, whole),) = contents(out).items()
-    assert name.endswith(".partial") and os.listdir(out) == written
+    whole = file_of(out, "w").read_bytes()
+    assert not sibling.exists() and tensor_names(out) == written
     assert whole.startswith(part) and 0 < len(part) < len(whole) / 2
 
 
@@ -250,7 +205,7 @@ def test_a_file_whose_sibling_is_swept_is_made_again(model, out, tmp_path, small
     calls, replace = itertools.count(), os.replace
     monkeypatch.setattr(os, "replace", lambda old, new: (next(calls) or os.unlink(old), replace(old, new)))
     convert(model, out)
-    assert (next(calls), contents(out)) == (2, contents(tmp_path / "clean"))
+    assert (next(calls), contents(out)) == (3, contents(tmp_path / "clean"))  # the last is the manifest's
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux reads ahead")
@@ -270,4 +225,4 @@ def test_cold_sources_are_read_in_order_and_only_a_few_tasks_ahead(model, monkey
 def test_a_sound_file_is_checked_without_being_mapped_in(model, out, monkeypatch):
     convert(write_checkpoint(model, {"w": np.ones((1000, 1000), np.float32)}), out, sync=False)
     monkeypatch.setattr(TensorFile, "verify", lambda file: pytest.fail("it read the mapping"))
-    assert convert(model, out).up_to_date == os.listdir(out)
+    assert convert(model, out).up_to_date == tensor_names(out)

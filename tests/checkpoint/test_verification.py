@@ -19,7 +19,8 @@ ONES = np.ones((40, 40), np.float32)
 def problems(*arguments, **options):
     result = verify(*arguments, **options)
     found = {os.path.basename(f.path).partition("_dtype")[0]: f for f in result.files if f.status != "ok"}
-    assert bool(result) == result.ok == all(finding.status == "unchecked" for finding in found.values())
+    is_sound = all(finding.status == "unchecked" for finding in found.values())
+    assert bool(result) == result.ok == (is_sound and result.checked > 0)
     return {stem: f"{finding.status}: {finding.reason}" for stem, finding in found.items()}
 
 
@@ -40,7 +41,7 @@ def test_verify_finds_damaged_stale_and_missing_files_and_changes_none(model, we
     write_checkpoint(model, weights)
     before = stamps(out)
 
-    assert problems(out).keys() == {"layers.0.attention.wo", "norm.weight"}
+    assert problems(out).keys() == {"layers.0.attention.wo", "norm.weight", "tok_embeddings.weight"}
     found = problems(out, model)
     assert (
         found.pop("layers.0.attention.wqkv_sharded_2d") == "stale: model.layers.0.self_attn.v_proj.weight has changed"
@@ -113,16 +114,18 @@ def test_a_file_that_the_recipe_no_longer_makes_is_unused(model, out, recipe_fil
     assert statuses(out, model) == (["unused", "ok", "ok", "missing"], False, 3)
 
 
-def test_files_that_cannot_be_checked_fail_only_a_strict_test(model, out):
+def test_files_that_cannot_be_checked_fail_a_strict_test_or_if_there_are_no_others(model, out):
     out.mkdir()
     (out / "a.overlappedtensorbin").write_bytes(b"of another format")
-    assert statuses(out) == statuses(out / "a.overlappedtensorbin") == (["unsupported"], True, 0)
+    assert statuses(out) == statuses(out / "a.overlappedtensorbin") == (["unsupported"], False, 0)
     tt.dump_tensor(out / "b.tensorbin", tt.from_numpy(ONES), checksum=False)
     root, payload = split((out / "b.tensorbin").read_bytes())
     (out / "c.tensorbin").write_bytes(join(root | {"revision": 2}, payload))
     write_checkpoint(model, {"w": ONES})
-    assert statuses(out) == statuses(out, model) == (["unsupported", "unchecked", "unsupported"], True, 0)
+    assert statuses(out) == statuses(out, model) == (["unsupported", "unchecked", "unsupported"], False, 0)
     assert statuses(out, model, recipe="default")[1] is False  # its file is missing
+    tt.as_tensor(ONES, cache_file_name=out / "d")
+    assert statuses(out)[1:] == (True, 1)
 
 
 def test_another_spelling_of_the_padding_is_the_same_tensor_to_both(model, out):
@@ -159,17 +162,25 @@ def test_the_source_is_planned_once_however_many_folders_there_are(model, out):
     assert len(runs) == 2  # with and without `strict`
 
 
-def test_a_linked_folder_is_not_passed_over_in_silence(tmp_path):
+def test_links_are_followed_but_not_in_circles(tmp_path):
     for folder in ("cache/own", "elsewhere"):
-        tt.as_tensor(np.ones((2, 2), np.float32), cache_file_name=tmp_path / folder / "w")
+        tt.as_tensor(ONES, cache_file_name=tmp_path / folder / "w")
     cache = tmp_path / "cache"
-    (cache / "alias").symlink_to("own")
-    assert verify(cache, strict=True).ok
-    (cache / "linked").symlink_to(tmp_path / "elsewhere")
-    assert verify(cache).ok and not verify(cache, strict=True).ok
-    assert [file.path for file in verify(cache).files if file.status == "unchecked"] == [str(cache / "linked")]
-    with pytest.warns(UserWarning, match="linked was left out"):
-        tt.checkpoint.diff(cache, tmp_path / "elsewhere")
+    for name, target in (("alias", "own"), ("linked", "../elsewhere"), ("own/up", ".."), ("../elsewhere/back", cache)):
+        (cache / name).symlink_to(target)
+    assert statuses(cache) == (["ok"] * 3, True, 3)
+    flip_a_bit(file_of(tmp_path / "elsewhere", "w"))
+    (cache / "unmounted").symlink_to("absent")
+    assert statuses(cache) == (["ok", "damaged", "ok", "unchecked"], False, 3)
+
+
+def test_folders_that_all_link_to_each_other_are_refused(out):
+    for n in range(12):
+        (out / str(n)).mkdir(parents=True)
+        for other in range(12):
+            (out / str(n) / str(other)).symlink_to(f"../{other}")
+    with pytest.raises(tt.CacheError, match="in over 256 ways"):
+        verify(out)
 
 
 @pytest.mark.parametrize(

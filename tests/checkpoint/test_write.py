@@ -40,6 +40,7 @@ def test_the_board_of_a_file_with_no_trailer_shows_in_its_banks(source, out, rec
     options = {"recipe": recipe_file(SHARDED), "sync": False}
     convert(source, out, board="n150", **options)
     file_of(out, "a").unlink()
+    (out / "tt-tensor-manifest.json").unlink()
     tt.dump_tensor(file_of(out, "w"), tt.load_tensor(file_of(out, "w")), checksum=False)
     with pytest.raises(tt.CacheError, match="a board with 12 DRAM banks, not 7"):
         convert(source, out, board="p100", **options)

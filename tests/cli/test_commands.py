@@ -33,7 +33,7 @@ def test_a_cache_from_plan_to_comparison(run):
     assert run("convert model out --recipe llama --board n300 --no-sync").out.startswith("Wrote 13 files (")
     assert "0 files (0 bytes)" in run("convert model out --recipe llama --board n300").out
     assert "--force" in run("convert model out --recipe llama", 1).err
-    assert run("verify out --source model").out == "13 files: 13 ok.\n"
+    assert run("verify out --source model").out.endswith("\n13 files: 13 ok.\n")
     assert len(run("inspect out").out.splitlines()) == len(run("compare model out").out.splitlines()) == 14
 
     path = file_of("out", "layers.0.attention.wo")

@@ -1,12 +1,12 @@
 """`verify`, `diff` and `prune` on the command line."""
 
 import json
-import os
 
 import numpy as np
 import pytest
 
 import tt_tensor as tt
+from support.caches import file_of, tensor_names
 from support.llama import write_checkpoint
 from tt_tensor.cli import main
 
@@ -27,11 +27,22 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-def test_verify_says_when_it_checked_nothing(run):
-    tt.dump_tensor("w.tensorbin", tt.from_numpy(ONES), checksum=False)
-    assert "1 file: 1 unchecked.\nNothing was checked: no file could be compared" in run("verify .")
-    assert "Nothing was checked" in run("verify . --strict", 1)
-    assert json.loads(run("verify . --json"))["checked"] == 0
+def test_verify_fails_when_it_checked_nothing(run):
+    tt.as_tensor(ONES, cache_file_name="cache/w")
+    write_checkpoint("other", {"x": ONES})
+    assert "No manifest says which files belong here" in run("verify cache")
+    assert "1 file: 1 unchecked.\nNothing was checked, so this fails" in run("verify cache --source other", 1)
+    assert json.loads(run("verify cache --source other --json", 1))["checked"] == 0
+
+
+def test_verify_says_what_a_cache_is_and_the_way_out(run):
+    write_checkpoint("model", {"v": ONES, "w": ONES})
+    run("convert model out --board t3k")
+    assert run("verify out") == "Made for t3k.\n2 files: 2 ok.\n"
+    file_of("out", "v").unlink()
+    lines = run("verify out", 1).splitlines()
+    assert lines[0].startswith("missing: out/v_dtype") and lines[-1].endswith("on purpose, add --accept.")
+    assert run("verify out --accept") == run("verify out") == "Made for t3k.\n1 file: 1 ok.\n"
 
 
 def test_diff(run):
@@ -52,6 +63,6 @@ def test_prune(run):
     run("convert model out --dtype bfloat4_b")
     assert "2 could not be judged" in run("prune out")
     assert "Pass --delete to delete 1 file (1." in run("prune out --source model --dtype bfloat4_b")
-    assert len(os.listdir("out")) == 2
+    assert len(tensor_names("out")) == 2
     assert json.loads(run("prune out --source model --dtype bfloat4_b --delete --json"))["deleted"]
-    assert os.listdir("out") == ["w_dtype_BFLOAT4_B_layout_TILE.tensorbin"]
+    assert tensor_names("out") == ["w_dtype_BFLOAT4_B_layout_TILE.tensorbin"]

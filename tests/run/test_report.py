@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
+from support.caches import tensor_names
 from support.llama import write_checkpoint
 from support.running import COMMAND
 from tt_tensor.checkpoint import prune
@@ -53,7 +54,7 @@ ttnn.dump_tensor("dumped.tensorbin", ttnn.load_tensor("loaded.tensorbin"))
     assert (report["status"], report["command"]) == (0, ["script.py"])
     assert sorted(report["files"].values()) == ["hit", "hit", "written", "written"]
     (gone,) = prune("cache", report="report.json", delete=True).files
-    assert gone.path.startswith("cache/unused_") and len(os.listdir("cache")) == 4
+    assert gone.path.startswith("cache/unused_") and len(tensor_names("cache")) == 4
 
     assert run("ttnn.matmul()", "--report", "report.json").returncode == 1
     assert json.loads(Path("report.json").read_text())["stops"][0]["name"].endswith("matmul")
@@ -119,7 +120,7 @@ def test_a_run_that_may_have_missed_files_deletes_none(then, gap):
     assert run(f"{USE}use('cache/early')\n{then}", "--until-compute", "--report", "report.json").returncode == 0
     with pytest.raises(tt.CacheError, match=f"may lack files .*{gap}"):
         prune("cache", report="report.json", delete=True)
-    assert len(os.listdir("cache")) == 2
+    assert len(tensor_names("cache")) == 2
 
 
 def test_a_path_that_leaves_a_linked_folder_is_reported_as_it_was_opened():

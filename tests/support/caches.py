@@ -10,6 +10,14 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+def tensor_contents(folder):
+    return {name: Path(folder, name).read_bytes() for name in tensor_names(folder)}
+
+
+def tensor_names(folder):
+    return sorted(path.name for path in Path(folder).glob("*.tensorbin"))
+
+
 def stamps(folder):
     """What changes when a file is written again, even with the same bytes."""
     return {entry.name: (entry.inode(), entry.stat().st_mtime_ns) for entry in os.scandir(folder)}

@@ -88,7 +88,7 @@ def _tasks_by_path(cache: str, source: Checkpoint, options: Options) -> dict[str
 
 def _compare(task: Task, origin: Origin, path: str | None, rounding: Rounding | None) -> Comparison:
     with naming(task.weight.node.name), collected_warnings() as warnings, guarded():
-        file = None if path is None else _open(path, task, rounding)
+        file = None if path is None else _open(path, task, origin.board, rounding)
         measures = measure(FreshFile(task, origin).value_pairs(file))
     task.give_warnings(warnings)
     dtype = (file or task).header.spec.dtype.name.lower()
@@ -96,11 +96,13 @@ def _compare(task: Task, origin: Origin, path: str | None, rounding: Rounding | 
     return Comparison(task.file_name, keys, dtype, measures.relative_error, measures.max_error, measures.pcc)
 
 
-def _open(path: str, task: Task, rounding: Rounding | None) -> TensorFile:
+def _open(path: str, task: Task, board: str, rounding: Rounding | None) -> TensorFile:
     """Refuse a file that is damaged, or whose values cannot be laid beside the task's."""
     file = open_file(path)
     file.verify()
     record = Record.read(file.provenance)
+    if record and record.origin.board not in ("", board) and not record.origin.is_code:
+        raise CacheError(f"{path} is for the board {record.origin.board}, not {board}; name the target that made it")
     made_with = record.origin.rounding if record else "ttnn"
     if rounding not in (None, made_with):
         raise CacheError(f"{path} was made with the rounding {made_with}; to measure {rounding}, name no cache")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -11,13 +12,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tt_tensor.arguments import named_as, show
-from tt_tensor.checkpoint.job import Task, make_job
+from tt_tensor.checkpoint.job import Job, Task, make_job
+from tt_tensor.checkpoint.listing import announcing, label_of, list_conversion, manifest_before_writing
+from tt_tensor.checkpoint.mixture import why_a_mixture
 from tt_tensor.checkpoint.recipes.recipe import RecipeArgument
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
 from tt_tensor.checkpoint.write import Outcome, Writer, task_failures
 from tt_tensor.codec import Rounding
-from tt_tensor.errors import SpecError
-from tt_tensor.serialization import sweep_leftovers
+from tt_tensor.errors import CacheError, SpecError, warn
+from tt_tensor.serialization import FileAccessError, sweep_leftovers
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path, make_folder
 from tt_tensor.threads import get_num_threads, in_background, run_on_threads
@@ -32,6 +35,8 @@ _WORKING_BYTES = 16 << 20  # a band, and the windows that it is made from
 _SMALLEST_BUDGET = 96 << 20  # with the interpreter's own, under the 150 MB that any conversion may take
 _READ_AT_ONCE = 8 << 20  # between two looks at whether the job has ended
 _WORTH_READING_AHEAD = 1 << 18  # for a smaller file, waking a thread costs more than it saves
+
+_Update = Callable[[Writer, dict[int, Task], Callable[[Outcome], None]], None]
 
 
 @dataclass(frozen=True)
@@ -66,21 +71,21 @@ def convert(
 
     Each file is one task, for `executor`, for the Dask scheduler at the address `dask`, or else for threads.
     `progress` is called with the bytes done and the bytes in all. `force` overwrites the files of another mesh or
-    board, and starts even if the disk seems too full.
+    board, leaves those of another model in place, and starts even if the disk seems too full.
 
-    A file of ttnn's records no board, so only its mesh and its DRAM banks can show that it is for another. The check of
-    the disk counts space and inodes. It does not count quotas, nor the moment when a file and its replacement both
-    exist. `out` stays flat: a slash or an unprintable character in a name is escaped as in a URL. The warning about
-    padding comes only if it also adds over 1 MiB.
+    Where neither a file nor the manifest records a board, its mesh and its DRAM banks show whether it is for another.
+    The check of the disk counts space and inodes. It does not count quotas, nor the moment when a file and its
+    replacement both exist. `out` stays flat: a slash or an unprintable character in a name is escaped as in a URL. The
+    warning about padding comes only if it also adds over 1 MiB.
 
     For the bound on memory, a weight that is joined from several counts as all of them. `apply` holds its inputs and
     its result whole, and files older than torch 1.6 are loaded whole. The plan takes a few kB for each file, and
     importing torch comes on top. With an executor, the bound holds for each task and not for their sum.
 
     A task carries paths and offsets, never values, and can safely be repeated. Its warnings and errors come back to the
-    caller, who checks that each file arrives. Where a worker's copy of the source has another modification time, both
-    sides hash each tensor first. `dask` gives up when the scheduler is lost, or has had no workers for 15 seconds. To
-    wait longer, pass `executor=client.get_executor()`.
+    caller, who checks that each file arrives. Where a worker has a copy of the source and not the caller's very file,
+    both sides hash each tensor first. `dask` gives up when the scheduler is lost, or has had no workers for 15 seconds.
+    To wait longer, pass `executor=client.get_executor()`.
     """
     _check_arguments(executor, dask, progress)
     folder = as_path(out)
@@ -90,25 +95,51 @@ def convert(
     job.warn_of_padding()
     writer = Writer(os.path.abspath(folder), job.origin, bool(sync), bool(force))
     sweep_leftovers(folder)
-    writer.look_before_writing(job.tasks)
+    writer.look_before_writing(job.tasks, manifest_before_writing(folder))
     job.download()
+    _refuse_mixture(folder, job, checkpoint, writer.force)
 
     tally = _Tally(job.tasks, progress)
     # The largest go first, so that none of them is left to the end.
     tasks = dict(sorted(enumerate(job.tasks), key=lambda pair: -pair[1].stored_bytes))
-    if executor is None and dask is None:
+    label = label_of(checkpoint, job.origin.board)
+    with _updater(dask if executor is None else executor) as update:
         make_folder(folder)
-        _update_here(writer, tasks, tally.add)
-    else:
-        from tt_tensor.checkpoint.workers import open_workers, update_remotely
-
-        with open_workers(executor or str(dask)) as workers:
-            make_folder(folder)
-            update_remotely(workers, writer, tasks, tally.add)
-        sweep_leftovers(folder)  # of workers that died meanwhile
+        with announcing(folder, [task.file_name for task in job.tasks], label, sync=writer.sync):
+            update(writer, tasks, tally.add)
+    result = tally.result(job.unused_keys)
+    try:
+        list_conversion(folder, tally.sources, label, sync=writer.sync)
+    except FileAccessError as error:
+        if result.written:
+            raise
+        warn(f"{error}; the files are up to date", UserWarning)  # as in a folder that is read-only
     if sync:
         _sync_names(folder)
-    return tally.result(job.unused_keys)
+    return result
+
+
+def _refuse_mixture(folder: str, job: Job, source: Checkpoint, force: bool) -> None:
+    if reason := why_a_mixture(folder, job, source):
+        mixture = f"{folder} would hold a mixture of two models: {reason}"
+        if not force:
+            raise CacheError(
+                f"{mixture}. Nothing was written. Choose another folder, or delete the old model's files. "
+                "If they belong together, add --force (force=True)"
+            )
+        warn(mixture, UserWarning)
+
+
+@contextlib.contextmanager
+def _updater(workers: Executor | str | None) -> Iterator[_Update]:
+    """Yield the function that runs the tasks: here, on an executor, or on the Dask scheduler at an address."""
+    if workers is None:
+        yield _update_here
+        return
+    from tt_tensor.checkpoint.workers import open_workers, update_remotely
+
+    with open_workers(workers) as opened:
+        yield functools.partial(update_remotely, opened)
 
 
 @named_as("convert")
@@ -131,6 +162,7 @@ class _Tally:
         self._tasks = tasks
         self._progress = progress or (lambda done, total: None)
         self._written = dict.fromkeys((task.file_name for task in tasks), 0)
+        self.sources: dict[str, dict[str, str]] = {}  # what each file records, by its name
         self._done = 0
         self._total = sum(task.stored_bytes for task in tasks)
         self._progress(0, self._total)
@@ -138,6 +170,7 @@ class _Tally:
     def add(self, outcome: Outcome) -> None:
         task = self._tasks[outcome.task_index]
         self._written[task.file_name] = outcome.bytes_written
+        self.sources[task.file_name] = outcome.sources
         task.give_warnings(outcome.warnings)
         self._done += task.stored_bytes
         self._progress(self._done, self._total)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,26 +11,24 @@ from tt_tensor import api, codec
 from tt_tensor.api.files import tensor_in
 from tt_tensor.arguments import named, naming
 from tt_tensor.checkpoint.comparison import Measures, measure
-from tt_tensor.checkpoint.inventory import cache_files, linked_folders, with_progress
+from tt_tensor.checkpoint.inventory import Tree, cache_files, no_files, with_progress
 from tt_tensor.checkpoint.target import mesh_text
 from tt_tensor.core.sameness import cells_of, difference_from_tensor, grid_of
 from tt_tensor.core.tensor import axes_of, host_storage
-from tt_tensor.errors import FormatError, warn
+from tt_tensor.errors import CacheError, FormatError
 from tt_tensor.serialization import FileAccessError, UnsupportedError
 from tt_tensor.serialization.mapping import guarded, map_file
-from tt_tensor.serialization.paths import FilePath, as_path
+from tt_tensor.serialization.paths import FilePath, as_path, stem_of
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.spec import MeshCoordinate, MeshShape
 from tt_tensor.weights.formats.stored import Array
 
-_NAME_END = re.compile(r"_dtype_\w+_layout_\w+\.tensorbin$")
-
 
 @dataclass(frozen=True)
 class FileDifference:
-    """How two files differ. `differs` has a key for each way: "rank", "spec", "placement", "values", "bytes",
-    "damaged" or "unsupported". Its text gives the details.
+    """How two files differ. `differs` has a key for each way: "name", "rank", "spec", "placement", "values",
+    "bytes", "damaged" or "unsupported". Its text gives the details.
 
     The measures are those of `Comparison`, of the second against the first, and None if the values were not compared.
     """
@@ -58,19 +55,28 @@ class Differences:
 
 @named
 def diff(first: FilePath, second: FilePath, *, progress: Callable[[int, int], object] | None = None) -> Differences:
-    """Compare the tensors in two files, or in and below two folders. Trailers and framing do not count.
+    """Compare the tensors in two files, or in and below two folders. Trailers, framing and manifests do not count.
 
-    Files are paired by their names, and those that remain by their names less the dtype and the layout.
+    Files are paired by their names, and those that remain by their names less the dtype and the layout. Such a pair
+    is never equal, since ttnn finds a file by its whole name. Links are followed.
     `progress` is called with the bytes done and the bytes in all.
 
     Values are compared whenever the whole tensors have the same shape but for sizes of 1, across dtypes and meshes too.
     "bytes" means that the values are equal, but their padding or encoding is not.
     """
-    pairs, only_in_first, only_in_second = _pair(as_path(first), as_path(second))
+    first, second = as_path(first), as_path(second)
+    names_count = os.path.isdir(first) and os.path.isdir(second)
+    pairs, only_in_first, only_in_second = _pair(first, second)
     different = []
     equal = []
     for path in with_progress(sorted(pairs), progress):
-        if difference := _difference(path, pairs[path]):
+        difference = _difference(path, pairs[path])
+        names = os.path.basename(path), os.path.basename(pairs[path])
+        if names_count and names[0] != names[1]:
+            difference = difference or FileDifference(path, pairs[path], {}, 0, 0.0, 0.0, 1.0)
+            if "spec" not in difference.differs:  # which would explain the names
+                difference.differs["name"] = f"{names[0]} against {names[1]}"
+        if difference:
             different.append(difference)
         else:
             equal.append(path)
@@ -84,9 +90,7 @@ def _pair(first: str, second: str) -> tuple[dict[str, str], list[str], list[str]
         return {_file_beside(first, second): _file_beside(second, first)}, [], []
     ours, theirs = _by_name(first), _by_name(second)
     if not ours and not theirs:
-        cache_files(first)  # refuses it: two wrong folders must not pass for equal caches
-    for link in linked_folders(first) + linked_folders(second):
-        warn(f"{link} was left out, as it is a link to a folder elsewhere; compare that by itself", UserWarning)
+        raise no_files(first)  # two wrong folders must not pass for equal caches
     pairs = {ours.pop(name): theirs.pop(name) for name in ours.keys() & theirs.keys()}
     our_stems, their_stems = _by_stem(ours), _by_stem(theirs)
     for stem in our_stems.keys() & their_stems.keys():
@@ -103,12 +107,15 @@ def _file_beside(path: str, other: str) -> str:
 
 def _by_name(folder: str) -> dict[str, str]:
     prefix = os.path.join(folder, "")
-    return {path.removeprefix(prefix): path for path in cache_files(folder, overlapped=True, may_be_empty=True)}
+    tree = Tree.at(folder)
+    if tree.dead_links:
+        raise CacheError(f"{tree.dead_links[0]} is a link that leads nowhere, and may hide files; mend or delete it")
+    return {path.removeprefix(prefix): path for path in tree.files}
 
 
 def _by_stem(files: dict[str, str]) -> dict[str, str]:
     """The names that are alone with their stem."""
-    stems = {name: _NAME_END.sub("", name) for name in files}
+    stems = {name: stem_of(name) for name in files}
     counts = Counter(stems.values())
     return {stem: name for name, stem in stems.items() if counts[stem] == 1}
 

@@ -66,7 +66,8 @@ class FreshFile:
 
     def bands(self) -> Iterator[tuple[Band, Bytes]]:
         """Yield each band with its bytes, in the order of the file. The bands share one buffer."""
-        weight, spec = self.task.weight, self.task.header.spec
+        weight = self.task.weight
+        spec = self.task.header.spec
         if not spec.nbytes:
             self._encode(weight.read(), spec)  # refuses a dtype that no tensor can hold
         volume, in_pieces = self._band_plan()
@@ -198,7 +199,8 @@ def _part_in(box: Box, shard: Box) -> Box:
 
 def _pieces(band: Band, data: Bytes) -> Iterator[tuple[Box, TensorSpec, Bytes]]:
     """Cut a band of tiles into columns. Each piece pushes Python out of the cache, so the loop does little."""
-    spec, part = band.spec, band.part
+    spec = band.spec
+    part = band.part
     *height, columns = spec.padded_shape
     width = spec.page_shape[1]
     tiles = data.reshape(-1, columns // width, spec.page_size)

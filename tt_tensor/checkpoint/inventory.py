@@ -4,10 +4,13 @@ import functools
 import itertools
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from tt_tensor.arguments import show
+from tt_tensor.checkpoint import manifest
 from tt_tensor.checkpoint.job import Job, Task, make_job
 from tt_tensor.checkpoint.recipes.recipe import Recipe, RecipeArgument, load_recipe, recorded_recipe
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, aimed_at
@@ -20,6 +23,8 @@ from tt_tensor.serialization.provenance import Origin, Record
 from tt_tensor.serialization.reader import OVERLAPPED_SUFFIX
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint, is_raw
 from tt_tensor.weights.formats.stored import File
+
+_MOST_ROUTES = 256  # folders that all link to each other would take for ever
 
 
 class Options(NamedTuple):
@@ -54,29 +59,58 @@ class Expected(NamedTuple):
             raise next(iter(self.failures.values()))
 
 
-def cache_files(path: str, *, overlapped: bool = False, may_be_empty: bool = False) -> list[str]:
-    """Return `path`, or the `.tensorbin` files in and below it, and with `overlapped` ttnn's bundles too."""
-    if not os.path.isdir(File.at(path).path):
-        return [path]
+class Tree(NamedTuple):
+    """What is in and below a folder, with links followed."""
 
-    def refuse(error: OSError) -> None:
-        raise access_error("read", error.filename, error)
+    files: list[str]  # the `.tensorbin` files, and ttnn's bundles
+    listed: list[str]  # the folders that have a manifest
+    dead_links: list[str]  # each may stand for a folder, as on a disk that is not mounted
 
-    suffixes = (SUFFIX, OVERLAPPED_SUFFIX) if overlapped else SUFFIX
-    found = []
-    for folder, _, names in os.walk(path, onerror=refuse):
-        found += [os.path.join(folder, name) for name in names if name.endswith(suffixes)]
-    if not found and not may_be_empty:
-        raise CacheError(f"{path} holds no {SUFFIX} file")
-    return sorted(found)
+    @staticmethod
+    def at(path: str) -> "Tree":
+        """A file is a tree of itself alone."""
+        if not os.path.isdir(File.at(path).path):
+            return Tree([path], [], [])
+        tree = Tree([], [], [])
+        visits: Counter[str] = Counter()
+        waiting: list[tuple[str, tuple[Path, ...]]] = [(path, (Path(os.path.realpath(path)),))]
+        while waiting:
+            folder, way = waiting.pop()  # `way` has the real path of each folder from the top to this one
+            visits[str(way[-1])] += 1
+            if visits[str(way[-1])] > _MOST_ROUTES:
+                raise CacheError(f"links lead to {way[-1]} in over {_MOST_ROUTES} ways; name a folder below {path}")
+            for entry in _entries(folder):
+                if entry.is_symlink() and not os.path.exists(entry.path) and not entry.name.endswith(SUFFIX):
+                    tree.dead_links.append(entry.path)
+                elif os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+                    real = Path(os.path.realpath(entry.path))
+                    if not any(above.is_relative_to(real) for above in way):  # a link back up would never end
+                        waiting.append((entry.path, (*way, real)))
+                elif entry.name.endswith((SUFFIX, OVERLAPPED_SUFFIX)):
+                    tree.files.append(entry.path)
+                elif entry.name == manifest.NAME:
+                    tree.listed.append(folder)
+        return Tree(*map(sorted, tree))
 
 
-def linked_folders(path: str) -> list[str]:
-    """The links below `path` that lead to folders outside it. `cache_files` does not follow them."""
-    inside = os.path.join(os.path.realpath(path), "")
-    folders = (os.path.join(folder, name) for folder, names, _ in os.walk(path) for name in names)
-    links = filter(os.path.islink, folders)
-    return sorted(link for link in links if not os.path.join(os.path.realpath(link), "").startswith(inside))
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except OSError as error:
+        raise access_error("read", folder, error) from None
+
+
+def cache_files(path: str) -> list[str]:
+    """Return `path`, or the `.tensorbin` files in and below it."""
+    found = [file for file in Tree.at(path).files if file == path or file.endswith(SUFFIX)]
+    if not found:
+        raise no_files(path)
+    return found
+
+
+def no_files(path: str) -> CacheError:
+    return CacheError(f"{path} holds no {SUFFIX} file")
 
 
 def with_progress(paths: list[str], progress: Callable[[int, int], object] | None) -> Iterator[str]:

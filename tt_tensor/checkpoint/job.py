@@ -1,12 +1,13 @@
 """The tasks of a conversion, one for each file, worked out from headers before anything is written."""
 
 import functools
+import math
 import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from tt_tensor.arguments import naming, show
-from tt_tensor.checkpoint.recipes.recipe import RecipeArgument, filled_share, load_recipe, run_recipe
+from tt_tensor.checkpoint.recipes.recipe import RecipeArgument, load_recipe, run_recipe
 from tt_tensor.checkpoint.target import (
     Output,
     RuledOutput,
@@ -79,13 +80,19 @@ class Job(NamedTuple):
 
     def warn_of_padding(self) -> None:
         stored = sum(task.stored_bytes for task in self.tasks)
-        values = round(sum(task.stored_bytes * filled_share(task.header.spec) for task in self.tasks))
+        values = round(sum(task.stored_bytes * _filled_share(task.header.spec) for task in self.tasks))
         if stored > max(2 * values, values + _HARMLESS_PADDING):
             warn(
                 f"padding to whole tiles turns {values:,} bytes into {stored:,}; the recipe `compact` "
                 "(--recipe compact) stores such weights row-major",
                 UserWarning,
             )
+
+
+def _filled_share(spec: TensorSpec) -> float:
+    """How much of what is stored is no padding."""
+    padded = math.prod(spec.padded_shape)
+    return math.prod(spec.shape) / padded if padded else 1
 
 
 def make_job(source: FilePath | Checkpoint, recipe: RecipeArgument, target: Target) -> Job:

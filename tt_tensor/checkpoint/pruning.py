@@ -6,23 +6,24 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from tt_tensor.arguments import as_flag, as_items, named
-from tt_tensor.checkpoint.inventory import Expected, Options, expected_tasks
+from tt_tensor.checkpoint.doubts import doubts_of_source
+from tt_tensor.checkpoint.inventory import Options, expected_tasks
 from tt_tensor.checkpoint.job import name_key
+from tt_tensor.checkpoint.listing import unlisting
+from tt_tensor.checkpoint.markers import is_marker, markers_above
 from tt_tensor.checkpoint.recipes.recipe import RecipeArgument
 from tt_tensor.checkpoint.run_report import Report, read_report
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument
 from tt_tensor.codec import Rounding
-from tt_tensor.errors import CacheError, FormatError, warn
-from tt_tensor.serialization import FileAccessError, open_file
+from tt_tensor.errors import CacheError, warn
 from tt_tensor.serialization.atomic import is_leftover
-from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import SUFFIX, FilePath, access_error, as_path
-from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint, stored_tensors
-from tt_tensor.weights.folder import require_every_shard
+from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Pruning:
     """What `prune` found, and whether it `deleted` it. `bytes_to_win` leaves out files with a hard link elsewhere.
 
     `kept` counts the other `.tensorbin` files, of which `unjudged` stay only because nothing says who uses them.
+    `markers` go with the files, since a model's code would take them to mean that the cache is complete.
     """
 
     files: list[UnusedFile]
@@ -46,6 +48,7 @@ class Pruning:
     deleted: bool
     kept: int
     unjudged: int
+    markers: list[str] = field(default_factory=list)
 
 
 class _Place(NamedTuple):
@@ -96,20 +99,22 @@ def prune(
     folder `cache` itself, and a report those below it too. With neither, only killed writers' leftovers are listed.
     If a report may lack files, or the source seems to be another model, deleting takes `force` too.
 
-    One shard of a model counts as another model, and so does a source that gives a file another size. It errs on the
-    side of keeping:
+    A source seems another model if it may be one shard of several, if it gives a file another size or board, or if the
+    manifest says that a file is from another checkpoint. `prune` errs on the side of keeping:
 
-    - It deletes only regular `.tensorbin` files, and the temporary files of our own writers that were killed.
-    - It follows no link, and keeps every link in the cache and the file that it points to.
-    - It refuses the report of a run that failed, and refuses to delete if no file of the cache is in use.
-    - It keeps a file that was written after a report's run began, or after it was judged.
+    - It deletes only regular `.tensorbin` files, the markers that vouch for those, and the temporary files of our own
+      writers that were killed. It takes the deleted files out of their manifests.
+    - It follows no link, and keeps every link to a cache file and the file that it points to.
+    - It refuses the report of a run that failed or was cut short, and refuses to delete if no file is in use.
+    - It keeps a file that was written after a report's run began, or after it was judged, and one that an overlay hid.
     - If a report's file is not at its path, as under another mount, it keeps every file of that name.
 
     A report is the JSON object that `tt-tensor run --report` saves. Its `files` maps each absolute path to "written",
-    "hit" or "refused", and `bytes` is their size. `command`, `started`, `status`, `stops` and `dram` describe the run,
-    and `complete` means a status of 0. `gaps` says why files may be missing: the run stopped at a kernel, went on after
-    a file was refused, or started other processes. A process that imports the real ttnn afresh is not seen. Given an
-    earlier report's name, `run` can also say how much time is left.
+    "hit" or "refused", and `bytes` is their size. `command` is the program's name, without its arguments. `started`,
+    `status`, `stops` and `dram` describe the run. `complete` means a status of 0, with no signal and no `os._exit`, and
+    is false while the program runs. `gaps` says why files may be missing: the run stopped at a kernel, went on after a
+    file was refused, or started other processes. Given an earlier report's name, `run` can also say how much time is
+    left.
     """
     cache = as_path(cache)
     delete = as_flag(delete, "delete")
@@ -127,21 +132,27 @@ def prune(
     usage = _sort_by_use(cache, tensors, reports, checkpoint, options)
     if usage.unused:
         _raise_doubts(cache, usage, delete, force)
-        _warn_of_markers(entries, usage.unused)
+        _refuse_marker_above(cache, delete)
     doomed = _deletable(entries, usage.unused)
+    markers = _markers(entries, doomed)
+    if delete and markers:
+        _delete(cache, markers, even_if_changed=True)  # first, in case we are killed
     if delete and doomed:
-        doomed = _delete(cache, doomed)
+        with unlisting(entry.path for entry in doomed if entry.path.endswith(SUFFIX)):
+            doomed = _delete(cache, doomed)
 
     files = [UnusedFile(entry.path, entry.status.st_size, not entry.path.endswith(SUFFIX)) for entry in sorted(doomed)]
     kept = len(tensors) - sum(not file.leftover for file in files)
-    return Pruning(files, _bytes_to_win(doomed), delete, kept, len(usage.unjudged))
+    marker_paths = sorted(marker.path for marker in markers)
+    return Pruning(files, _bytes_to_win(doomed), delete, kept, len(usage.unjudged), marker_paths)
 
 
 def _sort_by_use(
     cache: str, tensors: list[_Entry], reports: list[Report], source: Checkpoint | None, options: Options
 ) -> _Usage:
     """A file is unused only if a report or the source can judge it, and none of them needs it."""
-    needed = _places(path for report in reports for path in report.files)
+    reported = [path for report in reports for path in report.files]
+    needed = _places(reported) | _places(_hidden_by(reported))
     judged = {entry.path for entry in tensors} if reports else set()
     doubts: Iterable[str] = _doubts_of_reports(reports, tensors)
     if source is not None:
@@ -151,7 +162,8 @@ def _sort_by_use(
         needed |= _places(expected.tasks)
         # A file whose recipe cannot be run may belong to the source, whatever a report says.
         judged = (judged - set(flat)) | expected.dropped
-        doubts = itertools.chain(doubts, _doubts_of_shards(source), _doubts_of_shapes(expected))
+        dropped = [entry.path for entry in tensors if entry.path in expected.dropped and entry.place not in needed]
+        doubts = itertools.chain(doubts, doubts_of_source(cache, source, options, expected, dropped))
     judged -= _unknown_to(reports, tensors)
 
     usage = _Usage([], [], [], doubts)
@@ -188,6 +200,17 @@ def _deletable(entries: list[_Entry], unused: list[_Entry]) -> list[_Entry]:
     return [entry for entry in candidates if stat.S_ISREG(entry.status.st_mode) and entry.place not in linked]
 
 
+def _hidden_by(paths: Iterable[str]) -> Iterator[str]:
+    """The files that these would hide if they lay in an overlay, which repeats a cache's whole path below its own."""
+    hidden_folders: dict[str, list[str]] = {}
+    for folder, name in map(os.path.split, paths):
+        if folder not in hidden_folders:
+            parts = Path(folder).parts
+            endings = (os.path.join(os.sep, *parts[start:]) for start in range(2, len(parts)))
+            hidden_folders[folder] = list(filter(os.path.isdir, endings))
+        yield from (os.path.join(hidden, name) for hidden in hidden_folders[folder])
+
+
 def _unknown_to(reports: list[Report], tensors: list[_Entry]) -> set[str]:
     """The files that are younger than a run, and those that it may have used under another mount or before a move."""
     started = min((report.started for report in reports), default=math.inf)
@@ -199,38 +222,25 @@ def _doubts_of_reports(reports: list[Report], tensors: list[_Entry]) -> Iterator
     for report in reports:
         if report.gaps:
             yield f"{report.path} may lack files that are in use: {'; '.join(map(str, report.gaps))}"
-        elif _places(report.files).isdisjoint(entry.place for entry in tensors):
+        elif _places([*report.files, *_hidden_by(report.files)]).isdisjoint(entry.place for entry in tensors):
             yield f"{report.path} names no file of this cache, so it may be of another cache or another mount"
 
 
-def _doubts_of_shards(source: Checkpoint) -> Iterator[str]:
-    try:
-        require_every_shard(sorted({os.path.basename(stored.file.path) for stored in stored_tensors(source).values()}))
-    except FormatError:
-        yield "the source is only some of a model's numbered files, and its folder may have been meant"
+def _markers(entries: list[_Entry], doomed: list[_Entry]) -> list[_Entry]:
+    """Those in the cache that vouch for a doomed file."""
+    folders = {os.path.dirname(entry.path) for entry in doomed if entry.path.endswith(SUFFIX)}
+    covering = {above for folder in folders for above in (Path(folder), *Path(folder).parents)}
+    others = (entry for entry in entries if not (entry.path.endswith(SUFFIX) or stat.S_ISDIR(entry.status.st_mode)))
+    return [entry for entry in others if Path(entry.path).parent in covering and is_marker(entry.path)]
 
 
-def _doubts_of_shapes(expected: Expected) -> Iterator[str]:
-    """A smaller model of the same family makes the same names, but for the last layers."""
-    for path, (task, _) in expected.tasks.items():
-        try:
-            with guarded():
-                found = list(open_file(path).header.spec.shape)
-        except (FormatError, FileAccessError):
-            continue
-        made = list(task.header.spec.shape)
-        if math.prod(found) != math.prod(made):
-            yield f"the source or the target may be the wrong one: {path} has the shape {found}, not {made}"
-            return
-
-
-def _warn_of_markers(entries: list[_Entry], unused: list[_Entry]) -> None:
-    """Where tt_transformers finds its marker, it gives ttnn placeholders, which ttnn stores for any missing file."""
-    losing = {entry.place.folder for entry in unused}
-    for entry in entries:
-        if entry.place.name.startswith(".weights_complete") and entry.place.folder in losing:
-            danger = "or ttnn may make them again from placeholders"
-            warn(f"{entry.path} may vouch for files that are to go; delete it with them, {danger}", UserWarning)
+def _refuse_marker_above(cache: str, delete: bool) -> None:
+    """Nothing outside the folder that was named is ours to delete."""
+    for marker in markers_above(cache):
+        danger = f"{marker} calls this cache complete, and the model's code would trust it; delete it first"
+        if delete:
+            raise CacheError(f"{danger}, or prune its folder. Nothing was deleted")
+        warn(danger, UserWarning)
 
 
 def _is_link(path: str) -> bool:
@@ -280,7 +290,7 @@ def _places(paths: Iterable[str]) -> set[_Place]:
     return places
 
 
-def _delete(cache: str, doomed: list[_Entry]) -> list[_Entry]:
+def _delete(cache: str, doomed: list[_Entry], *, even_if_changed: bool = False) -> list[_Entry]:
     """Return those that were deleted: a file that was written again since it was judged stays."""
     waiting = {entry.place: entry for entry in doomed}
     deleted: list[_Entry] = []
@@ -288,7 +298,8 @@ def _delete(cache: str, doomed: list[_Entry]) -> list[_Entry]:
         then = waiting.get(now.place)
         if then is None:
             continue
-        if not os.path.samestat(now.status, then.status) or now.status.st_mtime_ns != then.status.st_mtime_ns:
+        is_same = os.path.samestat(now.status, then.status) and now.status.st_mtime_ns == then.status.st_mtime_ns
+        if not (is_same or even_if_changed):
             continue
         try:
             os.unlink(os.path.basename(now.path), dir_fd=now.folder)

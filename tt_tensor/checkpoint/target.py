@@ -164,10 +164,26 @@ def shard_spec(output: Output, shape: Sequence[int], target: Target) -> TensorSp
         if getattr(output, name) is not None:
             with naming("Output"):
                 expect(getattr(output, name), kind, name)
-    dtype = output.dtype or _default_dtype(output, target)
-    if is_block_float(dtype) and output.layout is Layout.ROW_MAJOR:
+    layout = Layout.ROW_MAJOR if _suits_rows(output) else output.layout
+    dtype = output.dtype or _default_dtype(output.weight, layout, target)
+    if is_block_float(dtype) and layout is Layout.ROW_MAJOR:
         raise SpecError(f"{dtype.name.lower()} exists in tiles only; choose the tile layout, or bfloat16")
-    return make_spec(shape, dtype, output.layout or default_spec(shape, dtype).layout, output.memory_config)
+    return make_spec(shape, dtype, layout or default_spec(shape, dtype).layout, output.memory_config)
+
+
+def is_doubled_by_tiles(shape: Sequence[int]) -> bool:
+    """Whether padding to whole tiles gives more than twice as many values."""
+    *outer, height, width = (1, 1, *shape)
+    return math.prod(outer) * round_up(height, 32) * round_up(width, 32) > 2 * math.prod(shape)
+
+
+def _suits_rows(output: Output) -> bool:
+    """A convolution's weight ends in its small kernel. A block float or a sharded memory config asks for tiles."""
+    if output.layout is not None or (output.dtype is not None and is_block_float(output.dtype)):
+        return False
+    if output.memory_config is not None and output.memory_config.is_sharded():
+        return False
+    return output.weight.ndim >= 3 and is_doubled_by_tiles(output.weight.shape)
 
 
 def rounding_of(output: Output, spec: TensorSpec, target: Target) -> Rounding:
@@ -206,8 +222,8 @@ def _smallest_board(mesh: MeshShape) -> Board | None:
         return None
 
 
-def _default_dtype(output: Output, target: Target) -> DataType:
-    if output.weight.dtype.kind in "biu":
-        return default_dtype(output.weight.dtype)
-    may_be_blocks = output.weight.ndim >= 2 and output.layout is not Layout.ROW_MAJOR
+def _default_dtype(weight: Weight, layout: Layout | None, target: Target) -> DataType:
+    if weight.dtype.kind in "biu":
+        return default_dtype(weight.dtype)
+    may_be_blocks = weight.ndim >= 2 and layout is not Layout.ROW_MAJOR
     return target.dtype if may_be_blocks or not is_block_float(target.dtype) else DataType.BFLOAT16

@@ -22,7 +22,7 @@ from tt_tensor.checkpoint.job import Task
 from tt_tensor.checkpoint.write import Outcome, Writer, task_failures
 from tt_tensor.errors import CacheError, Error, FormatError
 from tt_tensor.extras import require
-from tt_tensor.serialization import FileAccessError, TensorFile, open_file
+from tt_tensor.serialization import FileAccessError, TensorFile, open_file, sweep_leftovers
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.weights.formats.stored import File
 
@@ -60,6 +60,7 @@ def update_remotely(
 
     workers.run(map(call, tasks), receive)
     workers.run((call(index, _fingerprints(tasks[index])) for index in unproven), receive)
+    sweep_leftovers(writer.folder)  # of workers that died meanwhile
 
 
 def _update(writer: Writer, task: Task, index: int, fingerprints: dict[str, str] | None) -> _Receipt | int:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.fresh_file import FreshFile
 from tt_tensor.checkpoint.job import Task
+from tt_tensor.checkpoint.manifest import Manifest
 from tt_tensor.checkpoint.target import mesh_text
 from tt_tensor.errors import CacheError, Error, FormatError, collected_warnings, warn
 from tt_tensor.serialization import FileAccessError, TensorFile, UnsupportedError, open_file
@@ -28,6 +29,7 @@ _WAY_OUT = "choose another folder, or overwrite it with --force (force=True)"
 class Outcome(NamedTuple):
     task_index: int
     bytes_written: int  # 0 if the file was up to date
+    sources: dict[str, str]  # the fingerprints that the file records
     warnings: list[tuple[str, type[Warning]]]  # they travel with it, since a task may run on another thread or machine
 
 
@@ -37,7 +39,7 @@ class Writer(NamedTuple):
     sync: bool
     force: bool
 
-    def look_before_writing(self, tasks: list[Task]) -> None:
+    def look_before_writing(self, tasks: list[Task], manifest: Manifest) -> None:
         """Refuse a folder that holds the files of other hardware, or whose disk is too full."""
         sizes = {}
         for task in tasks:
@@ -47,7 +49,8 @@ class Writer(NamedTuple):
                 continue
             if not self.force:
                 with contextlib.suppress(FormatError, FileAccessError), guarded():  # a damaged file may be replaced
-                    self._open_to_replace(task)
+                    listed = manifest.files.get(task.file_name)
+                    self._open_to_replace(task, listed.label.board if listed and listed.checksum else "")
         shortage = _shortage(self.folder, tasks, sizes)
         if shortage and self.force:
             warn(f"{self.folder} may fill up: {shortage}", UserWarning)
@@ -67,7 +70,7 @@ class Writer(NamedTuple):
             size = 0
             if not self._is_up_to_date(fresh):
                 size = write_bands(self._path(task), task.header, bands, provenance, sync=self.sync)
-            return Outcome(index, size, list(dict.fromkeys(warnings)))
+            return Outcome(index, size, fresh.record.sources, list(dict.fromkeys(warnings)))
 
     def _path(self, task: Task) -> str:
         return os.path.join(self.folder, task.file_name)
@@ -88,7 +91,7 @@ class Writer(NamedTuple):
             return False
         return not fresh.difference(file)
 
-    def _open_to_replace(self, task: Task) -> TensorFile:
+    def _open_to_replace(self, task: Task, listed_board: str = "") -> TensorFile:
         """Unless forced, raise a `CacheError` if the task's file is for another mesh, board or ttnn."""
         path = self._path(task)
         if self.force:
@@ -97,7 +100,7 @@ class Writer(NamedTuple):
             file = open_file(path)
         except UnsupportedError as error:
             raise CacheError(f"{error}, {_WAY_OUT}") from None
-        if difference := _other_hardware(file, task, self.origin):
+        if difference := _other_hardware(file, listed_board, task, self.origin):
             raise CacheError(f"{path} is for {difference}; {_WAY_OUT}")
         return file
 
@@ -131,15 +134,18 @@ def _reads_as_sound(file: TensorFile) -> bool:
         return False
 
 
-def _other_hardware(file: TensorFile, task: Task, wanted: Origin) -> str:
+def _other_hardware(file: TensorFile, listed_board: str, task: Task, wanted: Origin) -> str:
     record = Record.read(file.provenance)
-    if record and record.origin.mesh:
-        found = record.origin
-        if found.mesh != wanted.mesh:
-            board = f" (it was made for {found.board})" if found.board else ""
-            return f"a {found.mesh} mesh, not {wanted.mesh}{board}"
-        return f"the board {found.board}, not {wanted.board}" if found.board != wanted.board else ""
-    # Where no board is recorded, the header may still give it away.
+    found = record.origin if record else Origin.of_code()
+    board = found.board or listed_board
+    if found.mesh and found.mesh != wanted.mesh:
+        made_for = f" (it was made for {board})" if board else ""
+        return f"a {found.mesh} mesh, not {wanted.mesh}{made_for}"
+    if board and board != wanted.board:
+        return f"the board {board}, not {wanted.board}"
+    if found.mesh:
+        return ""
+    # Where no target is recorded, the header may still give it away.
     if file.header.mesh_shape != task.header.mesh_shape:
         return f"a {mesh_text(file.header.mesh_shape)} mesh, not {mesh_text(task.header.mesh_shape)}"
     old, new = _dram_banks(file.header.spec), _dram_banks(task.header.spec)

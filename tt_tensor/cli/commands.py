@@ -80,7 +80,7 @@ def commands(context: click.Context) -> None:
 @click.argument("out")
 @_recipe_options
 @click.option("--no-sync", is_flag=True, help="Do not wait for each file to reach the disk.")
-@click.option("--force", is_flag=True, help="Overwrite files of another mesh or board, and try a disk that seems full.")
+@click.option("--force", is_flag=True, help="Write despite files of another board or model, or a disk that seems full.")
 @click.option("--dask", metavar="ADDRESS", help="Convert on the workers of this Dask scheduler.")
 def convert(source: str, out: str, no_sync: bool, **options: Any) -> None:
     """Write a checkpoint's weights as .tensorbin files.
@@ -120,9 +120,10 @@ def inspect(paths: tuple[str, ...], as_json: bool) -> None:
 @click.option("--source", metavar="SOURCE", help="Also find files that are stale or missing against this checkpoint.")
 @_recipe_options
 @click.option("--strict", is_flag=True, help="Fail on any file that is not ok, such as an unchecked one.")
+@click.option("--accept", is_flag=True, help="First make the manifest list the files as they are now.")
 @_json_option
 def verify(cache: str, as_json: bool, **options: Any) -> int:
-    """Find damaged, stale, missing and unused files.
+    """Find damaged, stale, missing, foreign and unused files.
 
     CACHE is a file or a folder. The recipe and target default to those that its files record.
     """

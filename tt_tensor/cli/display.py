@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from rich.filesize import decimal
 
+from tt_tensor.errors import printable
+
 if TYPE_CHECKING:
     import rich.progress
 
@@ -23,13 +25,13 @@ _QUIET_SECONDS = 25.0  # while nothing is done yet, so that a failure to start i
 
 def say(line: str = "", *, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    click.echo(_plain(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
+    click.echo(printable(line).encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [headings]
     for row in rows:
-        lines.append([_plain(str(cell)) for cell in row])
+        lines.append([printable(str(cell)) for cell in row])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         say("  ".join(map(str.ljust, line, widths)).rstrip())
@@ -41,11 +43,6 @@ def say_json(result: Any) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def _plain(text: str) -> str:
-    """Spell out line breaks, terminal escapes and whatever else does not print."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _as_json(value: Any) -> Any:

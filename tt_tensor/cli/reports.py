@@ -61,11 +61,18 @@ def show_verification(result: Verification) -> None:
     for finding in result.files:
         if finding.status != "ok":
             say(f"{finding.status}: {finding.path}: {finding.reason}")
+    if result.boards:
+        say(f"Made for {', '.join(result.boards)}.")
+    if result.models:
+        say(f"Made from {', '.join(result.models)}.")
     counts = Counter(finding.status for finding in result.files)
     say(f"{counted(len(result.files), 'file')}: {', '.join(f'{n} {status}' for status, n in counts.most_common())}.")
     if not result.checked:
-        advice = " --strict makes that a failure." if result.ok else ""
-        say(f"Nothing was checked: no file could be compared with a checksum or a source.{advice}")
+        say("Nothing was checked, so this fails. Name the source, and a recipe that makes the files.")
+    elif not result.manifests:
+        say("No manifest says which files belong here; `convert`, `run` or `verify --accept` writes one.")
+    elif counts["foreign"] or counts["missing"]:
+        say("Copy or convert the cache again. If files were added, replaced or deleted on purpose, add --accept.")
 
 
 def show_comparisons(comparisons: list[Comparison]) -> None:
@@ -101,6 +108,8 @@ def show_pruning(result: Pruning) -> None:
         say(f"Deleted {found}; {result.kept} kept.")
     else:
         say(f"Pass --delete to delete {found} and keep {result.kept}.")
+    for marker in result.markers:
+        say(f"{marker} {'was deleted' if result.deleted else 'would go'} too, since it calls the cache complete.")
     if result.unjudged:
         say(
             f"Of those kept, {result.unjudged} could not be judged. That takes a run's --report, or --source and "

@@ -3,7 +3,9 @@
 import atexit
 import functools
 import os
+import sys
 import traceback
+from typing import Any
 
 from tt_tensor import activity
 from tt_tensor.run import children, journal
@@ -13,6 +15,8 @@ from tt_tensor.run.real import Real
 from tt_tensor.run.stand_in import StandIn
 
 MODES: dict[str, type[Mode]] = {"stand-in": StandIn, "real": Real, "mock": Mock}
+
+_MODEL_FILES = ("/config.json", ".index.json", ".safetensors", ".bin", ".pth")
 
 
 def install() -> None:
@@ -29,6 +33,7 @@ def _install(options: Options) -> None:
     activity.note("began")
     atexit.register(activity.note, "ended")  # registered first, so it runs last
     children.keep_hook_on_path()
+    sys.addaudithook(_note_hub_file)
     if options.follows_children:
         children.note_children()
     MODES[options.mode](options).install()
@@ -36,3 +41,11 @@ def _install(options: Options) -> None:
         from tt_tensor.run import loaders
 
         loaders.install()
+
+
+def _note_hub_file(event: str, details: tuple[Any, ...]) -> None:
+    """The manifest names the model, which shows in the paths of the hub's cache."""
+    if event == "open" and isinstance(details[0], str | os.PathLike):
+        path = os.fsdecode(details[0])
+        if "/snapshots/" in path and path.endswith(_MODEL_FILES):
+            activity.note("hub file", path=os.path.abspath(path))

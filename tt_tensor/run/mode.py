@@ -54,6 +54,7 @@ class Mode:
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.board = options.board or ""  # empty where it is the machine's own
 
     def prepare(self) -> dict[str, str]:
         """In the command: raise an `Error` if the run cannot start, and return the variables that the program needs."""

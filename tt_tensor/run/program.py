@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tt_tensor.checkpoint.listing import RunRecord, list_run, run_label
 from tt_tensor.run.children import with_hook
 from tt_tensor.run.hook import MODES
 from tt_tensor.run.journal import Journal
@@ -50,6 +51,7 @@ def run_program(
             variables[MODE_VARIABLE] = cache_mode
         saved = SavedReport(report, program.name) if report else None
         journal = Journal(options.folder)
+        started = time.time()
         on_start(Meter(journal, saved.earlier_bytes if saved else 0))
 
         watch = _Watch(journal, mode)
@@ -60,9 +62,19 @@ def run_program(
     if watch.interrupted_at is not None:
         ending.status = 1
         ending.errors.append("the program did not end after that, so it was interrupted")
+    _keep_manifests(ending, mode, started)
     if saved:
         saved.finish(ending)
     return ending
+
+
+def _keep_manifests(ending: Ending, mode: Mode, started: float) -> None:
+    events = ending.journal.events
+    label = run_label(mode.board, {event["path"] for event in events["hub file"]})
+    read_only = {event["folder"] for event in events["read_only"]}
+    ended_well = ending.status == 0 and not ending.is_cut_short
+    for error in list_run(RunRecord(ending.journal.files, read_only, label, started, ended_well)):
+        ending.fail(f"a manifest lacks this run's files: {error}")
 
 
 class _Watch:

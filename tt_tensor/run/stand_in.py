@@ -41,17 +41,17 @@ class WorkerEnded(SystemExit, Exception):
 class StandIn(Mode):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._board = options.board or _DEFAULT_BOARD
+        self.board = options.board or _DEFAULT_BOARD
         self._silence = _Silence()
 
     def prepare(self) -> dict[str, str]:
         from tt_tensor.device.boards import board_named
 
-        board_named(self._board)
+        board_named(self.board)
         return {_LINEAGE: ""}
 
     def install(self) -> None:
-        installation.install_on_import(self._board)
+        installation.install_on_import(self.board)
         _Stopper(self.options).install()
 
     def is_stuck(self, journal: Journal) -> bool:

@@ -1,6 +1,7 @@
 """File names from callers, and what the operating system says about them."""
 
 import os
+import re
 
 from tt_tensor.errors import Error, SpecError
 from tt_tensor.spec import DataType, Layout
@@ -31,6 +32,11 @@ def as_path(value: object) -> str:
 def cache_file_name(stem: FilePath, dtype: DataType | None, layout: Layout | None) -> str:
     """Return the name that `ttnn.as_tensor` gives the cache file of `stem`."""
     return f"{os.fspath(stem)}_dtype_{dtype and dtype.name}_layout_{layout and layout.name}{SUFFIX}"
+
+
+def stem_of(name: str) -> str:
+    """Return a cache file's name less its dtype and layout."""
+    return re.sub(r"_dtype_\w+_layout_\w+\.tensorbin$", "", name)
 
 
 def access_error(action: str, path: str, cause: OSError) -> FileAccessError:

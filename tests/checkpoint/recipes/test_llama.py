@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.caches import contents, file_of
+from support.caches import file_of, tensor_contents
 from support.llama import write_checkpoint, write_llama, write_steady_llama
 from tt_tensor.checkpoint import Checkpoint, convert, llama, plan, verify
 from tt_tensor.serialization import open_file
@@ -45,7 +45,7 @@ def test_files_equal_those_recorded_from_ttnn(model, out):
     """The recording holds the SHA-256 of each file that a torch script wrote through ttnn 0.81.1 on a mock t3k."""
     write_steady_llama(model)
     convert(model, out, recipe="llama", board="t3k", sync=False)
-    bodies = {name: data[: data.index(b"TTCACHE\n")] for name, data in contents(out).items()}
+    bodies = {name: data[: data.index(b"TTCACHE\n")] for name, data in tensor_contents(out).items()}
     recorded = json.loads(Path(__file__).with_name("llama_t3k.json").read_text())
     assert {name: hashlib.sha256(body).hexdigest() for name, body in bodies.items()} == recorded
 
@@ -56,8 +56,8 @@ def test_files_are_those_that_tt_transformers_writes(model, out):
     recipe = functools.partial(llama, attention_dtype=tt.bfloat16, pad_mlp_cores=16)
     convert(model, out, recipe=recipe, board="n300", sync=False)
     recorded = json.loads(Path(__file__).with_name("llama_tt_transformers.json").read_text())
-    assert [name[:7] for name in recorded.keys() - contents(out)] == ["kvcache"]
-    for name, data in contents(out).items():
+    assert [name[:7] for name in recorded.keys() - tensor_contents(out)] == ["kvcache"]
+    for name, data in tensor_contents(out).items():
         file = open_file(out / name)
         end = file.payload_start + file.header.payload_size
         assert hashlib.sha256(data[file.payload_start : end]).hexdigest() == recorded[name]["shards"], name
@@ -127,7 +127,7 @@ def test_fused_projections_prefixes_and_buffers(model, weights, out, tmp_path):
     write_checkpoint(model, {f"language_model.{key}": weight for key, weight in weights.items()})
     result = convert(model, tmp_path / "fused", recipe="llama", mesh="1x2", sync=False)
     assert result.unused_keys == ["language_model.model.rotary_emb.inv_freq"]
-    for name, data in contents(out).items():
+    for name, data in tensor_contents(out).items():
         assert (tmp_path / "fused" / name).read_bytes().startswith(data[: data.index(b"TTCACHE\n")])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
-from support.caches import assert_holds, contents, file_of
+from support.caches import assert_holds, file_of
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import Checkpoint, Output, apply, concatenate, convert, plan, verify
 
@@ -96,10 +96,9 @@ def test_a_function_whose_text_stays_but_whose_result_changes_is_not_stale(model
 
     step = 1
     convert(model, out, recipe=recipe)
-    before = contents(out)
     assert convert(model, out, recipe=recipe).written == []
     step = -1
-    assert convert(model, out, recipe=recipe).written == list(before)
+    assert convert(model, out, recipe=recipe).written == [file_of(out, "w").name]
     assert_holds(file_of(out, "w"), tt.from_numpy(weights[Q][::-1], tt.bfloat8_b))
 
 
@@ -121,9 +120,25 @@ def test_bad_outputs(model, weights, outputs, message):
         plan(model, recipe=lambda source, target: outputs(source[Q]), mesh="1x8")
 
 
+@pytest.mark.parametrize(
+    ("rule", "ending"),
+    [
+        ('match = "half"', "BFLOAT16_layout_ROW_MAJOR"),
+        ('match = "*"\ndtype = "float32"', "FLOAT32_layout_ROW_MAJOR"),
+        ('match = "*"\nlayout = "tile"', "BFLOAT8_B_layout_TILE"),
+        ('match = "*"\ndtype = "bfloat4_b"', "BFLOAT4_B_layout_TILE"),
+        ('match = "*"\nmemory_config = "dram_width_sharded"', "BFLOAT8_B_layout_TILE"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:padding")
+def test_a_convolution_is_stored_in_rows_unless_a_rule_asks_for_tiles(model, recipe_file, rule, ending):
+    conv, _ = plan(write_checkpoint(model, WEIGHTS), recipe=recipe_file(f"[[rule]]\n{rule}")).files
+    assert conv.name == f"conv_dtype_{ending}.tensorbin"
+
+
 def test_padding_that_more_than_doubles_a_cache_is_warned_of(model, out):
-    write_checkpoint(model, WEIGHTS)
-    with pytest.warns(UserWarning, match="turns 20,672 bytes into 2,230,400.*compact"):
+    write_checkpoint(model, {"column": np.ones((64_000, 1), np.float32)})
+    with pytest.warns(UserWarning, match="turns 68,000 bytes into 2,176,000.*compact"):
         plan(model)
     with pytest.warns(UserWarning, match="compact"):
         convert(model, out, sync=False)
@@ -136,13 +151,14 @@ def test_padding_that_only_doubles_a_cache_or_is_small_is_not(model, shape):
 
 
 def test_compact_stores_only_such_weights_row_major(model, out):
-    done = convert(write_checkpoint(model, WEIGHTS), out, recipe="compact", sync=False)
+    done = convert(write_checkpoint(model, WEIGHTS | {"bias": np.ones(64)}), out, recipe="compact", sync=False)
     assert done.written == [
+        "bias_dtype_BFLOAT16_layout_ROW_MAJOR.tensorbin",
         "conv_dtype_BFLOAT16_layout_ROW_MAJOR.tensorbin",
         "half_dtype_BFLOAT8_B_layout_TILE.tensorbin",
     ]
     assert np.array_equal(tt.to_numpy(tt.load_tensor(file_of(out, "conv"))), WEIGHTS["conv"])
-    assert [file.status for file in verify(out, model).files] == ["ok", "ok"]
+    assert [file.status for file in verify(out, model).files] == ["ok"] * 3
 
 
 SECRET = """

@@ -1,7 +1,6 @@
 """Loading a recipe from a name, a file, a function or a trailer, and running it."""
 
 import functools
-import math
 import os
 import sys
 import types
@@ -10,11 +9,11 @@ from typing import NamedTuple
 
 from tt_tensor.arguments import naming, show, suggest
 from tt_tensor.checkpoint.recipes.llama import llama, llama_performance
-from tt_tensor.checkpoint.target import Output, Target, shard_spec
+from tt_tensor.checkpoint.target import Output, Target, is_doubled_by_tiles
 from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.serialization.provenance import EXCERPT, PYTHON, Origin
-from tt_tensor.spec import DataType, Layout, TensorSpec
+from tt_tensor.spec import DataType, Layout
 from tt_tensor.spec.dtype import is_block_float
 from tt_tensor.weights.checkpoint import (
     Checkpoint,
@@ -47,18 +46,9 @@ def _default(source: Checkpoint, target: Target) -> Iterator[Output]:
 
 
 def _compact(source: Checkpoint, target: Target) -> Iterator[Output]:
-    """As the default recipe, but a weight that padding would more than double is stored row-major."""
+    """As the default recipe, but vectors and matrices too are stored in rows if tiles would more than double them."""
     for key, weight in source.items():
-        output = Output(key, weight)
-        with naming(key):
-            is_wasteful = not weight.node.flaw() and filled_share(shard_spec(output, weight.shape, target)) < 1 / 2
-        yield Output(key, weight, layout=Layout.ROW_MAJOR) if is_wasteful else output
-
-
-def filled_share(spec: TensorSpec) -> float:
-    """How much of what is stored is no padding."""
-    padded = math.prod(spec.padded_shape)
-    return math.prod(spec.shape) / padded if padded else 1
+        yield Output(key, weight, layout=Layout.ROW_MAJOR if is_doubled_by_tiles(weight.shape) else None)
 
 
 _BUILT_IN: dict[str, RecipeFunction] = {
