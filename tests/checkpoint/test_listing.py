@@ -123,7 +123,7 @@ def test_a_damaged_manifest_fails_and_convert_writes_it_again(source, out):
 def test_a_later_release_s_manifest_is_left_alone(source, out):
     (out / NAME).write_text('{"tt_tensor_manifest": 2}')
     before = stamps(out)
-    assert problems(out) == ({NAME: "unsupported"}, True)
+    assert problems(out) == ({NAME: "unsupported"}, False)
     for call in (lambda: convert(source, out, board="t3k", dtype="float32"), lambda: verify(out, accept=True)):
         with pytest.raises(tt.Error, match="version 2"):
             call()
@@ -217,9 +217,9 @@ def test_a_run_that_only_reads_lists_the_files_unless_it_must_not_write(source, 
     assert len(read_manifest(str(out)).files) == 2
 
 
-def test_a_run_that_did_not_end_well_leaves_a_doubt_until_one_does(out, ran):
+def test_a_run_that_did_not_end_well_leaves_its_cache_unfinished_until_one_does(out, ran):
     ran(written=[out / "a"], ended_well=False)
-    assert problems(out, strict=True) == ({NAME: "unchecked"}, False)
+    assert problems(out) == ({NAME: "unfinished"}, False)
     ran(hit=[out / "a"])
     ran(hit=[out / "a"], ended_well=False)
     assert problems(out, strict=True) == WHOLE

@@ -41,4 +41,5 @@ def test_runs_at_once_list_all_their_files_and_one_that_is_killed_says_so():
     assert [run.wait() for run in runs] == [0, 0]
     assert verify("cache", strict=True).checked == 2
     assert start("store('last'); os.kill(os.getpid(), 9)").wait() != 0
-    assert [file.status for file in verify("cache").files] == ["ok", "ok", "ok", "unchecked"]
+    found = verify("cache")
+    assert ([file.status for file in found.files], found.ok) == (["ok", "ok", "ok", "unfinished"], False)

@@ -54,7 +54,7 @@ ttnn.dump_tensor("dumped.tensorbin", ttnn.load_tensor("loaded.tensorbin"))
     assert (report["status"], report["command"]) == (0, ["script.py"])
     assert sorted(report["files"].values()) == ["hit", "hit", "written", "written"]
     (gone,) = prune("cache", report="report.json", delete=True).files
-    assert gone.path.startswith("cache/unused_") and len(tensor_names("cache")) == 4
+    assert gone.path.startswith("cache/unused_") and len(list(Path("cache").rglob("*.tensorbin"))) == 4
 
     assert run("ttnn.matmul()", "--report", "report.json").returncode == 1
     assert json.loads(Path("report.json").read_text())["stops"][0]["name"].endswith("matmul")

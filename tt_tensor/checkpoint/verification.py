@@ -48,10 +48,11 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verification:
-    """`ok` means that a file was checked, with no failure, and if `strict`, no doubt. It is also the truth value.
+    """`ok` means that a file was checked and every manifest read, with no failure, and if `strict`, no doubt.
 
-    `checked` counts the files that were compared with a checksum or, if one was named, with the source. `manifests`
-    counts those that were read. They name the `boards` that the files are for, and the `models` as "NAME@COMMIT".
+    It is also the truth value. `checked` counts the files that were compared with a checksum or, if one was named,
+    with the source. `manifests` counts those that were read. They name the `boards` that the files are for, and the
+    `models` as "NAME@COMMIT".
     """
 
     ok: bool
@@ -109,7 +110,7 @@ def verify(
     checked = sum(finding.status not in ("unchecked", "unsupported") for finding in findings)
     if is_folder:
         findings += _missing(tree, manifests, expected)
-        findings += _doubts(tree, manifests)
+        findings += _gaps(tree, manifests)
     findings += unread
 
     statuses = {finding.status for finding in findings}
@@ -117,7 +118,7 @@ def verify(
     labels = {entry.label for manifest in manifests.values() for entry in manifest.files.values()}
     boards = sorted({label.board for label in labels if label.board})
     models = sorted({_model_text(label) for label in labels if label.model})
-    return Verification(is_sound and checked > 0, findings, checked, len(manifests), boards, models)
+    return Verification(is_sound and checked > 0 and not unread, findings, checked, len(manifests), boards, models)
 
 
 def _accept(cache: str) -> None:
@@ -166,12 +167,13 @@ def _missing(tree: Tree, manifests: dict[str, Manifest], expected: Expected) -> 
     return [Finding(path, "missing", reasons[path]) for path in sorted(reasons.keys() - present)]
 
 
-def _doubts(tree: Tree, manifests: dict[str, Manifest]) -> Iterator[Finding]:
+def _gaps(tree: Tree, manifests: dict[str, Manifest]) -> Iterator[Finding]:
+    """The places where files may be missing that nothing lists."""
     for link in tree.dead_links:
         yield Finding(link, "unchecked", "it is a link that leads nowhere")
     for prefix, manifest in manifests.items():
         if manifest.is_cut_short:
-            yield Finding(prefix + NAME, "unchecked", "the run that wrote here did not end well, so it may lack files")
+            yield Finding(prefix + NAME, "unfinished", "the run that wrote here did not end well; run it again")
 
 
 @dataclass(frozen=True)
