@@ -73,7 +73,7 @@ class StandIn(Mode):
         for event in events["withheld"][:_MOST_LISTED]:
             ending.fail(f"the program went on after that, so {event['path']} was not written")
         if reached:
-            ending.notes.append(f"tt-tensor run --mock {self._board} goes further, on a machine that can install ttnn")
+            ending.notes.append(f"tt-tensor run --mock {self.board} goes further, on a machine that can install ttnn")
             ending.gaps.append(f"its run stopped at {reached[0].name}")
         doubts = list(dict.fromkeys(event["why"] for event in events["doubt"]))
         has_no_file = all(outcome == "refused" for outcome in ending.journal.files.values())
