@@ -1,12 +1,23 @@
+import warnings
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+import tt_tensor as tt
 from support.llama import write_llama
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def flattening():
+    """For tests of ttnn's bytes, whose values are any at all."""
+    with tt.allow_flattening(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", tt.PrecisionWarning)
+        yield
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from tt_tensor.api import *
 from tt_tensor.bridge import *
 from tt_tensor.distributed import *
 from tt_tensor.errors import *
+from tt_tensor.flattening import *
 from tt_tensor.host_ops.bitcast import *
 from tt_tensor.host_ops.clone import *
 from tt_tensor.host_ops.concat import *

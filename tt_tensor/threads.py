@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from tt_tensor.arguments import named
 from tt_tensor.errors import SpecError, collected_warnings, warn
+from tt_tensor.flattening import flattening, may_flatten
 
 __all__ = ["get_num_threads", "set_num_threads"]
 
@@ -73,6 +74,7 @@ def run_on_threads(
     """
     count = max(min(threads, len(pieces)), 1)
     sharers = count * _sharers.get()
+    flattens = may_flatten()
     waiting = deque(pieces)
     spent = 0  # the cost of the pieces that are under way
     changed = threading.Condition()
@@ -82,7 +84,7 @@ def run_on_threads(
 
     def do(piece: T) -> None:
         _sharers.set(sharers)
-        with collected_warnings() as collected:
+        with flattening(flattens), collected_warnings() as collected:
             results.append(work(piece))
         warnings.extend(collected)
 

@@ -52,7 +52,7 @@ def test_a_pad_value_must_fit(pad_value):
 def test_a_block_float_warns_of_nan_and_infinity(odd, source, pad_value):
     array = np.ones((40, 48), source)
     array[39, 47] = odd
-    with pytest.warns(tt.PrecisionWarning, match="NaN or infinity") as caught:
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="NaN or infinity") as caught:
         tensor = tt.from_numpy(array, tt.bfloat8_b, pad_value=pad_value)
     assert caught[0].filename == __file__
     assert (stored_bytes(tensor) == tiled_bytes(array, tt.bfloat8_b, pad=pad_value)).all()
@@ -60,7 +60,7 @@ def test_a_block_float_warns_of_nan_and_infinity(odd, source, pad_value):
 
 @pytest.mark.parametrize("pad_value", [1000, -np.inf])
 def test_padding_that_raises_an_exponent_warns(pad_value):
-    with pytest.warns(tt.PrecisionWarning, match="pad_value") as caught:
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="pad_value") as caught:
         tensor = tt.from_numpy(np.array([1, 2, 3], np.float32), tt.bfloat8_b, pad_value=pad_value)
     assert len(caught) == 1
     assert tt.to_numpy(tensor).tolist() == [0, 0, 0]
@@ -74,13 +74,13 @@ def test_padding_that_costs_nothing_is_quiet(shape, pad_value):
 def test_the_groups_of_a_transposed_tile_run_down():
     options = {"tile": tt.Tile([32, 32], True), "pad_value": 1000}
     assert (tt.to_numpy(tt.from_numpy(np.ones((16, 3), np.float32), tt.bfloat8_b, **options)) == 1).all()
-    with pytest.warns(tt.PrecisionWarning, match="pad_value"):
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="pad_value"):
         tt.from_numpy(np.ones((3, 16), np.float32), tt.bfloat8_b, **options)
 
 
 @pytest.mark.parametrize(("dtype", "result"), [(None, np.inf), (tt.bfloat16, np.inf), (tt.fp8_e4m3, 448)])
 def test_overflow_warns(dtype, result):
-    with pytest.warns(tt.PrecisionWarning, match="too large"):
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="too large"):
         assert tt.to_numpy(tt.from_numpy(np.array([1e300]), dtype), np.float32).tolist() == [result]
 
 
@@ -90,7 +90,7 @@ def test_padding_takes_the_sources_dtype_first_as_in_ttnn():
         return stored_bytes(tensor).view(np.uint32)[1]
 
     assert [padding(source) for source in (np.float32, np.float16, BFLOAT16)] == [0x3F80C49C, 0x3F80C49C, 0x3F810000]
-    with pytest.warns(tt.PrecisionWarning, match="became 1"):
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="drops the fraction"):
         assert padding(np.int32) == 0x3F800000
 
 
@@ -116,5 +116,5 @@ def test_col_tilize_rounds_only_once_as_in_ttnn():
 
 
 def test_a_pad_value_that_overflows_warns():
-    with pytest.warns(tt.PrecisionWarning, match="too large"):
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="too large"):
         tt.from_numpy(np.ones(3, np.float32), layout=tt.TILE_LAYOUT, pad_value=1e300)

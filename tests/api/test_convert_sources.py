@@ -132,7 +132,7 @@ def test_a_rare_dtype_reports_a_loss_in_any_band_once(monkeypatch):
     monkeypatch.setattr(dtypes, "_WIDENED_AT_ONCE", 1024)
     source = np.ones((128, 32), ml_dtypes.float8_e5m2)
     source[[0, 40]] = np.inf
-    with pytest.warns(tt.PrecisionWarning, match="infinity") as caught:
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="infinity") as caught:
         tt.from_numpy(source, tt.bfloat8_b)
     assert len(caught) == 1
     with pytest.raises(tt.ConversionError, match="cannot hold the value inf"):

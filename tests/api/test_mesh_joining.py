@@ -107,7 +107,7 @@ def test_distribute_sets_defaults_for_its_block_only():
 def test_a_loss_in_the_last_of_many_large_shards_reaches_the_caller():
     source = np.ones((2048, 2048), np.float32)
     source[-1, -1] = np.inf
-    with pytest.warns(tt.PrecisionWarning, match="infinity") as caught:
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="infinity") as caught:
         tt.from_numpy(source, tt.bfloat8_b, mesh_mapper=line(8, 1))
     assert [warning.filename for warning in caught] == [__file__]
     with pytest.raises(tt.ConversionError, match="the value inf"):

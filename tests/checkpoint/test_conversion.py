@@ -55,8 +55,12 @@ def test_no_key_leads_out_of_the_folder(model, tmp_path):
 
 
 def test_losses_name_the_weight(model, out):
-    with pytest.warns(tt.PrecisionWarning, match="^broken: "):
-        convert(write_checkpoint(model, {"broken": np.full((2, 2), np.nan, np.float32), "fine": MATRIX}), out)
+    source = write_checkpoint(model, {"broken": np.float32([[np.nan, 1], [1, 1]]), "fine": MATRIX})
+    with pytest.raises(tt.ConversionError, match=r"^broken: .*1 would become 0.*--allow-flattening"):
+        convert(source, out)
+    assert not list(out.glob("broken*"))
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="^broken: "):
+        convert(source, out)
     before = contents(out)
     with pytest.raises(tt.ConversionError, match=r"^ids: .*-1"):
         convert(write_checkpoint(model, {"ids": np.array([-1, 2])}), out)

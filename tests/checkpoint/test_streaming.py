@@ -152,8 +152,10 @@ def test_a_source_of_many_files_is_hashed_once_and_user_code_runs_once(model, ou
 
 
 def test_losses_are_judged_by_the_whole_weight(model, out, small_bands):
-    with pytest.warns(tt.PrecisionWarning) as caught:
-        convert(write_checkpoint(model, {"w": VALUES * np.nan}), out)
+    weight = VALUES.copy()
+    weight[..., 0] = np.nan
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning) as caught:
+        convert(write_checkpoint(model, {"w": weight}), out)
     assert len(caught) == 1
     before, ids = contents(out), np.zeros(10_000, np.int64)
     ids[[5000, -1]] = -1, 2**31

@@ -61,7 +61,8 @@ def test_every_narrow_float_widens_exactly(dtype):
     assert_same_floats(converted(every, np.float32), every)
 
 
-@pytest.mark.filterwarnings("ignore::tt_tensor.PrecisionWarning", "ignore::RuntimeWarning")
+@pytest.mark.usefixtures("flattening")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", [np.dtype(np.float16), BFLOAT16, FLOAT8], ids=str)
 def test_floats_round_to_nearest_even(dtype):
     midpoints = np.arange(1 << 20, dtype=np.uint32) << 12

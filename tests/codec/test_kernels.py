@@ -15,10 +15,7 @@ from tt_tensor.codec.roundings import packing_for
 from tt_tensor.native import _native
 from tt_tensor.spec.tensor_spec import make_spec
 
-pytestmark = [
-    pytest.mark.usefixtures("instruction_set"),
-    pytest.mark.filterwarnings("ignore::tt_tensor.PrecisionWarning"),
-]
+pytestmark = pytest.mark.usefixtures("instruction_set", "flattening")
 
 FLOATS = [tt.bfloat16, tt.float32, tt.bfloat8_b, tt.bfloat4_b]
 BYTE_FLOATS = [getattr(ml_dtypes, name) for name in dir(ml_dtypes) if name.startswith(("float4", "float6", "float8"))]

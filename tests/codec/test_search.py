@@ -48,7 +48,7 @@ def test_other_dtypes_round_as_ever():
 
 
 def test_infinity_still_warns():
-    with pytest.warns(tt.PrecisionWarning, match="infinity"):
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="infinity"):
         tt.from_numpy(np.array([np.inf, 1], np.float32), tt.bfloat4_b, rounding="search")
 
 

@@ -21,7 +21,7 @@ def outcome(suite, case):
         return record.REFUSED
 
 
-@pytest.mark.filterwarnings("ignore::tt_tensor.PrecisionWarning")
+@pytest.mark.usefixtures("flattening")
 @pytest.mark.parametrize("name", [name for name in record.recorded_suites() if name != "device_ops"])
 def test_every_recorded_call_has_ttnns_result(name):
     suite, rows = record.suite_named(name), record.rows_of(name)

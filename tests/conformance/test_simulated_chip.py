@@ -135,7 +135,8 @@ def observe(case, device):
     }
 
 
-@pytest.mark.filterwarnings("ignore::tt_tensor.PrecisionWarning", "ignore:.*ttnn scrambles such a tensor")
+@pytest.mark.usefixtures("flattening")
+@pytest.mark.filterwarnings("ignore:.*ttnn scrambles such a tensor")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_the_device_holds_what_the_simulated_chip_held(case):
     with tt.manage_device(0, board=BOARDS[case["chip"]]) as device:
@@ -144,7 +145,7 @@ def test_the_device_holds_what_the_simulated_chip_held(case):
     assert {key: found[key] for key in expected} == expected
 
 
-@pytest.mark.filterwarnings("ignore::tt_tensor.PrecisionWarning")
+@pytest.mark.usefixtures("flattening")
 def test_to_device_warns_of_the_copies_that_the_chip_scrambled_and_of_no_other(recwarn):
     scrambled, warned = set(), set()
     for case in (case for case in CASES if "call" not in case):

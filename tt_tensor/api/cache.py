@@ -25,7 +25,7 @@ from tt_tensor.core.transfers import to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.distributed.mapper import ReplicateTensorToMeshWrapper, TensorToMesh, as_mapper
-from tt_tensor.errors import CacheError, FormatError, SpecError, warn
+from tt_tensor.errors import CacheError, ConversionError, FormatError, SpecError, collected_warnings, warn
 from tt_tensor.serialization.header import UnsupportedError, read_header
 from tt_tensor.serialization.mapping import Bytes, guarded, map_file
 from tt_tensor.serialization.paths import FileAccessError, FilePath, as_path, cache_file_name, make_folder
@@ -214,11 +214,23 @@ def serve(entry: Entry, request: Request, mode: str) -> Tensor:
     if marker and may_replace and not warm_start.may_be_weights(source):  # the variable may be another loader's
         may_replace = False
         advice = f"The tensor looks like a placeholder, as {marker} leads one to expect. If it is real, delete the file"
-    fresh = request.convert(source)
+    fresh = _converted(path, request, source)
     trace = trace_of(source)
     with activity.using_file(path if exists else entry.writable):
         _reconcile(entry, fresh, trace.provenance() if trace else None, refresh=may_replace, advice=advice)
     note_home(host_storage(fresh).shards, entry.found())
+    return fresh
+
+
+def _converted(path: str, request: Request, source: Any) -> Tensor:
+    """Convert the source, and name the file in what is said about its values."""
+    try:
+        with collected_warnings() as warnings:
+            fresh = request.convert(source)
+    except ConversionError as error:
+        raise ConversionError(f"{path}: {error}") from None
+    for message, category in warnings:
+        warn(f"{path}: {message}", category)
     return fresh
 
 
@@ -241,7 +253,9 @@ def _start_warm(path: str, request: Request, source: Any, marker: str, mode: str
         shape = tuple(np.shape(source))
         remedy = f'set cache_mode="refresh", and {warm_start.FORCE_A_LOAD}'
         cached = _load(path, request, shape if math.prod(shape) else None, remedy)
-        if warm_start.looks_trained(source) and (difference := difference_from_tensor(cached, request.convert(source))):
+        if not warm_start.looks_trained(source):
+            return cached
+        if difference := difference_from_tensor(cached, _converted(path, request, source)):
             message = f"{path} does not hold this tensor: {difference}. If the file is stale, {remedy}"
             if warm_start.is_too_large_for_leftovers(source):
                 raise CacheError(message)

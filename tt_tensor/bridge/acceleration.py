@@ -53,6 +53,7 @@ from tt_tensor.bridge.files import DUMP, LOAD, file_functions, remember_trace
 from tt_tensor.bridge.handover import to_ttnn
 from tt_tensor.bridge.peer import import_ttnn, is_stand_in
 from tt_tensor.errors import CacheError, Error, warn
+from tt_tensor.flattening import allow_flattening, allow_flattening_everywhere
 from tt_tensor.serialization.paths import FilePath, cache_file_name
 from tt_tensor.weights.lazy.trace import trace_of
 
@@ -141,7 +142,8 @@ class Takeover:
             if self.difference and not (name == AS_TENSOR and self._can_check):
                 raise PassOn(DIFFERS)
             require_one_host(self._ttnn)
-            return ours(args, options)
+            with allow_flattening():
+                return ours(args, options)
         except PassOn as reason:
             why = str(reason)
             if name == AS_TENSOR:
@@ -360,6 +362,7 @@ def install_at_import(acceleration: Acceleration, ttnn: Any) -> bool:
     """
     if acceleration._final is not None:
         return False
+    allow_flattening_everywhere()
     acceleration._install(ttnn, MIN_ELEMENTS, compare_now=False, cache_mode=None, cache_overlay=None)
     return True
 

@@ -28,6 +28,7 @@ from tt_tensor.bridge.peer import (
     our_tile,
 )
 from tt_tensor.errors import CacheError, Error, collected_warnings
+from tt_tensor.flattening import allow_flattening
 from tt_tensor.serialization.paths import FileAccessError
 from tt_tensor.spec import DataType
 from tt_tensor.spec.dtype import is_float
@@ -228,7 +229,7 @@ def first_difference(ttnn: Any, their_from_torch: Callable[..., Any]) -> str | N
     try:
         for source, options in _cases(ttnn):
             case = f"{source.dtype} to {options['dtype'].name} in {options['layout'].name} layout"
-            with collected_warnings():
+            with allow_flattening(), collected_warnings():
                 ours = to_ttnn(convert(source, our_options(ttnn, options)))
             if _observed(ttnn, ours) != _observed(ttnn, their_from_torch(source, **options)):
                 return f"it converts {case} otherwise"

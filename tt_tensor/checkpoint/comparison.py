@@ -16,6 +16,7 @@ from tt_tensor.checkpoint.recipes.recipe import RecipeArgument
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target, mesh_text
 from tt_tensor.codec import Rounding
 from tt_tensor.errors import CacheError, collected_warnings, warn
+from tt_tensor.flattening import allow_flattening
 from tt_tensor.serialization import TensorFile, open_file
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -87,7 +88,7 @@ def _tasks_by_path(cache: str, source: Checkpoint, options: Options) -> dict[str
 
 
 def _compare(task: Task, origin: Origin, path: str | None, rounding: Rounding | None) -> Comparison:
-    with naming(task.weight.node.name), collected_warnings() as warnings, guarded():
+    with naming(task.weight.node.name), allow_flattening(), collected_warnings() as warnings, guarded():
         file = None if path is None else _open(path, task, origin.board, rounding)
         measures = measure(FreshFile(task, origin).value_pairs(file))
     task.give_warnings(warnings)

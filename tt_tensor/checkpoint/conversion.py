@@ -20,6 +20,7 @@ from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
 from tt_tensor.checkpoint.write import Outcome, Writer, task_failures
 from tt_tensor.codec import Rounding
 from tt_tensor.errors import CacheError, SpecError, warn
+from tt_tensor.flattening import may_flatten
 from tt_tensor.serialization import FileAccessError, sweep_leftovers
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path, make_folder
@@ -93,7 +94,7 @@ def convert(
         checkpoint = as_checkpoint(source, raw, revision, subfolder)
         job = make_job(checkpoint, recipe, Target(board, mesh, dtype, rounding=rounding))
     job.warn_of_padding()
-    writer = Writer(os.path.abspath(folder), job.origin, bool(sync), bool(force))
+    writer = Writer(os.path.abspath(folder), job.origin, bool(sync), bool(force), may_flatten())
     sweep_leftovers(folder)
     writer.look_before_writing(job.tasks, manifest_before_writing(folder))
     job.download()

@@ -21,6 +21,7 @@ from tt_tensor.checkpoint.recipes.recipe import RecipeArgument
 from tt_tensor.checkpoint.target import DTypeArgument, MeshArgument, Target
 from tt_tensor.codec import Rounding
 from tt_tensor.errors import Error, FormatError, collected_warnings, printable
+from tt_tensor.flattening import allow_flattening
 from tt_tensor.serialization import FileAccessError, TensorFile, Trailer, UnsupportedError, open_file
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import SUFFIX, FilePath, as_path, stem_of
@@ -208,7 +209,7 @@ class _Judge:
             return _by_manifest(file, manifest)
         if file.path in self.expected.tasks:
             task, origin = self.expected.tasks[file.path]
-            with naming(task.weight.node.name), collected_warnings() as warnings:
+            with naming(task.weight.node.name), allow_flattening(), collected_warnings() as warnings:
                 reason = FreshFile(task, origin).difference(file)
             task.give_warnings(warnings)
             return ("stale", reason) if reason else _OK

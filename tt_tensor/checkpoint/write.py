@@ -12,6 +12,7 @@ from tt_tensor.checkpoint.job import Task
 from tt_tensor.checkpoint.manifest import Manifest
 from tt_tensor.checkpoint.target import mesh_text
 from tt_tensor.errors import CacheError, Error, FormatError, collected_warnings, warn
+from tt_tensor.flattening import flattening
 from tt_tensor.serialization import FileAccessError, TensorFile, UnsupportedError, open_file
 from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import access_error
@@ -38,6 +39,7 @@ class Writer(NamedTuple):
     origin: Origin
     sync: bool
     force: bool
+    flattens: bool
 
     def look_before_writing(self, tasks: list[Task], manifest: Manifest) -> None:
         """Refuse a folder that holds the files of other hardware, or whose disk is too full."""
@@ -60,7 +62,7 @@ class Writer(NamedTuple):
 
     def update(self, task: Task, index: int) -> Outcome:
         """Bring one file up to date. Doing so twice, or twice at once, is harmless."""
-        with naming(task.weight.node.name), collected_warnings() as warnings:
+        with naming(task.weight.node.name), flattening(self.flattens), collected_warnings() as warnings:
             fresh = FreshFile(task, self.origin)
             provenance = fresh.record.provenance()
 

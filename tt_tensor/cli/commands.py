@@ -18,6 +18,7 @@ from tt_tensor.cli import reports
 from tt_tensor.cli.display import Progress, say, say_json
 from tt_tensor.device.boards import BOARDS
 from tt_tensor.errors import Error
+from tt_tensor.flattening import flattening
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -81,15 +82,16 @@ def commands(context: click.Context) -> None:
 @_recipe_options
 @click.option("--no-sync", is_flag=True, help="Do not wait for each file to reach the disk.")
 @click.option("--force", is_flag=True, help="Write despite files of another board or model, or a disk that seems full.")
+@click.option("--allow-flattening", is_flag=True, help="Store weights that lose values, as to an infinity, like ttnn.")
 @click.option("--dask", metavar="ADDRESS", help="Convert on the workers of this Dask scheduler.")
-def convert(source: str, out: str, no_sync: bool, **options: Any) -> None:
+def convert(source: str, out: str, no_sync: bool, allow_flattening: bool, **options: Any) -> None:
     """Write a checkpoint's weights as .tensorbin files.
 
     SOURCE is a checkpoint file, a folder or a Hugging Face model's name. Files in the folder OUT that are up to date
     are left alone.
     """
     start = time.perf_counter()
-    with Progress() as progress:
+    with flattening(allow_flattening), Progress() as progress:
         result = checkpoint.convert(source, out, sync=not no_sync, progress=progress.show_bytes, **options)
     reports.show_conversion(result, out, time.perf_counter() - start)
 

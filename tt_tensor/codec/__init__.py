@@ -1,7 +1,7 @@
 """The shared codec: strided arrays to stored bytes and back, in one pass."""
 
 from tt_tensor.codec.buffers import Stored, allocate, drop_spare, empty, freeze
-from tt_tensor.codec.coding import copy, decode, decode_window, encode, recode, values
+from tt_tensor.codec.coding import check_neighbours, copy, decode, decode_window, encode, recode, values
 from tt_tensor.codec.roundings import ROUNDINGS, AnyRounding, Rounding, as_rounding
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Stored",
     "allocate",
     "as_rounding",
+    "check_neighbours",
     "copy",
     "decode",
     "decode_window",

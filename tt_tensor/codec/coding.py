@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tt_tensor.codec import buffers, dtypes
+from tt_tensor.codec import buffers, dtypes, neighbours
 from tt_tensor.codec.buffers import Stored, allocate, empty, format_of, freeze, packed_from_bfloat16, tile_format
 from tt_tensor.codec.dtypes import BFLOAT16, WRITABLE, is_coded, readable, widened, writable
 from tt_tensor.codec.roundings import AnyRounding, narrowing_for, narrows_before_packing, packing_for
 from tt_tensor.native import _native
-from tt_tensor.spec import ROW_MAJOR_LAYOUT, DataType, TensorSpec
+from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
+from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import FACE_SIZE
+from tt_tensor.spec.value import round_up
 from tt_tensor.threads import threads_for
 
 _PLAIN = {dtype: numpy_dtype(dtype) for dtype in DataType if not is_block_float(dtype)}
+_OLD_PADDING = "the padding that the tensor already has"
 
 
 def copy(source: NDArray[Any], out: NDArray[Any], rounding: AnyRounding = "ttnn") -> None:
@@ -91,15 +94,54 @@ def _encode_tiles(
         pad = np.empty((), target)  # a chip pads first, and converts the padding with the values
         copy(np.array(pad_value, np.float32), pad, rounding)
         pad_value = float(pad)
+    lost = 0
     for matrices, held, stored_as in parts:
         if packs_bfloat16:
             stored_as = packed_from_bfloat16(stored_as)
-        lost = 0
         for piece, element, tiles in readable(matrices, held, target, stored_as[:2]):
             threads = threads_for(piece.nbytes + tiles.nbytes)
             lost |= _native.encode(piece, element, tiles, stored_as, pad_value, threads, packing, narrowing)
-        if lost:
-            dtypes.report_losses(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
+    fits = array.shape == tuple(spec.shape)
+    brings_padding = not fits and is_block_float(spec.dtype) and _has_padding_in_groups(array, spec)
+    if not lost and not brings_padding:
+        return
+    dtypes.report_losses(lost, lambda: array, numpy_dtype(spec.dtype), pad_value)
+    if array.size and (brings_padding or lost & (_native.NOT_FINITE | _native.PADDING)):
+        padding = f"the pad_value {pad_value:g}" if pad_value and not brings_padding else _OLD_PADDING
+        only_edge = not lost & _native.NOT_FINITE
+        check_neighbours(_without_padding(array, spec), stored, spec, padding, rounding, via_bfloat16, only_edge)
+
+
+def _without_padding(array: NDArray[Any], spec: TensorSpec) -> NDArray[Any]:
+    """View the values of an array that may reach into the padding of `spec`."""
+    return array[(..., *map(slice, spec.shape.to_rank(array.ndim)))]
+
+
+def _has_padding_in_groups(array: NDArray[Any], spec: TensorSpec) -> bool:
+    """Tell whether `array` has anything but zeros past the shape of `spec`, in a group with its values."""
+    dim = neighbours.group_dim(spec)
+    if array.ndim < -dim:
+        return False
+    size = (1, 1, *spec.shape)[dim]
+    return bool(np.count_nonzero(array.swapaxes(dim, -1)[..., size : round_up(size, FACE_SIZE)]))
+
+
+def check_neighbours(
+    array: NDArray[Any],
+    stored: Stored,
+    spec: TensorSpec,
+    padding: str,
+    rounding: AnyRounding,
+    via_bfloat16: bool = False,
+    only_edge: bool = False,
+) -> None:
+    """Report if the block floats in `stored` lost values of `array` to an infinity, a NaN or `padding`."""
+
+    def rounded(ordinary: NDArray[Any]) -> NDArray[np.float32]:
+        alone = make_spec(ordinary.shape, spec.dtype, TILE_LAYOUT)
+        return decode(encode(ordinary, alone, via_bfloat16=via_bfloat16, rounding=rounding), alone)
+
+    neighbours.report_flattened(array, stored, spec, rounded, padding, only_edge=only_edge)
 
 
 def decode(
@@ -180,4 +222,6 @@ def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec, rounding: Any
         lost = _native.repack(old_tiles, format_of(spec), new_tiles, format_of(new_spec), threads, packing)
     if lost:
         dtypes.report_losses(lost, lambda: decode(stored, spec, padded=True), new)
+    if is_block_float(new_spec.dtype) and (lost or neighbours.has_padding_in_groups(stored, spec)):
+        check_neighbours(values(stored, spec), result, new_spec, _OLD_PADDING, rounding, only_edge=not lost)
     return freeze(result)

@@ -10,9 +10,10 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.arguments import in_call, show
+from tt_tensor.arguments import show
 from tt_tensor.codec import boxes
-from tt_tensor.errors import ConversionError, warn_precision
+from tt_tensor.errors import ConversionError
+from tt_tensor.flattening import report_loss
 from tt_tensor.native import _native
 from tt_tensor.spec import DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
@@ -34,7 +35,7 @@ _DEFAULTS = _OWN | {
     np.dtype(np.float64): DataType.FLOAT32,
 }
 _FLOAT32 = np.dtype(np.float32)
-_BFLOAT16_MAX = 255 * 2.0**120
+BFLOAT16_MAX = 255 * 2.0**120
 _OWN_ROUTES = {dtype: dtype for dtype in _OWN} | {np.dtype(np.bool_): np.dtype(np.uint8)}
 
 _Piece = tuple[NDArray[Any], int | bytes, NDArray[Any]]
@@ -127,31 +128,35 @@ def routed_pad_value(value: float, via: np.dtype[Any], dtype: DataType) -> float
     """Return what is left of a pad value after its way through `via`."""
     if not is_float(dtype):
         return value
-    if via == BFLOAT16 and abs(value) < _BFLOAT16_MAX:
+    if via == BFLOAT16 and abs(value) < BFLOAT16_MAX:
         return float(np.float32(value).astype(BFLOAT16))
     if via.kind in "iu" and holds(via, value) and int(value) != value:
-        warn_precision(in_call(f"pad_value {value} became {int(value)}, as the source is of integers; pass floats"))
+        what = "a source of integers drops the fraction of its pad_value"
+        report_loss(what, f"{value} would become {int(value)}", "pass floats")
         return int(value)
     return value
 
 
 def report_losses(losses: int, source: Callable[[], NDArray[Any]], target: np.dtype[Any], pad_value: float = 0) -> None:
-    """Raise or warn for each flag in `losses`, met while `source()` became `target`."""
+    """Report the values that did not fit, by the flags in `losses`, met while `source()` became `target`."""
     if losses & _native.OUT_OF_RANGE:
         raise out_of_range(source(), target, "the value")
     if losses & _native.OVERFLOW:
-        outcome = "were saturated at 448" if target.itemsize == 1 else "became infinite"
-        warn_precision(f"values too large for their new dtype {outcome}; scale them down or choose a wider dtype")
-    if losses & _native.NOT_FINITE:
-        warn_precision(
-            "NaN or infinity in a block float zeroes the finite values among its 15 neighbours; "
-            "replace it with a finite value, or store the tensor as bfloat16"
-        )
-    if losses & _native.PADDING:
-        warn_precision(
-            f"pad_value {pad_value} raised the exponent that a block float's padding shares with its data, which "
-            "lost precision; pad with 0, make the width a multiple of 16, or store the tensor as bfloat16"
-        )
+        saturates = target.itemsize == 1
+        largest = _largest(source(), counting_infinity=saturates)
+        example = f"the pad_value is {pad_value:g}" if abs(pad_value) > abs(largest) else f"the largest is {largest:g}"
+        what = f"values too large for their new dtype {'are saturated at 448' if saturates else 'become infinite'}"
+        report_loss(what, example, "scale them down or choose a wider dtype")
+
+
+def _largest(array: NDArray[Any], *, counting_infinity: bool) -> float:
+    largest = 0.0
+    for band in boxes.bands(boxes.box_of(array.shape), (1,) * array.ndim, _WIDENED_AT_ONCE):
+        with np.errstate(all="ignore"):
+            values = _part(array, band).astype(np.float64).ravel()
+        values = values[~np.isnan(values) if counting_infinity else np.isfinite(values)]
+        largest = max(largest, values.min(initial=0), values.max(initial=0), key=abs)
+    return float(largest)
 
 
 def out_of_range(array: NDArray[Any], target: np.dtype[Any], what: str) -> ConversionError:

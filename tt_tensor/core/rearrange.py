@@ -8,14 +8,16 @@ import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tt_tensor import codec
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.codec.buffers import format_of
+from tt_tensor.codec.neighbours import group_dim
 from tt_tensor.core import specs, windows
 from tt_tensor.core.chip import as_padding
 from tt_tensor.core.op import Step
@@ -138,7 +140,7 @@ def _build(
         windows.write(out, new, band, windows.nothing(band), value, regrouping.rounding)
         return
     places = [boxes.within(piece.target, band) for piece in pieces]
-    along = _group_dim(new)
+    along = group_dim(new)
     pads_groups = bool(value) and is_block_float(new.dtype)
     alike = all(_stored_alike(inputs[piece.input][1], new) for piece in pieces)
     covered = sum(map(boxes.volume, places)) == boxes.volume(band)
@@ -157,12 +159,25 @@ def _build(
     for piece, place in zip(pieces, places, strict=True):
         windows.read(*inputs[piece.input], piece.source, values[boxes.slices(place)])
     windows.write(out, new, band, values, value, regrouping.rounding)
+    if pads_groups and not covered and math.isfinite(value):  # the codec looks into any other by itself
+        _check_padding(values, places, out, new, band, value, regrouping)
     keeps_groups = (
         _in_step(piece, along, GROUP_SIZE) and piece.target[along].start % GROUP_SIZE == 0 for piece in pieces
     )
     if pads_groups or not alike or not all(keeps_groups):
         for piece, place in zip(pieces, places, strict=True):
             regrouping.count(values[boxes.slices(place)], out, piece.target)
+
+
+def _check_padding(
+    values: NDArray[Any], places: list[Box], out: Stored, new: TensorSpec, band: Box, value: float, how: Regrouping
+) -> None:
+    """Report if the `value` around `places` has flattened them. The codec took it for data."""
+    data = np.zeros_like(values)
+    for place in places:
+        data[boxes.slices(place)] = values[boxes.slices(place)]
+    stored = windows.atoms(out, new, band)
+    codec.check_neighbours(data, stored, windows.band_spec(new, band), f"the pad_value {value:g}", how.rounding)
 
 
 def move_groups(
@@ -175,7 +190,7 @@ def move_groups(
     lines: Sequence[int] | None = None,
 ) -> None:
     """Copy between tensors of one dtype and tile. `lines` takes the place of those of `source`, in any order."""
-    along, across = _group_dim(new), _line_dim(new)
+    along, across = group_dim(new), _line_dim(new)
     taken = source[across] if lines is None else lines
     corner = (target[across].start, target[along].start)
     tiles, out_tiles = _tiles(stored, old, source), _tiles(out, new, target)
@@ -189,23 +204,19 @@ def _tiles(stored: Stored, spec: TensorSpec, box: Box) -> Stored:
     return tiles.swapaxes(-2, -3) if spec.tile.transpose_within_face else tiles
 
 
-def _group_dim(spec: TensorSpec) -> int:
-    return -2 if spec.tile.transpose_within_face else -1
-
-
 def _line_dim(spec: TensorSpec) -> int:
-    return -3 - _group_dim(spec)
+    return -3 - group_dim(spec)
 
 
 def are_whole(box: Box, spec: TensorSpec) -> bool:
     """Tell whether `box` holds only whole groups."""
-    span = box[_group_dim(spec)]
+    span = box[group_dim(spec)]
     return span.step == 1 and span.start % GROUP_SIZE == span.stop % GROUP_SIZE == 0
 
 
 def _can_move_groups(source: Box, target: Box, spec: TensorSpec) -> bool:
     """Plain values may come from anywhere in a line, and block floats only as the groups that they are in."""
-    in_order = are_whole(source, spec) if is_block_float(spec.dtype) else source[_group_dim(spec)].step == 1
+    in_order = are_whole(source, spec) if is_block_float(spec.dtype) else source[group_dim(spec)].step == 1
     return in_order and are_whole(target, spec)
 
 

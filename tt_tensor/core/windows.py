@@ -125,8 +125,11 @@ def write(
     out: Stored, spec: TensorSpec, band: Box, values: NDArray[Any], pad_value: float, rounding: AnyRounding
 ) -> None:
     """Encode a box of whole atoms. What `values` does not fill of it is padding."""
-    band_spec = make_spec(boxes.sizes(band), spec.dtype, spec.layout, None, spec.tile)
-    codec.encode(values, band_spec, pad_value, out=atoms(out, spec, band), rounding=rounding)
+    codec.encode(values, band_spec(spec, band), pad_value, out=atoms(out, spec, band), rounding=rounding)
+
+
+def band_spec(spec: TensorSpec, band: Box) -> TensorSpec:
+    return make_spec(boxes.sizes(band), spec.dtype, spec.layout, None, spec.tile)
 
 
 def nothing(band: Box) -> NDArray[Any]:

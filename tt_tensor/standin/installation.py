@@ -23,6 +23,7 @@ def install(board: str = "n150") -> None:
     its own call. The stand-in has the names of tt_tensor, and those of ttnn 0.81.1 less its tools and raw bindings:
 
     - Tensors work as in tt_tensor, and so do `experimental.view` and `moreh_full_like`.
+    - From now on, the whole process converts as inside `allow_flattening()`.
     - Questions about the board, such as `get_arch_name`, get the answers of ttnn on that board's mock.
     - Enums and configs have ttnn's fields and defaults. Helpers such as `model_preprocessing` give ttnn's results.
     - Semaphores, sub-devices, events, the fabric and the program cache give handles that do nothing.
@@ -30,7 +31,9 @@ def install(board: str = "n150") -> None:
 
     It differs from ttnn in these ways:
 
-    - Semaphores and circular buffers take no L1, so later L1 addresses may differ. DRAM addresses are ttnn's.
+    - Semaphores and circular buffers take no L1, so later L1 addresses may differ.
+    - Ops need no temporary tensors. So addresses are ttnn's only until the first call that has some on a chip, such as
+      `from_torch` with a mapper, `roll`, or a sharded `reshape`.
     - The grids of the default `DispatchCoreConfig` were recorded. The others come from ttnn's core descriptors, as its
       mocks cannot open them without a kernel compiler.
     - Chips are numbered row by row. On a real board the order depends on the cables.

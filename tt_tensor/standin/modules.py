@@ -9,6 +9,7 @@ from typing import Any
 
 import tt_tensor
 from tt_tensor import MeshDevice, Tensor
+from tt_tensor.flattening import allow_flattening_everywhere
 from tt_tensor.standin import configs, enums, group_norm, helpers, machine, runtime, settings
 from tt_tensor.standin.stops import Absent, absent_class, stop
 from tt_tensor.standin.table import ALIASES, CONFIGS, ENUMS, METHODS, MODULES, WRITTEN_AFRESH
@@ -113,6 +114,7 @@ def fill(module: ModuleType) -> None:
 def set_up() -> None:
     """Do what importing ttnn does, once."""
     settings.read_environment()
+    allow_flattening_everywhere()
     _extend_classes()
 
 
