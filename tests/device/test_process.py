@@ -142,4 +142,4 @@ def test_the_benchmark_runs():
     script = Path(__file__).parents[2] / "benchmarks" / "device.py"
     done = subprocess.run([sys.executable, script, "--megabytes=1", "--runs=1"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "| galaxy | " in done.stdout and done.stdout.count(" ms |") == 12
+    assert "| galaxy | " in done.stdout and done.stdout.count(" ms |") == 4 * 3 + 8 * 2  # transfers, and conversions

@@ -14,6 +14,8 @@ import tt_tensor as tt
 from support.ops import BLOCK_FLOATS, ROWS, TILE, stored
 from tt_tensor import host_ops
 from tt_tensor.core import windows
+from tt_tensor.core.chip import as_on_chip
+from tt_tensor.device.boards import BOARDS
 from tt_tensor.host_ops.cases import Given
 
 FOLDERS = [each.name for each in pkgutil.iter_modules(host_ops.__path__, "tt_tensor.host_ops.") if each.ispkg]
@@ -130,7 +132,8 @@ def test_on_a_device_an_op_gives_the_same_values_and_takes_the_shared_keywords(n
             def there(array, make=make):
                 return tt.to_device(make(array), device)
 
-            wanted, _ = call(name, case, make)
+            with as_on_chip(BOARDS["p150"]):  # test_on_a_chip.py has what that changes
+                wanted, _ = call(name, case, make)
             results, _ = call(name, case, there, queue_id=1)
             outputs = [tt.allocate_tensor_on_device(result.spec, device) for result in results]
             if name not in ("copy", "view"):  # which have their destination already
