@@ -117,13 +117,14 @@ def test_the_cache_names_the_file(tmp_path):
         tt.as_tensor(SPIKED, tt.bfloat8_b, **options)
 
 
-def test_workers_flatten_as_their_caller_may_and_verify_reads_the_result(tmp_path, out):
+def test_workers_flatten_as_their_caller_may_and_the_result_can_be_checked(tmp_path, out):
     source = tmp_path / "w.safetensors"
     save_file({"w": SPIKED}, source)
     with ThreadPoolExecutor(1) as executor, tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="^w: "):
         tt.checkpoint.convert(source, out, executor=executor, sync=False)
+    assert tt.checkpoint.verify(out, source=source).ok
     with pytest.warns(tt.PrecisionWarning, match="^w: "):
-        assert tt.checkpoint.verify(out, source=source).ok
+        tt.checkpoint.compare(source)
 
 
 def test_the_stand_in_flattens_on_any_thread(tmp_path):

@@ -13,7 +13,7 @@ from tt_tensor.errors import collected_warnings
 from tt_tensor.native import _native
 from tt_tensor.spec.tensor_spec import make_spec
 
-pytestmark = pytest.mark.usefixtures("instruction_set")
+pytestmark = pytest.mark.usefixtures("instruction_set", "flattening")
 
 FLOAT8 = np.dtype(ml_dtypes.float8_e4m3fn)
 PACKINGS = [

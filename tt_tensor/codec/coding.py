@@ -114,7 +114,7 @@ def _encode_tiles(
 
 def _without_padding(array: NDArray[Any], spec: TensorSpec) -> NDArray[Any]:
     """View the values of an array that may reach into the padding of `spec`."""
-    return array[(..., *map(slice, spec.shape.to_rank(array.ndim)))]
+    return buffers.view_corner(array, tuple(map(min, array.shape, spec.shape.to_rank(array.ndim))))
 
 
 def _has_padding_in_groups(array: NDArray[Any], spec: TensorSpec) -> bool:
