@@ -67,6 +67,8 @@ _PASSED_ON: Any = object()
 
 _originals: dict[str, Callable[..., Any]] = {}
 _installed: list[dict[str, Callable[..., Any]]] = []  # the last one is in force
+# By a function's name, what is called in its place, with the function and then its arguments. `run --mock` sets these.
+wrappers: dict[str, Callable[..., Any]] = {}
 
 
 class Takeover:
@@ -369,7 +371,9 @@ def install_at_import(acceleration: Acceleration, ttnn: Any) -> bool:
 
 def _swap(ttnn: Any, operations: dict[str, Any]) -> None:
     """Give ttnn the functions that are in force: the last ones installed, or else its own."""
-    functions = _installed[-1] if _installed else _originals
+    functions = dict(_installed[-1] if _installed else _originals)
+    for name, wrapper in wrappers.items():
+        functions[name] = _wrapped(functions[name], wrapper)
     for name in (DUMP, LOAD):
         setattr(ttnn._ttnn.tensor, name, functions[name])
     for name, operation in operations.items():
@@ -378,3 +382,11 @@ def _swap(ttnn: Any, operations: dict[str, Any]) -> None:
         operation._slow_operation = None
         if hasattr(operation, "__post_init__"):
             operation.__post_init__()
+
+
+def _wrapped(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        return wrapper(function, *args, **keywords)
+
+    return call

@@ -13,7 +13,9 @@ from types import ModuleType
 from typing import Any
 
 Function = Callable[..., Any]
-Hook = Callable[["Binding", tuple[Any, ...], dict[str, Any]], Any]
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+Hook = Callable[["Binding", Args, Keywords], Any]
 
 _TENSOR = re.compile(r"(?<!torch\.)\bTensor\b")
 _VECTORCALL_SLOT = 50  # of CPython's PyTypeObject, in words
@@ -78,10 +80,10 @@ def replace(ttnn: Any, hooks: dict[Binding, Hook]) -> None:
                 setattr(module, attribute, replacements[id(value)])
     for operation in ttnn.decorators.REGISTERED_OPERATIONS:
         if id(operation.function) in replacements:
-            set_function(operation, replacements[id(operation.function)])
+            _set_function(operation, replacements[id(operation.function)])
 
 
-def set_function(operation: Any, function: Function) -> None:
+def _set_function(operation: Any, function: Function) -> None:
     """Change what one of ttnn's operations calls. In its debugging modes, ttnn calls wrappers that it made of that."""
     operation.function = function
     operation._slow_operation = None

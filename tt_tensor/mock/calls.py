@@ -10,7 +10,6 @@ ttnn has already run the call, so it is valid and each result has its spec. A ru
 Whatever a rule does not store, or would have stored if it had not raised, is unknown.
 """
 
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +17,8 @@ from typing import Any
 
 from tt_tensor.codec import Stored
 from tt_tensor.errors import collected_warnings
-from tt_tensor.mock.memory import Buffer, Chip, FileStamp, Grade, Shard, unknown
+from tt_tensor.mock.backing import overwritten_file
+from tt_tensor.mock.memory import Buffer, Chip, Grade, Shard, unknown
 from tt_tensor.spec import MeshShape, TensorSpec
 
 # Keywords that name a tensor which a kernel writes, though it may return another.
@@ -51,18 +51,11 @@ class Operand:
 
     def shards(self) -> dict[Chip, Shard]:
         shards = {chip: self.buffer.shard(chip) for chip in self.chips}
-        for file in {shard.file for shard in shards.values()}:
-            if file and _was_overwritten(file):
-                return dict.fromkeys(shards, unknown(f"{file.path}, which was overwritten after it was loaded"))
+        owners = {id(shard.stored.base): shard.stored for shard in shards.values() if shard.stored is not None}
+        for stored in owners.values():
+            if path := overwritten_file(stored):
+                return dict.fromkeys(shards, unknown(f"{path}, which was overwritten after it was loaded"))
         return shards
-
-
-def _was_overwritten(file: FileStamp) -> bool:
-    try:
-        now = os.stat(file.path)
-    except OSError:  # a mapping outlasts its file's name
-        return False
-    return now.st_ino == file.inode and (now.st_size, now.st_mtime_ns) != (file.size, file.changed)
 
 
 @dataclass(eq=False)

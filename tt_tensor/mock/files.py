@@ -1,36 +1,33 @@
 """Only exact values reach a file, and weights that are in a file stay there."""
 
 import errno
-import functools
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from tt_tensor import activity
+from tt_tensor.bridge.acceleration import wrappers
+from tt_tensor.bridge.calls import AS_TENSOR
+from tt_tensor.bridge.files import DUMP, LOAD
 from tt_tensor.errors import CacheError
-from tt_tensor.mock.bindings import set_function
 from tt_tensor.mock.findings import place_in_program
 from tt_tensor.mock.hooks import Hooks
 from tt_tensor.mock.memory import Grade
+from tt_tensor.mock.shadow import file_in_use
 from tt_tensor.serialization.paths import access_error
 
 _is_vouched_for: ContextVar[bool] = ContextVar("vouched for", default=False)
-_last_file: ContextVar[str | None] = ContextVar("last file", default=None)
 
 
 class Files:
-    """Wraps ttnn's functions for files as `accelerate` has left them. Making one changes ttnn for good."""
+    """Wraps the functions that `accelerate` gives ttnn, now or later. Making one changes ttnn for good."""
 
     def __init__(self, hooks: Hooks) -> None:
-        self._shadow, self._lock = hooks.shadow, hooks.lock
+        self._shadow = hooks.shadow
+        self._lock = hooks.lock
         self._withheld: dict[str, str] = {}  # why, by real path
-        ttnn = hooks.shadow.ttnn
-        native = ttnn._ttnn.tensor
-        native.dump_tensor_flatbuffer = _wrapped(native.dump_tensor_flatbuffer, self._dump)
-        native.load_tensor_flatbuffer = _wrapped(native.load_tensor_flatbuffer, self._load)
-        set_function(ttnn.load_tensor, _wrapped(ttnn.load_tensor.function, self._load))
-        set_function(ttnn.as_tensor, _wrapped(ttnn.as_tensor.function, self._as_tensor))
+        wrappers.update({DUMP: self._dump, LOAD: self._load, AS_TENSOR: self._using_file})
         activity.guards.append(self._guard)
         activity.listeners.append(self._hear)
 
@@ -44,7 +41,8 @@ class Files:
         finally:
             _is_vouched_for.reset(token)
         self._withheld.pop(os.path.realpath(filename), None)
-        self._lean_on(tensor, filename)
+        with self._lock:
+            self._shadow.lean_on(tensor, os.fspath(filename))
 
     def _why_inexact(self, tensor: Any) -> str:
         if not isinstance(tensor, self._shadow.ttnn.Tensor):
@@ -64,21 +62,22 @@ class Files:
     def _load(self, load: Callable[..., Any], file_name: Any, *args: Any, **keywords: Any) -> Any:
         if self._withheld and (why := self._withheld.get(os.path.realpath(file_name))):
             raise CacheError(f"{file_name} cannot be loaded. It was not written, since {why}")
-        tensor = load(file_name, *args, **keywords)
-        if not os.fspath(file_name).startswith("/proc/self/"):  # which is how the bridge hands a tensor over
-            self._lean_on(tensor, os.fspath(file_name))
-        return tensor
+        return self._using_file(load, file_name, *args, **keywords)
 
-    def _as_tensor(self, as_tensor: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
-        _last_file.set(None)
-        tensor = as_tensor(*args, **keywords)
-        if keywords.get("cache_file_name") is not None and (path := _last_file.get()):
-            self._lean_on(tensor, path)
-        return tensor
+    def _using_file(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        """Call a function that gives a file's tensor. Which file that is, it tells the report before any upload."""
+        token = file_in_use.set("")
+        try:
+            tensor = function(*args, **keywords)
+            if (path := file_in_use.get()) and not self._shadow.is_on_device(tensor):
+                self._shadow.lean_on(tensor, path)
+            return tensor
+        finally:
+            file_in_use.reset(token)
 
     def _hear(self, kind: str, fields: dict[str, Any]) -> None:
-        if kind == "file":
-            _last_file.set(fields["path"])
+        if kind == "file" and file_in_use.get() is not None:
+            file_in_use.set(fields["path"])
 
     def _guard(self, path: str) -> None:
         """To the checked cache this is a folder that it cannot write, so it goes on with the converted weight."""
@@ -90,18 +89,6 @@ class Files:
         self._withheld[os.path.realpath(path)] = why
         activity.note("withheld", path=os.path.abspath(path), place=place_in_program(), why=why)
 
-    def _lean_on(self, tensor: Any, path: str) -> None:
-        with self._lock:
-            self._shadow.lean_on(tensor, path)
-
 
 def _after(doubt: str) -> str:
     return doubt and f"its values came through the host after {doubt}"
-
-
-def _wrapped(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def call(*args: Any, **keywords: Any) -> Any:
-        return wrapper(function, *args, **keywords)
-
-    return call

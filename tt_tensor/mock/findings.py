@@ -52,6 +52,7 @@ class RunningCall:
         os.register_at_fork(after_in_child=self._open)
 
     def _open(self) -> None:
+        self._call = ""
         self._text: mmap.mmap | bytearray = bytearray(_RUNNING_BYTES)
         if self._folder.is_dir():  # a process may outlive its run
             with open(self._folder / f"{_RUNNING}{os.getpid()}", "w+b") as file:
@@ -59,9 +60,13 @@ class RunningCall:
                 file.flush()
                 self._text = mmap.mmap(file.fileno(), _RUNNING_BYTES)
 
-    def set(self, call: str) -> None:
+    def replace(self, call: str) -> str:
+        """Return the call that was running, since a hook may call ttnn itself."""
+        outer = self._call
+        self._call = call
         text = os.fsencode(call)[: _RUNNING_BYTES - 1] + b"\0"
         self._text[: len(text)] = text
+        return outer
 
 
 def calls_cut_short(folder: Path) -> list[str]:

@@ -6,14 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tt_tensor.core.chip import as_on_chip
+from tt_tensor.device.boards import Board
 from tt_tensor.errors import DeviceError
 from tt_tensor.mock import bindings
-from tt_tensor.mock.bindings import Binding
+from tt_tensor.mock.bindings import Args, Binding, Keywords
+from tt_tensor.mock.constructor import Constructor
 from tt_tensor.mock.findings import RunningCall, note_once, place_in_program
 from tt_tensor.mock.kernels import Kernels, found_in, replacing
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces
-from tt_tensor.mock.transfers import Args, Keywords, Transfers
+from tt_tensor.mock.transfers import Transfers
 
 Handler = Callable[[Binding, Args, Keywords, str], Any]
 
@@ -44,10 +47,11 @@ _SUB_DEVICE_SWITCHES = ("load_sub_device_manager", "clear_loaded_sub_device_mana
 class Hooks:
     """Making one changes the imported ttnn for good."""
 
-    def __init__(self, ttnn: Any, folder: Path) -> None:
+    def __init__(self, ttnn: Any, board: Board, folder: Path) -> None:
         self.shadow = Shadow(ttnn, folder)
         self.lock = threading.RLock()
         self._ttnn = ttnn
+        self._board = board
         self._running = RunningCall(folder)
         self._traces = Traces(self.shadow)
         self._kernels = Kernels(self.shadow, self._traces)
@@ -62,7 +66,7 @@ class Hooks:
 
     def _special_handlers(self, transfers: Transfers) -> dict[str, Handler]:
         groups: dict[Handler, tuple[str, ...]] = {
-            transfers.construct: ("Tensor.__init__",),
+            Constructor(self.shadow, self._traces).construct: ("Tensor.__init__",),
             transfers.upload: ("Tensor.to", "to_device", "copy_host_to_device_tensor"),
             transfers.download: ("Tensor.cpu", "from_device", "copy_device_to_host_tensor"),
             transfers.read: (
@@ -102,12 +106,12 @@ class Hooks:
             self._refuse_freed(binding, found_in([args, *keywords.values()], self._ttnn.Tensor))
         if self._has_sub_devices:
             args, keywords = self._on_whole_chips(args), {k: self._on_whole_chips(v) for k, v in keywords.items()}
-        with self.lock:
-            self._running.set(f"{binding.name} at {place}")
+        with self.lock, as_on_chip(self._board):
+            outer = self._running.replace(f"{binding.name} at {place}")
             try:
                 return handler(binding, args, keywords, place)
             finally:
-                self._running.set("")
+                self._running.replace(outer)
 
     def _refuse_freed(self, binding: Binding, tensors: list[Any]) -> None:
         for tensor in tensors:

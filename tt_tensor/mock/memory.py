@@ -32,16 +32,6 @@ class Shard(NamedTuple):
     stored: Stored | None
     grade: Grade = Grade.EXACT
     cause: str = ""
-    file: "FileStamp | None" = None  # if the bytes are a view of it
-
-
-class FileStamp(NamedTuple):
-    """A file as it was when it was mapped."""
-
-    path: str
-    inode: int
-    size: int
-    changed: int
 
 
 def unknown(cause: str) -> Shard:

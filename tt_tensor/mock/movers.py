@@ -8,18 +8,40 @@ import numpy as np
 from tt_tensor import codec, library
 from tt_tensor.api import Tensor
 from tt_tensor.bridge.peer import our_dtype, our_layout
-from tt_tensor.codec import Stored
+from tt_tensor.codec import AnyRounding, Stored
 from tt_tensor.core import rearrange
+from tt_tensor.core.chip import rounding_of, rounding_of_tilize
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import assemble, host_storage
 from tt_tensor.mock.calls import RESHAPES, Call, NoValues, Operand, Rule
 from tt_tensor.mock.memory import Grade
-from tt_tensor.spec import DataType, Layout, TensorSpec
+from tt_tensor.spec import TILE_SIZE, DataType, Layout, TensorSpec
 from tt_tensor.spec.dtype import is_block_float
+from tt_tensor.spec.tile import FACE_SIZE
 
 # ttnn has acted on these already: they say where a result goes, or how its kernel works.
 _SETTLED = {"memory_config", "sub_core_grids", "use_multicore", "sparse_grad"}
 _SETTLED |= {"output_tensor", "optional_output_tensor", "optional_tensor", "out"}
+
+# The ops that change at most a tensor's dtype, layout and memory, each with the op that it rounds like.
+_CONVERSIONS = {
+    "assign": "copy",
+    "clone": "clone",
+    "copy": "copy",
+    "experimental.typecast": "copy",
+    "interleaved_to_sharded": "copy",
+    "move": "copy",
+    "reallocate": "copy",
+    "reshard": "copy",
+    "sharded_to_interleaved": "copy",
+    "tilize": "to_layout",
+    "tilize_with_val_padding": "to_layout",
+    "tilize_with_zero_padding": "to_layout",
+    "to_layout": "to_layout",
+    "to_memory_config": "to_memory_config",
+    "typecast": "typecast",
+    "untilize": "to_layout",
+}
 
 
 def _tensor_of(call: Call, operand: Operand) -> Tensor:
@@ -36,11 +58,11 @@ def _arrangement(spec: TensorSpec) -> tuple[object, ...]:
     return tuple(spec.padded_shape), spec.tensor_layout.page_config
 
 
-def respecified(stored: Stored, old: TensorSpec, new: TensorSpec) -> Stored:
-    """Return the same values in the bytes of `new`, rounded as on the host."""
+def respecified(stored: Stored, old: TensorSpec, new: TensorSpec, rounding: AnyRounding = "ttnn") -> Stored:
+    """Return the same values in the bytes of `new`."""
     if _arrangement(old) == _arrangement(new):
-        return stored if old.dtype is new.dtype else codec.recode(stored, old, new)
-    return codec.encode(codec.values(stored, old).reshape(tuple(new.shape)), new)
+        return stored if old.dtype is new.dtype else codec.recode(stored, old, new, rounding)
+    return codec.encode(codec.values(stored, old).reshape(tuple(new.shape)), new, rounding=rounding)
 
 
 def _has_same_values(stored: Stored, spec: TensorSpec, other: Stored, other_spec: TensorSpec) -> bool:
@@ -51,15 +73,46 @@ def _has_same_values(stored: Stored, spec: TensorSpec, other: Stored, other_spec
     return np.array_equal(before.ravel(), after.ravel(), equal_nan=True)
 
 
+def _rounds_as_recorded(name: str, old: TensorSpec, new: TensorSpec) -> bool:
+    """Whether a simulated chip has confirmed how this op rounds. docs/chip.md has what is left open."""
+    if DataType.FP8_E4M3 in (old.dtype, new.dtype):
+        return False
+    if name in ("to_layout", "tilize", "tilize_with_zero_padding"):  # Blackhole chooses between two ways to bfloat8_b
+        has_two_ways = old.dtype is DataType.BFLOAT16 and new.dtype is DataType.BFLOAT8_B
+        return old.layout is Layout.ROW_MAJOR and new.layout is Layout.TILE and not has_two_ways
+    return name in ("typecast", "transpose", "clone", "copy", "to_memory_config")
+
+
+def _may_round_unseen(call: Call, old: TensorSpec, new: TensorSpec) -> bool:
+    """Whether a chip may give block floats other neighbours than we do: its padding, or the values of a column."""
+    if not call.operands:
+        return False
+    source = call.operands[0]
+    if not is_block_float(source.spec.dtype):
+        has_loose_padding = any(shard.grade is Grade.EXACT_BUT_PADDING for shard in source.shards().values())
+        shares_with_padding = old.layout is Layout.TILE and (1, *new.shape)[-1] % FACE_SIZE != 0
+        return is_block_float(new.dtype) and has_loose_padding and shares_with_padding
+    widens = new.shape[-1] != source.spec.shape[-1]
+    has_odd_tiles = any(each.spec.padded_shape[-1] // TILE_SIZE % 2 for each in call.operands)
+    if call.name == "ttnn.repeat_interleave":
+        return widens
+    return has_odd_tiles and (call.name == "ttnn.roll" or (call.name == "ttnn.concat" and widens))
+
+
 def _store(call: Call, result: Operand, moved: Tensor, grade: Grade = Grade.EXACT_BUT_PADDING) -> None:
     """Put a host op's result into the spec that ttnn chose."""
     old, new = moved.spec, result.spec
     if [size for size in old.shape if size != 1] != [size for size in new.shape if size != 1]:
         raise NoValues(f"whose result has the shape {list(new.shape)}, where tt_tensor's has {list(old.shape)}")
     before = host_storage(moved)
-    after = before.map(lambda stored: respecified(stored, old, new))
+    name = call.name.removeprefix("ttnn.")
+    like = _CONVERSIONS.get(name, "regroup")
+    rounding = rounding_of_tilize(old) if like == "to_layout" else rounding_of(like)
+    after = before.map(lambda stored: respecified(stored, old, new, rounding))
     pairs = zip(before.distinct(), after.distinct(), strict=True)
-    if not all(_has_same_values(source, old, target, new) for source, target in pairs):
+    if _may_round_unseen(call, old, new) or not (
+        _rounds_as_recorded(name, old, new) or all(_has_same_values(was, old, now, new) for was, now in pairs)
+    ):
         grade = Grade.APPROXIMATE
     if len(after.shards) == 1:  # made once, for all chips
         call.store(result, dict.fromkeys(result.chips, after.distinct()[0]), grade)
@@ -79,6 +132,13 @@ def _same_values(call: Call) -> None:
         call.keep(result)
     else:
         _store(call, result, _tensor_of(call, source))
+
+
+def _via_the_host(call: Call) -> None:
+    """ttnn fetches the tensor, converts it on the host, and sends it back."""
+    (source,), (result,) = call.operands, call.results
+    converted = host_storage(_tensor_of(call, source)).map(lambda each: respecified(each, source.spec, result.spec))
+    call.store(result, converted.shards, Grade.EXACT_BUT_PADDING)
 
 
 def _to_layout(call: Call) -> None:
@@ -170,22 +230,6 @@ def _never_written(call: Call) -> None:
         call.keep(result)
 
 
-_SAME_VALUES = (
-    "assign",
-    "clone",
-    "copy",
-    "experimental.typecast",
-    "interleaved_to_sharded",
-    "move",
-    "reallocate",
-    "reshard",
-    "sharded_to_interleaved",
-    "tilize",
-    "tilize_with_zero_padding",
-    "to_memory_config",
-    "typecast",
-    "untilize",
-)
 _HOST_OPS = (
     "bitcast",
     "chunk",
@@ -209,10 +253,12 @@ _HOST_OPS = (
 )
 
 MOVERS: dict[str, Rule] = {
-    **{f"ttnn.{name}": _same_values for name in _SAME_VALUES},
+    **{f"ttnn.{name}": _same_values for name in _CONVERSIONS},
     **{f"ttnn.{name}": _host_op(getattr(library, name)) for name in _HOST_OPS},
     **dict.fromkeys(RESHAPES, _reshape),
     "ttnn.to_layout": _to_layout,
+    "ttnn.experimental.quantize_weights_via_host": _via_the_host,
+    "ttnn.experimental_to_single_device": _same_values,
     "ttnn.tilize_with_val_padding": _host_op(library.tilize_with_val_padding, "dtype"),
     "ttnn.arange": _host_op(library.arange, "device"),
     "ttnn.from_buffer": _host_op(_from_buffer),

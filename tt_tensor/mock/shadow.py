@@ -1,10 +1,11 @@
 """ttnn's tensors and the memory that shadows them: finding a tensor's bytes, and copying them in and out."""
 
-import contextlib
 import ctypes
 import functools
+import math
 import os
 from collections.abc import Mapping
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,17 @@ from tt_tensor.codec import Stored
 from tt_tensor.core import windows
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.errors import Error
+from tt_tensor.mock.backing import found_in_file
 from tt_tensor.mock.calls import NoValues, Operand
 from tt_tensor.mock.findings import Doubt, Peaks, note_once
-from tt_tensor.mock.memory import Allocation, Buffer, Chip, FileStamp, Grade, Memory, Shard, Site, unknown
+from tt_tensor.mock.memory import Allocation, Buffer, Chip, Grade, Memory, Shard, Site, unknown
 from tt_tensor.mock.movers import respecified
-from tt_tensor.serialization import open_file
-from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.spec import MeshCoordinateRange, MeshShape, TensorSpec
 
 _NAN_BYTE = 0xFF  # a run of these is NaN in every float format, block floats included
-_LEAST_MAPPED_BYTES = 1 << 16  # a process can have only so many mappings
+
+# The file that this thread is loading or caching, if there is one.
+file_in_use: ContextVar[str | None] = ContextVar("file in use", default=None)
 
 
 @functools.cache
@@ -67,13 +69,17 @@ class Shadow:
     def host_operand(self, tensor: Any) -> Operand:
         """Describe a tensor on the host, with a copy of its bytes: ttnn or torch may change them afterwards."""
         views = self._host_storage(tensor)
-        shards = self._in_file(views, self._files.get(tensor.tensor_id))
-        if shards is None:
-            doubt = self.doubt.cause()
-            grade = Grade.APPROXIMATE if doubt else Grade.EXACT
-            shards = {at: Shard(copy, grade, doubt) for at, copy in views.map(windows.copied).shards.items()}
-        buffer = Buffer(Allocation(Site(-1, "host", 0)), tensor.volume(), shards)
-        return Operand(buffer, tuple(shards), views.mesh_shape, _spec_of(tensor), on_host=True)
+        if in_file := found_in_file(views, self._files.get(tensor.tensor_id) or file_in_use.get()):
+            return self.on_host(HostStorage(views.mesh_shape, in_file), _spec_of(tensor), doubt="")
+        return self.on_host(views.map(windows.copied), _spec_of(tensor), self.doubt.cause())
+
+    def on_host(self, storage: HostStorage, spec: TensorSpec | None, doubt: str) -> Operand:
+        """Describe bytes that never change. With a `doubt`, they count as approximate."""
+        grade = Grade.APPROXIMATE if doubt else Grade.EXACT
+        shards = {at: Shard(stored, grade, doubt) for at, stored in storage.shards.items()}
+        volume = math.prod(spec.padded_shape) if spec else 0
+        buffer = Buffer(Allocation(Site(-1, "host", 0)), volume, shards)
+        return Operand(buffer, tuple(shards), storage.mesh_shape, spec, on_host=True)
 
     def upload(self, source: Operand, target: Operand, call: str) -> None:
         """Give a tensor on a device the bytes of one on the host. One with no mesh of its own goes to every chip."""
@@ -121,8 +127,9 @@ class Shadow:
             return
         operand = self.operand(tensor)
         held = {at: shard.stored for at, shard in operand.shards().items() if shard.stored is not None}
-        if held and (shards := self._in_file(HostStorage(operand.mesh_shape, held), os.path.abspath(path))):
-            operand.buffer.write(shards)
+        if held and (in_file := found_in_file(HostStorage(operand.mesh_shape, held), os.path.abspath(path))):
+            before = operand.buffer.shards
+            before.update({at: before[at]._replace(stored=stored) for at, stored in in_file.items()})
 
     def _host_storage(self, tensor: Any) -> HostStorage:
         """Return views of ttnn's own buffers."""
@@ -131,20 +138,6 @@ class Shadow:
         views = {at: view for at in chips if (view := shard_of(self.ttnn, buffer, at)) is not None}
         distinct = {view.ctypes.data: view for view in views.values()}
         return HostStorage(mesh_shape, {at: distinct[view.ctypes.data] for at, view in views.items()})
-
-    def _in_file(self, held: HostStorage, path: str | None) -> dict[Chip, Shard] | None:
-        """Return the same bytes as views of a file, if it has them. Only exact values reach a file."""
-        if path is None or sum(stored.nbytes for stored in held.distinct()) < _LEAST_MAPPED_BYTES:
-            return None
-        with contextlib.suppress(Error, OSError, KeyError):
-            status, stored = os.stat(path), open_file(path).shards()
-            if len(stored) == 1:
-                stored = dict.fromkeys(held.shards, *stored.values())
-            pairs = {(id(ours), id(stored[at])): (ours, stored[at]) for at, ours in held.shards.items()}
-            if all(same_bytes(*pair) for pair in pairs.values()):
-                stamp = FileStamp(path, status.st_ino, status.st_size, status.st_mtime_ns)
-                return {at: Shard(stored[at], file=stamp) for at in held.shards}
-        return None
 
     def _blank(self, view: Stored, host: Any) -> None:
         is_integer = "INT" in host.dtype.name
@@ -157,5 +150,5 @@ def _fitted(shards: Mapping[Chip, Shard], old: TensorSpec, new: TensorSpec) -> d
     for shard in shards.values():
         if id(shard.stored) not in fitted:
             stored = None if shard.stored is None else respecified(shard.stored, old, new)
-            fitted[id(shard.stored)] = shard if stored is shard.stored else shard._replace(stored=stored, file=None)
+            fitted[id(shard.stored)] = shard._replace(stored=stored)
     return {at: fitted[id(shard.stored)] for at, shard in shards.items()}

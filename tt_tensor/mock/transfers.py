@@ -2,16 +2,10 @@
 
 from typing import Any
 
-from tt_tensor.mock.bindings import Binding
-from tt_tensor.mock.calls import Operand
+from tt_tensor.mock.bindings import Args, Binding, Keywords
 from tt_tensor.mock.kernels import found_in, replacing
-from tt_tensor.mock.memory import Grade, Shard
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces
-from tt_tensor.spec.dtype import is_block_float
-
-Args = tuple[Any, ...]
-Keywords = dict[str, Any]
 
 
 class Transfers:
@@ -75,31 +69,6 @@ class Transfers:
         host = self.read(binding, (), given, place)
         return host if device is None else host.to(device, host.memory_config())
 
-    def construct(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> None:
-        """`Tensor(..., device)` runs as it is, for its addresses. The same call with no device gives the values."""
-        devices = found_in(
-            [args[2:], *(value for name, value in keywords.items() if name != "data")], self._ttnn.MeshDevice
-        )
-        if not devices:
-            binding.real(*args, **keywords)
-            return
-        self._traces.refuse_in_capture("ttnn.from_torch", devices[0])
-        twin = self._ttnn.Tensor.__new__(self._ttnn.Tensor)
-        nowhere = {name: None if value is devices[0] else value for name, value in keywords.items()}
-        binding.real(twin, *(None if value is devices[0] else value for value in args[1:]), **nowhere)
-        source = self._shadow.host_operand(twin)
-        del twin
-        if _leaves_chips_out(source, devices[0]) and "mesh_mapper" in keywords:
-            keywords = keywords | {"preserve_nan_values": True}  # then no kernel runs, which a mock would die of
-        binding.real(*args, **keywords)
-        call = f"ttnn.from_torch at {place}"
-        if keywords.get("enable_bfloat_opt") and keywords.get("mesh_mapper") and is_block_float(source.spec.dtype):
-            cause = f"{call}, whose result a chip would round in its own way"
-            source.buffer.write(
-                {at: Shard(each.stored, Grade.APPROXIMATE, cause) for at, each in source.shards().items()}
-            )
-        self._shadow.upload(source, self._shadow.operand(args[0]), call)
-
     def _send(self, host: Any, target: Any, call: str) -> None:
         self._shadow.upload(self._shadow.host_operand(host), self._shadow.operand(target), call)
 
@@ -108,7 +77,3 @@ class Transfers:
         tensors = found_in(arguments, self._ttnn.Tensor)
         on_host = [tensor for tensor in tensors if not self._shadow.is_on_device(tensor)]
         return on_host, [tensor for tensor in tensors if self._shadow.is_on_device(tensor)]
-
-
-def _leaves_chips_out(source: Operand, device: Any) -> bool:
-    return source.mesh_shape.mesh_size() > 1 and len(source.chips) < device.get_num_devices()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 CLUSTER, ROOT = "cluster.yaml", "root"  # in a board's folder
 
-# These would lead ttnn to another board, or to a compiler other than ours.
+# These would lead ttnn to another board or to a compiler other than ours, or have it listen to kernels that never run.
 _UNSET = (
     "TT_METAL_SIMULATOR",
     "TT_METAL_EMULE_MODE",
@@ -14,6 +14,9 @@ _UNSET = (
     "TT_METAL_FACTORY_SYSTEM_DESCRIPTOR_PATH",
     "TT_METAL_CCACHE_KERNEL_SUPPORT",
     "TT_METAL_JIT_SERVER_ENABLE",
+    "TT_METAL_WATCHER",
+    "TT_METAL_DPRINT_CORES",
+    "TT_METAL_DEVICE_PROFILER",
 )
 
 

@@ -45,6 +45,7 @@ class Mock(Real):
         point_at_board(self._folder, os.environ)
 
     def on_import(self, ttnn: ModuleType) -> None:
+        from tt_tensor.device.boards import board_named
         from tt_tensor.mock.files import Files
         from tt_tensor.mock.hooks import Hooks
 
@@ -53,9 +54,9 @@ class Mock(Real):
             faulthandler.enable(sys.__stderr__, all_threads=False)
         try:
             ttnn.Tensor.buffer_unique_id  # noqa: B018
-            self.hooks = Hooks(ttnn, self._folder)
-            super().on_import(ttnn)
+            self.hooks = Hooks(ttnn, board_named(self.options.board or ""), self._folder)
             Files(self.hooks)
+            super().on_import(ttnn)
         except AttributeError as error:
             why = f"--mock cannot follow the values of ttnn {_release()} ({error}); install ttnn {_TESTED_RELEASES[-1]}"
             activity.note("unfit", why=why)

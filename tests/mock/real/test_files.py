@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -85,13 +84,50 @@ def test_an_older_file_does_not_pass_for_a_withheld_one():
         ttnn.load_tensor("w.tensorbin")
 
 
-def test_a_file_that_is_overwritten_gives_no_wrong_values(events):
+def overwrite(path):
+    """As `cp -p` does, from a file of the same size and time."""
+    before = os.stat(path)
+    with open(path, "r+b") as file:
+        file.seek(before.st_size // 2)
+        file.write(bytes(64))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def rename_and_overwrite(path):
+    os.rename(path, "elsewhere")
+    overwrite("elsewhere")
+
+
+@pytest.mark.parametrize("damage", [overwrite, rename_and_overwrite, lambda path: os.truncate(path, 100)])
+def test_a_file_that_is_overwritten_gives_no_wrong_values(damage, events):
     ttnn.dump_tensor("w.tensorbin", put(X))
-    ttnn.dump_tensor("other.tensorbin", put(-X))
-    os.utime("w.tensorbin", (0, 0))
     tensor = ttnn.load_tensor("w.tensorbin", device=mesh())
-    shutil.copyfile("other.tensorbin", "w.tensorbin")
-    assert read(tensor).isnan().all() and "overwritten" in events["unknown read"][0]["cause"]
+    clone = ttnn.clone(tensor)
+    damage("w.tensorbin")
+    assert read(tensor).isnan().all() and read(clone).isnan().all()
+    assert "overwritten" in events["unknown read"][0]["cause"]
+
+
+@pytest.mark.parametrize("change", [os.remove, os.utime, lambda path: os.chmod(path, 0o400)])
+def test_a_loaded_tensor_outlasts_a_change_that_spares_its_bytes(change):
+    ttnn.dump_tensor("w.tensorbin", put(X))
+    tensor = ttnn.load_tensor("w.tensorbin", device=mesh())
+    change("w.tensorbin")
+    assert torch.equal(read(tensor), X)
+
+
+def test_a_programs_own_accelerate_lets_no_inexact_value_out():
+    with tt.accelerate():
+        ttnn.dump_tensor("inside.tensorbin", unwritten())
+    ttnn.dump_tensor("after.tensorbin", unwritten())
+    assert not list(Path().glob("*.tensorbin"))
+
+
+def test_a_dump_from_a_device_has_a_checksum():
+    ttnn.dump_tensor("w.tensorbin", put_halves(X))
+    overwrite("w.tensorbin")
+    with pytest.raises(tt.FormatError, match="checksum"):
+        ttnn.load_tensor("w.tensorbin", device=mesh())
 
 
 def test_a_tensor_may_be_dumped_over_its_own_file():

@@ -73,3 +73,77 @@ def test_tilizing_pads_with_the_value():
 def test_block_floats_that_are_cut_keep_their_values():
     packed = put(X, ttnn.bfloat8_b)
     assert torch.equal(read(packed[:, :, 3:, 5:]).float(), read(packed)[:, :, 3:, 5:])
+
+
+def stored(tensor):
+    ttnn.dump_tensor("result.tensorbin", tensor)
+    return read(ttnn.load_tensor("result.tensorbin"), 1)
+
+
+def in_a_tile(*values):
+    tile = torch.zeros(32, 32)
+    tile[0, : len(values)] = torch.tensor(values)
+    return tile
+
+
+FOUR_BITS = in_a_tile(7, 1.875, 0.875, -2.75).bfloat16()
+
+
+# The expected values are those of the simulated chip.
+@pytest.mark.parametrize(
+    ("convert", "expected"),
+    [
+        (lambda: ttnn.typecast(put(FOUR_BITS), ttnn.bfloat4_b), [7, 1, 0, -2]),
+        (lambda: ttnn.to_layout(put(FOUR_BITS, layout=ROWS), TILE, ttnn.bfloat4_b), [7, 1, 0, -2]),
+        (lambda: ttnn.typecast(put(in_a_tile(100, 0.5, 2.5).bfloat16()), ttnn.bfloat8_b), [100, 1, 3]),
+        (lambda: ttnn.clone(put(in_a_tile(1 + 3 / 512)), dtype=ttnn.bfloat16), [1]),
+        (lambda: ttnn.typecast(put(in_a_tile(1 + 3 / 512)), ttnn.bfloat16), [1 + 4 / 512]),
+    ],
+)
+def test_a_conversion_is_stored_with_the_chips_rounding(convert, expected):
+    assert stored(convert())[0, : len(expected)].tolist() == expected
+
+
+def test_weights_that_are_quantized_via_the_host_have_its_rounding():
+    options = {"dtype": ttnn.bfloat4_b, "memory_config": ttnn.DRAM_MEMORY_CONFIG}
+    assert stored(ttnn.experimental.quantize_weights_via_host(put(FOUR_BITS), **options))[0, :4].tolist() == [
+        7,
+        2,
+        1,
+        -3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [7, 2, 1, -3]),
+        ({"enable_bfloat_opt": True}, [7, 1, 0, -2]),
+        ({"enable_bfloat_opt": True, "preserve_nan_values": True}, [7, 2, 1, -3]),
+    ],
+)
+def test_from_torch_rounds_as_the_chip_where_ttnn_converts_there(options, expected):
+    tensor = put_halves(torch.cat([-FOUR_BITS, FOUR_BITS]), dtype=ttnn.bfloat4_b, **options)
+    assert stored(tensor)[0, :4].tolist() == expected
+
+
+@pytest.mark.parametrize("layout", [TILE, ROWS], ids=["tiles", "rows"])
+@pytest.mark.parametrize("dtype", [None, ttnn.bfloat16, ttnn.float32, ttnn.int32])
+def test_a_large_upload_has_the_bytes_of_ttnns_own_conversion(dtype, layout):
+    values = (randn(300, 260).float() * 100.3).T
+    options = {"layout": layout, "mesh_mapper": ttnn.ShardTensorToMesh(mesh(), 1)}
+    assert torch.equal(read(put(values, dtype, **options), 1), read(ttnn.from_torch(values, dtype, **options), 1))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ttnn.reshape(put(X, ttnn.bfloat8_b), (2, 2, 64, 40)),
+        lambda: ttnn.repeat_interleave(put(X, ttnn.bfloat8_b), 2, 3),
+        lambda: ttnn.typecast(put(X)[..., :40], ttnn.bfloat8_b),
+    ],
+    ids=["regrouped", "transposed on the way", "grouped with padding"],
+)
+def test_a_rounding_that_is_not_known_to_the_bit_is_not_stored(make, events):
+    ttnn.dump_tensor("result.tensorbin", make())
+    assert "approximate" in events["withheld"][0]["why"]
