@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tt_tensor.errors import DeviceError
 from tt_tensor.mock.bindings import Args, Binding, Keywords
 from tt_tensor.mock.kernels import found_in, replacing
 from tt_tensor.mock.shadow import Shadow
@@ -15,7 +16,7 @@ class Transfers:
 
     def upload(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
         """The call sends its one host tensor to a device: into its result, or into its other tensor."""
-        hosts, targets = self._by_place([args, *keywords.values()])
+        hosts, targets = self._by_place(binding, [args, *keywords.values()])
         devices = found_in([args, *keywords.values()], self._ttnn.MeshDevice) + [each.device() for each in targets]
         if not hosts or not devices:
             return binding.real(*args, **keywords)
@@ -26,7 +27,7 @@ class Transfers:
 
     def download(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
         """The call brings its one device tensor to the host: into its result, or into its other tensor."""
-        targets, sources = self._by_place([args, *keywords.values()])
+        targets, sources = self._by_place(binding, [args, *keywords.values()])
         if not sources:
             return binding.real(*args, **keywords)
         self._traces.refuse_in_capture(binding.name, sources[0].device())
@@ -72,8 +73,13 @@ class Transfers:
     def _send(self, host: Any, target: Any, call: str) -> None:
         self._shadow.upload(self._shadow.host_operand(host), self._shadow.operand(target), call)
 
-    def _by_place(self, arguments: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _by_place(self, binding: Binding, arguments: list[Any]) -> tuple[list[Any], list[Any]]:
         """Return the tensors on the host, and those on a device."""
         tensors = found_in(arguments, self._ttnn.Tensor)
         on_host = [tensor for tensor in tensors if not self._shadow.is_on_device(tensor)]
+        if len(tensors) == 2 and len(on_host) != 1:  # ttnn would die
+            raise DeviceError(
+                f"{binding.name}: both tensors are on {'the host' if on_host else 'a device'}; "
+                "give one on the host and one on a device"
+            )
         return on_host, [tensor for tensor in tensors if self._shadow.is_on_device(tensor)]

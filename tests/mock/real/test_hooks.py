@@ -137,6 +137,13 @@ def test_a_host_input_is_refused_but_by_ops_that_work_there():
     assert torch.equal(ttnn.to_torch(ttnn.to_layout(host[:32], ROWS)), X[:32])
 
 
+@pytest.mark.parametrize("copy", [ttnn.copy_host_to_device_tensor, ttnn.copy_device_to_host_tensor], ids=["up", "down"])
+@pytest.mark.parametrize("make", [put, lambda values: ttnn.from_torch(values)], ids=["device", "host"])
+def test_a_copy_needs_a_tensor_on_each_side(copy, make):
+    with pytest.raises(tt.DeviceError, match="both tensors are on"):
+        copy(make(X), make(X))
+
+
 def test_a_tensor_of_a_closed_device_is_refused():
     tensor = put(X)
     close_mesh()
