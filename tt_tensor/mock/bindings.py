@@ -38,9 +38,11 @@ def tensor_bindings(ttnn: Any) -> list[Binding]:
 
 
 def handles_tensors(binding: Binding) -> bool:
-    if binding.name.startswith("ttnn.Tensor."):
-        return True
-    return any(_TENSOR.search(overload[0]) for overload in binding.real.__nb_signature__)  # type: ignore[attr-defined]
+    return binding.name.startswith("ttnn.Tensor.") or signature_names(binding, _TENSOR)
+
+
+def signature_names(binding: Binding, types: re.Pattern[str]) -> bool:
+    return any(types.search(overload[0]) for overload in binding.real.__nb_signature__)  # type: ignore[attr-defined]
 
 
 def native_bindings(ttnn: Any) -> list[Binding]:

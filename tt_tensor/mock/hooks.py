@@ -37,6 +37,8 @@ _HARMLESS = """
 _NEED_NO_HOOK = {f"ttnn.Tensor.{name}" for name in _DESCRIBING.split()} | {f"ttnn.{name}" for name in _HARMLESS.split()}
 _HOLDS_TENSORS = re.compile(r"(?<!\.Tensor)\.__init__$|\.create_descriptor$|\.get_backing_tensor$")
 _STREAMS = re.compile(r"\.(H2D|D2H)(Socket|StreamService)\.")
+_DEVICE_TYPES = re.compile(r"\bMesh(Device|Event)\b")
+_CHANGES_DEVICES = re.compile(r"\.MeshDevice\.(clear|create|quiesce|remove|reset|reshape)|\.set_fabric_config$")
 
 _TRACE_FUNCTIONS = ("begin_trace_capture", "end_trace_capture", "execute_trace", "release_trace")
 _WAITS = ("synchronize_device", "record_event", "event_synchronize")
@@ -84,6 +86,7 @@ class Hooks:
             self._deallocate: ("Tensor.deallocate", "deallocate"),
             self._trace: (*_TRACE_FUNCTIONS, "is_trace_capture_active"),
             self._wait: _WAITS,
+            self._skip_wait: ("wait_for_event",),
             self._close: _CLOSES,
             self._switch_sub_devices: tuple(f"MeshDevice.{name}" for name in _SUB_DEVICE_SWITCHES),
         }
@@ -96,7 +99,9 @@ class Hooks:
         if binding.is_op:
             return self._kernels.run
         name = binding.name.replace(".quasar.", ".")
-        if not bindings.handles_tensors(binding) or name in _NEED_NO_HOOK or _HOLDS_TENSORS.search(name):
+        if not bindings.handles_tensors(binding):
+            return self._watch if _works_on_a_device(binding) else None
+        if name in _NEED_NO_HOOK or _HOLDS_TENSORS.search(name):
             return None
         return self._refuse_stream if _STREAMS.search(name) else self._kernels.run
 
@@ -140,6 +145,13 @@ class Hooks:
             self._traces.refuse_in_capture(binding.name, device)
         return binding.real(*args, **keywords)
 
+    def _skip_wait(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> None:
+        """A mock dies in it. Every call is done when it returns, so no queue has anything to wait for."""
+
+    def _watch(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
+        """The call touches no value. It is hooked so that the report can name it, should ttnn crash there."""
+        return binding.real(*args, **keywords)
+
     def _close(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
         given = [list(each.values()) if isinstance(each, dict) else each for each in (*args, *keywords.values())]
         devices = found_in(given, self._ttnn.MeshDevice)
@@ -161,3 +173,9 @@ class Hooks:
 
     def _refuse_stream(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> None:
         raise DeviceError(f"{binding.name} needs a kernel that runs, and a mock has none; use to_device or from_device")
+
+
+def _works_on_a_device(binding: Binding) -> bool:
+    if _CHANGES_DEVICES.search(binding.name):
+        return True
+    return not isinstance(binding.owner, type) and bindings.signature_names(binding, _DEVICE_TYPES)

@@ -80,6 +80,11 @@ class Buffer:
                 part.write(dict.fromkeys(chips, unknown(cause)))
 
 
+def _address_of(tensor: Any) -> int:
+    """A tensor that is allocated core by core has no one address, and shares those that it has with others."""
+    return 0 if tensor.is_per_core_allocated() else int(tensor.buffer_address())
+
+
 class Memory:
     """All buffers of a process. A ttnn tensor does not tell us when it dies, so we ask ttnn's allocator."""
 
@@ -99,7 +104,7 @@ class Memory:
 
     def buffer_of(self, tensor: Any) -> Buffer:
         allocation = self._allocations.get(tensor.buffer_unique_id()) or self._add(tensor)
-        part = tensor.buffer_address(), tensor.volume()
+        part = _address_of(tensor), tensor.volume()
         if part not in allocation.parts:
             allocation.parts[part] = Buffer(allocation, tensor.volume())
         return allocation.parts[part]
@@ -139,7 +144,7 @@ class Memory:
             self.sweep(device)
         self._new_bytes += tensor.buffer_num_pages() * tensor.buffer_page_size() * device.get_num_devices()
         self._new_buffers += 1
-        site = Site(device.id(), tensor.memory_config().buffer_type.name, tensor.buffer_address())
+        site = Site(device.id(), tensor.memory_config().buffer_type.name, _address_of(tensor))
         if site in self._ids:
             self._drop([self._ids[site]])
         if site.address:

@@ -29,7 +29,7 @@ def test_every_binding_that_handles_a_tensor_is_known():
     """For a new one, see whether it can read or write a device otherwise than by the tensors that it returns."""
     hooked = {binding.name: handler.__name__.strip("_") for binding, handler in mode.hooks.handlers.items()}
     unhooked = {binding.name: "none" for binding in bindings.tensor_bindings(ttnn)}
-    found = sorted(f"{name} {hook}\n" for name, hook in (unhooked | hooked).items())
+    found = sorted(f"{name} {hook}\n" for name, hook in (unhooked | hooked).items() if hook != "watch")
     Path("bindings.txt").write_text("".join(found))
     listed = Path(__file__).with_name("bindings.txt").read_text().splitlines(keepends=True)
     assert found == listed, f"the new list is {Path('bindings.txt').resolve()}"
@@ -162,6 +162,14 @@ def test_an_op_may_leave_chips_out(events):
 def test_an_upload_may_leave_chips_out():
     second = ttnn.MeshMapperConfig([ttnn.PlacementReplicate()] * 2, ttnn.MeshShape(1, 1), ttnn.MeshCoordinate(0, 1))
     tensor = put(X.float(), ttnn.bfloat16, mesh_mapper=ttnn.create_mesh_mapper(mesh(), second))
+    assert torch.equal(read(tensor), X)
+
+
+def test_a_queue_may_wait_for_an_event():
+    tensor = put(X)
+    event = ttnn.record_event(mesh(), 0)
+    ttnn.wait_for_event(0, event)
+    ttnn.event_synchronize(event)
     assert torch.equal(read(tensor), X)
 
 
