@@ -11,7 +11,7 @@ import tt_tensor as tt
 from support.caches import file_of, flip_a_bit, stamps
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import Output, apply, convert, diff, prune, pruning, verify
-from tt_tensor.checkpoint.listing import RunRecord, list_run
+from tt_tensor.checkpoint.listing import RunRecord, board_holding, list_run
 from tt_tensor.checkpoint.manifest import NAME, Label, read_manifest
 from tt_tensor.checkpoint.run_report import save_report
 
@@ -207,6 +207,22 @@ def test_convert_refuses_a_file_that_a_run_made_for_another_board(model, out, ra
     ran(written=[out / "a"])
     with pytest.raises(tt.CacheError, match="is for the board n300, not p150"):
         convert(write_checkpoint(model, {"a": ONES}), out, board="p150")
+
+
+@pytest.mark.parametrize(
+    ("devices", "board"),
+    [
+        ([], ""),
+        ([("WORMHOLE_B0", 12, 1)], "n150"),
+        ([("WORMHOLE_B0", 12, 1), ("WORMHOLE_B0", 12, 4)], "t3k"),
+        ([("BLACKHOLE", 7, 1)], "p100"),
+        ([("BLACKHOLE", 8, 4)], "p150x4"),
+        ([("BLACKHOLE", 8, 64)], ""),
+        ([("BLACKHOLE", 8, 1), ("WORMHOLE_B0", 12, 1)], ""),
+    ],
+)
+def test_real_devices_name_a_board_only_if_one_holds_them_all(devices, board):
+    assert board_holding(devices) == board
 
 
 def test_a_run_that_only_reads_lists_the_files_unless_it_must_not_write(source, out, ran):

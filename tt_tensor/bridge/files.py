@@ -121,7 +121,9 @@ def _checked_copy(ttnn: Any, path: str, device: Any) -> Any:
 
 def require_chips_of(device: Any, tensor: Tensor) -> None:
     """Refuse a tensor whose file was made for other chips than those of ttnn's `device`."""
-    require_same_chips(host_storage(tensor).distinct(), device.arch().name, device.dram_grid_size().x)
+    arch, dram_banks = device.arch().name, device.dram_grid_size().x
+    require_same_chips(host_storage(tensor).distinct(), arch, dram_banks)
+    activity.note("device", arch=arch, dram_banks=dram_banks, chips=device.get_num_devices())  # for the manifest
 
 
 @guarded()

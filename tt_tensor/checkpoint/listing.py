@@ -11,7 +11,7 @@ import xxhash
 
 from tt_tensor.checkpoint.manifest import NAME, Entry, Label, Manifest, read_manifest, sound_manifest, update_manifest
 from tt_tensor.checkpoint.markers import is_preprocessings
-from tt_tensor.device.boards import board_named
+from tt_tensor.device.boards import BOARDS, board_named
 from tt_tensor.errors import CacheError, Error, FormatError, warn
 from tt_tensor.serialization import FileAccessError, Trailer, UnsupportedError
 from tt_tensor.serialization.mapping import guarded, map_file
@@ -147,6 +147,14 @@ class RunRecord(NamedTuple):
     label: Label
     started: float  # in seconds since 1970
     ended_well: bool
+
+
+def board_holding(devices: Collection[tuple[str, int, int]]) -> str:
+    """Name the smallest board for devices of ttnn's, each an architecture, its DRAM banks and a number of chips."""
+    kinds = {(arch, dram_banks) for arch, dram_banks, _ in devices}
+    most = max((chips for _, _, chips in devices), default=0)
+    fitting = [board for board in BOARDS.values() if kinds == {(board.arch.name, board.dram_banks)}]
+    return next((board.name for board in fitting if board.chips >= most), "")
 
 
 def run_label(board: str, hub_files: Iterable[str]) -> Label:

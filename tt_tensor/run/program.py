@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tt_tensor.checkpoint.listing import RunRecord, list_run, run_label
+from tt_tensor.checkpoint.listing import RunRecord, board_holding, list_run, run_label
 from tt_tensor.run.children import with_hook
 from tt_tensor.run.hook import MODES
 from tt_tensor.run.journal import Journal
@@ -70,7 +70,8 @@ def run_program(
 
 def _keep_manifests(ending: Ending, mode: Mode, started: float) -> None:
     events = ending.journal.events
-    label = run_label(mode.board, {event["path"] for event in events["hub file"]})
+    devices = {(event["arch"], event["dram_banks"], event["chips"]) for event in events["device"]}
+    label = run_label(mode.board or board_holding(devices), {event["path"] for event in events["hub file"]})
     read_only = {event["folder"] for event in events["read_only"]}
     ended_well = ending.status == 0 and not ending.is_cut_short
     for error in list_run(RunRecord(ending.journal.files, read_only, label, started, ended_well)):
