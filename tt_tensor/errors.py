@@ -65,6 +65,7 @@ def printable(text: str, but: str = "") -> str:
 
 
 _collected: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("collected", default=None)
+_precision_warnings = ContextVar("precision_warnings", default=0)
 
 
 @contextmanager
@@ -81,6 +82,8 @@ def collected_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line of the stack that is outside this package."""
     message = printable(message, but="\n")
+    if category is PrecisionWarning:
+        _precision_warnings.set(_precision_warnings.get() + 1)
     if (gathered := _collected.get()) is not None:
         gathered.append((message, category))
         return
@@ -90,6 +93,11 @@ def warn(message: str, category: type[Warning]) -> None:
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def count_precision_warnings() -> int:
+    """Return how many this thread has given. That tells whether a call gave one, at far less cost than collecting."""
+    return _precision_warnings.get()
 
 
 def warn_precision(message: str) -> None:

@@ -47,6 +47,11 @@ def may_flatten() -> bool:
     return _allowed_everywhere or _allowed.get()
 
 
+def warn_of_flattened_file(path: str) -> None:
+    """The warning of a conversion cannot name the file that its result is dumped to later, so this one does."""
+    warn_precision(f"{path} holds a tensor that lost values when it was converted, as an earlier warning said")
+
+
 def report_loss(what: str, example: str, way_out: str) -> None:
     """Refuse, or else warn. A warning has no `example`, so that the bands of one tensor give it only once."""
     if not may_flatten():

@@ -117,6 +117,15 @@ def test_the_cache_names_the_file(tmp_path):
         tt.as_tensor(SPIKED, tt.bfloat8_b, **options)
 
 
+def test_a_later_dump_names_the_file(tmp_path, device):
+    with tt.allow_flattening():
+        with pytest.warns(tt.PrecisionWarning):
+            flattened = LOSSES["infinity"](device)
+        tt.dump_tensor(tmp_path / "mask.tensorbin", tiles(MASK, tt.bfloat8_b, device=device))
+        with pytest.warns(tt.PrecisionWarning, match=r"w\.tensorbin holds a tensor that lost values"):
+            tt.dump_tensor(tmp_path / "w.tensorbin", flattened)
+
+
 def test_workers_flatten_as_their_caller_may_and_the_result_can_be_checked(tmp_path, out):
     source = tmp_path / "w.safetensors"
     save_file({"w": SPIKED}, source)

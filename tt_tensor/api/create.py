@@ -14,7 +14,7 @@ from tt_tensor.arguments import as_indices, as_int, as_number, expect, named, na
 from tt_tensor.codec import Rounding, as_rounding
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import rearrange
-from tt_tensor.core.pedigree import note_trace
+from tt_tensor.core.pedigree import note_flattened, note_trace
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import (
     as_tt_tensor,
@@ -28,7 +28,7 @@ from tt_tensor.core.windows import encode_bands
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
 from tt_tensor.distributed.mapper import TensorToMesh
-from tt_tensor.errors import SpecError
+from tt_tensor.errors import SpecError, count_precision_warnings
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_float
 from tt_tensor.spec.tensor_layout import layout_for
@@ -88,6 +88,7 @@ def from_numpy(
     if tensor is None:
         return None  # type: ignore[return-value]  # as ttnn, for an absent bias; callers need not check for it
     trace = trace_of(tensor)
+    warned = count_precision_warnings()
     with borrowed(tensor) as values:
         host = from_array(
             Tensor,
@@ -103,6 +104,8 @@ def from_numpy(
             rounding=as_rounding(rounding),
             converting_device=device if enable_bfloat_opt and not preserve_nan_values and rounding == "ttnn" else None,
         )
+    if count_precision_warnings() != warned:
+        note_flattened(host_storage(host).distinct())
     if trace is not None:
         note_trace(host_storage(host).distinct(), trace)
     return host if device is None else to_device(host, device, host.memory_config(), queue_id=cq_id)

@@ -6,13 +6,14 @@ from collections import Counter
 from tt_tensor import activity
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
-from tt_tensor.core.pedigree import note_home, trace_behind
+from tt_tensor.core.pedigree import are_flattened, note_home, trace_behind
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import assemble, axes_of, device_storage, host_storage
 from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import FormatError, warn
+from tt_tensor.flattening import may_flatten, warn_of_flattened_file
 from tt_tensor.serialization.atomic import Part, sweep_leftovers, write_atomically
 from tt_tensor.serialization.header import read_header
 from tt_tensor.serialization.mapping import guarded
@@ -67,6 +68,8 @@ def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode, *, checksum: bool =
             write_file(path, host, trace.provenance() if trace else None)
         else:
             _write_plain_file(path, host)
+    if may_flatten() and are_flattened(host_storage(host).distinct()):
+        warn_of_flattened_file(path)
     if trace is not None:  # a model that is loaded lazily need not fit in memory
         note_home(host_storage(host).shards, path)
         if tensor.device() is not None:

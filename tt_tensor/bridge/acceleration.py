@@ -49,7 +49,7 @@ from tt_tensor.bridge.calls import (
     so_far,
     through_cache,
 )
-from tt_tensor.bridge.files import DUMP, LOAD, file_functions, remember_trace
+from tt_tensor.bridge.files import DUMP, LOAD, file_functions, remember_losses, remember_trace
 from tt_tensor.bridge.handover import to_ttnn
 from tt_tensor.bridge.peer import import_ttnn, is_stand_in
 from tt_tensor.errors import CacheError, Error, warn
@@ -170,7 +170,10 @@ class Takeover:
             result = to_ttnn(tensor)
         except Error:
             raise PassOn("the result could not be handed over") from None
-        return result if device is None else result.to(device, result.memory_config())
+        if device is not None:
+            result = result.to(device, result.memory_config())
+        remember_losses(tensor, result)
+        return result
 
     def _as_tensor(self, signature: inspect.Signature, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         try:

@@ -14,9 +14,10 @@ from tt_tensor.api.files import sweep_now_and_then, tensor_from
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.bridge.handover import from_ttnn, hand_over
 from tt_tensor.bridge.peer import has_several_hosts
-from tt_tensor.core.pedigree import require_same_chips
+from tt_tensor.core.pedigree import are_flattened, require_same_chips
 from tt_tensor.core.tensor import host_storage
 from tt_tensor.errors import Error, FormatError
+from tt_tensor.flattening import warn_of_flattened_file
 from tt_tensor.serialization.atomic import complete_atomically, write_atomically
 from tt_tensor.serialization.header import read_header
 from tt_tensor.serialization.mapping import guarded, map_file
@@ -36,6 +37,7 @@ class _Made(NamedTuple):
 
 
 _made: dict[int, _Made] = {}  # by `tensor_id`, which ttnn never gives twice
+_flattened: set[int] = set()  # likewise
 
 
 def file_functions(ttnn: Any, theirs: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
@@ -48,6 +50,8 @@ def file_functions(ttnn: Any, theirs: dict[str, Callable[..., Any]]) -> dict[str
 
         if not isinstance(filename, str):  # ttnn refuses it
             return write(filename)
+        if getattr(tensor, "tensor_id", None) in _flattened:
+            warn_of_flattened_file(filename)
         with activity.writing_file(filename):
             if has_several_hosts(ttnn) and ttnn.DumpTensorMode.LOCAL not in (*args, *options.values()):
                 return _dump_together(ttnn, filename, write)
@@ -72,6 +76,12 @@ def remember_trace(tensor: Any, trace: Trace) -> None:
     """Note what a fresh tensor of ttnn's was made from, in case it is dumped."""
     if hasattr(tensor, "tensor_id"):
         _made[tensor.tensor_id] = _Made(trace, _checksum_of(tensor))
+
+
+def remember_losses(ours: Tensor, tensor: Any) -> None:
+    """Note if `ours`, from which ttnn's `tensor` was made, lost values in its conversion."""
+    if hasattr(tensor, "tensor_id") and are_flattened(host_storage(ours).distinct()):
+        _flattened.add(tensor.tensor_id)
 
 
 def _provenance(tensor: Any) -> Provenance | None:

@@ -30,6 +30,7 @@ class _Home(NamedTuple):
 # By the array's id.
 _homes: dict[int, _Home] = {}
 _traces: dict[int, Trace] = {}
+_flattened: set[int] = set()
 
 
 def note_home(shards: Shards, path: str, board: str = "") -> None:
@@ -51,6 +52,17 @@ def trace_behind(distinct: Iterable[Stored]) -> Trace | None:
     """Return what the bytes were made from, or None if no checkpoint is known to have gone into them."""
     trace = joined(_traces.get(id(stored), UNTRACED) for stored in distinct)
     return trace if trace.sources else None
+
+
+def note_flattened(distinct: Iterable[Stored]) -> None:
+    """Note that the conversion which made the bytes lost values."""
+    for stored in distinct:
+        _forget_with(stored)
+        _flattened.add(id(stored))
+
+
+def are_flattened(distinct: Iterable[Stored]) -> bool:
+    return not _flattened.isdisjoint(map(id, distinct))
 
 
 def left_in_files(distinct: Iterable[Stored]) -> dict[int, ShardInFile]:
@@ -78,10 +90,11 @@ def require_same_chips(distinct: Iterable[Stored], arch: str, dram_banks: int) -
 
 def _forget_with(stored: Stored) -> None:
     key = id(stored)
-    if key not in _homes and key not in _traces:
+    if key not in _homes and key not in _traces and key not in _flattened:
         weakref.finalize(stored, _forget, key).atexit = False
 
 
 def _forget(key: int) -> None:
     _homes.pop(key, None)
     _traces.pop(key, None)
+    _flattened.discard(key)

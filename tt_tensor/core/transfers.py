@@ -62,9 +62,8 @@ def to_device(
 
     Rows that the shards' width does not divide are padded here, with a warning, because ttnn scrambles them on a chip.
 
-    The device shares the tensor's bytes, so a tensor from a file stays in that file. It is copied only if you overwrite
-    a part of it, read a bank's raw bytes, or ask for a memory config that pads it differently. Replacing or deleting
-    the file is safe meanwhile, but writing into it is not.
+    The device shares the tensor's bytes, and leaves a tensor from a file in that file, where each read is checked. They
+    are copied only if you overwrite a part, read a bank's raw bytes, or ask for a memory config that pads otherwise.
 
     >>> tt.to_device(tt.from_numpy(np.ones((2, 8))), tt.open_device(0), tt.L1_MEMORY_CONFIG).buffer_address()
     1499104

@@ -224,3 +224,19 @@ def test_it_steps_aside_for_a_release_that_differs(monkeypatch, later, message):
         with contextlib.suppress(TypeError):
             ttnn.from_torch(WEIGHT, ttnn.bfloat8_b)
     assert OPERATION.function is later and acceleration.passed_on == {"the installed ttnn differs": 1}
+
+
+def test_a_loss_gives_ttnns_bytes_and_a_warning_that_names_the_file(tmp_path):
+    weight = torch.ones(32, 32).fill_diagonal_(torch.inf)
+    options = {"dtype": ttnn.bfloat8_b, "layout": ttnn.TILE_LAYOUT}
+    theirs = ttnn.to_torch(ttnn.from_torch(weight, **options))
+    with tt.accelerate(min_elements=0):
+        with pytest.warns(tt.PrecisionWarning, match="cached_dtype_BFLOAT8_B.*NaN or infinity"):
+            cached = ttnn.as_tensor(weight, cache_file_name=str(tmp_path / "cached"), **options)
+        with pytest.warns(tt.PrecisionWarning, match="NaN or infinity"):
+            plain = ttnn.from_torch(weight, **options)
+        with pytest.warns(tt.PrecisionWarning, match=r"dumped\.tensorbin"):
+            ttnn.dump_tensor(str(tmp_path / "dumped.tensorbin"), plain)
+        with pytest.raises(tt.ConversionError):  # our own calls stay careful
+            tt.from_torch(weight, tt.bfloat8_b)
+    assert torch.equal(ttnn.to_torch(cached), theirs) and torch.equal(ttnn.to_torch(plain), theirs)
