@@ -25,13 +25,13 @@ def doubts_of_source(
     if not options.given:
         yield from _no_successor(expected, unused)
 
-    keys = stored_tensors(source).keys()
+    tensors = stored_tensors(source)
     strangers: dict[str, set[str]] = {}  # the keys that the source lacks, for each file that may be another's
     for path in unused:
         seal = Seal.of(path)
         if seal is None or seal.record is None:
             strangers[path] = set()
-        elif lacking := seal.record.sources.keys() - keys:
+        elif lacking := seal.record.keys_lacking_in(tensors):
             strangers[path] = lacking
     if strangers:
         yield from _other_shards(source, strangers)

@@ -38,7 +38,7 @@ def why_a_mixture(folder: str, job: Job, source: Checkpoint) -> str:
         path = os.path.join(folder, name)
         seal = Seal.of(path)
         record = seal.record if seal else None
-        if record is None or record.untraced or not record.sources.keys() <= tensors.keys():
+        if record is None or record.untraced or record.keys_lacking_in(tensors):
             unproven.append(path)
         for key, recorded in record.sources.items() if record else ():
             if fingerprint(key) not in (None, recorded):

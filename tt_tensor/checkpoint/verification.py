@@ -263,6 +263,6 @@ def _board_of(file: TensorFile, manifest: Manifest | None) -> str:
 
 def _changed_source(record: Record, source: Checkpoint) -> str:
     tensors = stored_tensors(source)
-    if lost := record.sources.keys() - tensors.keys():
+    if lost := record.keys_lacking_in(tensors):
         return f"the checkpoint no longer has {min(lost)}"
     return record.difference(record._replace(sources={key: tensors[key].fingerprint() for key in record.sources}))

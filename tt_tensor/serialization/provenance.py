@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import xxhash
@@ -113,6 +113,10 @@ class Record(NamedTuple):
         if self.untraced:
             target["untraced"] = True
         return Provenance(json.dumps(self.sources, sort_keys=True), recipe, json.dumps(target, sort_keys=True))
+
+    def keys_lacking_in(self, checkpoint: Container[str]) -> set[str]:
+        """Subtracting a dictionary's keys would walk the whole checkpoint for each file."""
+        return {key for key in self.sources if key not in checkpoint}
 
     def difference(self, wanted: "Record") -> str:
         """Say how the origin or the sources differ from the `wanted` ones, or nothing."""
