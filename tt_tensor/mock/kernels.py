@@ -1,6 +1,7 @@
 """The hook of every kernel: ttnn runs it on the mock, and then a rule gives its values."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,6 +9,10 @@ from tt_tensor.errors import DeviceError
 from tt_tensor.mock.bindings import Binding
 from tt_tensor.mock.calls import RESHAPES, Call, Operand, Rule
 from tt_tensor.mock.findings import note_lack, note_once
+from tt_tensor.mock.golden.prepared import see_through_preparation
+from tt_tensor.mock.golden.rule import compute
+from tt_tensor.mock.golden.signatures import overloads
+from tt_tensor.mock.golden.table import OURS, USERS, Golden
 from tt_tensor.mock.movers import MOVERS
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces
@@ -32,9 +37,15 @@ _TAKE_HOST_TENSORS = {
 _UPLOADS = {"ttnn.arange", "ttnn.from_buffer", "ttnn.full", "ttnn.ones", "ttnn.zeros"}
 
 
-def rule_for(name: str) -> Rule | None:
-    """Return what gives the values of a kernel, such as "ttnn.experimental.view"."""
-    return MOVERS.get(name)
+def rule_for(binding: Binding) -> Rule | None:
+    """Return what gives the values of a kernel."""
+    golden = USERS.get(binding.name) or OURS.get(binding.name)
+    return MOVERS.get(binding.name) if golden is None else _rule_of(golden, binding)
+
+
+@functools.cache
+def _rule_of(golden: Golden, binding: Binding) -> Rule:
+    return functools.partial(compute, golden, overloads(binding.real.__nb_signature__))  # type: ignore[attr-defined]
 
 
 def replacing(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
@@ -85,12 +96,12 @@ class Kernels:
         made_on_host = [each for each in outputs if not shadow.is_on_device(each) and id(each) not in operands]
         if held and (made_on_host or not (binding.is_op or outputs or returned is None)):
             shadow.give_unknown(made_on_host, str(call), f"{call}, which reads the board by itself")
-        self._compute(call, held)
+        if left := see_through_preparation(call):
+            self._compute(left, rule_for(binding), held)
         return returned
 
-    def _compute(self, call: Call, held: dict[Any, Any]) -> None:
+    def _compute(self, call: Call, rule: Rule | None, held: dict[Any, Any]) -> None:
         """A result may have taken the place of an input that the op freed. Its values are still needed."""
-        rule = rule_for(call.name)
         if self._traces.record(call, rule):
             return
         freed = [buffer for buffer in held if buffer.allocation.freed]
