@@ -12,7 +12,7 @@ from support.tensorbin import flip
 REAL = torch.randn(16, 32, generator=torch.Generator().manual_seed(0))
 NOISE = torch.from_numpy(np.random.default_rng(0).integers(-(2**31), 2**31, (16, 32), np.int32).view(np.float32))
 # What memory can hold before it is written, and what a model makes of that.
-PLACEHOLDERS = [torch.zeros(16, 32), NOISE, torch.zeros(32, 16).T + 1, np.zeros((16, 32), np.float32)]
+PLACEHOLDERS = [torch.zeros(16, 32), NOISE, torch.eye(32, 16).T + 1, np.zeros((16, 32), np.float32)]
 FORCE = "TT_TRANSFORMERS_FORCE_MODEL_LOAD"
 
 
@@ -69,13 +69,44 @@ def test_the_variable_of_another_loader_does_not_let_a_placeholder_overwrite_a_f
     warm.refuses("looks like a placeholder", placeholder, "refresh")
 
 
-def test_a_stale_file_under_a_marker_is_refused_if_the_weight_is_too_large_to_be_leftovers(warm):
+def test_a_stale_file_is_refused_if_the_loader_reads_its_checkpoint_in_spite_of_the_marker(warm, monkeypatch):
+    sparse = torch.eye(16)
+    with monkeypatch.context() as forced:
+        forced.setenv(FORCE, "1")
+        tt.as_tensor(sparse, tt.float32, cache_file_name=warm.folder / "eye")
+    assert holds(tt.as_tensor(sparse, tt.float32, cache_file_name=warm.folder / "eye"), sparse)
+    assert holds(warm.get(REAL))
+    warm.refuses(f"other values.*{FORCE}=1", -REAL)
+
+
+def test_once_a_start_is_known_to_be_warm_only_a_small_tensor_may_be_leftovers(warm, monkeypatch):
+    warm.get(torch.zeros(16, 32))
     with pytest.warns(UserWarning, match=f"other values.*{FORCE}=1"):
         assert holds(warm.get(-REAL))
     large = REAL.reshape(1, -1).expand(2**14, -1)
-    tt.dump_tensor(warm.path, tt.from_torch(large.flip(1)))
+    with monkeypatch.context() as forced:
+        forced.setenv(FORCE, "1")
+        tt.dump_tensor(warm.path, tt.from_torch(large.flip(1)))
     with pytest.raises(tt.CacheError, match="other values"):
         warm.get(large)
+
+
+@pytest.mark.parametrize("placeholder", PLACEHOLDERS[:3])
+@pytest.mark.parametrize("layout", [tt.ROW_MAJOR_LAYOUT, tt.TILE_LAYOUT])
+def test_dump_tensor_stores_no_placeholder(warm, placeholder, layout):
+    before = warm.state()
+    for path in (warm.path, warm.folder / "new.tensorbin"):
+        with pytest.raises(tt.CacheError, match=f"was not written.*{FORCE}=1"):
+            tt.dump_tensor(path, tt.from_torch(placeholder, layout=layout))
+    assert warm.state() == before
+
+
+def test_dump_tensor_stores_a_weight_until_the_start_is_known_to_be_warm(warm):
+    tt.dump_tensor(warm.folder / "new.tensorbin", tt.from_torch(REAL))
+    warm.get(torch.zeros(16, 32))
+    with pytest.raises(tt.CacheError, match="was not written"):
+        tt.dump_tensor(warm.folder / "new.tensorbin", tt.from_torch(-REAL))
+    assert holds(tt.load_tensor(warm.folder / "new.tensorbin"))
 
 
 def test_weights_that_no_loader_fakes_are_treated_as_without_a_marker(warm, tmp_path):

@@ -244,7 +244,7 @@ def _refuse_to_store(path: str, what: str) -> NoReturn:
 
 def _start_warm(path: str, request: Request, source: Any, marker: str, mode: str) -> Tensor:
     """Serve a source that may be a placeholder. Nothing is written."""
-    doubt = f"{marker} tells a model to skip its checkpoint, and to pass placeholders"
+    doubt = warm_start.doubt_from(marker)
     with activity.using_file(path):
         if not os.path.exists(path):
             raise CacheError(f"{path} is missing, and {doubt}. To make the file, {warm_start.FORCE_A_LOAD}")
@@ -254,11 +254,11 @@ def _start_warm(path: str, request: Request, source: Any, marker: str, mode: str
         remedy = f'set cache_mode="refresh", and {warm_start.FORCE_A_LOAD}'
         cached = _load(path, request, shape if math.prod(shape) else None, remedy)
         if not warm_start.looks_trained(source):
-            return cached
-        if difference := difference_from_tensor(cached, _converted(path, request, source)):
+            warm_start.note_placeholder(marker, cached)
+        elif difference := difference_from_tensor(cached, _converted(path, request, source)):
             message = f"{path} does not hold this tensor: {difference}. If the file is stale, {remedy}"
-            if warm_start.is_too_large_for_leftovers(source):
-                raise CacheError(message)
+            if not warm_start.may_be_leftovers(marker, source):
+                raise CacheError(f'{message}. If the tensor is only a placeholder, set cache_mode="reuse"')
             warn(in_call(f"{message}. It is used for now, since {doubt}"), UserWarning)
     return cached
 

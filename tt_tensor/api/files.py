@@ -4,6 +4,7 @@ import os
 from collections import Counter
 
 from tt_tensor import activity
+from tt_tensor.api import warm_start
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
 from tt_tensor.core.pedigree import are_flattened, note_home, trace_behind
@@ -49,6 +50,8 @@ def dump_tensor(
     `checksum=False` leaves the trailer out, and gives ttnn's very file. Such a file cannot say that an op has moved the
     dimension along which a mesh tensor is split, so that gives a warning. The format has no code for `fp8_e4m3`.
 
+    Under a `.weights_complete` marker of `tt_transformers`, a tensor that may be made from a placeholder is refused.
+
     A write that fails leaves any old file as it was, and one that succeeds keeps its permissions. The bytes go to a
     hidden sibling, `.tt-tensor-*.partial`, which is synced and renamed. If a writer is killed, the next one in that
     folder deletes its sibling. Live writers lock theirs, and on a file system without locks a sibling is deleted once
@@ -62,8 +65,11 @@ def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode, *, checksum: bool =
     expect(mode, DumpTensorMode, "mode")
     host = from_device(tensor)
     trace = trace_behind(host_storage(host).distinct())
-    sweep_now_and_then(os.path.dirname(path))
-    with activity.writing_file(path):
+    if trace is None:
+        warm_start.require_no_placeholder(path, lambda: host)
+    folder = os.path.dirname(path)
+    sweep_now_and_then(folder)
+    with activity.writing_file(path), warm_start.adding_no_marker(folder):
         if checksum:
             write_file(path, host, trace.provenance() if trace else None)
         else:

@@ -2,7 +2,10 @@
 
 Once `tt_transformers` has filled a cache, it leaves a marker there. A later start finds the marker, skips the
 checkpoint, and passes `torch.empty` for each weight. Such a tensor holds whatever its memory held before, which can be
-another weight. So its values never prove it real, and nothing under a marker is written on their word alone.
+another weight. So its values never prove it real, and `as_tensor` writes nothing under a marker on their word alone.
+
+A loader may also find a marker wanting, and read the checkpoint after all. So a start counts as warm only once it has
+passed a plain placeholder for a trained weight. Until then, a file that differs from its tensor is stale.
 """
 
 import contextlib
@@ -10,14 +13,17 @@ import functools
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tt_tensor import activity, codec
 from tt_tensor.api.arrays import as_array
+from tt_tensor.core.tensor import BaseTensor, host_storage
+from tt_tensor.errors import CacheError
 from tt_tensor.weights.lazy.trace import trace_of
 
 MARKER = ".weights_complete"  # how its name starts
@@ -51,18 +57,47 @@ class _Listing(NamedTuple):
 
 
 _listings: dict[str, _Listing] = {}
+_started_warm: set[str] = set()  # the markers under which this process has passed a placeholder
 
 
 def doubting_marker(path: str, source: Any, *, exists: bool) -> str | None:
     """Return the marker that may have made a loader pass a placeholder as `source`, for the cache file `path`."""
-    folders = _folder_and_parents(os.path.dirname(os.path.abspath(path)))
-    marker = next(filter(None, (_marker_in(folder, closely=exists) for folder in folders)), None)
+    marker = _marker_over(path, exists=exists)
     if marker is None or trace_of(source) is not None:
         return None
-    if not exists and _KEYS_OR_VALUES.search(os.path.basename(path)) and not as_array(source).any():
+    if not exists and _is_empty_kv_cache(path, source):
         return None
     is_torchs = hasattr(source, "untyped_storage")  # no loader makes its placeholders with NumPy
     return marker if is_torchs or not may_be_weights(source) else None
+
+
+def doubt_from(marker: str) -> str:
+    return f"{marker} tells a model to skip its checkpoint, and to pass placeholders"
+
+
+def note_placeholder(marker: str, cached: BaseTensor) -> None:
+    """Note that an untrained tensor stood for `cached`. If that looks trained, the loader skipped its checkpoint."""
+    if marker not in _started_warm and looks_trained(_first_shard(cached)):
+        _started_warm.add(marker)
+
+
+def may_be_leftovers(marker: str, source: Any) -> bool:
+    """Tell whether `source` may be a placeholder that got the memory of a freed tensor. A large one gets new memory."""
+    return marker in _started_warm and as_array(source).nbytes < _FRESH_FROM
+
+
+def require_no_placeholder(path: str, on_host: Callable[[], BaseTensor]) -> None:
+    """Refuse to dump a tensor that a marker above `path` may have had made from placeholders."""
+    marker = _marker_over(path, exists=os.path.exists(path))
+    if marker is None or is_load_forced():
+        return
+    values = _first_shard(on_host())
+    if not _is_empty_kv_cache(path, values) and (marker in _started_warm or not looks_trained(values)):
+        activity.note_file(path, "refused")
+        raise CacheError(
+            f"{path} was not written, since {doubt_from(marker)}, and this tensor may be one. Write it to another "
+            f"folder, or {FORCE_A_LOAD}"
+        )
 
 
 def is_load_forced() -> bool:
@@ -79,13 +114,9 @@ def may_be_weights(source: Any) -> bool:
 
 
 def looks_trained(source: Any) -> bool:
-    """As `may_be_weights`, but a constant does not count: a model may add 1 to its placeholder."""
-    return may_be_weights(source) and np.unique(_magnitudes(source)).size > 1
-
-
-def is_too_large_for_leftovers(source: Any) -> bool:
-    """Tell whether a placeholder of this size would get new memory, and not that of tensors that were freed."""
-    return as_array(source).nbytes >= _FRESH_FROM
+    """As `may_be_weights`, but mostly one value does not count: a model may add 1 to its placeholder."""
+    _, counts = np.unique(_magnitudes(source), return_counts=True)
+    return may_be_weights(source) and bool(4 * counts.max(initial=0) < 3 * counts.sum())
 
 
 @contextlib.contextmanager
@@ -99,12 +130,25 @@ def adding_no_marker(folder: str) -> Iterator[None]:
         _listings[folder] = _Listing(listing.marker, listing.names + 1, _time_of(folder), time.time_ns())
 
 
+def _is_empty_kv_cache(path: str, source: Any) -> bool:
+    return bool(_KEYS_OR_VALUES.search(os.path.basename(path))) and not as_array(source).any()
+
+
+def _first_shard(tensor: BaseTensor) -> NDArray[Any]:
+    return codec.values(host_storage(tensor).distinct()[0], tensor.spec)
+
+
 def _magnitudes(source: Any) -> NDArray[np.float64]:
     array = as_array(source)
     # An odd step does not stay in one column.
     sample = array.flat[:: array.size // _SAMPLED | 1]
     with np.errstate(all="ignore"):
         return np.abs(sample.astype(np.float64))
+
+
+def _marker_over(path: str, *, exists: bool) -> str | None:
+    folders = _folder_and_parents(os.path.dirname(os.path.abspath(path)))
+    return next(filter(None, (_marker_in(folder, closely=exists) for folder in folders)), None)
 
 
 @functools.lru_cache(maxsize=256)

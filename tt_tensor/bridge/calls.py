@@ -15,7 +15,7 @@ from tt_tensor.api.cache import Entry, Request, cache_mode_from, serve
 from tt_tensor.api.create import from_torch
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named_as
-from tt_tensor.bridge.files import require_chips_of
+from tt_tensor.bridge.files import require_chips
 from tt_tensor.bridge.handover import from_ttnn, shard_of, to_ttnn
 from tt_tensor.bridge.peer import (
     has_several_hosts,
@@ -199,8 +199,7 @@ def through_cache(
     entry = Entry.of(f"{given['cache_file_name']}", request.dtype, request.layout, cache_overlay)
     try:
         tensor = serve(entry, request, cache_mode_from(cache_mode))
-        if device is not None:
-            require_chips_of(device, tensor)
+        require_chips(ttnn, device, tensor)
     except CacheError as error:
         raise CacheError(f"{error}. {HOW_TO_SET_THE_MODE}") from None
     except FileAccessError as error:

@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tt_tensor import activity
+from tt_tensor.api import warm_start
 from tt_tensor.api.files import sweep_now_and_then, tensor_from
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.bridge.handover import from_ttnn, hand_over
 from tt_tensor.bridge.peer import has_several_hosts
 from tt_tensor.core.pedigree import are_flattened, require_same_chips
 from tt_tensor.core.tensor import host_storage
+from tt_tensor.device.boards import Board
 from tt_tensor.errors import Error, FormatError
 from tt_tensor.flattening import warn_of_flattened_file
 from tt_tensor.serialization.atomic import complete_atomically, write_atomically
@@ -52,11 +54,14 @@ def file_functions(ttnn: Any, theirs: dict[str, Callable[..., Any]]) -> dict[str
             return write(filename)
         if getattr(tensor, "tensor_id", None) in _flattened:
             warn_of_flattened_file(filename)
-        with activity.writing_file(filename):
+        provenance = _provenance(tensor)
+        if provenance is None:
+            warm_start.require_no_placeholder(filename, lambda: from_ttnn(ttnn.from_device(tensor)))
+        folder = os.path.dirname(filename)
+        with activity.writing_file(filename), warm_start.adding_no_marker(folder):
             if has_several_hosts(ttnn) and ttnn.DumpTensorMode.LOCAL not in (*args, *options.values()):
                 return _dump_together(ttnn, filename, write)
-            provenance = _provenance(tensor)
-            sweep_now_and_then(os.path.dirname(filename))
+            sweep_now_and_then(folder)
             return complete_atomically(filename, write, lambda written: _trailer_for(written, provenance))
 
     @functools.wraps(theirs[LOAD])
@@ -120,8 +125,8 @@ def _checked_copy(ttnn: Any, path: str, device: Any) -> Any:
         if _is_for_ttnn_to_judge(path):
             return None
         raise
-    if isinstance(device, ttnn.MeshDevice):
-        require_chips_of(device, tensor_from(file))
+    if device is not None or file.provenance is not None:
+        require_chips(ttnn, device, tensor_from(file))
     if not has_several_hosts(ttnn):  # each of which takes only its own shards
         with contextlib.suppress(RuntimeError, AttributeError):  # either library's, or a later ttnn's other names
             start = file.payload_start
@@ -129,11 +134,26 @@ def _checked_copy(ttnn: Any, path: str, device: Any) -> Any:
     return None
 
 
-def require_chips_of(device: Any, tensor: Tensor) -> None:
-    """Refuse a tensor whose file was made for other chips than those of ttnn's `device`."""
-    arch, dram_banks = device.arch().name, device.dram_grid_size().x
-    require_same_chips(host_storage(tensor).distinct(), arch, dram_banks)
-    activity.note("device", arch=arch, dram_banks=dram_banks, chips=device.get_num_devices())  # for the manifest
+def require_chips(ttnn: Any, device: Any, tensor: Tensor) -> None:
+    """Refuse a tensor whose file was made for other chips than `device`'s.
+
+    With no device, the machine's chips count, since we do not see where ttnn sends the tensor later.
+    """
+
+    def suits(board: Board) -> bool:
+        if isinstance(device, ttnn.MeshDevice):
+            return (board.arch.name, board.dram_banks) == (device.arch().name, device.dram_grid_size().x)
+        try:
+            arch, cluster = ttnn.get_arch_name(), ttnn.cluster.get_cluster_type()
+        except RuntimeError:  # there are no chips
+            return True
+        # Of the boards of one architecture, only the p100 has fewer banks.
+        return (board.arch.name.lower(), board.name == "p100") == (arch, cluster.name == "P100")
+
+    require_same_chips(host_storage(tensor).distinct(), suits)
+    if isinstance(device, ttnn.MeshDevice):  # for the manifest
+        chips = device.get_num_devices()
+        activity.note("device", arch=device.arch().name, dram_banks=device.dram_grid_size().x, chips=chips)
 
 
 @guarded()

@@ -6,12 +6,12 @@ makes other bytes makes another array, of which nothing is known.
 
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tt_tensor import activity
 from tt_tensor.codec import Stored
-from tt_tensor.device.boards import BOARDS
+from tt_tensor.device.boards import BOARDS, Board
 from tt_tensor.errors import CacheError
 from tt_tensor.serialization.backing import ShardInFile, found_in
 from tt_tensor.serialization.replicas import Shards
@@ -74,15 +74,15 @@ def left_in_files(distinct: Iterable[Stored]) -> dict[int, ShardInFile]:
     return {id(shards[at]): found for path, shards in by_file.items() for at, found in found_in(path, shards).items()}
 
 
-def require_same_chips(distinct: Iterable[Stored], arch: str, dram_banks: int) -> None:
+def require_same_chips(distinct: Iterable[Stored], suits: Callable[[Board], bool]) -> None:
     """Refuse bytes that were made for another board: a model pads and splits its weights to suit the chip."""
     for stored in distinct:
         home = _homes.get(id(stored))
         board = BOARDS.get(home.board) if home else None
-        if home and board and (board.arch.name, board.dram_banks) != (arch, dram_banks):
+        if home and board and not suits(board):
             activity.note_file(home.path, "refused")
             raise CacheError(
-                f"{home.path} was made for the board {board.name}, which has other chips than this device. Use that "
+                f"{home.path} was made for the board {board.name}, which has other chips than those here. Use that "
                 'board or another cache, or give as_tensor the real weights and cache_mode="check", which compares '
                 "the file with them"
             )

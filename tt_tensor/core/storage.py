@@ -99,7 +99,7 @@ class DeviceStorage:
     def write(self, host: HostStorage, *, counted: bool = True) -> None:
         """Write each shard to the chip at its coordinate. Those chips are then the ones that hold data."""
         board = board_of(self.device)
-        require_same_chips(host.distinct(), board.arch.name, board.dram_banks)
+        require_same_chips(host.distinct(), lambda made: (made.arch, made.dram_banks) == (board.arch, board.dram_banks))
         in_files = left_in_files(host.distinct())
         shards = {at: in_files.get(id(stored), stored) for at, stored in host.shards.items()}
         write_shards(self.buffer, shards, counted=counted, keep=_is_worth_keeping(host))

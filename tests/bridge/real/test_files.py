@@ -89,8 +89,23 @@ def test_a_device_gets_what_ttnn_would_give_it(mesh):
 def test_a_file_for_other_chips_is_refused(accelerated, mesh):
     torch.save({"w": WEIGHT}, "model.pt")
     tt.checkpoint.convert("model.pt", "cache", board="p150")
+    tt.checkpoint.convert("model.pt", "suited", board="n150")
+    for device in (mesh, None):
+        with pytest.raises(tt.CacheError, match="made for the board p150"):
+            ttnn.load_tensor(next(Path("cache").glob("*.tensorbin")), device=device)
+        assert ttnn.load_tensor(next(Path("suited").glob("*.tensorbin")), device=device).device() == device
     with pytest.raises(tt.CacheError, match="made for the board p150"):
-        ttnn.load_tensor(next(Path("cache").glob("*.tensorbin")), device=mesh)
+        ttnn.as_tensor(None, ttnn.bfloat8_b, layout=ttnn.TILE_LAYOUT, cache_file_name="cache/w")
+
+
+def test_a_placeholder_is_not_dumped_under_a_marker(accelerated, mesh):
+    Path(".weights_complete").touch()
+    ttnn.dump_tensor(PATH, ttnn.from_torch(WEIGHT))
+    before = Path(PATH).read_bytes()
+    for device in (mesh, None):
+        with pytest.raises(tt.CacheError, match="was not written"):
+            ttnn.dump_tensor(PATH, ttnn.from_torch(WEIGHT * 0, device=device))
+    assert Path(PATH).read_bytes() == before
 
 
 def test_a_header_that_only_ttnn_reads_is_loaded_if_its_checksum_holds(accelerated, monkeypatch):
