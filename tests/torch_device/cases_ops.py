@@ -124,7 +124,7 @@ def test_a_cached_block_float_weight_can_be_a_parameter(device, wrapped, tmp_pat
 
 
 @pytest.mark.parametrize("swap", [False, True])
-def test_tied_weights_stay_tied_only_if_torch_swaps_parameters(wrapped, swap):
+def test_tied_weights_stay_tied_there_and_back(wrapped, swap):
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     model[1].weight = model[0].weight
     torch.__future__.set_swap_module_params_on_conversion(swap)
@@ -132,7 +132,9 @@ def test_tied_weights_stay_tied_only_if_torch_swaps_parameters(wrapped, swap):
         model.to(wrapped)
     finally:
         torch.__future__.set_swap_module_params_on_conversion(False)
-    assert (model[1].weight is model[0].weight) == swap
+    assert model[1].weight is model[0].weight and model[1].weight.device == wrapped
+    model.cpu()
+    assert model[1].weight is model[0].weight and model[1].weight.is_cpu
 
 
 def test_one_function_adds_an_op(wrapped):
@@ -215,6 +217,17 @@ def test_backward_fails_cleanly_and_cpu_training_still_works(wrapped):
     for result in (layer(x.to(wrapped)).cpu(), layer.weight.cpu(), x.to(wrapped)[:1], layer.weight.expand(3, 2)):
         with pytest.raises(RuntimeError, match="does not require grad"):
             torch.autograd.backward(result, torch.ones_like(result))
+
+
+def test_a_gradient_that_lacks_the_devices_part_is_refused(wrapped):
+    before, there, after = nn.Linear(2, 2), nn.Linear(2, 2).to(wrapped), nn.Linear(2, 1)
+    hidden = before(torch.ones(2))
+    with pytest.raises(tt.DeviceError, match="would lack the part"):
+        after(hidden + there(hidden.to(wrapped)).cpu()).backward()
+    assert before.weight.grad is None
+    hidden = before(torch.ones(2))
+    after(hidden + there(hidden.detach().to(wrapped)).cpu()).backward()
+    assert before.bias.grad.equal(after.weight[0])
 
 
 def test_loaders_and_random_numbers_on_the_cpu_still_work(wrapped):

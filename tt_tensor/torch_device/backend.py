@@ -1,6 +1,7 @@
 """Registering the device type "tt" with torch, and crossing between our tensors and torch's."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -95,7 +96,28 @@ def _install() -> None:
         aten.impl("empty_strided", _empty_strided, "PrivateUse1")
         aten.impl("_copy_from", _copy_from, "PrivateUse1")
         ops.skip_autograd(*ops.HOST_OPS, *dispatch.PLUMBING, *_views())
+        torch.nn.Module._apply = _keeping_ties(torch.nn.Module._apply)  # type: ignore[method-assign]
         _installed = True
+
+
+def _keeping_ties(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """torch makes a new parameter for each place of one that comes to this device or leaves it."""
+
+    @functools.wraps(convert)
+    def apply(module: torch.nn.Module, fn: Callable[..., Any], recurse: bool = True) -> Any:
+        places: dict[tuple[int, bool], list[str]] = {}
+        for path, parameter in module.named_parameters(recurse=recurse, remove_duplicate=False):
+            places.setdefault((id(parameter), isinstance(parameter, DeviceTensor)), []).append(path)
+        result = convert(module, fn, recurse)
+        for (_id, was_here), (first, *others) in places.items():
+            for path in others:
+                moved = module.get_parameter(first)
+                if was_here or isinstance(moved, DeviceTensor):
+                    owner, _, name = path.rpartition(".")
+                    setattr(module.get_submodule(owner), name, moved)
+        return result
+
+    return apply
 
 
 def _views() -> list[Any]:
@@ -136,12 +158,10 @@ def as_torch_device(device: MeshDevice) -> torch.device:
     keeps its strides, as on any device. `torch.save` writes CPU tensors. Load them on the CPU and move them, since
     torch refuses this device as a `map_location`.
 
-    - There are no gradients. `backward` on a device tensor raises a `DeviceError`, and in a model that is partly on the
-      CPU, gradients stop at the device. Keep device tensors out of a custom backward pass, where torch can abort the
-      process on an error. `torch.autograd.backward` on a device weight is not refused, and beyond "tt:0" fails an
-      assertion inside torch.
-    - `module.to` unties shared weights, which then take memory twice. Tie them again, or first call
-      `torch.__future__.set_swap_module_params_on_conversion(True)`.
+    - There are no gradients. `backward` on a device tensor raises a `DeviceError`. So does a backward pass on the CPU
+      that reaches an activation which was also sent to the device. Keep device tensors out of a custom backward pass,
+      where torch can abort the process on an error. `torch.autograd.backward` on a device weight is not refused, and
+      beyond "tt:0" fails an assertion inside torch.
     - A tensor cannot be resized or restrided in place. That rules out `t_()`, `torch.arange` and `torch.eye` on the
       device, so make those on the CPU.
     - There is no host storage. Call `cpu()` before `untyped_storage()`, `share_memory_()` or `numpy()`.

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch._ops import OpOverload
@@ -140,6 +140,9 @@ def copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False)
     values = read(source, counted=crosses) if isinstance(source, DeviceTensor) else source
     if not isinstance(target, DeviceTensor):
         return target.copy_(values)
+    is_activation = source.is_cpu and not isinstance(source, torch.nn.Parameter)
+    if is_activation and source.requires_grad and torch.is_grad_enabled():
+        source.register_hook(_refuse_partial_gradient)  # type: ignore[no-untyped-call]
     backing = backing_of(target)
     with LOCK:
         if (
@@ -154,6 +157,13 @@ def copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False)
             seen_as(target, whole).copy_(values)
         backing.write(whole, counted=crosses)
     return target
+
+
+def _refuse_partial_gradient(_gradient: torch.Tensor) -> NoReturn:
+    raise DeviceError(
+        "this gradient would lack the part that goes through the tt device, which is for inference only; compute it "
+        "on the CPU, or detach() the tensor before you move it"
+    )
 
 
 def _clone(tensor: torch.Tensor, **options: Any) -> Any:
