@@ -44,6 +44,21 @@ def test_the_default_is_the_cores_that_the_process_may_use():
     assert python(script).communicate()[0] == "1\n"
 
 
+def test_the_environment_gives_the_default(monkeypatch):
+    monkeypatch.setenv("TT_TENSOR_NUM_THREADS", " 7 ")
+    assert tt.get_num_threads() == 4
+    tt.set_num_threads(None)
+    assert tt.get_num_threads() == 7
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "1025", "two", "1.5"])
+def test_a_bad_default_is_refused(monkeypatch, text):
+    monkeypatch.setenv("TT_TENSOR_NUM_THREADS", text)
+    tt.set_num_threads(None)
+    with pytest.raises(tt.SpecError, match=f"TT_TENSOR_NUM_THREADS is '{text}'"):
+        tt.get_num_threads()
+
+
 def test_many_threads_convert_at_once():
     sources = [WEIGHT, WEIGHT.T, WEIGHT[::-1, 7:]]
     expected = [tiled_bytes(source, tt.bfloat8_b).tobytes() for source in sources]

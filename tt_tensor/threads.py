@@ -3,13 +3,15 @@
 import contextlib
 import numbers
 import os
+import re
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context, ContextVar
 from typing import TypeVar
 
-from tt_tensor.arguments import named
+from tt_tensor.arguments import named, show
 from tt_tensor.errors import SpecError, collected_warnings, warn
 from tt_tensor.flattening import flattening, may_flatten
 
@@ -20,30 +22,48 @@ _MAX_THREADS = 1024
 _BYTES_PER_THREAD = 1 << 20
 # More Python threads than this only queue for the GIL.
 _MOST_SHARERS = 4
+_VARIABLE = "TT_TENSOR_NUM_THREADS"
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_chosen: int | None = None
+# What `set_num_threads` chose, by whether it was called in a DataLoader's worker. A worker ignores its parent's choice.
+_chosen: dict[bool, int | None] = {}
 _sharers = ContextVar("sharers", default=1)  # how many Python threads, this one included, divide the cores
 
 
 @named
 def set_num_threads(count: int | None) -> None:
     """Use at most `count` threads for each call. `None` restores the default."""
-    global _chosen
     if count is not None and not (isinstance(count, numbers.Integral) and 1 <= count <= _MAX_THREADS):
         raise SpecError(f"got {count!r}; pass a whole number from 1 to {_MAX_THREADS}, or None")
-    _chosen = None if count is None else int(count)
+    _chosen[is_loader_worker()] = None if count is None else int(count)
 
 
 def get_num_threads() -> int:
-    """Return the most threads that a call uses: by default, the cores that the process may run on."""
-    if _chosen is not None:
-        return _chosen
+    """Return the most threads that a call uses.
+
+    The default is `TT_TENSOR_NUM_THREADS`, or else the cores that the process may run on. A worker of torch's
+    `DataLoader` takes one thread, unless it calls `set_num_threads` itself.
+    """
+    if is_loader_worker():
+        return _chosen.get(True) or 1
+    if chosen := _chosen.get(False):
+        return chosen
+    if text := os.environ.get(_VARIABLE, "").strip():
+        if not (re.fullmatch("[0-9]{1,9}", text) and 1 <= int(text) <= _MAX_THREADS):
+            raise SpecError(f"{_VARIABLE} is {show(text)}; set it to a whole number from 1 to {_MAX_THREADS}")
+        return int(text)
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def is_loader_worker() -> bool:
+    """Tell whether this process is a worker of torch's `DataLoader`, without importing torch."""
+    # Another thread may be halfway through importing the module.
+    get_worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return get_worker_info is not None and get_worker_info() is not None
 
 
 def threads_for(nbytes: int) -> int:

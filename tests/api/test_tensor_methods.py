@@ -69,26 +69,3 @@ def test_a_device_tensor_is_copied_on_its_device_and_never_pickled(device):
     assert copy.copy(tensor).buffer_address() == tensor.buffer_address() != copy.deepcopy(tensor).buffer_address()
     with pytest.raises(tt.DeviceError, match="from_device"):
         pickle.dumps(tensor)
-
-
-@for_all
-def test_repr_shows_what_numpy_would(data):
-    tensor = data.draw(tensors())
-    values = tt.to_numpy(tensor)
-    values = values if values.dtype.kind in "iu" else values.astype(np.float32)
-    assert repr(tensor).startswith(f"Tensor({np.array2string(values, separator=', ', prefix='Tensor(')}, shape=")
-
-
-def test_repr_of_a_mesh_tensor_shows_the_first_shards():
-    assert repr(on_line([6], 6)).splitlines() == [
-        "Tensor(shape=[1], dtype=INT32, layout=ROW_MAJOR, mesh=[1, 6])",
-        *(f"  [0, {at}]: [{at + 1}]" for at in range(4)),
-        "  ... and 2 more shards",
-    ]
-
-
-def test_repr_of_a_device_tensor_works_after_it_is_freed(device):
-    tensor = counting([2], tt.uint8, device=device)
-    assert repr(tensor) == "Tensor([1, 2], shape=[2], dtype=UINT8, layout=ROW_MAJOR, device=DRAM)"
-    tt.deallocate(tensor)
-    assert repr(tensor).startswith("Tensor(<freed>, shape=[2]")

@@ -1,4 +1,4 @@
-"""Other libraries' arrays as NumPy views, and NumPy's as torch's."""
+"""Other libraries' arrays as NumPy views, and NumPy's as torch's or DLPack's."""
 
 from __future__ import annotations
 
@@ -22,9 +22,13 @@ if TYPE_CHECKING:
 _CARRIERS = {1: "int8", 2: "int16"}
 _ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu")
 
-# DLPack's codes: for an unsigned integer, and for the dtypes that NumPy refuses to import.
+DLPACK_CPU = (1, 0)
+# From this release on, NumPy exports DLPack 1.0, which can say whether the memory is read-only.
+HAS_DLPACK_1 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+# DLPack's codes: for an unsigned integer, and for the dtypes that NumPy refuses.
 _DLPACK_UNSIGNED = 1
 _DLPACK_DTYPES = {4: "bfloat16", 10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2", 13: "float8_e5m2fnuz"}
+_DLPACK_CODES = {name: code for code, name in _DLPACK_DTYPES.items()}
 # A DLTensor starts with a pointer and three 32-bit fields, and then has its dtype's code.
 _CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12
 _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -74,12 +78,33 @@ def _from_dlpack(value: Any) -> NDArray[Any]:
         return np.from_dlpack(value)
     except (RuntimeError, BufferError):
         capsule = value.__dlpack__()
-        code = ctypes.c_uint8.from_address(_address_in(capsule, b"dltensor") + _CODE_OFFSET)
+        code = _dtype_code(capsule)
         if (dtype := _DLPACK_DTYPES.get(code.value)) is None:
             raise
     code.value = _DLPACK_UNSIGNED
     disguised: Any = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=value.__dlpack_device__)
     return np.from_dlpack(disguised).view(dtype)
+
+
+def as_capsule(array: NDArray[Any], max_version: tuple[int, int] | None) -> Any:
+    """Export an array through DLPack. A dtype that NumPy refuses leaves it as integers, and then gets its own code."""
+    if (code := _DLPACK_CODES.get(array.dtype.name)) is None:
+        return array.__dlpack__(max_version=max_version) if HAS_DLPACK_1 else array.__dlpack__()
+    capsule = array.view(_CARRIERS[array.itemsize]).__dlpack__()
+    _dtype_code(capsule).value = code
+    return capsule
+
+
+def _dtype_code(capsule: Any) -> ctypes.c_uint8:
+    return ctypes.c_uint8.from_address(_address_in(capsule, b"dltensor") + _CODE_OFFSET)
+
+
+def as_bytes(data: Any) -> NDArray[np.uint8]:
+    """Return a bytes-like object, or the memory of an array in row-major order, as a flat array of bytes."""
+    if isinstance(data, str | list | tuple | int | float):  # their numbers have no size
+        raise ConversionError(f"got {show(data)}; pass bytes, or an array such as np.array(words, np.uint32)")
+    array = as_array(memoryview(data) if isinstance(data, bytes) else data)
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def _readable(tensor: torch.Tensor) -> torch.Tensor:

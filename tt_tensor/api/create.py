@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.api.arrays import as_array, borrowed
+from tt_tensor import codec
+from tt_tensor.api.arrays import as_array, as_bytes, borrowed
 from tt_tensor.api.convert import DEFAULT_MAPPER, from_array, from_numbers, new_spec, placed
 from tt_tensor.api.device import allocate_tensor_on_device
 from tt_tensor.api.tensor import Tensor
@@ -355,3 +356,22 @@ def from_buffer(
     [[1, 2], [3, 4]]
     """
     return from_numbers(Tensor, buffer, new_spec(shape, dtype, layout, memory_config), device)
+
+
+@named
+def from_bytes(data: Any, spec: TensorSpec) -> Tensor:
+    """Return the host tensor whose stored bytes are `data`, such as a kernel's output. They are copied.
+
+    `data` is a bytes-like object, or an array of any dtype whose memory is taken in row-major order.
+
+    >>> tt.from_bytes(bytes.fromhex("803f0040"), tt.TensorSpec([2], tt.bfloat16, tt.ROW_MAJOR_LAYOUT)).to_list()
+    [1.0, 2.0]
+    """
+    if isinstance(data, Tensor):
+        raise SpecError("got a tensor as the data; pass its to_bytes()")
+    source = as_bytes(data)
+    if source.size != expect(spec, TensorSpec, "spec").nbytes:
+        raise SpecError(f"got {source.size:,} bytes, and {spec} takes {spec.nbytes:,}; pass all of one shard's pages")
+    stored = codec.allocate(spec.nbytes)
+    codec.copy(source, stored)
+    return placed(Tensor, spec, codec.freeze(stored), None)

@@ -6,14 +6,12 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tt_tensor.api.arrays import DLPACK_CPU, HAS_DLPACK_1
 from tt_tensor.arguments import named
 from tt_tensor.codec import Stored
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import MeshCoordinate, MeshShape
-
-# From this release on, NumPy can mark a DLPack export as read-only.
-_EXPORTS_READ_ONLY = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 
 class HostBuffer:
@@ -30,12 +28,12 @@ class HostBuffer:
         """Give a copy, unless the consumer forbids one: torch ignores that the bytes are read-only."""
         if options.get("copy") is not False:
             return self._stored.copy().__dlpack__(stream=options.get("stream"))
-        if not _EXPORTS_READ_ONLY or (options.get("max_version") or (0, 0)) < (1, 0):
+        if not HAS_DLPACK_1 or (options.get("max_version") or (0, 0)) < (1, 0):
             raise BufferError("stored bytes are read-only, which DLPack before 1.0 cannot say; allow a copy")
         return self._stored.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # kDLCPU
+        return DLPACK_CPU
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._stored, dtype) if copy else np.asarray(self._stored.view(), dtype)

@@ -3,65 +3,101 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tt_tensor.api.arrays import as_array
+from tt_tensor.api import description
+from tt_tensor.api.arrays import DLPACK_CPU, as_array, as_capsule
 from tt_tensor.api.convert import from_array, from_numbers, new_spec, to_numpy, to_torch, to_torch_with_padded_shape
 from tt_tensor.api.host_buffer import DistributedHostBuffer
 from tt_tensor.api.op_methods import OpMethods
-from tt_tensor.arguments import named, show
-from tt_tensor.codec import Stored
-from tt_tensor.core import windows
+from tt_tensor.arguments import named, named_as, show
+from tt_tensor.core.handoff import share_with_loaders
+from tt_tensor.core.placement import held_coordinates, true_grid
+from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import (
     BaseTensor,
     axes_of,
     become,
     host_storage,
+    storage_of,
 )
-from tt_tensor.core.transfers import alias, download, extract_shard, from_device, to_device
+from tt_tensor.core.transfers import alias, extract_shard, from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import Queue, queued
 from tt_tensor.distributed.composer import MeshToTensor
-from tt_tensor.errors import ConversionError, DeviceError, SpecError
+from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.host_ops.clone import clone
 from tt_tensor.host_ops.to_layout import to_layout
-from tt_tensor.spec import CoreCoord, DataType, Layout, MemoryConfig, MeshCoordinate, TensorSpec, Tile
-from tt_tensor.spec.dtype import is_float, numpy_dtype
+from tt_tensor.serialization.replicas import same_bytes
+from tt_tensor.spec import CoreCoord, DataType, Layout, MemoryConfig, Shape, Tile
 
 if TYPE_CHECKING:
     import torch
 
-_PREFIX = "Tensor("
-_SHARDS_SHOWN = 4
 _OPTION_BY_TYPE: dict[type, str] = {MemoryConfig: "memory_config", Tile: "tile"}
 _FORMS = "Tensor(tensor), Tensor(array, data_type, ...) or Tensor(data, shape, data_type, layout, ...)"
+
+share_with_loaders()
 
 
 class Tensor(OpMethods):
     """Values stored as a Tenstorrent chip wants them, on the host or on an emulated device.
 
-    On a mesh, `shape` and `spec` describe one device's shard.
+    On a mesh, `shape` and `spec` describe one device's shard, and `global_shape` the whole. As in ttnn, a tensor is
+    always true and has no `len`.
 
     `Tensor(array, data_type)` converts as `from_numpy` does, and names the memory config `mem_config`.
     `Tensor(data, shape, data_type, layout)` takes numbers in row-major order. `Tensor(t)` and `copy.copy(t)` share a
     buffer, and `copy.deepcopy(t)` is `clone(t)`.
 
     Indexing takes integers, slices with any step, `...` and None, and iterating gives `t[0]`, `t[1]` and so on. `repr`
-    follows `np.set_printoptions`, and shows the first four distinct shards. A host tensor can be pickled, but only
-    `dump_tensor` writes a lasting format.
+    fits a screen, unless `np.set_printoptions` asks for more, and a notebook draws a picture too. A host tensor can be
+    pickled, but only `dump_tensor` writes a lasting format.
+
+    `np.asarray`, `np.from_dlpack` and `torch.from_dlpack` give a copy of the values, as `to_numpy` does. NumPy's DLPack
+    has no bfloat16 or fp8, so use `np.asarray` for those.
     """
 
     @named
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """Take ttnn's forms: `Tensor(array, data_type, ...)` or `Tensor(values, shape, data_type, layout, ...)`."""
         become(self, _construct(*args, **kwargs))
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self.shape)
+
+    @property
+    @named
+    def global_shape(self) -> Shape:
+        """The shape of the whole tensor, which is that of `to_numpy`.
+
+        >>> tensor = tt.from_numpy(np.ones((8, 3)), mesh_mapper=tt.ShardTensorToMesh(tt.MeshShape(1, 4), dim=0))
+        >>> tensor.shape, tensor.global_shape
+        (Shape([2, 3]), Shape([8, 3]))
+        """
+        if (grid := true_grid(self)) is not None:
+            return Shape(grid.whole_shape(self.shape))
+        if (count := len(held_coordinates(self))) > 1:
+            raise SpecError(
+                f"nothing says for certain how the {count} shards of shape {list(self.shape)} fit together; "
+                "join them with aggregate_tensor and a composer"
+            )
+        return self.shape
+
+    @property
+    def nbytes(self) -> int:
+        """The stored bytes of all shards, with their padding and shared exponents. Replicas count once."""
+        if (grid := true_grid(self)) is not None:
+            return math.prod(grid.parts) * self.spec.nbytes
+        storage = storage_of(self)
+        return len(storage.distinct() if isinstance(storage, HostStorage) else storage.coords) * self.spec.nbytes
 
     @named
     @queued
@@ -100,6 +136,20 @@ class Tensor(OpMethods):
     def host_buffer(self) -> DistributedHostBuffer:
         """Return the stored bytes of each shard."""
         return DistributedHostBuffer(host_storage(self))
+
+    @named
+    def to_bytes(self) -> bytes:
+        """Return the stored bytes, page after page and with their padding. `from_bytes` is the inverse.
+
+        Of a mesh tensor whose shards differ, take one with `get_device_tensors` first.
+
+        >>> tt.ones([2], tt.bfloat16).to_bytes().hex()
+        '803f803f'
+        """
+        first, *others = host_storage(from_device(self)).distinct()
+        if not all(same_bytes(first, other) for other in others):
+            raise SpecError(f"the tensor has {len(others) + 1} shards; take them one by one with get_device_tensors")
+        return first.tobytes()
 
     def to_numpy(self, mesh_composer: MeshToTensor | None = None) -> NDArray[Any]:
         """The same as the function `to_numpy`."""
@@ -142,8 +192,29 @@ class Tensor(OpMethods):
             raise ConversionError("a tensor's values are decoded into a new array; leave out copy=False")
         return to_numpy(self, dtype, mesh_composer=None)
 
+    @named_as("Tensor.__dlpack__")
+    def __dlpack__(
+        self,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy is False:
+            raise _ExportError("a tensor's values are decoded into a new array; leave out copy=False")
+        if stream is not None or dl_device not in (None, DLPACK_CPU):
+            raise _ExportError("a tensor's values are decoded on the CPU; take them there, and then move them")
+        return as_capsule(to_numpy(self, mesh_composer=None), max_version)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
     def __repr__(self) -> str:
-        return _describe(self)
+        return description.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return description.as_html(self)
 
     def __copy__(self) -> Tensor:
         return type(self)(self)
@@ -154,6 +225,10 @@ class Tensor(OpMethods):
     def __reduce__(self) -> tuple[Any, ...]:
         # Stored pickles name `_of`.
         return self._of, (self.spec, host_storage(self), self.tensor_topology(), axes_of(self))
+
+
+class _ExportError(ConversionError, BufferError):
+    """DLPack asks for a `BufferError`."""
 
 
 def _construct(*args: Any, **kwargs: Any) -> BaseTensor:
@@ -226,49 +301,3 @@ def _array_form(
         converting_device=device if enable_bfloat_opt and not preserve_nan_values else None,
     )
     return host if device is None else to_device(host, device, host.memory_config(), queue_id=cq_id)
-
-
-def _describe(tensor: BaseTensor) -> str:
-    spec = tensor.spec
-    facts = f"shape={list(spec.shape)}, dtype={spec.dtype.name}, layout={spec.layout.name}"
-    if tensor.device() is not None:
-        facts += f", device={spec.memory_config.buffer_type.name}"
-        try:
-            tensor = download(tensor, counted=False)
-        except DeviceError:
-            return f"{_PREFIX}<freed>, {facts})"
-    storage = host_storage(tensor)
-    if len(storage.shards) > 1:
-        facts += f", mesh={list(storage.mesh_shape)}"
-    holders: dict[int, list[MeshCoordinate]] = {}
-    for at in sorted(storage.shards):
-        holders.setdefault(id(storage.shards[at]), []).append(at)
-    if len(holders) == 1:
-        return f"{_PREFIX}{_values(storage.distinct()[0], spec, _PREFIX)}, {facts})"
-    lines = [f"{_PREFIX}{facts})"]
-    for first, *replicas in itertools.islice(holders.values(), _SHARDS_SHOWN):
-        label = f"  {list(first)} and {len(replicas)} more: " if replicas else f"  {list(first)}: "
-        lines.append(label + _values(storage.shards[first], spec, label))
-    if len(holders) > _SHARDS_SHOWN:
-        lines.append(f"  ... and {len(holders) - _SHARDS_SHOWN} more shards")
-    return "\n".join(lines)
-
-
-def _values(stored: Stored, spec: TensorSpec, prefix: str) -> str:
-    """Print a shard as NumPy would, and decode only the values that it shows."""
-    if 0 in spec.shape:
-        return "[]"
-    options = np.get_printoptions()
-    brief = math.prod(spec.shape) > options["threshold"]
-    edge = options["edgeitems"]
-    box = windows.logical_box(spec)
-    # Of a long dimension, take both ends and one index more, which NumPy then prints as "...".
-    ends = [(span[: edge + 1], span[len(span) - edge :]) if brief and len(span) > 2 * edge else (span,) for span in box]
-    dtype = np.float32 if is_float(spec.dtype) else numpy_dtype(spec.dtype)
-    shown = np.empty([sum(map(len, parts)) for parts in ends], dtype)
-    for corner in itertools.product(*ends):
-        if all(corner):
-            window = tuple(slice(-len(span), None) if span.start else slice(len(span)) for span in corner)
-            windows.read(stored, spec, corner, shown[window])
-    shown = shown.reshape(shown.shape[len(box) - len(spec.shape) :])
-    return np.array2string(shown, separator=", ", prefix=prefix, threshold=0 if brief else shown.size)

@@ -8,15 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tt_tensor.api.description import as_slices, chip_slices
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import named
 from tt_tensor.core.storage import HostStorage
-from tt_tensor.core.tensor import (
-    as_tt_tensor,
-    axes_of,
-    device_storage,
-    storage_of,
-)
+from tt_tensor.core.tensor import as_tt_tensor, device_storage, storage_of
 from tt_tensor.device.allocator import Allocator
 from tt_tensor.device.buffer import paging_in
 from tt_tensor.device.mesh_device import MeshDevice, allocators_of, as_device, chips_of
@@ -46,7 +42,7 @@ def visualize_tensor(tensor: Tensor) -> None:
     storage = storage_of(as_tt_tensor(tensor))
     title = f"{tensor.dtype.name} {tensor.layout.name}, {list(tensor.shape)} on each chip"
     if isinstance(storage, HostStorage):
-        _show(title, _mesh_table(storage.mesh_shape, _chip_slices(tensor, sorted(storage.shards))))
+        _show(title, _mesh_table(storage.mesh_shape, chip_slices(tensor, sorted(storage.shards))))
         return
     buffer = device_storage(tensor).buffer
     paging = paging_in(buffer)
@@ -56,7 +52,7 @@ def visualize_tensor(tensor: Tensor) -> None:
         f"{paging.num_pages} pages of {paging.page_size} bytes"
     )
     contents = _shard_slices(tensor.spec, paging) if config.is_sharded() else _page_numbers(paging)
-    chips = _mesh_table(storage.mesh_shape, _chip_slices(tensor, storage.coords))
+    chips = _mesh_table(storage.mesh_shape, chip_slices(tensor, storage.coords))
     _show(title, chips, memory, _bank_table(paging, contents))
 
 
@@ -130,22 +126,6 @@ def _bank_table(paging: Paging, contents: Sequence[str]) -> Table:
     return _table([(f"x{x} y{y}", held.get((x, y), "-")) for y in ys for x in xs], len(xs))
 
 
-def _chip_slices(tensor: Tensor, coords: Sequence[MeshCoordinate]) -> dict[MeshCoordinate, str]:
-    """Each chip's slice of the whole tensor, or a question mark where the tensor cannot tell."""
-    topology = tensor.tensor_topology()
-    axes = axes_of(tensor)
-    sizes = topology.distribution_shape()
-    positions = dict(zip(topology.mesh_coords(), itertools.product(*map(range, sizes)), strict=False))
-    if axes is None or len(axes) != len(sizes) or any(at not in positions for at in coords):
-        return dict.fromkeys(coords, "?")
-
-    def slice_at(position: Sequence[int]) -> str:
-        index = dict(zip(axes, position, strict=True))
-        return _slices([index.get(dim, 0) * size for dim, size in enumerate(tensor.shape)], tensor.shape)
-
-    return {at: slice_at(positions[at]) for at in coords}
-
-
 def _shard_slices(spec: TensorSpec, paging: Paging) -> list[str]:
     """Each bank's slices of the padded tensor, whose leading dimensions are folded to the rank of a shard."""
     unit = ([1] * len(paging.shard) + list(spec.page_shape))[-len(paging.shard) :]
@@ -153,7 +133,7 @@ def _shard_slices(spec: TensorSpec, paging: Paging) -> list[str]:
     def slice_of(shard: int) -> str:
         start = np.multiply(np.unravel_index(shard, paging.shards_along), paging.shard)
         size = np.minimum(paging.shard, paging.shape - start)
-        return _slices((start * unit).tolist(), (size * unit).tolist())
+        return as_slices((start * unit).tolist(), (size * unit).tolist())
 
     def slices_in(shards: range) -> str:
         more = [f"+{len(shards) - _SHARDS_SHOWN} more"] if len(shards) > _SHARDS_SHOWN else []
@@ -166,10 +146,6 @@ def _page_numbers(paging: Paging) -> list[str]:
     """Each bank's pages of an interleaved buffer, written as a slice."""
     held = map(paging.shards_in, range(len(paging.banks)))
     return [f"page {pages.start}" if len(pages) == 1 else f"pages {pages.start}::{pages.step}" for pages in held]
-
-
-def _slices(start: Sequence[int], size: Sequence[int]) -> str:
-    return f"[{', '.join(f'{first}:{first + count}' for first, count in zip(start, size, strict=True))}]"
 
 
 def _address_map(allocator: Allocator) -> str:

@@ -3,11 +3,13 @@
 import math
 
 from tt_tensor.codec import Stored
-from tt_tensor.core.tensor import BaseTensor, axes_of, host_storage
+from tt_tensor.core.storage import HostStorage
+from tt_tensor.core.tensor import BaseTensor, axes_of, host_storage, storage_of
 from tt_tensor.distributed.composer import MeshToTensor, join_by
 from tt_tensor.distributed.grid import Cell, Grid
 from tt_tensor.errors import SpecError
 from tt_tensor.serialization.replicas import same_bytes
+from tt_tensor.spec import MeshCoordinate
 
 
 def plan_join(tensor: BaseTensor, composer: MeshToTensor | None) -> tuple[Grid, dict[Cell, Stored]]:
@@ -20,7 +22,7 @@ def plan_join(tensor: BaseTensor, composer: MeshToTensor | None) -> tuple[Grid, 
     if len(storage.shards) == 1:
         return Grid(rank, (), ()), {(0,) * rank: storage.distinct()[0]}
 
-    grid = _true_grid(tensor)
+    grid = true_grid(tensor)
     if grid is None:
         raise _in_doubt(tensor, "nothing says for certain how they fit together")
     shards: dict[Cell, Stored] = {}
@@ -30,17 +32,23 @@ def plan_join(tensor: BaseTensor, composer: MeshToTensor | None) -> tuple[Grid, 
     return grid, shards
 
 
-def _true_grid(tensor: BaseTensor) -> Grid | None:
+def held_coordinates(tensor: BaseTensor) -> list[MeshCoordinate]:
+    """Return where on its mesh a tensor has shards, row by row, whether on the host or on a device."""
+    storage = storage_of(tensor)
+    return sorted(storage.shards if isinstance(storage, HostStorage) else storage.coords)
+
+
+def true_grid(tensor: BaseTensor) -> Grid | None:
     """The grid that the tensor's true axes describe, if they account for each of its shards."""
     topology = tensor.tensor_topology()
-    held = host_storage(tensor).shards
+    held = held_coordinates(tensor)
     sizes = tuple(topology.distribution_shape())
     coordinates = topology.mesh_coords()
     rank = len(tensor.shape)
     axes = axes_of(tensor)
     if axes is None or len(axes) != len(sizes):
         return None
-    if not math.prod(sizes) == len(coordinates) == len(held) or set(coordinates) != held.keys():
+    if not math.prod(sizes) == len(coordinates) == len(held) or set(coordinates) != set(held):
         return None
     dims = tuple(dim if size > 1 else None for dim, size in zip(axes, sizes, strict=True))
     split = [dim for dim in dims if dim is not None]

@@ -8,6 +8,7 @@ from typing import Any, overload
 
 from tt_tensor.arguments import as_ints, call_form, expect, named
 from tt_tensor.errors import SpecError
+from tt_tensor.spec import picture
 from tt_tensor.spec.cores import CoreRange, CoreRangeSet, as_grid
 from tt_tensor.spec.dtype import DataType, item_size
 from tt_tensor.spec.memory_config import (
@@ -221,6 +222,9 @@ class TensorSpec(Value):
             f"TensorSpec(shape={list(self.shape)}, padded_shape={list(self.padded_shape)}, dtype={self.dtype.name}, "
             f"layout={self.layout.name}, tile={self.tile}, memory_config={self.memory_config})"
         )
+
+    def _repr_html_(self) -> str:
+        return picture.page(repr(self), picture.panels_of(self.shape, self.padded_shape, self.tensor_layout))
 
 
 def _page(layout: TensorLayout, columns: int) -> tuple[tuple[int, int], int]:

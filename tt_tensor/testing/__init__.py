@@ -1,4 +1,4 @@
-"""Comparisons whose tolerances follow from the dtype, and Hypothesis strategies for valid specs and tensors.
+"""Comparisons of values and of stored bytes, and Hypothesis strategies for valid specs and tensors.
 
 The strategies need the `testing` extra; the comparisons do not.
 """
@@ -8,10 +8,10 @@ import typing as _typing
 import lazy_loader as _lazy_loader
 
 from tt_tensor.testing.assertions import assert_close, assert_pcc, pcc
+from tt_tensor.testing.stored import assert_same_bytes
 
 if _typing.TYPE_CHECKING:
     from tt_tensor.testing.strategies import (
-        arrays,
         dtypes,
         mappers,
         memory_configs,
@@ -21,11 +21,13 @@ if _typing.TYPE_CHECKING:
         tensors,
         tiles,
     )
+    from tt_tensor.testing.values import arrays
 
 __all__ = [
     "arrays",
     "assert_close",
     "assert_pcc",
+    "assert_same_bytes",
     "dtypes",
     "mappers",
     "memory_configs",

@@ -1,0 +1,90 @@
+"""A tensor among NumPy's and torch's arrays, and as plain bytes."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+
+import tt_tensor as tt
+from support.numpy_model import tiled_bytes
+from support.ops import TILE, counting
+from tt_tensor import testing
+
+MESH = tt.MeshShape(2, 2)
+
+
+def rows_split(**options):
+    return counting([4, 6], mesh_mapper=tt.ShardTensor2dMesh(MESH, (2, 2), (0, None)), **options)
+
+
+@pytest.mark.parametrize("dtype", tt.DataType)
+@pytest.mark.parametrize("shape", [[], [0, 3], [3, 40]])
+def test_dlpack_gives_a_copy_of_the_values_in_their_own_dtype(dtype, shape):
+    tensor = counting(shape, dtype)
+    before = tensor.to_bytes()
+    exported, expected = torch.from_dlpack(tensor), tt.to_torch(tensor)
+    assert (exported.dtype, exported.shape, exported.tolist()) == (expected.dtype, expected.shape, expected.tolist())
+    exported.zero_()
+    assert tensor.to_bytes() == before
+    if dtype not in (tt.bfloat16, tt.fp8_e4m3):
+        np.testing.assert_array_equal(np.from_dlpack(tensor), expected.numpy(), strict=True)
+
+
+@pytest.mark.parametrize("options", [{"copy": False}, {"dl_device": (2, 0)}, {"stream": 1}])
+def test_dlpack_refuses_what_it_cannot_give(options):
+    with pytest.raises(BufferError) as failure:
+        counting([2]).__dlpack__(**options)
+    assert isinstance(failure.value, tt.Error)
+
+
+@settings(max_examples=40)
+@given(testing.mesh_tensors())
+def test_the_global_shape_is_that_of_the_values(tensor):
+    whole = torch.from_dlpack(tensor)
+    assert (tensor.global_shape, tensor.ndim) == (list(whole.shape), whole.ndim)
+    assert tensor.nbytes == whole.numel() // tensor.logical_volume() * tensor.spec.nbytes
+
+
+def test_a_device_tensor_knows_its_whole_even_after_an_op():
+    device = tt.open_mesh_device(MESH)
+    try:
+        turned = tt.transpose(rows_split(device=device), 0, 1)
+        assert (turned.shape, turned.global_shape, turned.nbytes) == ([6, 2], [6, 4], 96)
+        assert counting([3], device=device).to_bytes() == np.float32([1, 2, 3]).tobytes()
+    finally:
+        tt.close_mesh_device(device)
+
+
+def test_shards_with_no_known_place_have_no_global_shape():
+    tensor = tt.from_host_shards([counting([2]), counting([2])], tt.MeshShape(1, 2))
+    assert tensor.nbytes == 16
+    with pytest.raises(tt.SpecError, match="aggregate_tensor"):
+        _ = tensor.global_shape
+
+
+@settings(max_examples=40)
+@given(testing.tensors())
+def test_bytes_come_back_as_the_same_tensor(tensor):
+    again = tt.from_bytes(tensor.to_bytes(), tensor.spec)
+    assert (again.spec, again.to_bytes()) == (tensor.spec, tensor.to_bytes())
+
+
+def test_bytes_are_taken_from_any_container_and_copied():
+    tensor = counting([3, 40], tt.bfloat8_b, TILE)
+    data = tiled_bytes(tt.to_numpy(tensor), tt.bfloat8_b)
+    shard = tensor.host_buffer().get_shard(tt.MeshCoordinate(0, 0))
+    forms = [bytes(data), bytearray(data), data.data, data.view(np.uint32), torch.from_numpy(data), shard]
+    made = [tt.from_bytes(form, tensor.spec) for form in [*forms, np.repeat(data, 2)[::2]]]
+    data[:] = 0
+    assert [each.to_list() for each in made] == [tensor.to_list()] * len(made)
+
+
+@pytest.mark.parametrize("data", [bytes(7), bytes(9), "12345678", [1, 2], 8, None, counting([2])])
+def test_data_that_is_not_the_specs_bytes_is_refused(data):
+    with pytest.raises(tt.Error, match=r"from_bytes: .*; pass"):
+        tt.from_bytes(data, counting([2]).spec)
+
+
+def test_shards_that_differ_have_no_one_string_of_bytes():
+    with pytest.raises(tt.SpecError, match="get_device_tensors"):
+        rows_split().to_bytes()
