@@ -131,7 +131,7 @@ def test_a_rare_dtype_is_widened_in_bands(rare, tile, monkeypatch):
 def test_a_rare_dtype_reports_a_loss_in_any_band_once(monkeypatch):
     monkeypatch.setattr(dtypes, "_WIDENED_AT_ONCE", 1024)
     source = np.ones((128, 32), ml_dtypes.float8_e5m2)
-    source[[0, 40]] = np.inf
+    source[[0, 40], 0] = np.inf
     with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning, match="infinity") as caught:
         tt.from_numpy(source, tt.bfloat8_b)
     assert len(caught) == 1

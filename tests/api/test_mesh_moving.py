@@ -74,7 +74,7 @@ def test_whole_groups_keep_even_the_values_that_would_not_survive_rounding_again
     source[::3] *= 2.0**-126
     source[1, 5], source[2, 40] = np.inf, np.nan
     mapper = mapper_of([rows, columns], [0, 1])
-    with pytest.warns(tt.PrecisionWarning):
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning):
         plain, direct = (tt.from_numpy(source, dtype, mesh_mapper=each) for each in (None, mapper))
     assert contents(tt.distribute_tensor(plain, mapper)) == contents(direct)
     assert contents(tt.redistribute(direct, line(1, 0)))[2] == contents(plain)[2]

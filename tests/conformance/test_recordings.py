@@ -30,6 +30,7 @@ def test_every_recorded_call_has_ttnns_result(name):
         assert outcome(suite, row["case"]) == row["expected"], row["case"]
 
 
+@pytest.mark.filterwarnings("ignore:.*ttnn scrambles such a tensor")
 def test_an_op_on_a_device_has_ttnns_spec_but_for_the_shards_that_some_kernels_choose():
     suite, rows, other_shards = record.suite_named("device_ops"), record.rows_of("device_ops"), Counter()
     for row in rows:
@@ -40,13 +41,12 @@ def test_an_op_on_a_device_has_ttnns_spec_but_for_the_shards_that_some_kernels_c
             other_shards[case["op"]] += 1
     assert len(rows) > 1000
     assert other_shards == {
-        "concat": 1,
+        "concat": 7,  # a mock shows only its first kernel; on the simulated chip, a second moves the result to DRAM
         "expand": 5,
         "narrow": 2,
         "repeat": 7,
         "split": 2,
         "tilize_with_val_padding": 4,
-        "transpose": 4,
         "untilize_with_unpadding": 2,
     }
 

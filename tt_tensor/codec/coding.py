@@ -109,7 +109,8 @@ def _encode_tiles(
     if array.size and (brings_padding or lost & (_native.NOT_FINITE | _native.PADDING)):
         padding = f"the pad_value {pad_value:g}" if pad_value and not brings_padding else _OLD_PADDING
         only_edge = not lost & _native.NOT_FINITE
-        check_neighbours(_without_padding(array, spec), stored, spec, padding, rounding, via_bfloat16, only_edge)
+        pairs = neighbours.pairs_with_array(_without_padding(array, spec), stored, spec, only_edge=only_edge)
+        check_neighbours(pairs, spec.dtype, padding, rounding, via_bfloat16)
 
 
 def _without_padding(array: NDArray[Any], spec: TensorSpec) -> NDArray[Any]:
@@ -127,21 +128,15 @@ def _has_padding_in_groups(array: NDArray[Any], spec: TensorSpec) -> bool:
 
 
 def check_neighbours(
-    array: NDArray[Any],
-    stored: Stored,
-    spec: TensorSpec,
-    padding: str,
-    rounding: AnyRounding,
-    via_bfloat16: bool = False,
-    only_edge: bool = False,
+    pairs: neighbours.Pairs, dtype: DataType, padding: str, rounding: AnyRounding, via_bfloat16: bool = False
 ) -> None:
-    """Report if the block floats in `stored` lost values of `array` to an infinity, a NaN or `padding`."""
+    """Report if values were lost to an infinity, a NaN or `padding` on their way to the block float `dtype`."""
 
     def rounded(ordinary: NDArray[Any]) -> NDArray[np.float32]:
-        alone = make_spec(ordinary.shape, spec.dtype, TILE_LAYOUT)
+        alone = make_spec(ordinary.shape, dtype, TILE_LAYOUT)
         return decode(encode(ordinary, alone, via_bfloat16=via_bfloat16, rounding=rounding), alone)
 
-    neighbours.report_flattened(array, stored, spec, rounded, padding, only_edge=only_edge)
+    neighbours.report_flattened(pairs, rounded, padding)
 
 
 def decode(
@@ -223,5 +218,6 @@ def recode(stored: Stored, spec: TensorSpec, new_spec: TensorSpec, rounding: Any
     if lost:
         dtypes.report_losses(lost, lambda: decode(stored, spec, padded=True), new)
     if is_block_float(new_spec.dtype) and (lost or neighbours.has_padding_in_groups(stored, spec)):
-        check_neighbours(values(stored, spec), result, new_spec, _OLD_PADDING, rounding, only_edge=not lost)
+        pairs = neighbours.pairs_with_tiles(stored, spec, result, new_spec, only_edge=not lost)
+        check_neighbours(pairs, new_spec.dtype, _OLD_PADDING, rounding)
     return freeze(result)

@@ -16,10 +16,12 @@ from tt_tensor.codec.dtypes import BFLOAT16_MAX, WRITABLE, widened
 from tt_tensor.flattening import report_loss
 from tt_tensor.native import _native
 from tt_tensor.spec import TensorSpec
+from tt_tensor.spec.dtype import numpy_dtype
 from tt_tensor.spec.tile import FACE_SIZE as GROUP_SIZE
 
 _CHECKED_AT_ONCE = 1 << 17
 
+Pairs = Iterator[tuple[NDArray[Any], NDArray[Any]]]  # values, and what became of them
 Rounder = Callable[[NDArray[Any]], NDArray[np.float32]]
 
 
@@ -28,16 +30,16 @@ def group_dim(spec: TensorSpec) -> int:
     return -2 if spec.tile.transpose_within_face else -1
 
 
-def report_flattened(
-    array: NDArray[Any], stored: Stored, spec: TensorSpec, rounded: Rounder, padding: str, *, only_edge: bool = False
-) -> None:
-    """Report a value of `array` that is further off in `stored` than it would be among finite values and zeros.
+def report_flattened(pairs: Pairs, rounded: Rounder, padding: str) -> None:
+    """Report a value that is further off in its block float than it would be among finite values and zeros.
 
     `rounded` takes values through the same conversion. `padding` is what to call the padding if it is to blame.
     """
-    for source, kept in _bands(array, stored, spec, only_edge):
+    for source, kept in pairs:
         with np.errstate(all="ignore"):
             values = source.astype(np.float32, copy=False)
+            if np.array_equal(kept, values):  # as in a mask
+                continue
             finite = np.isfinite(kept)
             changed = finite & (kept != values) & (values != 0)
             if not changed.any():
@@ -59,9 +61,7 @@ def report_flattened(
         return
 
 
-def _bands(
-    array: NDArray[Any], stored: Stored, spec: TensorSpec, only_edge: bool
-) -> Iterator[tuple[NDArray[Any], NDArray[np.float32]]]:
+def pairs_with_array(array: NDArray[Any], stored: Stored, spec: TensorSpec, *, only_edge: bool = False) -> Pairs:
     """Yield parts of `array` whose groups lie in rows, each with what `stored` holds in its place."""
     matrices, held, stored_as = pair_with_tiles(array, stored, spec)
     tile = (*(1,) * (matrices.ndim - 2), *stored_as[:2])
@@ -70,16 +70,28 @@ def _bands(
         box = (*box[:-1], box[-1][box[-1].stop // tile[-1] * tile[-1] :])
     for band in boxes.bands(box, tile, _CHECKED_AT_ONCE):
         under = tuple(slice(span.start // side, span[-1] // side + 1) for span, side in zip(band, tile, strict=True))
-        kept = np.empty(boxes.sizes(band), np.float32)
+        kept = np.empty(boxes.sizes(band), numpy_dtype(spec.dtype))
         _native.decode(held[under], stored_as, kept, WRITABLE[kept.dtype], 1, (0, 0))
         yield matrices[boxes.slices(band)], kept
+
+
+def pairs_with_tiles(old: Stored, old_spec: TensorSpec, stored: Stored, spec: TensorSpec, *, only_edge: bool) -> Pairs:
+    """As `pairs_with_array`, for a source that is stored in the same tiles."""
+    sides = (pairs_with_array(_outline(spec), *side, only_edge=only_edge) for side in ((old, old_spec), (stored, spec)))
+    for (_, source), (_, kept) in zip(*sides, strict=True):
+        yield source, kept
+
+
+def _outline(spec: TensorSpec) -> NDArray[np.float32]:
+    """Return an array of the tensor's shape that takes no memory."""
+    return np.broadcast_to(np.float32(0), tuple(spec.shape))
 
 
 def has_padding_in_groups(stored: Stored, spec: TensorSpec) -> bool:
     """Tell whether tiles hold anything but zeros in the padding that shares a group with their values."""
     if (1, 1, *spec.shape)[group_dim(spec)] % GROUP_SIZE == 0:
         return False
-    matrices, held, stored_as = pair_with_tiles(np.broadcast_to(np.float32(0), tuple(spec.shape)), stored, spec)
+    matrices, held, stored_as = pair_with_tiles(_outline(spec), stored, spec)
     *lines, width = matrices.shape
     tile, start = divmod(width, stored_as[1])
     padding = np.empty((*lines, -width % GROUP_SIZE), np.float32)

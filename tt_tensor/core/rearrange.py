@@ -17,7 +17,7 @@ from tt_tensor import codec
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.codec.buffers import format_of
-from tt_tensor.codec.neighbours import group_dim
+from tt_tensor.codec.neighbours import group_dim, pairs_with_array
 from tt_tensor.core import specs, windows
 from tt_tensor.core.chip import as_padding
 from tt_tensor.core.op import Step
@@ -176,8 +176,8 @@ def _check_padding(
     data = np.zeros_like(values)
     for place in places:
         data[boxes.slices(place)] = values[boxes.slices(place)]
-    stored = windows.atoms(out, new, band)
-    codec.check_neighbours(data, stored, windows.band_spec(new, band), f"the pad_value {value:g}", how.rounding)
+    pairs = pairs_with_array(data, windows.atoms(out, new, band), windows.band_spec(new, band))
+    codec.check_neighbours(pairs, new.dtype, f"the pad_value {value:g}", how.rounding)
 
 
 def move_groups(

@@ -38,6 +38,10 @@ _SWAPS: dict[tuple[int, ...], list[tuple[int, ...]]] = {
 
 def memory_after(spec: TensorSpec, order: Sequence[int], cores: CoreCoord) -> MemoryConfig:
     """Return the memory of `spec` with its dimensions in `order`, on a chip whose grid has the size `cores`."""
+    moved = [dim for at, dim in enumerate(order) if dim != at]
+    first_of_page = len(order) - (2 if spec.layout is Layout.TILE else 1)
+    if all(spec.shape[dim] == 1 and dim < first_of_page for dim in moved):  # ttnn runs no kernel then
+        return spec.memory_config
     nd = spec.memory_config.nd_shard_spec
     if nd is not None and fields_of(spec.memory_config).given_as_nd:
         shard = nd.shard_shape.to_rank(len(order))
