@@ -106,6 +106,16 @@ def test_plain_values_narrow_as_in_the_twin(rounding, source, target, largest, n
         assert np.array_equal(out.astype(np.float64), expected[::step])
 
 
+@pytest.mark.parametrize("lower", [0, 0x7FFF, 0x8000, 0x8001, 0xFFFF])
+def test_tilizing_narrows_every_float_as_copying_does(lower):
+    values = widened(every_bfloat16(1), lower).reshape(-1, 64)
+    expected = np.empty(values.shape, BFLOAT16)
+    codec.copy(values, expected, "tilize")
+    spec = make_spec(values.shape, tt.bfloat16, tt.TILE_LAYOUT)
+    found = codec.decode(codec.encode(values, spec, rounding="tilize"), spec)
+    assert np.array_equal(found.view(np.uint16), expected.view(np.uint16))
+
+
 @pytest.mark.parametrize("rounding", ["typecast", "tilize", "copy"])
 def test_nan_and_negative_zero_stay_though_a_chip_loses_them(rounding):
     values = np.uint32([0x7FFFFFFF, 0xFFFF8000, 0x7F800001, 0x80000000, 0x00010000, 0xFF800000]).view(np.float32)

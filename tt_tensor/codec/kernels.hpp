@@ -38,6 +38,8 @@ struct TileBlock {
   Rounding rounding = Rounding::Ttnn;
   // The tiles may be written past the cache, which saves reading them first. Each then starts a cache line.
   bool streaming = false;
+  // Where `tilize` makes BFloat16 of Float32, it breaks ties away from zero, as a chip does.
+  bool ties_away = false;
 };
 
 struct Kernels {

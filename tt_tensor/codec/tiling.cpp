@@ -31,6 +31,8 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
   require(!(pad_losses & loss::out_of_range), "the pad value does not fit");
   const bool tuned = !format.code_bits && tiling_converts(values.element, format.element, narrowing);
   const bool direct = (tuned || values.element == format.element) && !values.table;
+  const bool ties_away = !format.code_bits && values.element == Element::Float32 &&
+                         format.element == Element::BFloat16 && narrowing == Narrowing::Away;
   const bool by_columns = kernels.pack_transposed && format.height == usual_side && format.width == usual_side &&
                           (format.code_bits || size_of(format.element) == 2) && tiling.runs_down();
   const bool streaming = worth_streaming(tiles, format);
@@ -42,6 +44,7 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
 
   return tiling.each_block(workers, [&](TiledBlock block) {
     block.tiles.rounding = rounding;
+    block.tiles.ties_away = ties_away;
     // Waiting for the stores after each small block would cost more than they save.
     block.tiles.streaming = streaming && block.whole.rows * block.whole.columns >= block_capacity / 4;
     if (by_columns && block.is_full()) {
@@ -51,7 +54,7 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
       const Losses converting = move_block(kernels, columns, staged, block.whole.columns, block.whole.rows, narrowing);
       return converting | kernels.pack_transposed(staged.rows(), block.tiles);
     }
-    if (direct && block.is_full() && block.values.has_rows()) return pack(block.values, block.tiles);
+    if ((direct || ties_away) && block.is_full() && block.values.has_rows()) return pack(block.values, block.tiles);
     const Matrix staged = scratch(Scratch::Staged, block.whole.columns, format.element);
     const Losses converting = move_block(kernels, block.values, staged, block.data.rows, block.data.columns, narrowing);
     if (block.is_full()) return converting | pack(staged, block.tiles);

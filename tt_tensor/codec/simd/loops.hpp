@@ -2,6 +2,7 @@
 //
 //   void unpack<code_bits, To>(exponent, codes, to)  one group back to floats or bfloat16s
 //   void convert(From{}, from, to)                   a group of floats to bfloat16s, or the other way
+//   void convert_away(from, to)                      floats to bfloat16s, with ties away from zero
 //   void copy<bytes>(from, to)                       a group as it is
 //   void transpose<T>(from, stride, to, stride)      `squares_across` squares side by side, each 16 bytes wide
 //
@@ -46,6 +47,13 @@ inline void with_types(Element from, Element to, const Use& use) {
 
 template <class Isa>
 void pack_values(Rows from, const TileBlock& to) {
+  if (to.ties_away && from.element == Element::Float32) {
+    return for_each_group<sizeof(float), packing_strip>(
+        from, to, [=](const Byte* values, Byte* tile, size_t group) __attribute__((always_inline)) {
+          prefetch<2>(values, from.ahead);
+          Isa::convert_away(values, tile + group * group_size * sizeof(BFloat16));
+        });
+  }
   with_types(from.element, to.format.element, [&]<class From, class To>(From, To) {
     for_each_group<sizeof(From), packing_strip>(
         from, to, [=](const Byte* values, Byte* tile, size_t group) __attribute__((always_inline)) {

@@ -107,6 +107,13 @@ struct Scalar {
     for (size_t i = 0; i < group_size; ++i) store(to + 2 * i, to_bfloat16(load<uint32_t>(from + 4 * i)));
   }
 
+  static void convert_away(const Byte* from, Byte* to) {
+    Losses none = loss::none;
+    for (size_t i = 0; i < group_size; ++i) {
+      store(to + 2 * i, chip_narrow<BFloat16, Narrowing::Away>(load<float>(from + 4 * i), none));
+    }
+  }
+
   static void convert(BFloat16, const Byte* from, Byte* to) {
     for (size_t i = 0; i < group_size; ++i) store(to + 4 * i, widen(load<BFloat16>(from + 2 * i)));
   }

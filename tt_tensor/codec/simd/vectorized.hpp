@@ -102,6 +102,16 @@ struct Vectorized {
     }
   }
 
+  // Copying the half's bit into the lowest lifts a tie just above it, and changes no other rounding.
+  [[gnu::always_inline]] static void convert_away(const Byte* from, Byte* to) {
+    uint32_t lifted[group_size];
+    for (size_t i = 0; i < words; ++i) {
+      const U32 bits = load_batch<U32>(from, i);
+      (bits | (bits >> 15 & U32(1))).store_unaligned(lifted + i * U32::size);
+    }
+    convert(float{}, reinterpret_cast<const Byte*>(lifted), to);
+  }
+
   [[gnu::always_inline]] static void convert(BFloat16, const Byte* from, Byte* to) {
     for (size_t i = 0; i < words; ++i) store_batch(F32(Ops::load_bfloat16s(from + i * F32::size * 2)), to, i);
   }
