@@ -8,7 +8,7 @@ import tt_tensor as tt
 # A name of `tt_tensor` goes on the first page that lists the start of its module's name.
 TOPICS = {
     "Tensor": ("api.tensor",),
-    "Converting and making tensors": ("api.create", "api.convert", "api.host_buffer"),
+    "Converting and making tensors": ("api.create", "api.convert", "api.host_buffer", "flattening"),
     "Files and caches": ("api.files", "api.cache", "bridge"),
     "Ops": ("host_ops",),
     "Meshes": ("api.mesh", "distributed", "spec.mesh", "spec.topology"),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 # With the ops, these modules hold the public names.
-PUBLIC_MODULES = ["api", "bridge", "distributed", "errors", "spec", "threads"]
+PUBLIC_MODULES = ["api", "bridge", "distributed", "errors", "flattening", "spec", "threads"]
 TABLE_START = "<!-- `make generate` writes this table. -->\n"
 TABLE_END = "<!-- The table ends here. -->\n"
 

@@ -88,3 +88,57 @@ def test_data_that_is_not_the_specs_bytes_is_refused(data):
 def test_shards_that_differ_have_no_one_string_of_bytes():
     with pytest.raises(tt.SpecError, match="get_device_tensors"):
         rows_split().to_bytes()
+
+
+SPELLINGS = [torch.int32, np.int32, np.dtype("int32"), "int32", "INT32", "torch.int32"]
+TAKING_A_DTYPE = [
+    lambda dtype: tt.from_numpy(np.ones(2), dtype),
+    lambda dtype: tt.Tensor(np.ones(2), dtype),
+    lambda dtype: tt.Tensor([1, 1], [2], dtype, TILE),
+    lambda dtype: tt.as_tensor(np.ones(2), dtype),
+    lambda dtype: tt.ones([2], dtype),
+    lambda dtype: tt.ones_like(counting([2]), dtype),
+    lambda dtype: tt.full([2], 1, dtype, optional_tensor=tt.zeros([2], tt.int32)),
+    lambda dtype: tt.from_bytes(bytes(8), tt.TensorSpec([2], dtype, tt.ROW_MAJOR_LAYOUT)),
+    lambda dtype: tt.typecast(counting([2]), torch.float32, dtype),
+    lambda dtype: tt.bitcast(counting([2]), dtype),
+    lambda dtype: tt.clone(counting([2]), dtype=dtype),
+    lambda dtype: tt.to_layout(counting([2], layout=TILE), tt.ROW_MAJOR_LAYOUT, dtype),
+    lambda dtype: tt.tilize_with_zero_padding(counting([2]), output_dtype=dtype),
+    lambda dtype: tt.to_memory_config(counting([2]), tt.L1_MEMORY_CONFIG, dtype),
+]
+
+
+@pytest.mark.parametrize("make", TAKING_A_DTYPE)
+def test_a_dtype_may_be_spelled_as_numpy_or_torch_does(make):
+    for spelling in SPELLINGS:
+        testing.assert_same_bytes(make(spelling), make(tt.int32))
+        assert make(spelling).dtype is tt.int32
+
+
+def test_every_dtype_has_a_name_and_all_but_block_floats_have_torchs():
+    for dtype in tt.DataType:
+        assert tt.zeros([1], dtype.name.lower()).dtype is dtype
+        plain = tt.float32 if dtype in (tt.bfloat8_b, tt.bfloat4_b) else dtype
+        assert tt.zeros([1], tt.to_torch(tt.zeros([1], dtype)).dtype).dtype is plain
+        assert tt.zeros([1], tt.to_numpy(tt.zeros([1], dtype)).dtype).dtype is plain
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float16, np.float64, float, int, "float", "int", "f4", 1, []])
+def test_a_dtype_that_is_not_surely_one_of_ours_is_refused(dtype):
+    with pytest.raises(tt.SpecError, match=r"dtype must be .* bfloat8_b"):
+        tt.from_numpy(np.ones(2), dtype)
+
+
+def test_a_cache_file_has_one_name_however_its_dtype_is_spelled(tmp_path):
+    tt.as_tensor(np.ones(2), torch.bfloat16, cache_file_name=tmp_path / "w")
+    assert (tmp_path / "w_dtype_BFLOAT16_layout_ROW_MAJOR.tensorbin").exists()
+
+
+def test_values_are_read_in_any_spelling_of_a_dtype():
+    for spelling in [tt.int32, torch.int32, np.int32, "int32"]:
+        assert tt.to_numpy(counting([2]), spelling).dtype == np.int32
+        assert tt.to_torch(counting([2]), spelling).dtype == torch.int32
+    for read, dtype in [(tt.to_torch, "float"), (tt.to_torch, tt.bfloat8_b), (tt.to_numpy, tt.bfloat8_b)]:
+        with pytest.raises(tt.Error, match="dtype must be"):
+            read(counting([2]), dtype)

@@ -161,7 +161,7 @@ def test_the_variable_sets_the_default_mode_and_the_argument_wins(cache, monkeyp
     ("options", "message"),
     [
         ({"tensor": None}, 'cache_mode="load"'),
-        ({"dtype": "bfloat16"}, "dtype must be"),
+        ({"dtype": "float"}, "dtype must be"),
         ({"layout": 1}, "layout must be"),
         ({"memory_config": "L1"}, "memory_config must be"),
         ({"device": object()}, "needs a memory_config"),

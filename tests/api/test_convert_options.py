@@ -24,7 +24,7 @@ def test_a_spec_with_a_mapper_describes_the_whole_source():
         ({"spec": SPEC, "col_tilize": True}, "col_tilize"),
         ({"spec": tt.TensorSpec([2, 41], tt.float32, tt.TILE_LAYOUT)}, "41"),
         ({"spec": "tiled"}, "spec"),
-        ({"dtype": np.float32}, "dtype"),
+        ({"dtype": np.float64}, "dtype"),
         ({"layout": "TILE"}, "layout"),
         ({"memory_config": []}, "memory_config"),
         ({"dtype": tt.bfloat8_b, "layout": tt.ROW_MAJOR_LAYOUT}, "TILE"),
@@ -79,9 +79,9 @@ def test_reading_needs_a_tensor_and_the_right_kind_of_dtype():
     tensor = tt.from_numpy(ONES)
     for call in (
         lambda: tt.to_numpy(ONES),
-        lambda: tt.to_numpy(tensor, tt.float32),
+        lambda: tt.to_numpy(tensor, tt.bfloat8_b),
         lambda: tt.to_numpy(tensor, object),
-        lambda: tt.to_torch(tensor, np.float32),
+        lambda: tt.to_torch(tensor, float),
     ):
         with pytest.raises(tt.Error):
             call()

@@ -112,7 +112,7 @@ def test_from_buffer_takes_bytes_and_copies_them():
         (lambda: tt.zeros(3), "zeros: shape .*3"),
         (lambda: tt.zeros([-1]), "zeros: .*-1"),
         (lambda: tt.zeros([2**31, 2**31]), "zeros: .*no room"),
-        (lambda: tt.ones([2], "float32"), "ones: .*'float32'"),
+        (lambda: tt.ones([2], "float"), "ones: .*'float'"),
         (lambda: tt.ones([2], tt.bfloat8_b, ROWS), "ones: .*TILE_LAYOUT"),
         (lambda: tt.ones([2], device="cpu"), "'cpu'|str"),
         (lambda: tt.full([2], None), "full: .*None"),

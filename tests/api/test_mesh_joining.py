@@ -135,7 +135,7 @@ def test_both_names_of_the_conversion_follow_distribute_and_sign_their_own_error
         assert convert(np.ones((4, 3))).shape == (2, 3)
         assert convert(np.ones((4, 3)), mesh_mapper=None).shape == (4, 3)
     with pytest.raises(tt.SpecError, match=f"^{name}: dtype"):
-        convert(np.ones(2), "float32")
+        convert(np.ones(2), "float")
     with pytest.raises(TypeError, match=rf"^{name}\(\) got an unexpected"):
         convert(np.ones(2), layuot=None)
     assert pickle.loads(pickle.dumps(convert)) is convert

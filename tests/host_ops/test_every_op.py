@@ -174,7 +174,7 @@ def test_an_empty_tensor_can_have_sizes_that_numpy_cannot(dtype):
         (lambda t: tt.to_layout(t, ROWS, tt.bfloat8_b), "to_layout: .*BFLOAT8_B"),
         (lambda t: tt.tilize(tt.to_dtype(t, tt.fp8_e4m3)), "tilize: .*FP8"),
         (lambda t: tt.tilize(t, tile=(32, 32)), "tilize: "),
-        (lambda t: tt.to_dtype(t, np.float32), "to_dtype: .*float32"),
+        (lambda t: tt.to_dtype(t, np.float64), "to_dtype: .*float64"),
         (lambda t: tt.typecast(t), "typecast: "),
         (lambda t: tt.pad(t, [(0, -1)], 0), r"pad: .*\(0, -1\)"),
         (lambda t: tt.pad(t, [(0, 1)] * 3, 0), "pad: .*at most 2"),

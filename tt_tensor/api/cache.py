@@ -34,6 +34,7 @@ from tt_tensor.serialization.reader import parse_file, read_checked
 from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.serialization.trailer import Provenance, find_trailer
 from tt_tensor.spec import DataType, Layout, MemoryConfig
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype
 from tt_tensor.weights.lazy.trace import trace_of
 
 CacheMode = Literal["check", "refresh", "load", "reuse"]
@@ -96,7 +97,7 @@ class Request(NamedTuple):
 @queued
 def as_tensor(
     tensor: Any,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     *,
     layout: Layout | None = Layout.ROW_MAJOR,
     device: MeshDevice | None = None,
@@ -146,6 +147,7 @@ def as_tensor(
     ...     tt.as_tensor(None, tt.bfloat16, cache_file_name=f"{folder}/w", cache_mode="load").shape
     Shape([2, 3])
     """
+    dtype = None if dtype is None else as_dtype(dtype)
     mode = cache_mode_from(cache_mode)
     expect(cache_dump_mode, DumpTensorMode, "cache_dump_mode")
     for name, value, kind in (

@@ -46,7 +46,7 @@ from tt_tensor.distributed.mapper import Split, TensorToMesh, split_by
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
-from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, is_block_float, numpy_dtype
+from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, DataTypeLike, as_dtype, is_block_float, name_of, numpy_dtype
 from tt_tensor.spec.tensor_layout import layout_for
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import DEFAULT_TILE
@@ -88,7 +88,7 @@ def distribute(default: TensorToMesh | MeshToTensor) -> Iterator[None]:
 def from_array(
     kind: type[T],
     array: NDArray[Any],
-    dtype: DataType | None,
+    dtype: DataTypeLike | None,
     *,
     layout: Layout | None,
     memory_config: MemoryConfig | None,
@@ -112,7 +112,7 @@ def from_array(
         if dtype is None:
             dtype = default_dtype(array.dtype)
         elif not isinstance(dtype, DataType):
-            expect(dtype, DataType, "dtype")
+            dtype = as_dtype(dtype)
         if layout is None:
             layout = TILE_LAYOUT if dtype in BLOCK_FLOAT_BITS else ROW_MAJOR_LAYOUT
         if layout is ROW_MAJOR_LAYOUT and tile is not None and expect(tile, Tile, "tile") != DEFAULT_TILE:
@@ -205,13 +205,13 @@ def mesh_tensor(kind: type[T], spec: TensorSpec, split: Split, shards: dict[Cell
 
 def new_spec(
     shape: Sequence[int],
-    dtype: DataType | None,
+    dtype: DataTypeLike | None,
     layout: Layout | None,
     memory_config: MemoryConfig | None,
     tile: Tile | None = None,
 ) -> TensorSpec:
     """Return the spec of a new tensor. The default is bfloat16, in rows unless the dtype exists only in tiles."""
-    dtype = DataType.BFLOAT16 if dtype is None else expect(dtype, DataType, "dtype")
+    dtype = DataType.BFLOAT16 if dtype is None else as_dtype(dtype)
     layout = layout_for(dtype) if layout is None else layout
     return make_spec(as_indices(shape, "shape"), dtype, layout, memory_config, tile)
 
@@ -239,7 +239,7 @@ def from_numbers(kind: type[T], numbers: Any, spec: TensorSpec, device: MeshDevi
 @queued
 def to_numpy(
     tensor: BaseTensor,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeLike | DataTypeLike | None = None,
     *,
     torch_rank: int | None = None,
     mesh_composer: MeshToTensor | None = None,
@@ -254,18 +254,35 @@ def to_numpy(
     >>> tt.to_numpy(tt.from_numpy(np.array([[1000, 1, 40]], np.float32), tt.bfloat8_b)).tolist()
     [[1000.0, 0.0, 40.0]]
     """
+    return _read(tensor, None if dtype is None else _numpys(dtype), torch_rank, mesh_composer, cq_id)
+
+
+def _numpys(dtype: Any) -> np.dtype[Any]:
+    """Return NumPy's dtype for one of NumPy's, torch's or ours."""
+    if isinstance(dtype, DataType) and not is_block_float(dtype):
+        return numpy_dtype(dtype)
     try:
-        kind = None if dtype is None else np.dtype(dtype)
+        return np.dtype(name_of(dtype) if str(dtype).startswith("torch.") else dtype)
     except (TypeError, ValueError):
-        raise ConversionError(f"dtype must be NumPy's, such as np.float32, got {show(dtype)}") from None
-    return _read(tensor, kind, torch_rank, mesh_composer, cq_id)
+        raise ConversionError(f"dtype must be one that NumPy has, such as np.float32, got {show(dtype)}") from None
+
+
+def _torchs(dtype: Any) -> torch.dtype:
+    """Return torch's dtype for one of torch's, NumPy's or ours."""
+    name = numpy_dtype(dtype).name if isinstance(dtype, DataType) and not is_block_float(dtype) else name_of(dtype)
+    loaded_torch = require("torch", extra="torch")
+    found: torch.dtype | None = vars(loaded_torch).get(name)
+    # torch's other names, such as "float", mean something else in NumPy.
+    if found is None or not isinstance(found, loaded_torch.dtype) or name_of(found) != name:
+        raise SpecError(f"dtype must be one that torch has, such as torch.float32, got {show(dtype)}")
+    return found
 
 
 @named_as("to_torch", defaults=_DEFAULT_COMPOSER)
 @queued
 def to_torch(
     tensor: BaseTensor,
-    dtype: torch.dtype | None = None,
+    dtype: DataTypeLike | None = None,
     *,
     torch_rank: int | None = None,
     mesh_composer: MeshToTensor | None = None,
@@ -273,12 +290,11 @@ def to_torch(
     cq_id: int | None = None,
 ) -> torch.Tensor:
     """Return the values in a new torch tensor, as `to_numpy` returns them in an array."""
-    loaded_torch = require("torch", extra="torch")
-    kind = None
-    if dtype is not None:
-        kind = _DECODED_DTYPES.get(str(expect(dtype, loaded_torch.dtype, "dtype")).removeprefix("torch."))
+    require("torch", extra="torch")
+    wanted = None if dtype is None else _torchs(dtype)
+    kind = None if wanted is None else _DECODED_DTYPES.get(name_of(wanted))
     result = as_torch(_read(tensor, kind, torch_rank, mesh_composer, cq_id))
-    return result if dtype is None else result.to(dtype)
+    return result if wanted is None else result.to(wanted)
 
 
 @named

@@ -31,7 +31,7 @@ from tt_tensor.device.queues import Queue, check_queue, queued, queues_of
 from tt_tensor.distributed.mapper import TensorToMesh
 from tt_tensor.errors import SpecError, count_precision_warnings
 from tt_tensor.spec import DataType, Layout, MemoryConfig, TensorSpec, Tile
-from tt_tensor.spec.dtype import is_float
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype, is_float
 from tt_tensor.spec.tensor_layout import layout_for
 from tt_tensor.weights.lazy.trace import trace_of
 
@@ -41,7 +41,7 @@ _ARANGE_LIMIT = 2**62  # so that no difference of two bounds overflows 64 bits
 @named_as("from_numpy", defaults=DEFAULT_MAPPER)
 def from_numpy(
     tensor: Any,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     *,
     spec: TensorSpec | None = None,
     tile: Tile | None = None,
@@ -121,7 +121,7 @@ from_torch = named_as("from_torch", defaults=DEFAULT_MAPPER)(
 @queued
 def zeros(
     shape: Sequence[int],
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
@@ -138,7 +138,7 @@ def zeros(
 @queued
 def ones(
     shape: Sequence[int],
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
@@ -156,7 +156,7 @@ def ones(
 def full(
     shape: Sequence[int],
     fill_value: float,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
@@ -174,6 +174,7 @@ def full(
         spec = new_spec(shape, dtype, layout, memory_config)
         return placed(Tensor, spec, rearrange.full(spec, value), device)
     spec = as_tt_tensor(optional_tensor).spec
+    dtype = None if dtype is None else as_dtype(dtype)
     asked = (as_indices(shape, "shape"), dtype, layout, device, memory_config)
     present = (spec.shape, spec.dtype, spec.layout, optional_tensor.device(), spec.memory_config)
     for wanted, found in zip(asked, present, strict=True):
@@ -193,7 +194,7 @@ def full(
 @queued
 def empty(
     shape: Sequence[int],
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
@@ -212,7 +213,7 @@ def empty(
 @queued
 def zeros_like(
     tensor: Tensor,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
@@ -230,7 +231,7 @@ def zeros_like(
 @queued
 def ones_like(
     tensor: Tensor,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
@@ -249,7 +250,7 @@ def ones_like(
 def full_like(
     tensor: Tensor,
     fill_value: float,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
@@ -271,7 +272,7 @@ def full_like(
 def empty_like(
     tensor: Tensor,
     *,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     layout: Layout | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
@@ -290,12 +291,12 @@ def empty_like(
 
 def _defaults_from(
     tensor: Tensor,
-    dtype: DataType | None,
+    dtype: DataTypeLike | None,
     layout: Layout | None,
     device: MeshDevice | None,
     memory_config: MemoryConfig | None,
 ) -> tuple[DataType, Layout, MeshDevice | None, MemoryConfig | None]:
-    dtype = tensor.dtype if dtype is None else expect(dtype, DataType, "dtype")
+    dtype = tensor.dtype if dtype is None else as_dtype(dtype)
     layout = layout_for(dtype, tensor.layout) if layout is None else layout
     if tensor.device() is not None:
         device = tensor.device() if device is None else device
@@ -310,7 +311,7 @@ def arange(
     end: int | None = None,
     step: int = 1,
     *,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     device: MeshDevice | None = None,
     memory_config: MemoryConfig | None = None,
     layout: Layout | None = None,
@@ -345,7 +346,7 @@ def arange(
 def from_buffer(
     buffer: Any,
     shape: Sequence[int],
-    dtype: DataType,
+    dtype: DataTypeLike,
     device: MeshDevice | None = None,
     layout: Layout | None = None,
     memory_config: MemoryConfig | None = None,

@@ -21,7 +21,8 @@ from tt_tensor.device.mesh_device import MeshDevice, as_device
 from tt_tensor.device.queues import queued
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.to_layout import to_layout
-from tt_tensor.spec import DataType, Layout, MemoryConfig, MeshCoordinateRange, MeshShape, TensorSpec
+from tt_tensor.spec import Layout, MemoryConfig, MeshCoordinateRange, MeshShape, TensorSpec
+from tt_tensor.spec.dtype import DataTypeLike
 from tt_tensor.spec.mesh import as_mesh_shape
 from tt_tensor.spec.shape import as_shape
 from tt_tensor.spec.tensor_spec import make_spec
@@ -32,7 +33,7 @@ def allocate_tensor_on_device(tensor_spec: TensorSpec, mesh_device: MeshDevice) 
 @overload
 def allocate_tensor_on_device(
     shape: Sequence[int],
-    dtype: DataType,
+    dtype: DataTypeLike,
     layout: Layout,
     mesh_device: MeshDevice,
     memory_config: MemoryConfig | None = None,
@@ -59,7 +60,7 @@ def allocate_tensor_on_host(tensor_spec: TensorSpec, mesh_device: MeshDevice | M
 @overload
 def allocate_tensor_on_host(
     shape: Sequence[int],
-    dtype: DataType,
+    dtype: DataTypeLike,
     layout: Layout,
     mesh_device: MeshDevice | MeshShape,
     memory_config: MemoryConfig | None = None,
@@ -80,7 +81,11 @@ def _spec_and_mesh(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tenso
         return tensor_spec, mesh_device
 
     def by_shape(
-        shape: object, dtype: DataType, layout: Layout, mesh_device: object, memory_config: MemoryConfig | None = None
+        shape: object,
+        dtype: DataTypeLike,
+        layout: Layout,
+        mesh_device: object,
+        memory_config: MemoryConfig | None = None,
     ) -> tuple[TensorSpec, object]:
         return make_spec(as_shape(shape), dtype, layout, memory_config), mesh_device
 

@@ -13,7 +13,7 @@ from tt_tensor.core.tensor import assemble, axes_of, device_storage, host_storag
 from tt_tensor.core.transfers import from_device, to_device
 from tt_tensor.device.mesh_device import MeshDevice
 from tt_tensor.device.queues import queued
-from tt_tensor.errors import FormatError, warn
+from tt_tensor.errors import FormatError, SpecError, warn
 from tt_tensor.flattening import may_flatten, warn_of_flattened_file
 from tt_tensor.serialization.atomic import Part, sweep_leftovers, write_atomically
 from tt_tensor.serialization.header import read_header
@@ -22,6 +22,7 @@ from tt_tensor.serialization.paths import SUFFIX, FilePath, as_path
 from tt_tensor.serialization.provenance import Record
 from tt_tensor.serialization.reader import TensorFile, open_file, read_checked
 from tt_tensor.serialization.replicas import believable_axes, merge_replicas, possible_axes
+from tt_tensor.serialization.streams import Readable, Writable, label_of, read_stream, write_stream
 from tt_tensor.serialization.trailer import Provenance, Trailer
 from tt_tensor.serialization.writer import file_parts
 from tt_tensor.spec.value import Choice
@@ -39,7 +40,7 @@ class DumpTensorMode(Choice):
 @named
 @queued
 def dump_tensor(
-    file_name: FilePath,
+    file_name: FilePath | Writable,
     tensor: Tensor,
     *,
     mode: DumpTensorMode = DumpTensorMode.DISTRIBUTED_GATHER,
@@ -50,6 +51,8 @@ def dump_tensor(
     `checksum=False` leaves the trailer out, and gives ttnn's very file. Such a file cannot say that an op has moved the
     dimension along which a mesh tensor is split, so that gives a warning. The format has no code for `fp8_e4m3`.
 
+    `file_name` may be a binary file object, which gets the same bytes at its position and stays open.
+
     Under a `.weights_complete` marker of `tt_transformers`, a tensor that may be made from a placeholder is refused.
 
     A write that fails leaves any old file as it was, and one that succeeds keeps its permissions. The bytes go to a
@@ -57,7 +60,13 @@ def dump_tensor(
     folder deletes its sibling. Live writers lock theirs, and on a file system without locks a sibling is deleted once
     it is a day old.
     """
-    dump_at(_tensorbin_path(file_name), tensor, mode, checksum=as_flag(checksum, "checksum"))
+    checksum = as_flag(checksum, "checksum")
+    if isinstance(file_name, os.PathLike) or not isinstance(file_name, Writable):
+        dump_at(_tensorbin_path(file_name), tensor, mode, checksum=checksum)
+        return
+    expect(mode, DumpTensorMode, "mode")
+    host = from_device(tensor)
+    write_stream(file_name, _with_trailer(host, None) if checksum else _plain_parts(label_of(file_name), host))
 
 
 def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode, *, checksum: bool = True) -> None:
@@ -73,7 +82,7 @@ def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode, *, checksum: bool =
         if checksum:
             write_file(path, host, trace.provenance() if trace else None)
         else:
-            _write_plain_file(path, host)
+            write_atomically(path, _plain_parts(path, host))
     if may_flatten() and are_flattened(host_storage(host).distinct()):
         warn_of_flattened_file(path)
     if trace is not None:  # a model that is loaded lazily need not fit in memory
@@ -82,7 +91,7 @@ def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode, *, checksum: bool =
             device_storage(tensor).leave_in_files(host_storage(host))
 
 
-def _write_plain_file(path: str, tensor: Tensor) -> None:
+def _plain_parts(path: str, tensor: Tensor) -> list[Part]:
     parts = parts_of(tensor)
     if _corrected_axes(tensor, parts[0]) is not None:
         warn(
@@ -91,17 +100,20 @@ def _write_plain_file(path: str, tensor: Tensor) -> None:
             "checksum=False",
             UserWarning,
         )
-    write_atomically(path, parts)
+    return parts
 
 
 @named
 @queued
-def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None, mmap: bool = False) -> Tensor:
+def load_tensor(file_name: FilePath | Readable, *, device: MeshDevice | None = None, mmap: bool = False) -> Tensor:
     """Read a `.tensorbin` file of ttnn 0.63.0 or later, and move the tensor to `device` if one is given.
 
     Every size is checked, and so is the checksum. A damaged file raises a `FormatError` that names the defect. ttnn's
     own files have no checksum, so a changed value in one cannot be noticed. For an empty tensor, the product of the
     other dimensions over all shards must be below 2**60.
+
+    `file_name` may be a binary file object, which is read from its position to its end. A name that is not there raises
+    an `Error` that is also a `FileNotFoundError`.
 
     The tensor owns its bytes, so nothing that befalls the file can change it. With `mmap=True` it maps the file
     instead, and takes no memory. Writing into the file then changes the tensor, and cutting it short, or replacing it
@@ -114,7 +126,13 @@ def load_tensor(file_name: FilePath, *, device: MeshDevice | None = None, mmap: 
     ...     tt.to_numpy(tt.load_tensor(path)).tolist()
     [0, 1, 2]
     """
-    return load_at(_tensorbin_path(file_name), device, mmap=as_flag(mmap, "mmap"))
+    mmap = as_flag(mmap, "mmap")
+    if isinstance(file_name, os.PathLike) or not isinstance(file_name, Readable):
+        return load_at(_tensorbin_path(file_name), device, mmap=mmap)
+    if mmap:
+        raise SpecError(f"{label_of(file_name)} is a file object; to map a file, pass its name")
+    tensor = tensor_in(read_stream(file_name))
+    return tensor if device is None else to_device(tensor, device, tensor.memory_config())
 
 
 def load_at(path: str, device: MeshDevice | None, *, mmap: bool = False) -> Tensor:
@@ -132,6 +150,8 @@ def _map_tensor(path: str) -> Tensor:
 
 
 def _tensorbin_path(file_name: object) -> str:
+    if isinstance(file_name, bytes | bytearray | memoryview):
+        raise SpecError("bytes are no file name; pass a str or a pathlib.Path, or a file's contents in io.BytesIO")
     path = as_path(file_name)
     if not path.endswith(SUFFIX):
         message = f"the name {path!r} must end in {SUFFIX}"
@@ -149,11 +169,15 @@ def parts_of(tensor: Tensor) -> list[Part]:
 
 def write_file(path: FilePath, tensor: Tensor, provenance: Provenance | None = None, *, replace: bool = True) -> int:
     """Write ttnn's bytes for a host tensor and then a trailer, and return the file's size. The folder must exist."""
-    parts = parts_of(tensor)
-    trailer = Trailer.of(parts, provenance)._replace(axes=_corrected_axes(tensor, parts[0]))
-    parts.append(trailer.encode())
+    parts = _with_trailer(tensor, provenance)
     write_atomically(path, parts, replace=replace)
     return sum(map(len, parts))
+
+
+def _with_trailer(tensor: Tensor, provenance: Provenance | None) -> list[Part]:
+    parts = parts_of(tensor)
+    trailer = Trailer.of(parts, provenance)._replace(axes=_corrected_axes(tensor, parts[0]))
+    return [*parts, trailer.encode()]
 
 
 def _corrected_axes(tensor: Tensor, header: Part) -> tuple[int | None, ...] | None:

@@ -35,6 +35,7 @@ from tt_tensor.host_ops.clone import clone
 from tt_tensor.host_ops.to_layout import to_layout
 from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.spec import CoreCoord, DataType, Layout, MemoryConfig, Shape, Tile
+from tt_tensor.spec.dtype import DataTypeLike, name_of
 
 if TYPE_CHECKING:
     import torch
@@ -236,7 +237,7 @@ def _construct(*args: Any, **kwargs: Any) -> BaseTensor:
     if len(args) == 1 and not kwargs and isinstance(args[0], BaseTensor):
         return args[0] if args[0].device() is None else alias(args[0])
     form: Callable[..., BaseTensor] = _array_form
-    if "shape" in kwargs or (len(args) > 1 and not isinstance(args[1], DataType | None)):
+    if "shape" in kwargs or (len(args) > 1 and not (isinstance(args[1], DataType | None) or name_of(args[1]))):
         form = _data_form
         kwargs = _named_by_type(args[4:], kwargs)
         args = args[:4]
@@ -263,7 +264,7 @@ def _named_by_type(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any
 def _data_form(
     data: Sequence[float],
     shape: Sequence[int],
-    data_type: DataType,
+    data_type: DataTypeLike,
     layout: Layout,
     *,
     device: MeshDevice | None = None,
@@ -276,7 +277,7 @@ def _data_form(
 
 def _array_form(
     tensor: Any,
-    data_type: DataType | None = None,
+    data_type: DataTypeLike | None = None,
     device: MeshDevice | None = None,
     layout: Layout | None = None,
     mem_config: MemoryConfig | None = None,

@@ -5,8 +5,8 @@ the inputs, computing on the host as a chip would, and writing the result.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 from tt_tensor.arguments import F, expect, in_call, named_as, show, showing
 from tt_tensor.codec import Stored
@@ -32,7 +32,28 @@ from tt_tensor.device.queues import Queue, check_queue, queues_of
 from tt_tensor.errors import DeviceError, SpecError
 from tt_tensor.spec import Layout, MemoryConfig, PlacementShard, TensorSpec
 
-# The keywords that every op takes.
+
+class QueueOptions(TypedDict, total=False):
+    queue_id: Queue
+    cq_id: Queue
+
+
+class MemoryOptions(QueueOptions, total=False):
+    """The keywords of an op that has `output_tensor` among its own arguments."""
+
+    memory_config: MemoryConfig | None
+
+
+class OutputOptions(QueueOptions, total=False):
+    """The keywords of an op that has `memory_config` among its own arguments."""
+
+    output_tensor: Any  # a tensor of the input's class, or a list of them
+
+
+class Options(MemoryOptions, OutputOptions):
+    """The keywords that every op takes. As `**options: Unpack[Options]`, they let a type checker refuse any other."""
+
+
 _SHARED = ("memory_config", "queue_id", "output_tensor", "cq_id")
 
 
@@ -150,14 +171,14 @@ def run(
     return list(outputs)
 
 
-def with_output(options: dict[str, Any], output: BaseTensor | None) -> dict[str, Any]:
+def with_output(options: Mapping[str, Any], output: BaseTensor | None) -> dict[str, Any]:
     """Return `options` with `output`, for an op that has a name of its own for `output_tensor`."""
     if output is not None and options.get("output_tensor") is not None:
         raise SpecError("the output tensor is given twice; leave out output_tensor")
-    return options if output is None else options | {"output_tensor": output}
+    return dict(options) if output is None else {**options, "output_tensor": output}
 
 
-def stays_in_place(tensor: BaseTensor, options: dict[str, Any]) -> bool:
+def stays_in_place(tensor: BaseTensor, options: Mapping[str, Any]) -> bool:
     """Check the shared keywords, and tell whether they let the result share the buffer of a device tensor."""
     for keyword in ("queue_id", "cq_id"):
         check_queue(options.get(keyword), queues_of(tensor))

@@ -1,5 +1,6 @@
 """File names from callers, and what the operating system says about them."""
 
+import errno
 import os
 import re
 
@@ -16,6 +17,10 @@ class FileAccessError(Error, OSError):
 
     def __reduce__(self) -> tuple[object, ...]:  # OSError pickles an errno only if it is the first argument
         return type(self), self.args, {**vars(self), "errno": self.errno}
+
+
+class MissingFileError(FileAccessError, FileNotFoundError):
+    """A file or its folder is not there."""
 
 
 def as_path(value: object) -> str:
@@ -40,7 +45,8 @@ def stem_of(name: str) -> str:
 
 
 def access_error(action: str, path: str, cause: OSError) -> FileAccessError:
-    error = FileAccessError(f"cannot {action} {path}: {cause.strerror or cause}")
+    kind = MissingFileError if cause.errno == errno.ENOENT else FileAccessError
+    error = kind(f"cannot {action} {path}: {cause.strerror or cause}")
     error.errno = cause.errno
     return error
 

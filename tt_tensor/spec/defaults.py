@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tt_tensor.arguments import expect, named
+from tt_tensor.arguments import named
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.dtype import DataType, is_block_float, is_float
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype, is_block_float, is_float
 from tt_tensor.spec.operands import must_be_row_major
 from tt_tensor.spec.shape import as_shape
 from tt_tensor.spec.tensor_layout import layout_for
@@ -14,7 +14,7 @@ from tt_tensor.spec.tile import Layout
 
 @named
 def default_spec(
-    shape: Sequence[int], dtype: DataType, *, op: str | None = None, operand: str | None = None
+    shape: Sequence[int], dtype: DataTypeLike, *, op: str | None = None, operand: str | None = None
 ) -> TensorSpec:
     """Return a spec in interleaved DRAM: tiled for floats, and row-major for integers and `fp8_e4m3`.
 
@@ -29,7 +29,8 @@ def default_spec(
     >>> tt.default_spec([50, 64], tt.bfloat16, op="embedding", operand="weight").layout
     Layout.ROW_MAJOR
     """
-    tiled = is_float(expect(dtype, DataType, "dtype"))
+    dtype = as_dtype(dtype)
+    tiled = is_float(dtype)
     if (op is not None or operand is not None) and must_be_row_major(op, operand):
         if is_block_float(dtype):
             raise SpecError(

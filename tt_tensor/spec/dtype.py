@@ -1,11 +1,11 @@
 """The ten element types."""
 
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-from tt_tensor.arguments import expect, named
+from tt_tensor.arguments import named, show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec.value import Choice
 
@@ -52,6 +52,36 @@ _NUMPY_DTYPES: dict[DataType, np.dtype[Any]] = {
     int8: np.dtype(np.int8),
 }
 _FLOATS = frozenset({bfloat16, float32, bfloat8_b, bfloat4_b, fp8_e4m3})
+_BY_NAME = {dtype.name.lower(): dtype for dtype in DataType} | {"float8_e4m3fn": fp8_e4m3}
+
+
+class _TorchDtype(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
+DataTypeLike: TypeAlias = DataType | str | np.dtype[Any] | type[np.generic] | _TorchDtype
+
+
+def as_dtype(value: object, name: str = "dtype") -> DataType:
+    """Return the dtype that `value` is or names. One of NumPy's or torch's must hold the very same values as ours."""
+    if isinstance(value, DataType):
+        return value
+    if (dtype := _BY_NAME.get(name_of(value))) is not None:
+        return dtype
+    choices = ", ".join(dtype.name.lower() for dtype in DataType)
+    raise SpecError(
+        f"{name} must be a DataType, or NumPy's or torch's dtype or name for one of {choices}; got {show(value)}"
+    )
+
+
+def name_of(value: object) -> str:
+    """Return the plain name of a dtype of NumPy or torch, or of a text such as "torch.int32". Others have none."""
+    if isinstance(value, str) or (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
+        return str(value).lower().removeprefix("torch.")
+    if isinstance(value, np.dtype):
+        return value.name
+    return value.__name__ if isinstance(value, type) and issubclass(value, np.generic) else ""
 
 
 def is_block_float(dtype: DataType) -> bool:
@@ -78,12 +108,13 @@ def item_size(dtype: DataType) -> int:
 
 
 @named
-def element_size(dtype: DataType) -> int:
+def element_size(dtype: DataTypeLike) -> int:
     """Return the bytes of one value. Block floats have no such size.
 
     >>> tt.element_size(tt.bfloat16)
     2
     """
-    if is_block_float(expect(dtype, DataType, "dtype")):
+    dtype = as_dtype(dtype)
+    if is_block_float(dtype):
         raise SpecError(f"the values of {dtype} share their exponents; ask tile_size instead")
     return item_size(dtype)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tt_tensor.arguments import expect, named
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.dtype import DataType, is_block_float
+from tt_tensor.spec.dtype import DataType, DataTypeLike, as_dtype, is_block_float
 from tt_tensor.spec.memory_config import DRAM_MEMORY_CONFIG, MemoryConfig
 from tt_tensor.spec.shape import Alignment, Shape, rounded_up
 from tt_tensor.spec.tile import Layout, PageConfig, Tile
@@ -25,14 +25,14 @@ class TensorLayout(Value):
     @named
     def __init__(
         self,
-        dtype: DataType,
+        dtype: DataTypeLike,
         page_config: PageConfig | Layout,
         memory_config: MemoryConfig = DRAM_MEMORY_CONFIG,
         alignment: Sequence[int] = (),
     ) -> None:
         if isinstance(page_config, Layout):
             page_config = PageConfig(page_config)
-        expect(dtype, DataType, "dtype")
+        dtype = as_dtype(dtype)
         expect(page_config, PageConfig, "page_config")
         expect(memory_config, MemoryConfig, "memory_config")
         _check_dtype(dtype, page_config.layout)

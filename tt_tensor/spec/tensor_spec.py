@@ -10,7 +10,7 @@ from tt_tensor.arguments import as_ints, call_form, expect, named
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import picture
 from tt_tensor.spec.cores import CoreRange, CoreRangeSet, as_grid
-from tt_tensor.spec.dtype import DataType, item_size
+from tt_tensor.spec.dtype import DataType, DataTypeLike, item_size
 from tt_tensor.spec.memory_config import (
     DRAM_MEMORY_CONFIG,
     BufferType,
@@ -79,7 +79,7 @@ class TensorSpec(Value):
     def __init__(
         self,
         shape: Sequence[int],
-        dtype: DataType,
+        dtype: DataTypeLike,
         layout: Layout,
         buffer_type: BufferType = ...,
         tile: Tile | None = ...,
@@ -88,7 +88,7 @@ class TensorSpec(Value):
     def __init__(
         self,
         shape: Sequence[int],
-        dtype: DataType,
+        dtype: DataTypeLike,
         layout: Layout,
         memory_layout: TensorMemoryLayout,
         shard_spec: ShardSpec | None = ...,
@@ -99,7 +99,7 @@ class TensorSpec(Value):
     def __init__(
         self,
         shape: Sequence[int],
-        dtype: DataType,
+        dtype: DataTypeLike,
         layout: Layout,
         nd_shard_spec: NdShardSpec,
         buffer_type: BufferType = ...,
@@ -281,7 +281,7 @@ def _nd(
 
 def make_spec(
     shape: Sequence[int],
-    dtype: DataType,
+    dtype: DataTypeLike,
     layout: Layout,
     memory_config: MemoryConfig | None = None,
     tile: Tile | None = None,
@@ -292,7 +292,7 @@ def make_spec(
         # Configs that are equal may still be stored differently, so the key holds all their fields.
         memory = None if memory_config is None else memory_config._key
         padded = None if padded_shape is None else tuple(padded_shape)
-        return _cached_spec(tuple(shape), dtype, layout, memory_config, tile, padded, memory)
+        return _cached_spec(tuple(shape), dtype, layout, memory_config, tile, padded, memory)  # type: ignore[arg-type]
     except (TypeError, AttributeError):  # An argument is of the wrong type: let the constructors say which.
         return _cached_spec.__wrapped__(shape, dtype, layout, memory_config, tile, padded_shape, None)
 
@@ -300,7 +300,7 @@ def make_spec(
 @functools.lru_cache(maxsize=4096)
 def _cached_spec(
     shape: Sequence[int],
-    dtype: DataType,
+    dtype: DataTypeLike,
     layout: Layout,
     memory_config: MemoryConfig | None,
     tile: Tile | None,

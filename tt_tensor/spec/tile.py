@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tt_tensor.arguments import as_flag, as_pair, expect, named
 from tt_tensor.errors import SpecError
-from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, DataType, item_size
+from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, DataTypeLike, as_dtype, item_size
 from tt_tensor.spec.value import Choice, Value, round_up
 
 TILE_SIZE = 32
@@ -79,10 +79,11 @@ class Tile(Value):
         return self._transposed
 
     @named
-    def get_tile_size(self, dtype: DataType) -> int:
+    def get_tile_size(self, dtype: DataTypeLike) -> int:
         """Return the bytes of one tile, shared exponents included."""
         count = self._height * self._width
-        bits = BLOCK_FLOAT_BITS.get(expect(dtype, DataType, "dtype"))
+        dtype = as_dtype(dtype)
+        bits = BLOCK_FLOAT_BITS.get(dtype)
         if bits is None:
             return count * item_size(dtype)
         return round_up(count // FACE_SIZE, _EXPONENT_ALIGNMENT) + count * bits // 8
@@ -97,7 +98,7 @@ class Tile(Value):
 DEFAULT_TILE = Tile()
 
 
-def tile_size(dtype: DataType) -> int:
+def tile_size(dtype: DataTypeLike) -> int:
     """Return the bytes of one 32x32 tile.
 
     >>> tt.tile_size(tt.bfloat4_b)

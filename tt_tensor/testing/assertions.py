@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from tt_tensor.api import Tensor
 from tt_tensor.api.arrays import as_array
-from tt_tensor.arguments import expect, in_call, named, show
+from tt_tensor.arguments import in_call, named, show
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import DataType
-from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS
+from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, DataTypeLike, as_dtype
 from tt_tensor.spec.tile import FACE_SIZE
 
 Floats = NDArray[np.float64]
@@ -40,7 +40,7 @@ _JUDGED_AS: dict[np.dtype[Any], DataType] = {
 
 
 @named
-def assert_close(actual: Any, expected: Any, *, dtype: DataType | None = None, steps: float = 1) -> None:
+def assert_close(actual: Any, expected: Any, *, dtype: DataTypeLike | None = None, steps: float = 1) -> None:
     """Raise `AssertionError` unless each value of `actual` is within `steps` roundings of its value in `expected`.
 
     Both may be tensors, NumPy arrays, torch tensors or lists. A rounding is the most that storing a value in `dtype`
@@ -87,7 +87,7 @@ def pcc(actual: Any, expected: Any) -> float:
 
 
 @named
-def assert_pcc(actual: Any, expected: Any, minimum: float | None = None, *, dtype: DataType | None = None) -> None:
+def assert_pcc(actual: Any, expected: Any, minimum: float | None = None, *, dtype: DataTypeLike | None = None) -> None:
     """Raise `AssertionError` if `pcc(actual, expected)` is below `minimum`.
 
     The default is the lowest correlation that rounding `expected` to `dtype` can cause, with `dtype` as in
@@ -137,10 +137,10 @@ def _same(got: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray((got == wanted) | (np.isnan(got) & np.isnan(wanted)))
 
 
-def _allowed(dtype: DataType | None, wanted: NDArray[Any], *sides: tuple[Any, NDArray[Any]]) -> Floats:
+def _allowed(dtype: DataTypeLike | None, wanted: NDArray[Any], *sides: tuple[Any, NDArray[Any]]) -> Floats:
     """The tolerance of each value. A side that is a tensor also knows how its block floats are grouped."""
     if dtype is not None:
-        expect(dtype, DataType, "dtype")
+        dtype = as_dtype(dtype)
     expected = _floats(wanted)
     allowed = np.zeros_like(expected)
     got = sides[0][1]

@@ -32,6 +32,7 @@ from tt_tensor.spec import (
     Tile,
 )
 from tt_tensor.spec.cores import rectangle
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype
 from tt_tensor.spec.shape import as_matrix
 from tt_tensor.spec.shard_forms import room
 from tt_tensor.spec.tensor_layout import layout_for
@@ -171,7 +172,7 @@ def specs(
     draw: st.DrawFn,
     *,
     shape: Drawable[Sequence[int]] | None = None,
-    dtype: Drawable[DataType] | None = None,
+    dtype: Drawable[DataTypeLike] | None = None,
     layout: Drawable[Layout] | None = None,
     tile: Drawable[Tile] | None = None,
     memory_config: Drawable[MemoryConfig] | None = None,
@@ -181,6 +182,9 @@ def specs(
 
     Most are in 32 x 32 tiles. With a `board`, such as "n150", a tensor of the spec fits that device while it is empty.
     """
+    kinds: Drawable[DataType] = _DTYPES
+    if dtype is not None:
+        kinds = dtype.map(as_dtype) if isinstance(dtype, st.SearchStrategy) else as_dtype(dtype)
     chips = _board(draw, board)
     memory = None if memory_config is None else expect(drawn(draw, memory_config), MemoryConfig, "memory_config")
     shard = _shard_shape(memory)
@@ -193,14 +197,14 @@ def specs(
     else:
         layouts = list(Layout) if _divides(DEFAULT_TILE, shard) else [Layout.ROW_MAJOR]
     if isinstance(layout, st.SearchStrategy):
-        usable = [each for each in layouts if not isinstance(dtype, DataType) or layout_for(dtype, each) is each]
+        usable = [each for each in layouts if not isinstance(kinds, DataType) or layout_for(kinds, each) is each]
         layouts = [suiting(draw, layout, Layout, "layout", usable.__contains__)]
 
     def suits(kind: DataType) -> bool:
         is_held = kind is not DataType.FP8_E4M3 or chips is None or chips.arch is Arch.BLACKHOLE
         return is_held and any(layout_for(kind, each) is each for each in layouts)
 
-    kind = suiting(draw, _DTYPES if dtype is None else dtype, DataType, "dtype", suits)
+    kind = suiting(draw, kinds, DataType, "dtype", suits)
     order = layouts[0] if len(layouts) == 1 else layout_for(kind, draw(_LAYOUTS))
     if page is None and order is Layout.TILE and draw(ONE_IN_FOUR):
         page = draw(tiles().filter(lambda each: _divides(each, shard)))

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tt_tensor.arguments import as_number, expect, named
+from tt_tensor.arguments import as_number, named
 from tt_tensor.errors import SpecError
-from tt_tensor.spec import DataType, Shape
-from tt_tensor.spec.dtype import is_float
+from tt_tensor.spec import Shape
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype, is_float
 from tt_tensor.spec.tile import FACE_SIZE
 from tt_tensor.spec.value import ceil_div
 from tt_tensor.testing import edges
@@ -31,7 +31,7 @@ _NUMBERS = st.integers(0, 2**64)
 def arrays(
     draw: st.DrawFn,
     shape: Drawable[Sequence[int]],
-    dtype: Drawable[DataType],
+    dtype: Drawable[DataTypeLike],
     *,
     max_magnitude: Drawable[float] | None = None,
 ) -> NDArray[Any]:
@@ -44,7 +44,7 @@ def arrays(
     A failing array shrinks to zeros but for the few values that matter, which the report then lists.
     """
     dims = Shape(drawn(draw, shape))
-    kind = expect(drawn(draw, dtype), DataType, "dtype")
+    kind = as_dtype(drawn(draw, dtype))
     limit = math.inf if max_magnitude is None else as_number(drawn(draw, max_magnitude), "max_magnitude")
     if not limit >= 0:
         raise SpecError(f"got max_magnitude={limit}; pass 0 or more")

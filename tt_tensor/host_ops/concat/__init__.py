@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension, as_int
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs, windows
 from tt_tensor.core.chip import through_rows
-from tt_tensor.core.op import Step, apply, op, relabel
+from tt_tensor.core.op import Options, Step, apply, op, relabel
 from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T, as_tt_tensors
 from tt_tensor.errors import SpecError
@@ -20,7 +21,12 @@ __all__ = ["concat"]
 
 @op
 def concat(
-    tensors: Sequence[T], dim: int = 0, *, groups: int = 1, sub_core_grids: CoreRangeSet | None = None, **options: Any
+    tensors: Sequence[T],
+    dim: int = 0,
+    *,
+    groups: int = 1,
+    sub_core_grids: CoreRangeSet | None = None,
+    **options: Unpack[Options],
 ) -> T:
     """Join tensors of one dtype along `dim`, in the first one's layout. Mesh tensors join device by device.
 

@@ -1,20 +1,21 @@
 """Copying values into a tensor that exists."""
 
-from typing import Any
+from typing_extensions import Unpack
 
 from tt_tensor.core.chip import rounding_of
-from tt_tensor.core.op import Step, apply, op, with_output
+from tt_tensor.core.op import Options, Step, apply, op, with_output
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.clone import clone
 from tt_tensor.host_ops.to_layout import plan_recode, plan_to_layout
-from tt_tensor.spec import DataType, TensorSpec
+from tt_tensor.spec import TensorSpec
+from tt_tensor.spec.dtype import DataTypeLike
 
 __all__ = ["assign", "copy"]
 
 
 @op
-def copy(input_a: T, input_b: T, **options: Any) -> T:
+def copy(input_a: T, input_b: T, **options: Unpack[Options]) -> T:
     """Put the values of `input_a` into `input_b`, in its dtype and layout and at its address, and return it.
 
     >>> tt.copy(tt.arange(2), tt.zeros([2], tt.int32)).to_list()
@@ -38,8 +39,8 @@ def assign(
     input_b: T | None = None,
     *,
     input_a: T | None = None,
-    dtype: DataType | None = None,
-    **options: Any,
+    dtype: DataTypeLike | None = None,
+    **options: Unpack[Options],
 ) -> T:
     """As `copy` if there are two tensors, and as `clone` if there is one.
 

@@ -1,11 +1,11 @@
 """One value in place of the values, or of the padding."""
 
-from typing import Any
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_number
 from tt_tensor.codec import boxes
 from tt_tensor.core import rearrange
-from tt_tensor.core.op import Step, apply, op, relabel, stays_in_place
+from tt_tensor.core.op import Options, Step, apply, op, relabel, stays_in_place
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.core.transfers import alias
@@ -15,7 +15,9 @@ __all__ = ["fill", "fill_implicit_tile_padding"]
 
 
 @op
-def fill(input_tensor: T, fill_value: float, *, sub_core_grids: CoreRangeSet | None = None, **options: Any) -> T:
+def fill(
+    input_tensor: T, fill_value: float, *, sub_core_grids: CoreRangeSet | None = None, **options: Unpack[Options]
+) -> T:
     """Return a tensor like this one, with `fill_value` everywhere.
 
     >>> tt.fill(tt.arange(2, dtype=tt.int32), 7).to_list()
@@ -26,7 +28,7 @@ def fill(input_tensor: T, fill_value: float, *, sub_core_grids: CoreRangeSet | N
 
 
 @op
-def fill_implicit_tile_padding(input_tensor: T, fill_value: float, **options: Any) -> T:
+def fill_implicit_tile_padding(input_tensor: T, fill_value: float, **options: Unpack[Options]) -> T:
     """Put `fill_value` in the padding of the tiles. As in ttnn, a tensor on a device is changed in place.
 
     >>> tiled = tt.fill_implicit_tile_padding(tt.zeros([1, 2], tt.int32, tt.TILE_LAYOUT), 7)
@@ -41,5 +43,5 @@ def fill_implicit_tile_padding(input_tensor: T, fill_value: float, **options: An
         )
 
     if as_tt_tensor(input_tensor).device() is not None and stays_in_place(input_tensor, options):
-        options = options | {"output_tensor": alias(input_tensor)}
+        options["output_tensor"] = alias(input_tensor)
     return apply(plan, input_tensor, **options)

@@ -1,11 +1,12 @@
 """Reversing dimensions."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimensions
 from tt_tensor.core import specs
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T
 from tt_tensor.spec import TensorSpec
@@ -14,7 +15,7 @@ __all__ = ["flip"]
 
 
 @op
-def flip(input_tensor: T, dim: int | Sequence[int], **options: Any) -> T:
+def flip(input_tensor: T, dim: int | Sequence[int], **options: Unpack[Options]) -> T:
     """Reverse the order of the values along one dimension, or along several.
 
     >>> tt.flip(tt.arange(3, dtype=tt.int32), 0).to_list()

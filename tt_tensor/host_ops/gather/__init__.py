@@ -4,13 +4,14 @@ import functools
 from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_dimension
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
-from tt_tensor.core.op import Step, apply, op, with_output
+from tt_tensor.core.op import Options, Step, apply, op, with_output
 from tt_tensor.core.tensor import T
 from tt_tensor.core.windows import check_index, encode_lines, folded, read_index
 from tt_tensor.native import _native
@@ -28,7 +29,7 @@ def gather(
     sparse_grad: bool = False,
     out: T | None = None,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Return the values that `index` names along `dim`, in its shape, as `torch.gather` does.
 

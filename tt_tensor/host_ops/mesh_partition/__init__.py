@@ -1,12 +1,11 @@
 """Each device keeps its own part of its tensor."""
 
-from typing import Any
-
 import numpy as np
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension
 from tt_tensor.codec import Stored
-from tt_tensor.core.op import apply, op, relabel, run
+from tt_tensor.core.op import Options, apply, op, relabel, run
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import Axes, T, as_tt_tensor, assemble, axes_of, host_storage, is_whole, storage_of
 from tt_tensor.errors import SpecError
@@ -17,7 +16,7 @@ __all__ = ["mesh_partition"]
 
 
 @op
-def mesh_partition(input_tensor: T, dim: int, cluster_axis: int | None = None, **options: Any) -> T:
+def mesh_partition(input_tensor: T, dim: int, cluster_axis: int | None = None, **options: Unpack[Options]) -> T:
     """Cut `dim` into a part for each device, or for each along `cluster_axis`, and let each device keep its own.
 
     >>> twice = tt.from_numpy(np.int32([1, 2, 3, 4]), mesh_mapper=tt.ReplicateTensorToMesh(tt.MeshShape(1, 2)))

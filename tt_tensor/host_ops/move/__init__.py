@@ -1,8 +1,8 @@
 """Giving a device tensor a new address."""
 
-from typing import Any
+from typing_extensions import Unpack
 
-from tt_tensor.core.op import apply, op, relabel, stays_in_place
+from tt_tensor.core.op import Options, OutputOptions, apply, op, relabel, stays_in_place
 from tt_tensor.core.tensor import T, as_tt_tensor, become
 from tt_tensor.core.transfers import alias, download, upload
 from tt_tensor.errors import DeviceError
@@ -12,7 +12,7 @@ __all__ = ["move", "reallocate"]
 
 
 @op
-def move(input_tensor: T, **options: Any) -> T:
+def move(input_tensor: T, **options: Unpack[Options]) -> T:
     """Free a device tensor and allocate it again, which closes a gap. A buffer that other tensors share stays.
 
     >>> device = tt.open_device(0)
@@ -40,6 +40,6 @@ def move(input_tensor: T, **options: Any) -> T:
 
 
 @op
-def reallocate(tensor: T, memory_config: MemoryConfig | None = None, **options: Any) -> T:
+def reallocate(tensor: T, memory_config: MemoryConfig | None = None, **options: Unpack[OutputOptions]) -> T:
     """The same as `move`."""
     return move(tensor, memory_config=memory_config, **options)

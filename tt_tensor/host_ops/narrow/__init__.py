@@ -1,11 +1,11 @@
 """A part of one dimension."""
 
-from typing import Any
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension, as_int
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T
 from tt_tensor.spec import TensorSpec
@@ -14,7 +14,7 @@ __all__ = ["narrow"]
 
 
 @op
-def narrow(input_tensor: T, dim: int, start: int, length: int, **options: Any) -> T:
+def narrow(input_tensor: T, dim: int, start: int, length: int, **options: Unpack[Options]) -> T:
     """Keep `length` indices of `dim`, from `start` on. A negative `start` counts from the end.
 
     >>> tt.narrow(tt.arange(5, dtype=tt.int32), 0, -3, 2).to_list()

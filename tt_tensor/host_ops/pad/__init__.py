@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from typing_extensions import Unpack
+
 from tt_tensor.arguments import as_indices, as_number, show
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs
-from tt_tensor.core.op import Step, apply, forgetting_memory, method, op, relabel, resize
+from tt_tensor.core.op import Options, Step, apply, forgetting_memory, method, op, relabel, resize
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
@@ -26,7 +28,7 @@ def pad(
     input_tensor_start: Sequence[int] | None = None,
     use_multicore: bool = True,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Grow the shape: `pad(tensor, padding, value)`, with a `(before, after)` pair for each of the last dimensions.
 
@@ -55,7 +57,11 @@ def pad(
 class Methods(BaseTensor):
     @method
     def pad(
-        self: T, output_tensor_shape: Sequence[int], input_tensor_start: Sequence[int], pad_value: float, **options: Any
+        self: T,
+        output_tensor_shape: Sequence[int],
+        input_tensor_start: Sequence[int],
+        pad_value: float,
+        **options: Unpack[Options],
     ) -> T:
         """Put the values at `input_tensor_start` in a larger padded shape.
 
@@ -71,7 +77,7 @@ class Methods(BaseTensor):
         )
 
     @method
-    def pad_to_tile(self: T, pad_value: float, **options: Any) -> T:
+    def pad_to_tile(self: T, pad_value: float, **options: Unpack[Options]) -> T:
         """Pad the last two dimensions of a row-major tensor to multiples of 32. A tiled one stays as it is.
 
         >>> tt.zeros([3, 40]).pad_to_tile(0.0).padded_shape

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension, as_dimensions, as_indices, as_number
 from tt_tensor.codec import Stored
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
-from tt_tensor.core.op import Step, apply, op, relabel
+from tt_tensor.core.op import Options, Step, apply, op, relabel
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
@@ -21,7 +22,7 @@ __all__ = ["permute", "transpose"]
 
 
 @op
-def permute(input_tensor: T, dims: Sequence[int], pad_value: float = 0.0, **options: Any) -> T:
+def permute(input_tensor: T, dims: Sequence[int], pad_value: float = 0.0, **options: Unpack[Options]) -> T:
     """Make `dims[i]` the result's dimension `i`. A block float whose last dimension moves is rounded again.
 
     >>> tt.permute(tt.zeros([2, 3, 5]), [2, 0, 1]).shape
@@ -41,7 +42,7 @@ def permute(input_tensor: T, dims: Sequence[int], pad_value: float = 0.0, **opti
 
 
 @op
-def transpose(input_tensor: T, dim1: int, dim2: int, pad_value: float = 0.0, **options: Any) -> T:
+def transpose(input_tensor: T, dim1: int, dim2: int, pad_value: float = 0.0, **options: Unpack[Options]) -> T:
     """Swap two dimensions. A block float whose last dimension moves is rounded again.
 
     >>> tt.transpose(tt.Tensor([1, 2, 3, 4], [2, 2], tt.int32, tt.TILE_LAYOUT), 0, 1).to_list()

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_indices, as_ints, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
-from tt_tensor.core.op import Step, apply, chain, op, with_output
+from tt_tensor.core.op import Options, Step, apply, chain, op, with_output
 from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T
 from tt_tensor.core.windows import encode_bands
@@ -28,7 +29,7 @@ _MOST_BOXES = 256
 
 @op
 def repeat(
-    input_tensor: T, repeat_dims: Sequence[int], *, optional_output_tensor: T | None = None, **options: Any
+    input_tensor: T, repeat_dims: Sequence[int], *, optional_output_tensor: T | None = None, **options: Unpack[Options]
 ) -> T:
     """Lay copies of the tensor side by side, `repeat_dims[i]` along each dimension, as `np.tile` does.
 
@@ -40,7 +41,7 @@ def repeat(
 
 
 @op
-def expand(input_tensor: T, output_shape: Sequence[int], **options: Any) -> T:
+def expand(input_tensor: T, output_shape: Sequence[int], **options: Unpack[Options]) -> T:
     """Repeat the dimensions of size 1, and any new ones in front, to fill `output_shape`. A size of -1 stays.
 
     >>> tt.expand(tt.arange(2, dtype=tt.int32), [2, -1]).to_list()

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_dimension, as_int
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import rearrange, specs, windows
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.core.windows import encode_bands, folded
 from tt_tensor.native import _native
@@ -23,7 +24,7 @@ __all__ = ["repeat_interleave"]
 
 
 @op
-def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Any) -> T:
+def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Unpack[Options]) -> T:
     """Repeat each index of `dim` `repeats` times before the next, as `np.repeat` does.
 
     >>> tt.repeat_interleave(tt.arange(2, dtype=tt.int32), 2, 0).to_list()

@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_indices, as_number, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
-from tt_tensor.core.op import Step, apply, chain, op, relabel
+from tt_tensor.core.op import Options, Step, apply, chain, op, relabel
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
@@ -35,7 +36,7 @@ def reshape(
     reshape_tile_mode: object = None,
     sub_core_grids: CoreRangeSet | None = None,
     skip_padding_fill: bool = False,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Return the same values, in the same order, under `shape`. One size may be -1.
 
@@ -58,7 +59,7 @@ def reshape(
 
 
 class Methods(BaseTensor):
-    def reshape(self: T, *shape: int | Sequence[int], **options: Any) -> T:
+    def reshape(self: T, *shape: int | Sequence[int], **options: Unpack[Options]) -> T:
         """As the function `reshape`, with the sizes in one sequence or one by one.
 
         >>> tt.zeros([4, 6]).reshape(2, -1).shape

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension, as_index, as_indices, show
 from tt_tensor.core import specs
 from tt_tensor.core.chip import through_rows
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.rearrange import Piece, rearrange
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
@@ -18,7 +19,9 @@ __all__ = ["roll"]
 
 
 @op
-def roll(input_tensor: T, shifts: int | Sequence[int], dim: int | Sequence[int] | None = None, **options: Any) -> T:
+def roll(
+    input_tensor: T, shifts: int | Sequence[int], dim: int | Sequence[int] | None = None, **options: Unpack[Options]
+) -> T:
     """Shift values along each `dim`, or else along the flattened tensor. What leaves one end comes in at the other.
 
     >>> tt.roll(tt.arange(4, dtype=tt.int32), 1, 0).to_list()

@@ -4,13 +4,14 @@ import functools
 from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension, show
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.chip import through_rows
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.core.windows import check_index, encode_lines, folded, read_index
 from tt_tensor.errors import SpecError
@@ -29,7 +30,7 @@ def scatter(
     *,
     reduce: None = None,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Return `input` with the values of `src` where `index` says along `dim`, as `torch.scatter` does.
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_index, as_indices, as_number, named_as, show
@@ -13,7 +14,7 @@ from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import windows
 from tt_tensor.core.chip import sliced
-from tt_tensor.core.op import Step, apply, chain, forgetting_memory, op, resize
+from tt_tensor.core.op import Options, Step, apply, chain, forgetting_memory, op, resize
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import BaseTensor, T, host_storage
 from tt_tensor.core.transfers import download
@@ -39,7 +40,7 @@ def slice(
     slice_dim: int | None = None,
     num_devices: int | None = None,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Keep `start:end:step` of each dimension. ttnn also names the three lists `starts`, `ends` and `steps`.
 

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension, as_int, as_ints, show
 from tt_tensor.codec import boxes
 from tt_tensor.core.chip import sliced
-from tt_tensor.core.op import Step, apply_each, op
+from tt_tensor.core.op import Options, Step, apply_each, op
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
@@ -20,7 +21,7 @@ _MOST_PARTS = 1 << 20
 
 
 @op
-def split(input_tensor: T, split_size: int | Sequence[int], dim: int = 0, **options: Any) -> list[T]:
+def split(input_tensor: T, split_size: int | Sequence[int], dim: int = 0, **options: Unpack[Options]) -> list[T]:
     """Cut `dim` into parts of `split_size`, of which the last may be smaller, or into parts of the sizes listed.
 
     >>> [part.to_list() for part in tt.split(tt.arange(5, dtype=tt.int32), 2)]
@@ -41,7 +42,7 @@ def split(input_tensor: T, split_size: int | Sequence[int], dim: int = 0, **opti
 
 
 @op
-def chunk(input_tensor: T, chunks: int, dim: int = 0, **options: Any) -> list[T]:
+def chunk(input_tensor: T, chunks: int, dim: int = 0, **options: Unpack[Options]) -> list[T]:
     """Cut `dim` into at most `chunks` parts of one size, of which the last may be smaller.
 
     >>> [part.to_list() for part in tt.chunk(tt.arange(5, dtype=tt.int32), 2, 0)]

@@ -1,10 +1,11 @@
 """Dropping and adding dimensions of size 1."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension, as_dimensions
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.reshape import plan_reshape
@@ -14,7 +15,7 @@ __all__ = ["squeeze", "unsqueeze", "unsqueeze_to_4D"]
 
 
 @op
-def squeeze(input_tensor: T, dim: int | Sequence[int] | None = None, **options: Any) -> T:
+def squeeze(input_tensor: T, dim: int | Sequence[int] | None = None, **options: Unpack[Options]) -> T:
     """Drop the dimensions of size 1: all of them, or those in `dim`. A larger dimension stays.
 
     >>> tt.squeeze(tt.zeros([1, 3, 1]), [0, 1]).shape
@@ -24,7 +25,7 @@ def squeeze(input_tensor: T, dim: int | Sequence[int] | None = None, **options: 
 
 
 @op
-def unsqueeze(input_tensor: T, dim: int, **options: Any) -> T:
+def unsqueeze(input_tensor: T, dim: int, **options: Unpack[Options]) -> T:
     """Insert a dimension of size 1, which becomes the result's `dim`.
 
     >>> tt.unsqueeze(tt.zeros([3, 5]), -1).shape
@@ -34,7 +35,7 @@ def unsqueeze(input_tensor: T, dim: int, **options: Any) -> T:
 
 
 @op
-def unsqueeze_to_4D(tensor: T, **options: Any) -> T:
+def unsqueeze_to_4D(tensor: T, **options: Unpack[Options]) -> T:
     """Put dimensions of size 1 in front until there are four.
 
     >>> tt.unsqueeze_to_4D(tt.zeros([3, 5])).shape

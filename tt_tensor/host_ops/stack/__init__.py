@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_dimension
 from tt_tensor.codec import Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core import windows
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.tensor import T, as_tt_tensors
 from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
@@ -22,7 +23,7 @@ __all__ = ["stack"]
 
 
 @op
-def stack(input_tensors: Sequence[T], dim: int = 0, **options: Any) -> T:
+def stack(input_tensors: Sequence[T], dim: int = 0, **options: Unpack[Options]) -> T:
     """Join tensors of one shape and dtype along a new dimension, which becomes the result's `dim`.
 
     >>> tt.stack([tt.zeros([2], tt.int32), tt.ones([2], tt.int32)], 1).to_list()

@@ -1,16 +1,18 @@
 """From rows to tiles, with chosen padding."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tt_tensor import codec
-from tt_tensor.arguments import as_ints, as_number, expect
+from tt_tensor.arguments import as_ints, as_number
 from tt_tensor.core import specs
 from tt_tensor.core.chip import as_padding, rounding_of_tilize
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.host_ops.to_layout import plan_recode
-from tt_tensor.spec import CoreRangeSet, DataType, Layout, TensorSpec
+from tt_tensor.spec import CoreRangeSet, Layout, TensorSpec
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype
 
 __all__ = ["tilize_with_val_padding", "tilize_with_zero_padding"]
 
@@ -21,10 +23,10 @@ def tilize_with_val_padding(
     output_tensor_shape: Sequence[int],
     pad_value: float,
     *,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     use_multicore: bool = True,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Return rows in tiles whose padded shape is `output_tensor_shape`, with `pad_value` in the padding.
 
@@ -40,10 +42,10 @@ def tilize_with_val_padding(
 def tilize_with_zero_padding(
     input_tensor: T,
     *,
-    output_dtype: DataType | None = None,
+    output_dtype: DataTypeLike | None = None,
     use_multicore: bool = True,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Return rows in as few tiles as hold them, with zeros in the padding.
 
@@ -53,8 +55,8 @@ def tilize_with_zero_padding(
     return apply(lambda spec: _plan(spec, output_dtype, None, 0), input_tensor, **options)
 
 
-def _plan(spec: TensorSpec, dtype: DataType | None, padded_shape: Sequence[int] | None, value: float) -> Step:
-    dtype = spec.dtype if dtype is None else expect(dtype, DataType, "dtype")
+def _plan(spec: TensorSpec, dtype: DataTypeLike | None, padded_shape: Sequence[int] | None, value: float) -> Step:
+    dtype = spec.dtype if dtype is None else as_dtype(dtype)
     rounding = rounding_of_tilize(spec)
     if spec.layout is Layout.TILE:  # as in ttnn, tiles keep the padding that they have
         return plan_recode(spec, dtype, rounding)

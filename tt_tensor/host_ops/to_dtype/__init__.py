@@ -1,22 +1,23 @@
 """Another dtype. The padding is converted with the values."""
 
-from typing import Any
+from typing_extensions import Unpack
 
-from tt_tensor.arguments import expect, show
+from tt_tensor.arguments import show
 from tt_tensor.codec import AnyRounding
 from tt_tensor.core.chip import rounding_of
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.to_layout import plan_recode, plan_to_layout
-from tt_tensor.spec import CoreRangeSet, DataType, TensorSpec
+from tt_tensor.spec import CoreRangeSet, TensorSpec
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype
 from tt_tensor.spec.tensor_layout import layout_for
 
 __all__ = ["to_dtype", "typecast"]
 
 
 @op
-def to_dtype(tensor: T, dtype: DataType, **options: Any) -> T:
+def to_dtype(tensor: T, dtype: DataTypeLike, **options: Unpack[Options]) -> T:
     """Return `tensor` in `dtype`, and in the other layout if `dtype` exists only there.
 
     Floats become integers toward zero. A value that an integer dtype cannot hold is a `ConversionError`.
@@ -31,12 +32,12 @@ def to_dtype(tensor: T, dtype: DataType, **options: Any) -> T:
 @op
 def typecast(
     input_tensor: T,
-    dtype: DataType | None = None,
-    output_dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
+    output_dtype: DataTypeLike | None = None,
     *,
-    input_dtype: DataType | None = None,
+    input_dtype: DataTypeLike | None = None,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """As `to_dtype`. The form `typecast(tensor, input_dtype, output_dtype)` also checks the tensor's dtype.
 
@@ -45,7 +46,7 @@ def typecast(
     """
 
     def plan(spec: TensorSpec) -> Step:
-        named = [each for each in (input_dtype, dtype, output_dtype) if each is not None]
+        named = [as_dtype(each) for each in (input_dtype, dtype, output_dtype) if each is not None]
         if len(named) not in (1, 2) or (dtype is None and output_dtype is None):
             raise SpecError("give either dtype, or input_dtype and output_dtype")
         if len(named) == 2 and named[0] is not spec.dtype:
@@ -55,9 +56,10 @@ def typecast(
     return apply(plan, input_tensor, **options)
 
 
-def plan_to_dtype(spec: TensorSpec, dtype: DataType, rounding: AnyRounding) -> Step:
+def plan_to_dtype(spec: TensorSpec, dtype: DataTypeLike, rounding: AnyRounding) -> Step:
     """Keep the layout, unless `dtype` exists only in the other one."""
-    layout = layout_for(expect(dtype, DataType, "dtype"), spec.layout)
+    dtype = as_dtype(dtype)
+    layout = layout_for(dtype, spec.layout)
     if layout is spec.layout:
         return plan_recode(spec, dtype, rounding)
     return plan_to_layout(spec, layout, dtype, rounding)

@@ -2,21 +2,21 @@
 
 import contextlib
 import functools
-from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from tt_tensor import codec
 from tt_tensor.arguments import as_dimension, as_number, expect, named
 from tt_tensor.codec import AnyRounding, Stored
 from tt_tensor.core import specs, windows
 from tt_tensor.core.chip import as_padding, rounding_of_tilize
-from tt_tensor.core.op import Step, apply, forgetting_memory, op, relabel
+from tt_tensor.core.op import Options, OutputOptions, Step, apply, forgetting_memory, op, relabel
 from tt_tensor.core.tensor import BaseTensor, T, as_tt_tensor
 from tt_tensor.core.windows import encode_bands
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import CoreRangeSet, DataType, Layout, MemoryConfig, TensorSpec, Tile
-from tt_tensor.spec.dtype import numpy_dtype, plain_dtype
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype, numpy_dtype, plain_dtype
 from tt_tensor.spec.tensor_layout import TensorLayout, layout_for
 from tt_tensor.spec.tensor_spec import make_spec
 
@@ -27,11 +27,11 @@ __all__ = ["has_tile_padding", "tilize", "to_layout", "untilize"]
 def to_layout(
     tensor: T,
     layout: Layout,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     memory_config: MemoryConfig | None = None,
     sub_core_grids: CoreRangeSet | None = None,
     pad_value: float = 0.0,
-    **options: Any,
+    **options: Unpack[OutputOptions],
 ) -> T:
     """Return the same values in rows or in tiles. Tiles can enlarge `padded_shape`, and never `shape`.
 
@@ -49,12 +49,12 @@ def to_layout(
 def tilize(
     input_tensor: T,
     *,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     tile: Tile | None = None,
     use_multicore: bool = True,
     use_low_perf: bool = False,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Return the tensor in tiles of the shape `tile`: by default 32x32, or those that it has.
 
@@ -66,7 +66,11 @@ def tilize(
 
 @op
 def untilize(
-    input_tensor: T, *, use_multicore: bool = True, sub_core_grids: CoreRangeSet | None = None, **options: Any
+    input_tensor: T,
+    *,
+    use_multicore: bool = True,
+    sub_core_grids: CoreRangeSet | None = None,
+    **options: Unpack[Options],
 ) -> T:
     """Return the tensor in rows, without the padding of its tiles. Block floats become bfloat16.
 
@@ -90,14 +94,19 @@ def has_tile_padding(tensor: BaseTensor, *, dim: int | None = None) -> bool:
 
 
 def _plan(
-    tensor: BaseTensor, layout: Layout, dtype: DataType | None = None, tile: Tile | None = None, pad_value: float = 0
+    tensor: BaseTensor,
+    layout: Layout,
+    dtype: DataTypeLike | None = None,
+    tile: Tile | None = None,
+    pad_value: float = 0,
 ) -> Step:
     spec = tensor.spec
+    dtype = None if dtype is None else as_dtype(dtype)
     pad_value = as_number(pad_value, "pad_value")
     rounding = rounding_of_tilize(spec)
     same_tile = tile is None or expect(tile, Tile, "tile") == spec.tile
     if expect(layout, Layout, "layout") is spec.layout and same_tile:
-        dtype = spec.dtype if dtype is None else expect(dtype, DataType, "dtype")
+        dtype = spec.dtype if dtype is None else dtype
         if (only := layout_for(dtype, layout)) is not layout:
             raise SpecError(f"{dtype} does not exist in {layout}; ask for {only} or another dtype")
         return plan_recode(spec, dtype, rounding)

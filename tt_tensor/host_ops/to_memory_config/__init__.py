@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from typing_extensions import Unpack
+
 from tt_tensor.arguments import as_pair, call_form, expect
-from tt_tensor.core.op import op, run, stays_in_place, with_output
+from tt_tensor.core.op import MemoryOptions, Options, OutputOptions, QueueOptions, op, run, stays_in_place, with_output
 from tt_tensor.core.tensor import T, as_tt_tensor
 from tt_tensor.core.transfers import alias, in_memory, with_spec
 from tt_tensor.errors import SpecError
@@ -13,7 +15,6 @@ from tt_tensor.spec import (
     BufferType,
     CoreCoord,
     CoreRangeSet,
-    DataType,
     MemoryConfig,
     ShardOrientation,
     ShardSpec,
@@ -21,6 +22,7 @@ from tt_tensor.spec import (
     TensorSpec,
     num_cores_to_corerangeset,
 )
+from tt_tensor.spec.dtype import DataTypeLike, as_dtype
 from tt_tensor.spec.shape import as_matrix
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.value import ceil_div
@@ -28,13 +30,24 @@ from tt_tensor.spec.value import ceil_div
 __all__ = ["interleaved_to_sharded", "reshard", "sharded_to_interleaved", "to_memory_config"]
 
 
+class _ShardingOptions(Options, total=False):
+    """The arguments of both forms of `interleaved_to_sharded`."""
+
+    sharded_memory_config: MemoryConfig
+    grid: CoreCoord | CoreRangeSet
+    shard_shape: Sequence[int]
+    shard_scheme: TensorMemoryLayout
+    shard_orientation: ShardOrientation
+    output_dtype: DataTypeLike | None
+
+
 @op
 def to_memory_config(
     tensor: T,
     memory_config: MemoryConfig,
-    dtype: DataType | None = None,
+    dtype: DataTypeLike | None = None,
     output_tensor: T | None = None,
-    **options: Any,
+    **options: Unpack[QueueOptions],
 ) -> T:
     """Return the tensor in other memory, or with other shards. If nothing would change, the two share a buffer.
 
@@ -42,13 +55,13 @@ def to_memory_config(
     BufferType.L1
     """
     spec = in_memory(as_tt_tensor(tensor).spec, memory_config)
-    options = with_output(options, output_tensor)
-    if dtype is not None and dtype is not spec.dtype:
+    shared = with_output(options, output_tensor)
+    if dtype is not None and as_dtype(dtype) is not spec.dtype:
         spec = make_spec(spec.shape, dtype, spec.layout, memory_config, spec.tile, spec.padded_shape)
-    if spec == tensor.spec and tensor.device() is not None and stays_in_place(tensor, options):
+    if spec == tensor.spec and tensor.device() is not None and stays_in_place(tensor, shared):
         return alias(tensor)
     return run(
-        lambda host: [with_spec(host, spec, "to_memory_config")], [tensor], memory_config=memory_config, **options
+        lambda host: [with_spec(host, spec, "to_memory_config")], [tensor], memory_config=memory_config, **shared
     )[0]
 
 
@@ -58,7 +71,7 @@ def interleaved_to_sharded(
     *form: Any,
     keep_l1_aligned: bool | None = None,
     preallocated_output: T | None = None,
-    **options: Any,
+    **options: Unpack[_ShardingOptions],
 ) -> T:
     """Shard a tensor by a memory config, or in L1 by `grid, shard_shape, shard_scheme, shard_orientation`.
 
@@ -68,13 +81,14 @@ def interleaved_to_sharded(
     >>> tt.interleaved_to_sharded(tt.zeros([64, 32]), config).memory_config().shard_spec.shape
     [32, 32]
     """
+    keywords: dict[str, Any] = dict(options)
     shared: dict[str, Any] = {
-        name: options.pop(name) for name in ("queue_id", "cq_id", "output_tensor") if name in options
+        name: keywords.pop(name) for name in ("queue_id", "cq_id", "output_tensor") if name in keywords
     }
-    if (config := options.pop("memory_config", None)) is not None:
-        options["sharded_memory_config"] = config
+    if (config := keywords.pop("memory_config", None)) is not None:
+        keywords["sharded_memory_config"] = config
 
-    def by_config(sharded_memory_config: MemoryConfig, output_dtype: DataType | None = None) -> Any:
+    def by_config(sharded_memory_config: MemoryConfig, output_dtype: DataTypeLike | None = None) -> Any:
         return sharded_memory_config, output_dtype
 
     def by_grid(
@@ -82,21 +96,24 @@ def interleaved_to_sharded(
         shard_shape: Sequence[int],
         shard_scheme: TensorMemoryLayout,
         shard_orientation: ShardOrientation,
-        output_dtype: DataType | None = None,
+        output_dtype: DataTypeLike | None = None,
     ) -> Any:
         if not isinstance(grid, CoreRangeSet):
             grid = _cores_needed(as_tt_tensor(input_tensor).spec, grid, shard_shape, shard_scheme, shard_orientation)
         return MemoryConfig(shard_scheme, BufferType.L1, ShardSpec(grid, shard_shape, shard_orientation)), output_dtype
 
-    given_config = isinstance(form[0], MemoryConfig) if form else "sharded_memory_config" in options
+    given_config = isinstance(form[0], MemoryConfig) if form else "sharded_memory_config" in keywords
     usage = "a sharded memory config, or a grid, shard_shape, shard_scheme and shard_orientation"
-    config, dtype = call_form(by_config if given_config else by_grid, form, options, usage)
+    config, dtype = call_form(by_config if given_config else by_grid, form, keywords, usage)
     return to_memory_config(input_tensor, _sharded(config), dtype, **with_output(shared, preallocated_output))
 
 
 @op
 def sharded_to_interleaved(
-    input_tensor: T, memory_config: MemoryConfig | None = None, output_dtype: DataType | None = None, **options: Any
+    input_tensor: T,
+    memory_config: MemoryConfig | None = None,
+    output_dtype: DataTypeLike | None = None,
+    **options: Unpack[OutputOptions],
 ) -> T:
     """Return the tensor interleaved, by default in DRAM. One that is interleaved already stays where it is.
 
@@ -111,13 +128,19 @@ def sharded_to_interleaved(
 
 
 @op
-def reshard(input_tensor: T, output_memory_config: MemoryConfig, output_tensor: T | None = None, **options: Any) -> T:
+def reshard(
+    input_tensor: T,
+    output_memory_config: MemoryConfig,
+    output_tensor: T | None = None,
+    **options: Unpack[MemoryOptions],
+) -> T:
     """Return the tensor in the shards of `output_memory_config`."""
     config = _sharded(output_memory_config)
-    other = options.pop("memory_config", None)
+    shared: dict[str, Any] = dict(options)
+    other = shared.pop("memory_config", None)
     if other is not None and _sharded(other) != config:
         raise SpecError("memory_config differs from output_memory_config; leave it out")
-    return to_memory_config(input_tensor, config, None, output_tensor, **options)
+    return to_memory_config(input_tensor, config, None, output_tensor, **shared)
 
 
 def _sharded(config: MemoryConfig) -> MemoryConfig:

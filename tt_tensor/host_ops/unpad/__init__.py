@@ -1,12 +1,13 @@
 """Cutting a box out of what is stored, padding included."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_indices, show
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs
-from tt_tensor.core.op import Step, method, resize
+from tt_tensor.core.op import Options, Step, method, resize
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import BaseTensor, T
 from tt_tensor.errors import SpecError
@@ -15,7 +16,9 @@ from tt_tensor.spec import TensorSpec
 
 class Methods(BaseTensor):
     @method
-    def unpad(self: T, output_tensor_start: Sequence[int], output_tensor_end: Sequence[int], **options: Any) -> T:
+    def unpad(
+        self: T, output_tensor_start: Sequence[int], output_tensor_end: Sequence[int], **options: Unpack[Options]
+    ) -> T:
         """Cut a box, which excludes its end, out of the padded shape.
 
         >>> tt.zeros([2], tt.int32).pad([4], [0], 7).unpad([1], [4]).to_list()
@@ -24,7 +27,7 @@ class Methods(BaseTensor):
         return resize(self, lambda spec: plan_unpad(spec, output_tensor_start, output_tensor_end), **options)
 
     @method
-    def unpad_from_tile(self: T, output_tensor_shape: Sequence[int], **options: Any) -> T:
+    def unpad_from_tile(self: T, output_tensor_shape: Sequence[int], **options: Unpack[Options]) -> T:
         """Cut this shape out of the padded one, from the corner.
 
         >>> tt.zeros([3, 40]).pad_to_tile(0.0).unpad_from_tile([3, 40]).padded_shape

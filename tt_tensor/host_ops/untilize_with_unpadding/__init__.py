@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tt_tensor.arguments import as_ints, show
 from tt_tensor.codec import boxes
 from tt_tensor.core import specs
-from tt_tensor.core.op import Step, apply, op
+from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
@@ -24,7 +25,7 @@ def untilize_with_unpadding(
     *,
     use_multicore: bool = True,
     sub_core_grids: CoreRangeSet | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> T:
     """Return in rows the corner of the padded tensor that ends at `output_tensor_end`, that index included.
 

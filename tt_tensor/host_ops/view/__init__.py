@@ -1,9 +1,10 @@
 """Another shape on the same buffer."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from tt_tensor.core.op import apply, axes_after, op, stays_in_place
+from typing_extensions import Unpack
+
+from tt_tensor.core.op import Options, apply, axes_after, op, stays_in_place
 from tt_tensor.core.tensor import T, as_tt_tensor, assemble, device_storage
 from tt_tensor.device.buffer import paging_in
 from tt_tensor.device.mesh_device import board_of
@@ -14,7 +15,7 @@ __all__ = ["view"]
 
 
 @op
-def view(input_tensor: T, shape: Sequence[int], **options: Any) -> T:
+def view(input_tensor: T, shape: Sequence[int], **options: Unpack[Options]) -> T:
     """As `reshape`, and on a device it shares the buffer too, wherever the pages stay as they are.
 
     >>> tt.view(tt.zeros([2, 3, 4]), [6, 4]).shape
