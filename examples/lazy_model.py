@@ -20,7 +20,10 @@ class Linear:
     """`weight` has a row for each output, as in torch. Each chip takes a part of its dimension `shard`."""
 
     def __init__(self, mesh, weight, path, shard):
-        self.mesh, self.weight, self.path, self.shard = mesh, weight, path, shard
+        self.mesh = mesh
+        self.weight = weight
+        self.path = path
+        self.shard = shard
 
     @functools.cached_property
     def on_chips(self):

@@ -35,18 +35,23 @@ class Constructor:
             return
         self._traces.refuse_in_capture("ttnn.from_torch", device)
         call = f"ttnn.from_torch at {place}"
-        may_use_chip = bool(keywords.get("enable_bfloat_opt")) and _name_of(keywords.get("data_type")) in BLOCK_FLOATS
+        dtype = getattr(keywords.get("data_type"), "name", "")
+        may_use_chip = dtype == "FP8_E4M3" or (dtype in BLOCK_FLOATS and bool(keywords.get("enable_bfloat_opt")))
         options = self._our_options(keywords, at_any_size=may_use_chip)
         source = self._converted_by_us(keywords, options) if options is not None else None
         if source is None:
             options = None
             source = self._converted_by_ttnn(binding, args, keywords, device)
-        if _leaves_chips_out(source, device) and "mesh_mapper" in keywords:
-            keywords = keywords | {"preserve_nan_values": True}  # then no kernel runs, which a mock would die of
+        # A mock would die of a kernel on only some chips. With sub-devices, ttnn itself would run none.
+        if "mesh_mapper" in keywords and (_leaves_chips_out(source, device) or device.id() in self._shadow.divided):
+            keywords = keywords | {"preserve_nan_values": True}  # which has ttnn convert on the host
         if not may_use_chip:  # a chip rounds to any other dtype as the host does
             binding.real(*args, **keywords)
         elif self._runs_a_typecast(binding, args, keywords):
-            source = self._converted_by_chip(keywords["tensor"], options) if options else _approximate(source, call)
+            if options and dtype in BLOCK_FLOATS:
+                source = self._converted_by_chip(keywords["tensor"], options)
+            else:
+                source = _approximate(source, call)
         self._shadow.upload(source, self._shadow.operand(args[0]), call)
 
     def _our_options(self, keywords: Keywords, *, at_any_size: bool) -> Keywords | None:
@@ -94,10 +99,6 @@ class Constructor:
         nowhere = {name: None if value is device else value for name, value in keywords.items()}
         binding.real(twin, *(None if value is device else value for value in args[1:]), **nowhere)
         return self._shadow.host_operand(twin)
-
-
-def _name_of(dtype: Any) -> str:
-    return getattr(dtype, "name", "")
 
 
 def _approximate(source: Operand, call: str) -> Operand:

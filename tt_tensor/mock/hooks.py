@@ -106,11 +106,13 @@ class Hooks:
         return self._refuse_stream if _STREAMS.search(name) else self._kernels.run
 
     def _call(self, binding: Binding, args: Args, keywords: Keywords) -> Any:
-        handler, place = self.handlers[binding], place_in_program()
+        handler = self.handlers[binding]
+        place = place_in_program()
         if handler != self._deallocate and binding.attribute not in ("__init__", "__repr__"):
             self._refuse_freed(binding, found_in([args, *keywords.values()], self._ttnn.Tensor))
         if self._has_sub_devices:
-            args, keywords = self._on_whole_chips(args), {k: self._on_whole_chips(v) for k, v in keywords.items()}
+            args = self._on_whole_chips(args)
+            keywords = {name: self._on_whole_chips(value) for name, value in keywords.items()}
         with self.lock, as_on_chip(self._board):
             outer = self._running.replace(f"{binding.name} at {place}")
             try:
@@ -164,7 +166,10 @@ class Hooks:
 
     def _switch_sub_devices(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> None:
         """A mock dies as it loads sub-devices. They only share out a chip's cores, and change no value."""
+        if binding.attribute == "clear_loaded_sub_device_manager":
+            self.shadow.divided.discard(args[0].id())
         if binding.attribute == "load_sub_device_manager":
+            self.shadow.divided.add(args[0].id())
             self._has_sub_devices = True
             note_once("caveat", text="sub-devices were not loaded: each op was checked against all cores of its chips")
 

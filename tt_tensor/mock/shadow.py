@@ -47,6 +47,7 @@ class Shadow:
         self.ttnn = ttnn
         self.memory = Memory(ttnn)
         self.doubt = Doubt(folder)
+        self.divided: set[int] = set()  # the devices on which the program has loaded sub-devices
         self._peaks = Peaks(ttnn)
         self._on_device = ttnn.StorageType.DEVICE
         self._files: dict[int, str] = {}  # that may hold the bytes of a host tensor, by its id
@@ -58,7 +59,8 @@ class Shadow:
         """Describe a tensor on a device."""
         if not self.memory.knows(tensor):
             self._peaks.after_allocating(tensor)
-        buffer, shape = self.memory.buffer_of(tensor), (*tensor.shape, *tensor.padded_shape)
+        buffer = self.memory.buffer_of(tensor)
+        shape = (*tensor.shape, *tensor.padded_shape)
         if shape not in buffer.specs:
             buffer.specs[shape] = _spec_of(tensor)
         mesh_shape, chips = _mesh(tuple(tensor.device().shape))

@@ -11,7 +11,9 @@ from tt_tensor.mock.traces import Traces
 
 class Transfers:
     def __init__(self, shadow: Shadow, traces: Traces) -> None:
-        self._shadow, self._traces, self._ttnn = shadow, traces, shadow.ttnn
+        self._shadow = shadow
+        self._traces = traces
+        self._ttnn = shadow.ttnn
         self._real_cpu = self._ttnn.Tensor.cpu
 
     def upload(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
@@ -43,7 +45,8 @@ class Transfers:
             if not self._shadow.is_on_device(tensor):
                 return tensor
             self._traces.refuse_in_capture(binding.name, tensor.device())
-            host, is_text = self._real_cpu(tensor), binding.attribute == "__repr__"
+            host = self._real_cpu(tensor)
+            is_text = binding.attribute == "__repr__"
             self._shadow.download(self._shadow.operand(tensor), host, f"a read at {place}", is_text=is_text)
             return host
 

@@ -179,6 +179,8 @@ def test_a_program_may_use_sub_devices(events):
     mesh().load_sub_device_manager(manager)
     mesh().set_sub_device_stall_group([ttnn.SubDeviceId(1)])
     assert ttnn.all_gather(put_halves(X), 0, subdevice_id=ttnn.SubDeviceId(1)).shape == X.shape
+    on_the_host = ttnn.to_torch(ttnn.from_torch(X[:32], ttnn.bfloat4_b))
+    assert torch.equal(read(put_halves(X, dtype=ttnn.bfloat4_b, enable_bfloat_opt=True)), on_the_host)
     ttnn.synchronize_device(mesh(), sub_device_ids=[ttnn.SubDeviceId(1)])
     mesh().reset_sub_device_stall_group()
     mesh().clear_loaded_sub_device_manager()
