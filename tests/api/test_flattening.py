@@ -44,6 +44,7 @@ LOSSES = {
     "fill padding": lambda device: tt.fill_implicit_tile_padding(tiles(ONES, tt.bfloat8_b, device=device), 1e4),
     "fp8": lambda device: tt.typecast(tt.from_numpy(ONES * 500, device=device), tt.fp8_e4m3),
     "float64": lambda device: tt.from_numpy(np.array([1e300]), tt.float32, device=device),
+    "float64 as padding": lambda device: tt.pad(tiles(ONES, tt.float32, device=device), [(0, 0), (0, 1)], 1e300),
     "reading as float16": lambda device: tt.to_numpy(tiles(ONES * 1e6, device=device), np.float16),
     "fraction of a pad_value": lambda device: tiles(np.int32([1]), tt.float32, pad_value=0.5, device=device),
 }

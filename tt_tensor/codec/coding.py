@@ -91,8 +91,10 @@ def _encode_tiles(
     packing = packing_for(rounding, spec.dtype)
     narrowing = narrowing_for("ttnn" if via_bfloat16 else rounding, array.dtype, target)
     if pad_value and narrowing != _native.NARROW_AS_HOST and array.dtype == np.float32:
-        pad = np.empty((), target)  # a chip pads first, and converts the padding with the values
-        copy(np.array(pad_value, np.float32), pad, rounding)
+        unconverted = np.empty((), np.float32)  # a chip pads first, and converts the padding with the values
+        copy(np.array(pad_value, np.float64), unconverted)
+        pad = np.empty((), target)
+        copy(unconverted, pad, rounding)
         pad_value = float(pad)
     lost = 0
     for matrices, held, stored_as in parts:
