@@ -128,8 +128,7 @@ def _difference(first: str, second: str) -> FileDifference | None:
                 return None
             files = [parse_file(path, data) for path, data in contents.items()]
             for file in files:
-                if file.trailer:  # ttnn allows anything else after the last shard
-                    file.verify()
+                file.verify()
             with naming(first):
                 found = _contrast(*map(tensor_in, files))
     except (FormatError, FileAccessError) as error:
