@@ -11,7 +11,7 @@ import tt_tensor as tt
 from support.caches import file_of, flip_a_bit, stamps
 from support.llama import write_checkpoint
 from tt_tensor.checkpoint import Output, apply, convert, diff, prune, pruning, verify
-from tt_tensor.checkpoint.listing import RunRecord, board_holding, list_run
+from tt_tensor.checkpoint.listing import RunRecord, announce_run, board_holding, list_run
 from tt_tensor.checkpoint.manifest import NAME, Label, read_manifest
 from tt_tensor.checkpoint.run_report import save_report
 
@@ -120,6 +120,15 @@ def test_a_damaged_manifest_fails_and_convert_writes_it_again(source, out):
     assert problems(out) == WHOLE
 
 
+def test_convert_does_not_vouch_for_other_files_in_place_of_a_damaged_manifest(source, out):
+    (out / NAME).write_text("{")
+    before = stamps(out)
+    with pytest.raises(tt.CacheError, match=f"{NAME}.*--accept"):
+        convert(source, out, board="t3k", dtype="float32")
+    assert stamps(out) == before
+    assert problems(out, accept=True) == WHOLE
+
+
 def test_a_later_release_s_manifest_is_left_alone(source, out):
     (out / NAME).write_text('{"tt_tensor_manifest": 2}')
     before = stamps(out)
@@ -159,6 +168,16 @@ def test_an_unfinished_update_is_not_vouched_for(model, out, one_thread):
     assert problems(out) == ({"a": "foreign"}, False)
 
 
+def test_ttnn_s_cache_of_another_model_that_is_half_replaced_fails(model, out, one_thread):
+    convert(write_checkpoint(model, {"a": ONES, "b": ONES}), out, recipe=failing_at_b, sync=False)
+    (out / NAME).unlink()
+    for path in out.iterdir():
+        path.write_bytes(path.read_bytes().partition(b"TTCACHE\n")[0])
+    with pytest.raises(tt.Error, match="ZeroDivisionError"):
+        convert(write_checkpoint(model, {"a": -ONES, "b": 0 * ONES}), out, recipe=failing_at_b, sync=False)
+    assert problems(out) == ({"a": "unfinished", "b": "unfinished"}, False)
+
+
 def test_two_models_at_once_do_not_end_well_both(model, out, theirs):
     def meddle(done, total):
         if done == total:
@@ -172,6 +191,13 @@ def test_two_models_at_once_do_not_end_well_both(model, out, theirs):
 def test_diff_passes_over_the_manifest(source, out, tmp_path):
     (shutil.copytree(out, tmp_path / "bare") / NAME).unlink()
     assert diff(out, tmp_path / "bare").same and len(tt.checkpoint.inspect(out)) == 2
+
+
+def test_diff_takes_zeros_in_place_of_a_trailer_for_damage(source, out, tmp_path):
+    path = file_of(shutil.copytree(out, tmp_path / "copy"), "a")
+    data = path.read_bytes()
+    path.write_bytes(data.partition(b"TTCACHE\n")[0].ljust(len(data), b"\0"))
+    assert [list(file.differs) for file in diff(out, path.parent).different] == [["damaged"]]
 
 
 def test_prune_keeps_it_true_even_if_a_file_stays(source, out, monkeypatch):
@@ -239,6 +265,23 @@ def test_a_run_that_did_not_end_well_leaves_its_cache_unfinished_until_one_does(
     ran(hit=[out / "a"])
     ran(hit=[out / "a"], ended_well=False)
     assert problems(out, strict=True) == WHOLE
+
+
+def test_a_run_leaves_a_damaged_manifest_alone_and_says_so(source, out):
+    (out / NAME).write_text("{")
+    announce_run(str(out))
+    (error,) = list_run(RunRecord({str(file_of(out, "a")): "written"}, (), Label(), 0, True))
+    assert "--accept" in str(error) and problems(out) == ({NAME: "damaged"}, False)
+
+
+def test_a_run_that_wrote_nothing_after_all_takes_its_announcement_back(source, out, tmp_path):
+    folders = [out, tmp_path / "empty"]
+    folders[1].mkdir()
+    for folder in folders:
+        announce_run(str(folder))
+        assert problems(folder) == ({NAME: "unfinished"}, False)
+        assert list_run(RunRecord({}, (), Label(), time.time() + 1, True, [str(folder)])) == []
+    assert problems(out) == WHOLE and not list(folders[1].iterdir())
 
 
 def test_a_whole_folder_of_a_run_is_missed_and_can_be_pruned(out, ran, tmp_path):

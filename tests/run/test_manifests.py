@@ -43,3 +43,16 @@ def test_runs_at_once_list_all_their_files_and_one_that_is_killed_says_so():
     assert start("store('last'); os.kill(os.getpid(), 9)").wait() != 0
     found = verify("cache")
     assert ([file.status for file in found.files], found.ok) == (["ok", "ok", "ok", "unfinished"], False)
+
+
+def test_a_first_cache_is_unfinished_if_the_command_itself_is_killed():
+    assert start("store('a'); os.kill(os.getppid(), 9); os._exit(0)").wait() == -9
+    assert "unfinished" in [file.status for file in verify("cache").files]
+    assert start("store('a'); store('b')").wait() == 0
+    assert verify("cache", strict=True).checked == 2 and verify("cache", strict=True)
+
+
+def test_a_folder_that_a_program_dumps_into_holds_nothing_else_meanwhile():
+    dump = "os.mkdir('own'); ttnn.dump_tensor('own/w.tensorbin', ttnn.ones([2, 2]))"
+    assert start(f"{dump}; assert os.listdir('own') == ['w.tensorbin']").wait() == 0
+    assert verify("own", strict=True).manifests == 1

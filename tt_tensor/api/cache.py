@@ -380,6 +380,6 @@ def once_held(damaged: Bytes, tensor: Tensor) -> bool:
 
 def _write(path: str, tensor: Tensor, provenance: Provenance | None, *, replace: bool = True) -> None:
     folder = os.path.dirname(path) or "."
+    make_folder(folder)
     with activity.writing_file(path), warm_start.adding_no_marker(folder):
-        make_folder(folder)
         write_file(path, tensor, provenance, replace=replace)

@@ -96,7 +96,8 @@ def convert(
     job.warn_of_padding()
     writer = Writer(os.path.abspath(folder), job.origin, bool(sync), bool(force), may_flatten())
     sweep_leftovers(folder)
-    writer.look_before_writing(job.tasks, manifest_before_writing(folder))
+    names = [task.file_name for task in job.tasks]
+    writer.look_before_writing(job.tasks, manifest_before_writing(folder, names))
     job.download()
     _refuse_mixture(folder, job, checkpoint, writer.force)
 
@@ -106,7 +107,7 @@ def convert(
     label = label_of(checkpoint, job.origin.board)
     with _updater(dask if executor is None else executor) as update:
         make_folder(folder)
-        with announcing(folder, [task.file_name for task in job.tasks], label, sync=writer.sync):
+        with announcing(folder, names, label, sync=writer.sync):
             update(writer, tasks, tally.add)
     result = tally.result(job.unused_keys)
     try:

@@ -9,7 +9,16 @@ from typing import NamedTuple
 
 import xxhash
 
-from tt_tensor.checkpoint.manifest import NAME, Entry, Label, Manifest, read_manifest, sound_manifest, update_manifest
+from tt_tensor.checkpoint.manifest import (
+    NAME,
+    Entry,
+    Label,
+    Manifest,
+    damage_error,
+    read_manifest,
+    sound_manifest,
+    update_manifest,
+)
 from tt_tensor.checkpoint.markers import is_preprocessings
 from tt_tensor.device.boards import BOARDS, board_named
 from tt_tensor.errors import CacheError, Error, FormatError, warn
@@ -58,7 +67,7 @@ def tensor_names(folder: str) -> list[str]:
         return []
 
 
-def _edit(folder: str, change: Callable[[Manifest], object], *, sync: bool = True) -> None:
+def _edit(folder: str, change: Callable[[Manifest], object], *, sync: bool = True, mend: bool = False) -> None:
     """A folder's first manifest starts from the files that are there, so that none of them turns foreign."""
 
     def changed(manifest: Manifest | None) -> Manifest:
@@ -69,16 +78,18 @@ def _edit(folder: str, change: Callable[[Manifest], object], *, sync: bool = Tru
         return manifest
 
     if not is_preprocessings(folder):
-        update_manifest(folder, changed, sync=sync)
+        update_manifest(folder, changed, sync=sync, mend=mend)
 
 
-def manifest_before_writing(folder: str) -> Manifest:
-    """Refuse one of a later release, whose files may be of a later release too."""
+def manifest_before_writing(folder: str, names: Collection[str]) -> Manifest:
+    """Refuse one of a later release, and a damaged one that may have listed more than the conversion of `names`."""
     try:
         return read_manifest(folder) or Manifest()
     except UnsupportedError as error:
         raise CacheError(f"{error}, or choose another folder") from None
     except FormatError as error:
+        if set(tensor_names(folder)).difference(names):
+            raise damage_error(error) from None
         warn(f"{error}; writing it again", UserWarning)
         return Manifest()
 
@@ -98,15 +109,24 @@ def announcing(folder: str, names: Collection[str], label: Label, *, sync: bool)
                 del manifest.files[name]
 
     with contextlib.suppress(FileAccessError):  # writing a file will tell, if one has to be written
-        _edit(folder, announce, sync=sync)
-    before = tensor_names(folder)
+        _edit(folder, announce, sync=sync, mend=True)
+    before = _inodes(folder)
     try:
         yield
     except BaseException:
-        if announced and tensor_names(folder) == before:
+        if announced and _inodes(folder) == before:
             with contextlib.suppress(Error):
                 _edit(folder, withdraw, sync=sync)
         raise
+
+
+def _inodes(folder: str) -> dict[str, int]:
+    """A file that is replaced keeps its name, but not its inode."""
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name: entry.inode() for entry in entries if entry.name.endswith(SUFFIX)}
+    except OSError:
+        return {}
 
 
 def list_conversion(folder: str, sources: Mapping[str, Mapping[str, str]], label: Label, *, sync: bool) -> None:
@@ -127,7 +147,7 @@ def list_conversion(folder: str, sources: Mapping[str, Mapping[str, str]], label
             if seal := Seal.of(os.path.join(folder, name)):
                 manifest.files[name] = seal.entry(its_label)
 
-    _edit(folder, enter, sync=sync)
+    _edit(folder, enter, sync=sync, mend=True)
 
 
 def _renewed(old: Entry | None, new: Entry) -> Entry:
@@ -147,6 +167,17 @@ class RunRecord(NamedTuple):
     label: Label
     started: float  # in seconds since 1970
     ended_well: bool
+    announced: Collection[str] = ()  # the folders that `announce_run` was given
+
+
+def announce_run(folder: str) -> None:
+    """Call a folder unfinished before a run writes in it, since a run that is killed cannot say so afterwards."""
+
+    def announce(manifest: Manifest) -> None:
+        manifest.is_cut_short = True
+
+    with contextlib.suppress(Error):  # `list_run` will tell, if a file does get written
+        _edit(folder, announce)
 
 
 def board_holding(devices: Collection[tuple[str, int, int]]) -> str:
@@ -170,7 +201,7 @@ def run_label(board: str, hub_files: Iterable[str]) -> Label:
 def list_run(run: RunRecord) -> list[Error]:
     """Enter a run's files, folder by folder. Return why that failed for any folder in which it wrote."""
     real_path = functools.cache(os.path.realpath)
-    outcomes: dict[str, dict[str, str]] = {}
+    outcomes: dict[str, dict[str, str]] = {real_path(folder): {} for folder in run.announced}
     for path, outcome in run.files.items():
         folder, name = os.path.split(path)
         if name.endswith(SUFFIX) and outcome != "refused" and os.path.isfile(path):
@@ -179,7 +210,7 @@ def list_run(run: RunRecord) -> list[Error]:
                 own[name] = outcome
 
     failures = []
-    read_only = set(map(real_path, run.read_only))
+    read_only = set(map(real_path, run.read_only)).difference(map(real_path, run.announced))
     listed = []
     for folder, own in outcomes.items():
         has_written = "written" in own.values()
@@ -303,7 +334,7 @@ def accept_folder(folder: str) -> None:
         manifest.folders = {name for name in manifest.folders if os.path.exists(os.path.join(folder, name, NAME))}
         manifest.is_cut_short = False
 
-    _edit(folder, enter)
+    _edit(folder, enter, mend=True)
 
 
 def accept_file(path: str) -> None:

@@ -51,11 +51,11 @@ class Entry(NamedTuple):
 class Manifest:
     files: dict[str, Entry] = field(default_factory=dict)  # by name
     folders: set[str] = field(default_factory=set)  # those directly within, each with a manifest of its own
-    is_cut_short: bool = False  # whether the last run that wrote here did not end well
+    is_cut_short: bool = False  # whether the last run that wrote here has not ended well
 
     @property
     def is_empty(self) -> bool:
-        return not (self.files or self.folders)
+        return not (self.files or self.folders or self.is_cut_short)
 
     def encode(self) -> bytes:
         groups: dict[Label, dict[str, str | None]] = {}
@@ -127,15 +127,17 @@ def sound_manifest(folder: str) -> Manifest | None:
         return None
 
 
-def update_manifest(folder: str, change: Callable[[Manifest | None], Manifest], *, sync: bool = True) -> Manifest:
-    """Store what `change` makes of the manifest, or of None if that is absent or damaged. It may be called again.
+def update_manifest(
+    folder: str, change: Callable[[Manifest | None], Manifest], *, sync: bool = True, mend: bool = False
+) -> Manifest:
+    """Store what `change` makes of the manifest, or of None if that is absent. It may be called again.
 
-    An unchanged manifest is not written, and an empty one is deleted.
+    An unchanged manifest is not written, and an empty one is deleted. With `mend`, a damaged one counts as absent.
     """
     path = os.path.join(folder, NAME)
     while True:
         with _locked(path) as exists:
-            before = _replaceable(folder) if exists else None
+            before = _replaceable(folder, mend) if exists else None
             old_bytes = before.encode() if before else None
             manifest = change(before)
             new_bytes = manifest.encode()
@@ -152,13 +154,20 @@ def update_manifest(folder: str, change: Callable[[Manifest | None], Manifest], 
                     raise
 
 
-def _replaceable(folder: str) -> Manifest | None:
+def damage_error(cause: FormatError) -> CacheError:
+    """A new manifest would vouch for whatever is there, and forget what is missing. That is for the user to decide."""
+    return CacheError(f"{cause}. Copy it again, or list the folder as it is now with `tt-tensor verify --accept`")
+
+
+def _replaceable(folder: str, mend: bool) -> Manifest | None:
     try:
         return read_manifest(folder)
     except UnsupportedError:
         raise
-    except FormatError:
-        return None
+    except FormatError as error:
+        if mend:
+            return None
+        raise damage_error(error) from None
 
 
 def _delete(path: str) -> None:

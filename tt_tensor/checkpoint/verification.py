@@ -174,7 +174,7 @@ def _gaps(tree: Tree, manifests: dict[str, Manifest]) -> Iterator[Finding]:
         yield Finding(link, "unchecked", "it is a link that leads nowhere")
     for prefix, manifest in manifests.items():
         if manifest.is_cut_short:
-            yield Finding(prefix + NAME, "unfinished", "the run that wrote here did not end well; run it again")
+            yield Finding(prefix + NAME, "unfinished", "the run that wrote here has not ended well; run it again")
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ def _install(options: Options) -> None:
     activity.listeners.append(functools.partial(journal.append, options.folder))
     activity.note("began")
     atexit.register(activity.note, "ended")  # registered first, so it runs last
+    activity.guards.append(_before_writing)
     children.keep_hook_on_path()
     sys.addaudithook(_note_hub_file)
     if options.follows_children:
@@ -41,6 +42,22 @@ def _install(options: Options) -> None:
         from tt_tensor.run import loaders
 
         loaders.install()
+
+
+def _before_writing(path: str) -> None:
+    """Only the folders of `as_tensor` are announced. A program that dumps files itself may list or rename theirs."""
+    from tt_tensor.serialization.paths import stem_of
+
+    if stem_of(path) != path:
+        _announce(os.path.dirname(path))
+
+
+@functools.cache
+def _announce(folder: str) -> None:
+    from tt_tensor.checkpoint.listing import announce_run
+
+    activity.note("announced", folder=folder)
+    announce_run(folder)
 
 
 def _note_hub_file(event: str, details: tuple[Any, ...]) -> None:

@@ -74,7 +74,8 @@ def _keep_manifests(ending: Ending, mode: Mode, started: float) -> None:
     label = run_label(mode.board or board_holding(devices), {event["path"] for event in events["hub file"]})
     read_only = {event["folder"] for event in events["read_only"]}
     ended_well = ending.status == 0 and not ending.is_cut_short
-    for error in list_run(RunRecord(ending.journal.files, read_only, label, started, ended_well)):
+    announced = {event["folder"] for event in events["announced"]}
+    for error in list_run(RunRecord(ending.journal.files, read_only, label, started, ended_well, announced)):
         ending.fail(f"a manifest lacks this run's files: {error}")
 
 
