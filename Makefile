@@ -11,8 +11,8 @@ ON_BARE_MOCK := $(TTNN_VENV)/bin/python scripts/on_bare_mock.py
 ANY_CONDA := $(firstword $(shell for each in micromamba mamba conda; do command -v $$each || true; done))
 PYTHON_FOR_TTNN ?= $(if $(ANY_CONDA),,python3.12)
 
-CPP := $(shell find tt_tensor tests -name '*.cpp' -o -name '*.hpp')
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.*) $(filter tt_tensor/% tests/native/reference%,$(CPP))
+CPP := $(shell find tt_tensor tests examples fuzz benchmarks -name '*.cpp' -o -name '*.hpp')
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard cmake/*.* tt_tensor/*/*.h) $(filter tt_tensor/% tests/native/reference%,$(CPP))
 
 .PHONY: demo generate test lint docs benchmark record sanitize test-ttnn benchmark-ttnn test-huge test-neon clean
 

@@ -1,27 +1,66 @@
-# Defines the target `xtensor_headers`: xtensor, xtl, xsimd and xtensor-python, installed or else fetched.
-add_library(xtensor_headers INTERFACE)
-
-find_package(xtensor 0.27 CONFIG QUIET)
-find_package(xsimd 14 CONFIG QUIET)
-find_package(xtensor-python 0.29 CONFIG QUIET)
-
-if(xtensor_FOUND AND xsimd_FOUND AND xtensor-python_FOUND)
-  message(STATUS "Using the xtensor headers in ${xtensor_INCLUDE_DIRS}")
-  target_link_libraries(xtensor_headers INTERFACE xtensor xsimd xtensor-python)
-  return()
-endif()
+# Defines the target `tt_tensor_dependencies`, which has the headers of xtensor, xsimd, FlatBuffers and xxHash.
+# They are the first of these that is there: the folder TT_TENSOR_HEADERS, an sdist's, installed ones, or a download.
+set(TT_TENSOR_HEADERS "" CACHE PATH "A folder that cmake/fetch_headers.py has filled")
+add_library(tt_tensor_dependencies INTERFACE)
 
 set(fetcher "${CMAKE_CURRENT_LIST_DIR}/fetch_headers.py")
 file(SHA256 "${fetcher}" pins)
-set(fetched "${CMAKE_BINARY_DIR}/headers")
-if(NOT EXISTS "${fetched}/${pins}")
-  message(STATUS "Fetching the xtensor headers from conda-forge")
-  execute_process(COMMAND "${Python_EXECUTABLE}" "${fetcher}" "${fetched}" RESULT_VARIABLE failed)
-  if(failed)
-    message(FATAL_ERROR "Could not fetch the xtensor headers. Offline, install xtensor 0.27, xsimd 14 and "
-                        "xtensor-python 0.29, and name their prefix in CMAKE_PREFIX_PATH.")
+set(in_sdist "${PROJECT_SOURCE_DIR}/third_party")
+
+function(fetch_headers folder)
+  set(TT_TENSOR_HEADERS "${folder}" PARENT_SCOPE)
+  if(EXISTS "${folder}/${pins}")
+    return()
   endif()
-  file(TOUCH "${fetched}/${pins}")
+  message(STATUS "Fetching the C++ headers from conda-forge")
+  set(failed TRUE)
+  find_package(Python 3.10 COMPONENTS Interpreter)
+  if(Python_FOUND)
+    # pip has installed the fetcher's one dependency if it runs this build.
+    set(tools "${PROJECT_BINARY_DIR}/fetcher")
+    execute_process(COMMAND "${Python_EXECUTABLE}" -c "import rattler" RESULT_VARIABLE lacks_rattler ERROR_QUIET)
+    set(python "${Python_EXECUTABLE}")
+    if(lacks_rattler)
+      execute_process(COMMAND ${python} -m pip install --quiet --target "${tools}" "py-rattler>=0.15")
+      list(PREPEND python "${CMAKE_COMMAND}" -E env "PYTHONPATH=${tools}")
+    endif()
+    execute_process(COMMAND ${python} "${fetcher}" "${folder}" RESULT_VARIABLE failed)
+  endif()
+  if(failed)
+    message(FATAL_ERROR "Could not fetch the C++ headers, which takes Python and a way to conda-forge. Build from "
+                        "the sdist, which has them. Or install the packages that cmake/fetch_headers.py lists, and "
+                        "name their prefix in CMAKE_PREFIX_PATH.")
+  endif()
+  file(TOUCH "${folder}/${pins}")
+endfunction()
+
+# FlatBuffers must be the very release whose compiler wrote tensorbin_generated.h.
+macro(use_installed_headers)
+  find_package(xtensor 0.27 CONFIG QUIET)
+  find_package(xsimd 14 CONFIG QUIET)
+  find_package(flatbuffers 25.12.19 EXACT CONFIG QUIET)
+  find_package(xtensor-python 0.29 CONFIG QUIET)
+  find_path(xxhash_INCLUDE_DIR xxhash.h)
+  if(xtensor_FOUND AND xsimd_FOUND AND flatbuffers_FOUND AND xxhash_INCLUDE_DIR
+     AND (xtensor-python_FOUND OR NOT TT_TENSOR_PYTHON))
+    message(STATUS "Using the installed headers, with xtensor in ${xtensor_INCLUDE_DIRS}")
+    target_link_libraries(tt_tensor_dependencies INTERFACE xtensor xsimd $<TARGET_NAME_IF_EXISTS:xtensor-python>)
+    target_include_directories(tt_tensor_dependencies SYSTEM INTERFACE "${xxhash_INCLUDE_DIR}"
+                               $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+    set(installed TRUE)
+  endif()
+endmacro()
+
+set(installed FALSE)
+if(SKBUILD_STATE STREQUAL "sdist" OR (NOT TT_TENSOR_HEADERS AND EXISTS "${in_sdist}/${pins}"))
+  fetch_headers("${in_sdist}")
+elseif(NOT TT_TENSOR_HEADERS)
+  use_installed_headers()
+  if(NOT installed)
+    fetch_headers("${PROJECT_BINARY_DIR}/headers")
+  endif()
 endif()
-file(GLOB folders "${fetched}/*/include")
-target_include_directories(xtensor_headers SYSTEM INTERFACE ${folders})
+if(NOT installed)
+  file(GLOB folders "${TT_TENSOR_HEADERS}/*/include")
+  target_include_directories(tt_tensor_dependencies SYSTEM INTERFACE ${folders})
+endif()

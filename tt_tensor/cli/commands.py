@@ -19,6 +19,7 @@ from tt_tensor.cli.display import Progress, say, say_json
 from tt_tensor.device.boards import BOARDS
 from tt_tensor.errors import Error
 from tt_tensor.flattening import flattening
+from tt_tensor.native import _native
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -63,9 +64,13 @@ def _show(result: Any, for_people: Callable[[Any], None], as_json: bool) -> None
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(tt_tensor.__version__, message="tt-tensor %(version)s")
+@click.option("--cmake-dir", is_flag=True, help="Print the folder in which CMake finds the C++ library.")
 @click.pass_context
-def commands(context: click.Context) -> None:
+def commands(context: click.Context, cmake_dir: bool) -> None:
     """Turn checkpoints into the weight caches that ttnn loads, and check them."""
+    if cmake_dir:
+        click.echo(os.path.join(os.path.dirname(_native.__file__), "lib", "cmake", "tt_tensor"))
+        context.exit()
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
     elif context.invoked_subcommand != run.name:  # a user's program would inherit the variable

@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "tt_tensor/codec/codec.hpp"
+#include "tt_tensor/codec/dtypes.hpp"
 #include "tt_tensor/codec/pages.hpp"
 #include "tt_tensor/native/interruptible.hpp"
 #include "tt_tensor/native/module.hpp"
@@ -13,11 +14,6 @@ namespace tt_tensor::codec_binding {
 // Before 3.13, Python's header declares these without C linkage.
 extern "C" int PyTraceMalloc_Track(unsigned domain, uintptr_t address, size_t bytes);
 extern "C" int PyTraceMalloc_Untrack(unsigned domain, uintptr_t address);
-
-// In the order of `Element`, by NumPy's names.
-constexpr const char* element_names[element_count] = {"bool",    "uint8",   "int8",     "float8_e4m3fn", "uint16",
-                                                      "int16",   "float16", "bfloat16", "uint32",        "int32",
-                                                      "float32", "uint64",  "int64",    "float64"};
 
 const Kernels* chosen_kernels = nullptr;  // guarded by the GIL
 
@@ -130,7 +126,6 @@ void bind_codec(py::module_& module) {
       given, given, given, given, given, rounding_or_hosts);
 }
 
-// The GIL guards the spare.
 void bind_pages([[maybe_unused]] py::module_& module) {
 #if defined(__linux__)
   constexpr unsigned traced_as = 389047;  // NumPy's domain, so that `tracemalloc` counts these like any other array
@@ -165,7 +160,7 @@ void bind_instruction_sets(py::module_& module) {
 }
 
 const Binder binder([](py::module_& module) {
-  module.attr("ELEMENTS") = std::vector<std::string>(std::begin(element_names), std::end(element_names));
+  module.attr("ELEMENTS") = element_names;
   module.attr("OUT_OF_RANGE") = loss::out_of_range;
   module.attr("OVERFLOW") = loss::overflow;
   module.attr("NOT_FINITE") = loss::not_finite;

@@ -47,16 +47,12 @@ Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Wo
   const Extent matrix{rows.size, columns.size};
   Extent block = block_extent(matrix, transposing ? transposing_block_width : block_capacity);
   block.rows /= layers.size;
-  return walk(axes, matrix, block, 1, workers, [&](const Block& at, const Block&) {
+  return walk({{from.data, to.data}, axes}, matrix, block, 1, workers, [&](const Block& at, const Block&) {
     Losses losses = loss::none;
     for (ptrdiff_t layer = 0; layer < ptrdiff_t(layers.size); ++layer) {
-      const Matrix in{from.data + at.first + layer * layers.first,
-                      rows.first,
-                      columns.first,
-                      from.element,
-                      from.swapped,
-                      from.table};
-      const Matrix out{to.data + at.second + layer * layers.second, rows.second, columns.second, to.element};
+      const Matrix in{
+          at.matrix.first + layer * layers.first, rows.first, columns.first, from.element, from.swapped, from.table};
+      const Matrix out{at.matrix.second + layer * layers.second, rows.second, columns.second, to.element};
       losses |= move_block(kernels, in.at(at.row, at.column), out.at(at.row, at.column), at.extent.rows,
                            at.extent.columns, narrowing);
     }

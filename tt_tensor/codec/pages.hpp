@@ -8,7 +8,6 @@
 
 namespace tt_tensor {
 
-// Only one thread at a time may make, destroy or drop.
 class Pages {
  public:
   // The bytes are uninitialised. Throws std::bad_alloc.

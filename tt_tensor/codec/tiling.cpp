@@ -92,7 +92,7 @@ Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format,
   require(from.shape[0] == to.shape[0] && from.shape[1] == 1 && to.shape[1] == 1, "the columns of tiles differ");
 
   const Extent block{block_capacity / from_format.height / from_format.width, 1};
-  return walk({}, {from.shape[0], 1}, block, 1, workers, [&](const Block& at, const Block&) {
+  return walk({{from.data, to.data}}, {from.shape[0], 1}, block, 1, workers, [&](const Block& at, const Block&) {
     const auto part = [&](const Array& tiles, TileFormat format) {
       return TileBlock{tiles.data, tiles.strides[0], 0,       at.row * format.height, at.extent.rows * format.height,
                        1,          format,           rounding};

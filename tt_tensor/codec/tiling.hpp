@@ -86,25 +86,27 @@ class Tiling {
                                             : block_extent(area, block_capacity, {std::min(height, strip), width});
     const size_t blocks_per_thread = area.rows / size.rows / std::max<size_t>(workers.threads, 1);
     const size_t panel = values_.runs_down() ? std::clamp<size_t>(blocks_per_thread, 1, transposing_panel) : 1;
-    return walk(stack_, area, size, panel, workers, [&](const Block& at, const Block& next) {
-      TiledBlock block{values_, tiles_, at.extent, {0, 0}, {0, 0}};
-      block.tiles.data += at.second + ptrdiff_t(at.column / width) * tiles_.step_across;
-      block.tiles.first_row = top + at.row, block.tiles.rows = at.extent.rows,
-      block.tiles.across = at.extent.columns / width;
+    return walk({{values_.data, tiles_.data}, stack_}, area, size, panel, workers,
+                [&](const Block& at, const Block& next) {
+                  TiledBlock block{values_, tiles_, at.extent, {0, 0}, {0, 0}};
+                  block.tiles.data = at.matrix.second + ptrdiff_t(at.column / width) * tiles_.step_across;
+                  block.tiles.first_row = top + at.row, block.tiles.rows = at.extent.rows,
+                  block.tiles.across = at.extent.columns / width;
 
-      const Extent begin{std::max(top + at.row, origin_.rows), std::max(at.column, origin_.columns)};
-      const Extent end{std::min(top + at.row + at.extent.rows, origin_.rows + data_.rows),
-                       std::min(at.column + at.extent.columns, origin_.columns + data_.columns)};
-      if (begin.rows < end.rows && begin.columns < end.columns) {
-        block.values = values_.at(begin.rows - origin_.rows, begin.columns - origin_.columns);
-        block.values.data += at.first;
-        block.values.ahead = next.first - at.first + ptrdiff_t(next.row - at.row) * values_.row_stride +
-                             ptrdiff_t(next.column - at.column) * values_.column_stride;
-        block.inset = {begin.rows - top - at.row, begin.columns - at.column};
-        block.data = {end.rows - begin.rows, end.columns - begin.columns};
-      }
-      return visit(block);
-    });
+                  const Extent begin{std::max(top + at.row, origin_.rows), std::max(at.column, origin_.columns)};
+                  const Extent end{std::min(top + at.row + at.extent.rows, origin_.rows + data_.rows),
+                                   std::min(at.column + at.extent.columns, origin_.columns + data_.columns)};
+                  if (begin.rows < end.rows && begin.columns < end.columns) {
+                    block.values.data = at.matrix.first;
+                    block.values = block.values.at(begin.rows - origin_.rows, begin.columns - origin_.columns);
+                    block.values.ahead = next.matrix.first - at.matrix.first +
+                                         ptrdiff_t(next.row - at.row) * values_.row_stride +
+                                         ptrdiff_t(next.column - at.column) * values_.column_stride;
+                    block.inset = {begin.rows - top - at.row, begin.columns - at.column};
+                    block.data = {end.rows - begin.rows, end.columns - begin.columns};
+                  }
+                  return visit(block);
+                });
   }
 
   // Many small matrices that follow each other without padding are one tall one.

@@ -8,12 +8,14 @@
 #include <cstring>
 #include <vector>
 
+#include "tt_tensor/codec/stack.hpp"
 #include "tt_tensor/codec/tile_format.hpp"
 #include "tt_tensor/native/module.hpp"
 
 namespace tt_tensor::core_binding {
 
 constexpr size_t rows_at_once = 32;
+constexpr size_t matrices_at_once = 1024;
 
 // Where the groups of one matrix of tiles are, in a plane that has `size` bytes for each.
 struct Plane {
@@ -125,30 +127,28 @@ void move_groups(const py::array& from, std::vector<size_t> rows, std::uint32_t 
       "no tile stores this element");
   require(corner[1] % group_size == 0 && columns % group_size == 0, "only whole groups can be written");
   require(!format.code_bits || from_column % group_size == 0, "block floats move in whole groups only");
-  const auto stack = from.ndim() - 3;
-  require(stack >= 0 && to.ndim() == from.ndim() && std::equal(from.shape(), from.shape() + stack, to.shape()),
+  const auto outer = from.ndim() - 3;
+  require(outer >= 0 && to.ndim() == from.ndim() && std::equal(from.shape(), from.shape() + outer, to.shape()),
           "the leading sizes differ");
   if (rows.empty() || !columns || !to.size()) return;
   check(from, format, std::min<size_t>(std::ranges::max(rows), UINT32_MAX) + 1, size_t{from_column} + columns);
   check(to, format, corner[0] + rows.size(), size_t{corner[1]} + columns);
 
   const Move move{std::move(rows), from_column, corner[0], corner[1] / group_size, columns / group_size};
-  const Plane source{static_cast<Byte*>(const_cast<void*>(from.data())), from.strides(stack), from.strides(stack + 1),
-                     format, 1};
-  const Plane target{static_cast<Byte*>(to.mutable_data()), to.strides(stack), to.strides(stack + 1), format, 1};
-  const std::vector<ptrdiff_t> sizes(from.shape(), from.shape() + stack);
-  const std::vector<ptrdiff_t> from_steps(from.strides(), from.strides() + stack),
-      to_steps(to.strides(), to.strides() + stack);
-  ptrdiff_t matrices = 1;
-  for (const ptrdiff_t size : sizes) matrices *= size;
+  Plane source{static_cast<Byte*>(const_cast<void*>(from.data())), from.strides(outer), from.strides(outer + 1), format,
+               1};
+  Plane target{static_cast<Byte*>(to.mutable_data()), to.strides(outer), to.strides(outer + 1), format, 1};
+  Stack stack{{source.data, target.data}};
+  for (py::ssize_t dim = 0; dim < outer; ++dim) {
+    if (from.shape(dim) > 1) stack.axes.push_back({size_t(from.shape(dim)), from.strides(dim), to.strides(dim)});
+  }
   py::gil_scoped_release released;
-  for (ptrdiff_t number = 0; number < matrices; ++number) {
-    Plane one = source, other = target;
-    for (ptrdiff_t dim = stack - 1, rest = number; dim >= 0; rest /= sizes[dim--]) {
-      one.data += rest % sizes[dim] * from_steps[dim];
-      other.data += rest % sizes[dim] * to_steps[dim];
+  for (size_t begin = 0; begin < stack.size(); begin += matrices_at_once) {
+    for (const Starts matrix : stack.matrices(begin, std::min(begin + matrices_at_once, stack.size()))) {
+      source.data = matrix.first;
+      target.data = matrix.second;
+      move_matrix(source, target, move);
     }
-    move_matrix(one, other, move);
   }
 }
 
