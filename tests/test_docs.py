@@ -43,7 +43,7 @@ def run_page(page):
         write_llama(Path("model"))
     Path("examples").symlink_to(ROOT / "examples")
     for language, title, code in BLOCK.findall(text):
-        if title.startswith("tt_tensor/"):
+        if title.startswith(("tt_tensor/", "examples/")):
             assert code == (ROOT / title).read_text(encoding="utf-8"), f"the page misquotes {title}"
         elif title:
             Path(title).write_text(code, encoding="utf-8")
