@@ -15,6 +15,7 @@ CHART = HERE.parent / "docs" / "images" / "speed.svg"
 BENCHMARKS = [
     "kernels.py",
     "beside_copy.py",
+    "from_cpp.py",
     "whole_job.py",
     "beside_cp.py",
     "cliffs.py",
