@@ -1,5 +1,7 @@
 """A loader that finds its marker, skips the checkpoint, and passes `torch.empty` for each weight."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -132,8 +134,14 @@ def test_a_marker_that_is_deleted_no_longer_counts(warm, tmp_path):
     warm.refuses("other values", torch.zeros(16, 32))
 
 
-def test_a_marker_is_seen_though_the_clock_has_not_moved(cache, monkeypatch):
+@pytest.mark.parametrize("few_names", [1024, 0])
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_marker_is_seen_though_the_clock_has_not_moved(cache, monkeypatch, exists, few_names):
     monkeypatch.setattr("tt_tensor.api.warm_start._time_of", lambda folder: 2**63)
+    monkeypatch.setattr("tt_tensor.api.warm_start._FEW_NAMES", few_names)
     cache.get(REAL)
     (cache.folder / ".weights_complete").touch()
-    cache.refuses("left alone", torch.zeros(16, 32), "refresh")
+    if not exists:
+        cache.path.unlink()
+    time.sleep(0.001)
+    cache.refuses(FORCE, torch.zeros(16, 32), "refresh")

@@ -40,6 +40,7 @@ _LEAST_WEIGHT, _LARGEST_WEIGHT = 1e-30, 1e9
 _FRESH_FROM = 1 << 25  # the bytes from which glibc takes new pages from the system, which are zero
 _CLOCK_TICK_NS = 20_000_000
 _FEW_NAMES = 1024
+_NS_PER_NAME = 20_000  # between two listings of a larger folder, which keeps them to a small share of the time
 
 
 class _Listing(NamedTuple):
@@ -53,7 +54,8 @@ class _Listing(NamedTuple):
     @property
     def is_worth_repeating(self) -> bool:
         """A folder's time does not show a second change within one tick of the clock."""
-        return self.taken - self.changed < _CLOCK_TICK_NS and self.names < _FEW_NAMES
+        is_cheap = self.names < _FEW_NAMES or time.time_ns() - self.taken > self.names * _NS_PER_NAME
+        return self.taken - self.changed < _CLOCK_TICK_NS and is_cheap
 
 
 _listings: dict[str, _Listing] = {}
@@ -62,7 +64,7 @@ _started_warm: set[str] = set()  # the markers under which this process has pass
 
 def doubting_marker(path: str, source: Any, *, exists: bool) -> str | None:
     """Return the marker that may have made a loader pass a placeholder as `source`, for the cache file `path`."""
-    marker = _marker_over(path, exists=exists)
+    marker = _marker_over(path)
     if marker is None or trace_of(source) is not None:
         return None
     if not exists and _is_empty_kv_cache(path, source):
@@ -88,7 +90,7 @@ def may_be_leftovers(marker: str, source: Any) -> bool:
 
 def require_no_placeholder(path: str, on_host: Callable[[], BaseTensor]) -> None:
     """Refuse to dump a tensor that a marker above `path` may have had made from placeholders."""
-    marker = _marker_over(path, exists=os.path.exists(path))
+    marker = _marker_over(path)
     if marker is None or is_load_forced():
         return
     values = _first_shard(on_host())
@@ -127,7 +129,7 @@ def adding_no_marker(folder: str) -> Iterator[None]:
     is_current = listing is not None and listing.changed == _time_of(folder)
     yield
     if listing is not None and is_current:
-        _listings[folder] = _Listing(listing.marker, listing.names + 1, _time_of(folder), time.time_ns())
+        _listings[folder] = listing._replace(names=listing.names + 1, changed=_time_of(folder))
 
 
 def _is_empty_kv_cache(path: str, source: Any) -> bool:
@@ -146,9 +148,9 @@ def _magnitudes(source: Any) -> NDArray[np.float64]:
         return np.abs(sample.astype(np.float64))
 
 
-def _marker_over(path: str, *, exists: bool) -> str | None:
+def _marker_over(path: str) -> str | None:
     folders = _folder_and_parents(os.path.dirname(os.path.abspath(path)))
-    return next(filter(None, (_marker_in(folder, closely=exists) for folder in folders)), None)
+    return next(filter(None, map(_marker_in, folders)), None)
 
 
 @functools.lru_cache(maxsize=256)
@@ -157,10 +159,10 @@ def _folder_and_parents(folder: str) -> tuple[str, ...]:
     return folder, *map(str, Path(folder).parents)
 
 
-def _marker_in(folder: str, *, closely: bool) -> str | None:
+def _marker_in(folder: str) -> str | None:
     changed = _time_of(folder)
     listing = _listings.get(folder)
-    if listing is None or listing.changed != changed or (closely and listing.is_worth_repeating):
+    if listing is None or listing.changed != changed or listing.is_worth_repeating:
         try:
             names = os.listdir(folder)
         except OSError:
