@@ -1,5 +1,6 @@
 """A cache knows what it is and whether it is whole, on a machine that has only a copy."""
 
+import gc
 import os
 import shutil
 import time
@@ -208,6 +209,12 @@ def test_prune_keeps_it_true_even_if_a_file_stays(source, out, monkeypatch):
     assert problems(out) == WHOLE and len(read_manifest(str(out)).files) == 2
     assert len(prune(out, source, delete=True).files) == 1
     assert problems(out, strict=True) == WHOLE
+
+
+def test_prune_gives_the_garbage_collector_back_even_if_it_fails(tmp_path):
+    with pytest.raises(tt.Error, match="absent"):
+        prune(tmp_path / "absent")
+    assert gc.isenabled()
 
 
 @pytest.fixture

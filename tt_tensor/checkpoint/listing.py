@@ -290,26 +290,28 @@ def unlisting(paths: Iterable[str]) -> Iterator[None]:
     doomed: dict[str, set[str]] = {}
     for path in paths:
         doomed.setdefault(os.path.dirname(path), set()).add(os.path.basename(path))
-    taken: dict[str, dict[str, Entry]] = {folder: {} for folder in doomed if sound_manifest(folder)}
+    taken: dict[str, dict[str, Entry]] = {}
 
     def take(folder: str, manifest: Manifest | None) -> Manifest:
         manifest = manifest or Manifest()
-        taken[folder] |= {name: manifest.files.pop(name) for name in doomed[folder] & manifest.files.keys()}
+        taken[folder] = {name: manifest.files.pop(name) for name in doomed[folder] if name in manifest.files}
         return manifest
 
-    def put_back(folder: str, manifest: Manifest | None) -> Manifest:
+    def put_back(entries: dict[str, Entry], manifest: Manifest | None) -> Manifest:
         manifest = manifest or Manifest()
-        for name in taken[folder].keys() & tensor_names(folder):
-            manifest.files.setdefault(name, taken[folder][name])
+        manifest.files = entries | manifest.files
         return manifest
 
     try:
-        for folder in taken:
+        for folder in filter(sound_manifest, doomed):
             update_manifest(folder, functools.partial(take, folder))
         yield
     finally:
-        for folder in taken:
-            if update_manifest(folder, functools.partial(put_back, folder)).is_empty:
+        for folder, entries in taken.items():
+            staying = {name: entry for name, entry in entries.items() if os.path.lexists(os.path.join(folder, name))}
+            if staying:
+                update_manifest(folder, functools.partial(put_back, staying))
+            elif not os.path.exists(os.path.join(folder, NAME)):
                 _untie(folder)
 
 

@@ -57,9 +57,13 @@ class Manifest:
     def is_empty(self) -> bool:
         return not (self.files or self.folders or self.is_cut_short)
 
+    def copy(self) -> "Manifest":
+        return Manifest(dict(self.files), set(self.folders), self.is_cut_short)
+
     def encode(self) -> bytes:
         groups: dict[Label, dict[str, str | None]] = {}
-        for name, (checksum, label) in sorted(self.files.items()):
+        for name in sorted(self.files):
+            checksum, label = self.files[name]
             groups.setdefault(label, {})[name] = checksum
         document = {
             _VERSION_KEY: _VERSION,
@@ -138,15 +142,14 @@ def update_manifest(
     while True:
         with _locked(path) as exists:
             before = _replaceable(folder, mend) if exists else None
-            old_bytes = before.encode() if before else None
-            manifest = change(before)
+            manifest = change(before and before.copy())
             new_bytes = manifest.encode()
             if len(new_bytes) > MAX_SIZE:
                 raise CacheError(f"{path} would be over the limit of {MAX_SIZE >> 20} MiB; use several folders")
             try:
                 if manifest.is_empty and exists:
                     _delete(path)
-                elif not manifest.is_empty and new_bytes != old_bytes:
+                elif not manifest.is_empty and manifest != before:
                     write_atomically(path, [new_bytes], sync=sync, replace=exists)
                 return manifest
             except FileAccessError as error:

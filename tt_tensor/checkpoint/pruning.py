@@ -1,11 +1,14 @@
 """What a cache no longer needs. Whatever is in doubt stays."""
 
+import contextlib
+import functools
+import gc
 import itertools
 import math
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -57,10 +60,6 @@ class _Place(NamedTuple):
     folder: tuple[int, int]  # its device and inode
     name: str
 
-    @staticmethod
-    def of(folder: os.stat_result, name: str) -> "_Place":
-        return _Place(_inode(folder), name_key(name))
-
 
 class _Entry(NamedTuple):
     path: str
@@ -76,7 +75,20 @@ class _Usage(NamedTuple):
     doubts: Iterable[str]  # why `unused` may hold too much; finding them opens files, so it waits until they are asked
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Each full collection would walk the plans of all files and free nothing, and a larger cache gets more of them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @named
+@_collector_paused()
 def prune(
     cache: FilePath,
     source: FilePath | Checkpoint | None = None,
@@ -250,8 +262,8 @@ def _is_link(path: str) -> bool:
     return os.path.islink(path)
 
 
-def _walk(cache: str) -> Iterator[_Entry]:
-    """All in and below `cache`. By descriptors, so that a folder that becomes a link meanwhile is not followed."""
+def _walk(cache: str, only: Container[str] | None = None) -> Iterator[_Entry]:
+    """All in and below `cache`, or `only` some names. By descriptors, in case a folder becomes a link meanwhile."""
 
     def skip(error: OSError) -> None:  # such as lost+found, or another user's folder
         if not isinstance(error, FileNotFoundError):
@@ -261,14 +273,16 @@ def _walk(cache: str) -> Iterator[_Entry]:
         top = os.open(cache, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for folder, folders, names, descriptor in os.fwalk(".", onerror=skip, dir_fd=top):
-                home = os.fstat(descriptor)
+                home = _inode(os.fstat(descriptor))
                 for name in folders + names:
+                    if only is not None and name_key(name) not in only:
+                        continue
                     try:
                         status = os.lstat(name, dir_fd=descriptor)
                     except FileNotFoundError:
                         continue
                     path = os.path.join(cache, folder[2:], name)
-                    yield _Entry(path, _Place.of(home, name), status, descriptor)
+                    yield _Entry(path, _Place(home, name_key(name)), status, descriptor)
         finally:
             os.close(top)
     except OSError as error:
@@ -277,16 +291,17 @@ def _walk(cache: str) -> Iterator[_Entry]:
 
 def _places(paths: Iterable[str]) -> set[_Place]:
     """Where the paths are, and where the links among them lead."""
+
+    @functools.cache
+    def home_of(folder: str) -> tuple[int, int]:
+        return _inode(os.stat(folder or "."))
+
     places = set()
     for path in paths:
         spellings = [path, os.path.realpath(path)] if os.path.islink(path) else [path]
-        for spelling in spellings:
-            folder, name = os.path.split(spelling)
-            try:
-                home = os.stat(folder or ".")
-            except (OSError, ValueError):
-                continue
-            places.add(_Place.of(home, name))
+        for folder, name in map(os.path.split, spellings):
+            with contextlib.suppress(OSError, ValueError):
+                places.add(_Place(home_of(folder), name_key(name)))
     return places
 
 
@@ -294,7 +309,7 @@ def _delete(cache: str, doomed: list[_Entry], *, even_if_changed: bool = False) 
     """Return those that were deleted: a file that was written again since it was judged stays."""
     waiting = {entry.place: entry for entry in doomed}
     deleted: list[_Entry] = []
-    for now in _walk(cache):
+    for now in _walk(cache, {place.name for place in waiting}):
         then = waiting.get(now.place)
         if then is None:
             continue
