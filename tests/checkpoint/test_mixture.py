@@ -6,7 +6,7 @@ import pytest
 import tt_tensor as tt
 from support.caches import file_of, stamps
 from support.llama import write_checkpoint
-from tt_tensor.checkpoint import convert, verify
+from tt_tensor.checkpoint import Output, convert, verify
 from tt_tensor.checkpoint.manifest import NAME
 
 ONES = np.ones((32, 32), np.float32)
@@ -39,6 +39,19 @@ def test_a_quantized_model_does_not_go_into_its_original_s_folder(model, weights
 def test_other_values_are_refused_even_if_no_file_would_be_replaced(model, out):
     convert(write_checkpoint(model, {"w": ONES}), out, sync=False)
     assert_refused(write_checkpoint(model, {"w": -ONES}), out, ".*other values of w", dtype="bfloat4_b")
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_the_same_holds_beside_a_file_that_records_no_source(model, out, devices):
+    def recipe(source, target):
+        yield Output("w", source["w"], mesh_mapper=mapper)
+
+    weight = np.random.default_rng(0).standard_normal((40, 64), np.float32)
+    mapper = tt.ShardTensorToMesh(tt.MeshShape(1, 2), -1) if devices == 2 else None
+    tt.as_tensor(weight, tt.bfloat16, cache_file_name=out / "w", mesh_mapper=mapper)
+    options = {"recipe": recipe, "mesh": (1, devices), "rounding": "search", "sync": False}
+    assert_refused(write_checkpoint(model, {"w": weight * 1.01}), out, ".*does not hold the values", **options)
+    assert convert(write_checkpoint(model, {"w": weight}), out, **options).written
 
 
 def test_a_smaller_model_does_not_inherit_the_last_layers(model, out):

@@ -8,10 +8,13 @@ from tt_tensor.arguments import naming
 from tt_tensor.checkpoint.fresh_file import FreshFile
 from tt_tensor.checkpoint.job import Job, Task, name_key
 from tt_tensor.checkpoint.listing import Seal, tensor_names
-from tt_tensor.errors import FormatError, collected_warnings
+from tt_tensor.errors import ConversionError, FormatError, collected_warnings
+from tt_tensor.flattening import allow_flattening
 from tt_tensor.serialization import FileAccessError, open_file
 from tt_tensor.serialization.mapping import guarded
+from tt_tensor.serialization.paths import stem_of
 from tt_tensor.serialization.provenance import Record
+from tt_tensor.serialization.writer import placed
 from tt_tensor.weights.checkpoint import Checkpoint, stored_tensors
 
 Fingerprint = Callable[[str], str | None]  # of a key, or None if the source lacks it
@@ -21,9 +24,11 @@ def why_a_mixture(folder: str, job: Job, source: Checkpoint) -> str:
     """Say which file would be left over from another model, or nothing.
 
     A file that the job leaves alone is another model's if a key that it records has other values in the source. One
-    whose record cannot tell, such as ttnn's, counts as another model's if the job changes a weight beside it.
+    whose record cannot tell, such as ttnn's, counts as another model's if the job changes a weight beside it, or stores
+    other values under its name in another dtype.
     """
     own = {name_key(task.file_name) for task in job.tasks}
+    by_stem = {stem_of(task.file_name): task for task in job.tasks}
     tensors = stored_tensors(source)
 
     @functools.cache
@@ -38,6 +43,9 @@ def why_a_mixture(folder: str, job: Job, source: Checkpoint) -> str:
         path = os.path.join(folder, name)
         seal = Seal.of(path)
         record = seal.record if seal else None
+        task = by_stem.get(stem_of(name))
+        if record is None and task and _holds_other_values(path, task, job):
+            return f"{path} would stay, but does not hold the values that {task.file_name} would get"
         if record is None or record.untraced or record.keys_lacking_in(tensors):
             unproven.append(path)
         for key, recorded in record.sources.items() if record else ():
@@ -48,6 +56,22 @@ def why_a_mixture(folder: str, job: Job, source: Checkpoint) -> str:
             if _changes_weight(os.path.join(folder, task.file_name), task, job, fingerprint):
                 return f"{task.file_name} would get other values, but {unproven[0]} would stay as it is"
     return ""
+
+
+@guarded()
+def _holds_other_values(path: str, task: Task, job: Job) -> bool:
+    """Convert the task's weight to the spec of its namesake at `path`, and compare."""
+    try:
+        file = open_file(path)
+        file.verify()
+        spec, ours = file.header.spec, task.header
+        if (spec.shape, file.header.mesh_shape) != (ours.spec.shape, ours.mesh_shape):
+            return False
+        header = ours._replace(spec=spec, offsets=placed(spec, dict(ours.offsets)))
+        with allow_flattening(), collected_warnings():
+            return bool(FreshFile(task._replace(header=header, rounding="ttnn"), job.origin).difference(file))
+    except (FormatError, FileAccessError, ConversionError):  # nothing can be told from it
+        return False
 
 
 def _changes_weight(path: str, task: Task, job: Job, fingerprint: Fingerprint) -> bool:
