@@ -26,3 +26,9 @@ def test_inspect(model, weights, out, recipe_file):
         half = tt.from_numpy(np.hsplit(weights[KEY].T, 2)[shard.coordinate[1]], tt.bfloat8_b)
         (stored,) = host_storage(half).distinct()
         assert file_of(out, KEY).read_bytes()[shard.offset :][: shard.size] == stored.tobytes()
+
+
+def test_it_gives_the_true_placement_of_a_transposed_mesh_tensor(tmp_path):
+    split = tt.from_numpy(np.ones((4, 6), np.float32), mesh_mapper=tt.ShardTensorToMesh(tt.MeshShape(1, 2), 0))
+    tt.dump_tensor(tmp_path / "w.tensorbin", tt.transpose(split, 0, 1))
+    assert [(file.shape, file.placements) for file in inspect(tmp_path)] == [([6, 2], [1])]

@@ -47,6 +47,8 @@ def inspect(path: FilePath) -> list[FileInfo]:
 
 def _describe(file: TensorFile) -> FileInfo:
     spec, mesh_shape, topology, offsets = file.header
+    stated = [axis.dim if isinstance(axis, PlacementShard) else None for axis in topology.placements()]
+    corrected = file.trailer.axes if file.trailer else None
     return FileInfo(
         path=file.path,
         size=file.data.size,
@@ -58,7 +60,7 @@ def _describe(file: TensorFile) -> FileInfo:
         memory_config=repr(spec.memory_config),
         mesh=list(mesh_shape),
         distribution=list(topology.distribution_shape()),
-        placements=[axis.dim if isinstance(axis, PlacementShard) else None for axis in topology.placements()],
+        placements=list(corrected or stated),
         shards=[ShardInfo(list(at), file.payload_start + offset, spec.nbytes) for at, offset in offsets],
         trailer_version=file.trailer.version if file.trailer else None,
         checksum=file.trailer.checksum.hex() if file.trailer else None,
