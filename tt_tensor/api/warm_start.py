@@ -24,9 +24,9 @@ from tt_tensor import activity, codec
 from tt_tensor.api.arrays import as_array
 from tt_tensor.core.tensor import BaseTensor, host_storage
 from tt_tensor.errors import CacheError
+from tt_tensor.serialization.paths import MARKER
 from tt_tensor.weights.lazy.trace import trace_of
 
-MARKER = ".weights_complete"  # how its name starts
 _FORCING_VARIABLES = ("TT_TRANSFORMERS_FORCE_MODEL_LOAD", "GPT_OSS_FORCE_MODEL_LOAD")
 FORCE_A_LOAD = (
     f"run once with {_FORCING_VARIABLES[0]}=1 (for gpt-oss, {_FORCING_VARIABLES[1]}=1), so that the model reads its "

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tt_tensor.serialization.paths import SUFFIX
+from tt_tensor.serialization.paths import MARKER, SUFFIX
 
-_WARM_START = ".weights_complete"  # how the names of tt_transformers' and gpt-oss's begin
 _TT_DIT = "cache_dict.json"
 _PREPROCESSING = "version.txt"
 _PARAMETER_SUFFIXES = (SUFFIX, ".pt", ".max_pool2d_module_args")  # all that `ttnn.model_preprocessing` stores
@@ -16,7 +15,7 @@ def is_marker(path: str) -> bool:
     folder, name = os.path.split(path)
     if name == _PREPROCESSING:
         return _holds_only_parameters(folder)
-    return name.startswith(_WARM_START) or name == _TT_DIT
+    return name.startswith(MARKER) or name == _TT_DIT
 
 
 def markers_above(folder: str) -> Iterator[str]:

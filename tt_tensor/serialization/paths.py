@@ -8,6 +8,7 @@ from tt_tensor.errors import Error, SpecError
 from tt_tensor.spec import DataType, Layout
 
 SUFFIX = ".tensorbin"
+MARKER = ".weights_complete"  # how the name starts of the file by which tt_transformers calls a cache complete
 
 FilePath = str | os.PathLike[str]
 
