@@ -23,6 +23,7 @@ from tt_tensor.spec import MeshShape, TensorSpec
 
 # Keywords that name a tensor which a kernel writes, though it may return another.
 _WRITTEN = re.compile(r"output|^out$|persistent|intermediate|buffer|running_")
+_NESTS = (list, tuple, set)
 
 
 class NoValues(Exception):
@@ -158,9 +159,19 @@ MAY_VIEW = frozenset([*RESHAPES, "ttnn.narrow"])
 
 def operands_in(value: Any) -> list[Operand]:
     """Return the operands in an argument, which may be a nest of lists."""
-    if isinstance(value, list | tuple):
-        return [operand for item in value for operand in operands_in(item)]
-    return [value] if isinstance(value, Operand) else []
+    operands: list[Operand] = found_in(value, Operand)
+    return operands
+
+
+def found_in(value: Any, kind: Any) -> list[Any]:
+    """Return each `kind` in an argument, however deep it lies in lists, tuples and sets."""
+    found = []
+    for item in value if isinstance(value, _NESTS) else (value,):
+        if isinstance(item, kind):
+            found.append(item)
+        elif isinstance(item, _NESTS):
+            found += found_in(item, kind)
+    return found
 
 
 def _in_short(error: Exception) -> str:

@@ -11,8 +11,7 @@ from tt_tensor.bridge.peer import is_tested_release
 from tt_tensor.core.tensor import host_storage
 from tt_tensor.errors import collected_warnings
 from tt_tensor.mock.bindings import Args, Binding, Keywords
-from tt_tensor.mock.calls import Operand
-from tt_tensor.mock.kernels import found_in
+from tt_tensor.mock.calls import Operand, found_in
 from tt_tensor.mock.memory import Grade, Shard
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces

@@ -101,7 +101,7 @@ class Peaks:
     """The most DRAM and L1 that tensors took between two calls."""
 
     def __init__(self, ttnn: Any) -> None:
-        self._view = ttnn.get_memory_view
+        self._view = ttnn._ttnn.device.GetMemoryView  # as it is before it gets a hook
         self._kinds = ttnn.BufferType
         self._most_l1 = 0
         self._most_dram: dict[int, int] = {}  # in a bank, by device

@@ -11,9 +11,10 @@ from tt_tensor.device.boards import Board
 from tt_tensor.errors import DeviceError
 from tt_tensor.mock import bindings
 from tt_tensor.mock.bindings import Args, Binding, Keywords
+from tt_tensor.mock.calls import found_in
 from tt_tensor.mock.constructor import Constructor
 from tt_tensor.mock.findings import RunningCall, note_once, place_in_program
-from tt_tensor.mock.kernels import Kernels, found_in, replacing
+from tt_tensor.mock.kernels import Kernels, replacing
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces
 from tt_tensor.mock.transfers import Transfers

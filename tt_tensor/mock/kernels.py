@@ -7,12 +7,12 @@ from typing import Any
 
 from tt_tensor.errors import DeviceError
 from tt_tensor.mock.bindings import Binding
-from tt_tensor.mock.calls import RESHAPES, Call, Operand, Rule
+from tt_tensor.mock.calls import RESHAPES, Call, Rule, found_in, operands_in
 from tt_tensor.mock.findings import note_lack, note_once
+from tt_tensor.mock.golden import table
 from tt_tensor.mock.golden.prepared import see_through_preparation
 from tt_tensor.mock.golden.rule import compute
 from tt_tensor.mock.golden.signatures import overloads
-from tt_tensor.mock.golden.table import OURS, USERS, Golden
 from tt_tensor.mock.movers import MOVERS
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces
@@ -37,14 +37,18 @@ _TAKE_HOST_TENSORS = {
 _UPLOADS = {"ttnn.arange", "ttnn.from_buffer", "ttnn.full", "ttnn.ones", "ttnn.zeros"}
 
 
-def rule_for(binding: Binding) -> Rule | None:
+def rule_for(binding: Binding, call: Call) -> Rule | None:
     """Return what gives the values of a kernel."""
-    golden = USERS.get(binding.name) or OURS.get(binding.name)
-    return MOVERS.get(binding.name) if golden is None else _rule_of(golden, binding)
+    if golden := table.USERS.get(call.name):
+        return _rule_of(golden, binding)
+    slices_by_tensors = call.name == "ttnn.slice" and operands_in([call.args[1:], call.keywords.get("starts")])
+    if call.name in MOVERS and not slices_by_tensors:
+        return MOVERS[call.name]
+    return _rule_of(table.OURS[call.name], binding) if call.name in table.OURS else None
 
 
 @functools.cache
-def _rule_of(golden: Golden, binding: Binding) -> Rule:
+def _rule_of(golden: table.Golden, binding: Binding) -> Rule:
     return functools.partial(compute, golden, overloads(binding.real.__nb_signature__))  # type: ignore[attr-defined]
 
 
@@ -57,12 +61,6 @@ def replacing(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return value
 
 
-def found_in(value: Any, kind: Any) -> list[Any]:
-    if isinstance(value, list | tuple | set):
-        return [found for item in value for found in found_in(item, kind)]
-    return [value] if isinstance(value, kind) else []
-
-
 class Kernels:
     def __init__(self, shadow: Shadow, traces: Traces) -> None:
         self._shadow, self._traces, self._ttnn = shadow, traces, shadow.ttnn
@@ -71,14 +69,19 @@ class Kernels:
     def run(self, binding: Binding, args: tuple[Any, ...], keywords: dict[str, Any], place: str) -> Any:
         shadow, tensor_class = self._shadow, self._ttnn.Tensor
         given = args[1:] if binding.is_op else args  # an op is an object, and comes first
-        tensors = found_in([given, *keywords.values()], tensor_class)
+        arguments = [*given, *keywords.values()]
+        tensors = found_in(arguments, tensor_class)
         # An op may free its inputs, so they are described before it runs.
         operands = {id(tensor): shadow.operand(tensor) for tensor in tensors if shadow.is_on_device(tensor)}
         hosts = [tensor for tensor in tensors if id(tensor) not in operands]
-        self._refuse(binding, hosts, [given, *keywords.values()])
+        self._refuse(binding, hosts, arguments)
         held = {operand.buffer: dict(operand.buffer.shards) for operand in operands.values()}
 
-        with self._sparing_the_mock(binding.name, list(operands.values()), [given, *keywords.values()]):
+        is_partial = any(len(operand.chips) < operand.mesh_shape.mesh_size() for operand in operands.values())
+        if is_partial or found_in(arguments, self._name_chips):
+            with self._sparing_the_mock(binding.name):
+                returned = binding.real(*args, **keywords)
+        else:
             returned = binding.real(*args, **keywords)
 
         outputs = found_in(returned, tensor_class)
@@ -97,7 +100,7 @@ class Kernels:
         if held and (made_on_host or not (binding.is_op or outputs or returned is None)):
             shadow.give_unknown(made_on_host, str(call), f"{call}, which reads the board by itself")
         if left := see_through_preparation(call):
-            self._compute(left, rule_for(binding), held)
+            self._compute(left, rule_for(binding, left), held)
         return returned
 
     def _compute(self, call: Call, rule: Rule | None, held: dict[Any, Any]) -> None:
@@ -121,12 +124,8 @@ class Kernels:
                 self._traces.refuse_in_capture(binding.name, device)
 
     @contextlib.contextmanager
-    def _sparing_the_mock(self, name: str, operands: list[Operand], arguments: list[Any]) -> Iterator[None]:
+    def _sparing_the_mock(self, name: str) -> Iterator[None]:
         """A mock dies when it dispatches to only some of its chips. Then ttnn checks the call, and dispatches none."""
-        is_partial = any(len(operand.chips) < operand.mesh_shape.mesh_size() for operand in operands)
-        if not is_partial and not found_in(arguments, self._name_chips):
-            yield
-            return
         note_once("caveat", text=f"{name} ran on only some chips, so its results have no address and take no memory")
         graph = self._ttnn._ttnn.graph
         graph.begin_graph_capture(graph.RunMode.NO_DISPATCH)

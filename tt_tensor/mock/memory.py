@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tt_tensor import codec
 from tt_tensor.codec import Stored
-from tt_tensor.spec import MeshCoordinate, TensorSpec
+from tt_tensor.spec import MeshCoordinate
 
 Chip = MeshCoordinate
 
@@ -62,7 +62,6 @@ class Buffer:
     allocation: Allocation
     volume: int
     shards: dict[Chip, Shard] = field(default_factory=dict)
-    specs: dict[tuple[int, ...], TensorSpec | None] = field(default_factory=dict)  # of those tensors, by shape
     stands_for: Any = None  # what a rule wants to remember of bytes that it cannot make, until the next write
 
     def shard(self, chip: Chip) -> Shard:

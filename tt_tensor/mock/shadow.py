@@ -23,6 +23,7 @@ from tt_tensor.mock.movers import respecified
 from tt_tensor.spec import MeshCoordinateRange, MeshShape, TensorSpec
 
 _NAN_BYTE = 0xFF  # a run of these is NaN in every float format, block floats included
+_MOST_KINDS_OF_SPECS = 4096
 
 # The file that this thread is loading or caching, if there is one.
 file_in_use: ContextVar[str | None] = ContextVar("file in use", default=None)
@@ -50,6 +51,7 @@ class Shadow:
         self.divided: set[int] = set()  # the devices on which the program has loaded sub-devices
         self._peaks = Peaks(ttnn)
         self._on_device = ttnn.StorageType.DEVICE
+        self._specs: dict[tuple[int, ...], list[tuple[Any, TensorSpec | None]]] = {}  # ttnn's, with ours
         self._files: dict[int, str] = {}  # that may hold the bytes of a host tensor, by its id
 
     def is_on_device(self, tensor: Any) -> bool:
@@ -59,14 +61,24 @@ class Shadow:
         """Describe a tensor on a device."""
         if not self.memory.knows(tensor):
             self._peaks.after_allocating(tensor)
-        buffer = self.memory.buffer_of(tensor)
-        shape = (*tensor.shape, *tensor.padded_shape)
-        if shape not in buffer.specs:
-            buffer.specs[shape] = _spec_of(tensor)
         mesh_shape, chips = _mesh(tuple(tensor.device().shape))
         if len(coords := tensor.device_coords()) < len(chips):
             chips = tuple(Chip(list(at)) for at in coords)
-        return Operand(buffer, chips, mesh_shape, buffer.specs[shape])
+        return Operand(self.memory.buffer_of(tensor), chips, mesh_shape, self._known_spec(tensor))
+
+    def _known_spec(self, tensor: Any) -> TensorSpec | None:
+        """Translating a spec takes as long as a small op, and a model has few. ttnn's compare, but do not hash."""
+        theirs = tensor.spec
+        if len(self._specs) > _MOST_KINDS_OF_SPECS:
+            self._specs.clear()
+        # Their comparison overlooks whether a tile is transposed.
+        kind = tensor.volume(), tensor.logical_volume(), hash(theirs.memory_config), theirs.tile.transpose_of_faces
+        alike = self._specs.setdefault(kind, [])
+        for other, ours in alike:
+            if other == theirs:
+                return ours
+        alike.append((theirs, _spec_of(tensor)))
+        return alike[-1][1]
 
     def host_operand(self, tensor: Any) -> Operand:
         """Describe a tensor on the host, with a copy of its bytes: ttnn or torch may change them afterwards."""

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 from tt_tensor.errors import DeviceError
@@ -15,6 +16,14 @@ from tt_tensor.mock.shadow import Shadow
 class _Trace:
     device: int
     steps: list[tuple[Call, Rule | None, str]] = field(default_factory=list)  # with the doubt of their time
+
+
+def _as_it_is_now(value: Any) -> Any:
+    """A program may change a config after the capture, and ttnn's cannot be copied."""
+    if not type(value).__name__.endswith(("ProgramConfig", "Conv2dConfig", "Conv3dConfig", "WithParam")):
+        return value
+    fields = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
+    return SimpleNamespace(**{name: _as_it_is_now(each) for name, each in fields.items() if not callable(each)})
 
 
 class Traces:
@@ -68,6 +77,7 @@ class Traces:
         number = self._capturing.get(tensors[0].buffer.allocation.site.device)
         if number is None:
             return False
+        call.keywords = {name: _as_it_is_now(value) for name, value in call.keywords.items()}
         self._traces[number].steps.append((call, rule, self._shadow.doubt.cause()))
         inputs = {operand.buffer for operand in call.operands}
         for result in call.results:

@@ -4,7 +4,8 @@ from typing import Any
 
 from tt_tensor.errors import DeviceError
 from tt_tensor.mock.bindings import Args, Binding, Keywords
-from tt_tensor.mock.kernels import found_in, replacing
+from tt_tensor.mock.calls import found_in
+from tt_tensor.mock.kernels import replacing
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces
 

@@ -106,6 +106,8 @@ def _report_values(ending: Ending) -> None:
     ending.notes += details["caveats"]
     if kernels := sorted({each["name"] for each in details["kernels_without_values"]}):
         ending.notes.append(f"kernels without values: {', '.join(kernels)}")
+    refusals = (each for each in details["kernels_without_values"] if each["why"] != "which has no values")
+    ending.notes += _first((f"  {each['name']} at {each['place']}, {each['why']}" for each in refusals), "such calls")
     reads = (f"{each['call']} gave unknown values. They come from {each['cause']}" for each in details["unknown_reads"])
     withheld = (f"{each['path']} was not written, since {each['why']}" for each in details["withheld"])
     for line in (*_first(reads, "unknown reads"), *_first(withheld, "withheld files")):

@@ -63,3 +63,17 @@ def test_conv1d_is_torchs(padding, sides):
     sizes = {"in_channels": 4, "out_channels": 6, "batch_size": 2, "input_length": 9, "kernel_size": 3}
     options = {"stride": 2, "padding": padding, "bias_tensor": BIAS, "result_shapes": [wanted.shape]}
     assert_close(convolutions.conv1d(x.mT, weight, **sizes, **options), wanted)
+
+
+@pytest.mark.parametrize("block", [None, 0, 4])
+def test_conv3d_takes_torchs_weight_or_a_prepared_one(block):
+    layer = torch.nn.Conv3d(6, 4, (2, 3, 1), (1, 2, 1), (1, 0, 2), groups=2, padding_mode="replicate")
+    x, weight = randn(2, 6, 3, 5, 4), layer.requires_grad_(False).weight
+    if block is not None:
+        weight = convolutions.prepare_conv3d_weights(weight, groups=2, C_in_block=block, alignment=8)
+        assert weight.shape == (48, 4) and weight[1, 0] == layer.weight[0, 1, 0, 0, 0]
+        assert weight[block or 8, 0] == layer.weight[0, 0, 0, 1, 0]
+    options = {"kernel_size": (2, 3, 1), "stride": (1, 2, 1), "padding": (1, 0, 2), "padding_mode": "replicate"}
+    options |= {"groups": 2, "bias_tensor": layer.bias, "config": SimpleNamespace(C_in_block=block)}
+    found = convolutions.conv3d(functional.pad(x.movedim(1, -1), (0, 2)), weight, **options)
+    assert_close(found, layer(x).movedim(1, -1))

@@ -43,3 +43,10 @@ def test_batches_are_summed():
     found = indexing.fast_reduce_nc(X, dims=[0], result_shapes=[(1, 1, 32, 32)])
     assert found.shape == (1, 1, 32, 32) and found.count_nonzero() <= 48
     assert_close(found[0, :, :6, :8], X[0] + X[1])
+
+
+def test_a_slice_takes_its_bounds_from_tensors():
+    x = randn(32, 96)
+    assert_close(indexing.slice_by_tensors(held(x), torch.tensor([0, 32]), torch.tensor([32, 64])), x[:, 32:64])
+    with pytest.raises(NoValues, match="inside a tile"):
+        indexing.slice_by_tensors(held(x), torch.tensor([0, 8]), torch.tensor([32, 40]))

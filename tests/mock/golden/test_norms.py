@@ -71,8 +71,31 @@ def test_the_statistics_lie_as_each_kernel_leaves_them():
     ]
     assert norms.layer_norm_pre_all_gather(sharded, residual_input_tensor=ones)[0, 0, 0, ::32].tolist() == [2, 4]
     assert interleaved.values().equal(ones) and sharded.values().equal(2 * ones)
-    with pytest.raises(NoValues, match="use_welford"):
-        norms.layer_norm_pre_all_gather(interleaved, program_config=SimpleNamespace(use_welford=True))
+
+
+def test_welfords_statistics_are_a_mean_and_a_variance():
+    config, halves = SimpleNamespace(use_welford=True), X.chunk(2, -1)
+    stats = torch.cat([norms.layer_norm_pre_all_gather(held(half), program_config=config) for half in halves], -1)
+    wanted = standardized(X)[..., 64:]
+    assert_close(norms.layer_norm_post_all_gather(held(halves[1]), stats, epsilon=0.1, program_config=config), wanted)
+    found = norms.layer_norm_by_variances(halves[1], stats, epsilon=0.1, weight=WEIGHT[None, 64:], bias=BIAS[None, 64:])
+    assert_close(found, wanted * WEIGHT[64:] + BIAS[64:])
+
+
+def test_a_norm_may_split_heads_and_turn_them():
+    x, ones = held(X), torch.ones(1, 1, 5, 64)
+    options = {"num_heads_per_device": 2, "transformation_mat": torch.eye(32), "rope_cos": ones, "rope_sin": 2 * ones}
+    found = norms.rms_norm_into_heads(x, norms.rms_norm_pre_all_gather(x), epsilon=0.1, weight=WEIGHT, **options)
+    assert_close(found[:, 1], 3 * (rms_normed(X) * WEIGHT)[:, 0, :, 64:])
+
+
+def test_a_fused_norm_leaves_its_sum_in_the_residual():
+    residual = RESIDUAL.clone()
+    options = {"epsilon": 0.1, "weight": WEIGHT.chunk(2), "residual_input_tensor": residual.chunk(2, -1)}
+    assert_close(
+        torch.cat(norms.rms_norm_across_chips(X.chunk(2, -1), **options), -1), rms_normed(X + RESIDUAL) * WEIGHT
+    )
+    assert_close(residual, X + RESIDUAL)
 
 
 def softmax(x):

@@ -73,6 +73,11 @@ def test_a_fold_makes_channels_of_patches():
     assert_close(pools.fold(x, 2, 2, True, padding=[1, 1, 2, 0, 0, 1], result_shapes=[wanted.shape]), wanted)
 
 
+def test_an_interleaved_fold_by_transposing_is_cut_to_its_result():
+    found = pools.fold(held(IMAGE, layout=tt.ROW_MAJOR_LAYOUT), 2, 2, True, result_shapes=[(2, 4, 3, 12)])
+    assert_close(found, folded(IMAGE)[:, :, :3])
+
+
 def test_channels_go_first_and_last():
     assert_close(pools.convert_to_chw(pixels(IMAGE[:1])), IMAGE[:1].reshape(1, 1, 3, 80))
     found = pools.convert_to_hwc(IMAGE.reshape(1, 2, 3, 80), result_shapes=[(1, 1, 160, 8)])

@@ -67,3 +67,9 @@ def test_the_first_expert_has_a_weight_only_among_the_best():
     for row, weight in zip(scores[0, 0, :, :4], found.flatten(), strict=True):
         best = row.sort().values[2:]
         assert_close(weight, row[0].exp() / best.exp().sum() * (row[0] in best))
+
+
+def test_chips_share_out_the_chosen_experts():
+    weights = torch.tensor([[0.0, 1, 2, 0, 3, 0, 4, 0]])
+    found = sampling.share_out_experts([weights] * 2, 4, 2)
+    assert [each.tolist() for each in found] == [[[0, 1, 2, 0, 0, 0, 0, 0]], [[0, 0, 0, 0, 3, 0, 4, 0]]]

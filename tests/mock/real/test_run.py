@@ -131,3 +131,10 @@ def test_the_cache_is_checked_and_knows_its_source():
     torch.save({"w": torch.full((256, 256), 4.0)}, "model.pt")
     stale, _ = run_text(CACHE)
     assert stale.returncode == 1 and "1 refused" in stale.stderr
+
+
+def test_the_reciting_model_gives_its_answer():
+    done = run("--mock", "n300", ROOT / "examples/reciting_model.py")
+    assert done.returncode == 0, done.stderr
+    assert "A mock board has no chip, and still it knows this line by heart.\n" in done.stdout
+    assert "kinder than a chip" in done.stderr

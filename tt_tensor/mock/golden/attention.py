@@ -6,11 +6,12 @@ Latent attention has no cache of values. It takes the first columns of its keys 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tt_tensor.mock.calls import NoValues
-from tt_tensor.mock.golden.caches import is_skipped, tokens_of, viewed
+from tt_tensor.mock.golden.caches import Numbers, is_wanted, positions_of, tokens_of, viewed
 from tt_tensor.mock.golden.held import Held
 from tt_tensor.mock.golden.table import gives
 
@@ -60,19 +61,20 @@ def decode(
     _, users, heads, head_size = q.shape
     keys = _in_geometry(keys, paged_cache_geometry, head_size)
     values = values and _in_geometry(values, paged_cache_geometry, head_size)
-    table = page_table_tensor
-    if table is None:
-        table = torch.arange(users)[:, None] * (not share_cache and keys.shape[0] > 1)
-    if not is_causal:
-        positions = torch.full([users], table.shape[1] * keys.shape[2] - 1)
+    if page_table_tensor is not None:
+        table = page_table_tensor.numpy()
+    elif share_cache or keys.shape[0] == 1:
+        table = np.zeros((users, 1), np.int64)
     else:
-        positions = torch.tensor(cur_pos) if cur_pos_tensor is None else cur_pos_tensor.flatten()
+        table = np.arange(users)[:, None]
+    capacity = table.shape[1] * keys.shape[2]
+    positions = positions_of(cur_pos, cur_pos_tensor) if is_causal else np.full(users, capacity - 1)
     if len(positions) < users:
         raise NoValues(f"which has {len(positions)} positions for {users} users")
     sinks = None if attention_sink is None else attention_sink.reshape(-1, attention_sink.shape[-1])[:heads, 0]
 
     result = torch.zeros(1, users, heads, head_dim_v or (values or keys).shape[-1])
-    for user in (~is_skipped(positions[:users])).nonzero().flatten().tolist():
+    for user in np.flatnonzero(is_wanted(positions[:users])).tolist():
         stop = int(positions[user]) + 1
         start = max(stop - (sliding_window_size or cache_position_modulo or stop), 0)
         k = tokens_of(keys, table[user], start, stop, cache_position_modulo)
@@ -105,7 +107,7 @@ def chunked_prefill(
     stop = min(first + tokens, page_table_tensor.shape[1] * keys.shape[2])
     step = max(_MOST_SCORES // (heads * stop), 1)
 
-    def for_user(own: Tensor, blocks: Tensor) -> Tensor:
+    def for_user(own: Tensor, blocks: Numbers) -> Tensor:
         k = tokens_of(keys, blocks, 0, stop)
         v = k[..., :head_dim_v] if values is None else tokens_of(values, blocks, 0, stop)
         parts = []
@@ -116,4 +118,4 @@ def chunked_prefill(
             parts.append(_attend(part, k, v, scale, mask, attention_sink))
         return torch.cat(parts, 1)
 
-    return torch.stack([for_user(own, blocks) for own, blocks in zip(q, page_table_tensor, strict=False)])
+    return torch.stack([for_user(own, blocks) for own, blocks in zip(q, page_table_tensor.numpy(), strict=False)])

@@ -23,7 +23,7 @@ _NO_OPTIONS = """
     neg nez normalize_global normalize_hw polygamma polyval rad2deg reciprocal relu relu6 relu_max relu_min rpow rsqrt
     sigmoid_accurate sign signbit silu sin sinh softcap softsign sqrt square swish tan tanh tanhshrink threshold trunc
 
-    addalpha atan2 clamped_silu_glu div_no_nan floor_div hypot outer prelu situ_glu subalpha
+    addalpha atan2 clamped_silu_glu div_no_nan floor_div fmod hypot outer prelu situ_glu subalpha
     lerp mac snake_beta where
 
     bcast fill_ones_rm fill_rm index_fill scatter_add tosa_gather tosa_scatter experimental.broadcast_to
@@ -72,9 +72,13 @@ _NO_EFFECT_ON_VALUES = {
 }
 # These share one kernel, which can apply activations to each input and to the result.
 _BINARY = """
-    add bias_gelu bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor div divide eq fmod gcd ge gt
+    add bias_gelu bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor div divide eq gcd ge gt
     lcm ldexp le logaddexp logaddexp2 logical_and logical_left_shift logical_or logical_right_shift logical_xor lt
     maximum minimum multiply ne pow remainder rsub squared_difference subtract xlogy
+"""
+_ALSO_IN_PLACE = """
+    add bias_gelu divide eq ge gt ldexp le logaddexp logaddexp2 logical_and logical_or logical_xor lt multiply ne rsub
+    squared_difference subtract
 """
 
 
@@ -117,9 +121,10 @@ def _borrow() -> None:
         function = functools.partial(_by_ttnn, kernel)
         OURS[f"ttnn.{kernel}"] = Golden(function, honours=honoured.get(kernel, ()), ignores=ignored.get(kernel, ()))
     for kernel in _BINARY.split():
-        honours = ["rounding_mode"] if kernel in ("div", "divide") else []
-        in_place_too = f"ttnn.{kernel}", f"ttnn.{kernel}_"
-        OURS.update(dict.fromkeys(in_place_too, Golden(functools.partial(_binary, kernel), honours=honours)))
+        honours = ["rounding_mode"] if kernel == "div" else []
+        OURS[f"ttnn.{kernel}"] = Golden(functools.partial(_binary, kernel), honours=honours)
+    for kernel in _ALSO_IN_PLACE.split():
+        OURS[f"ttnn.{kernel}_"] = OURS[f"ttnn.{kernel}"]
 
 
 _borrow()

@@ -6,18 +6,27 @@ same with one block for each user. Only the strips that hold the tokens in quest
 
 from collections.abc import Sequence
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tt_tensor.mock.calls import NoValues
 from tt_tensor.mock.golden.held import Held
 from tt_tensor.mock.golden.table import gives
 
+Numbers = NDArray[np.int64]  # NumPy is several times as fast as torch on so few
+
 _SKIP = 0xFFFFFFFF  # as a position or a block; the tensor that holds it may be signed
 
 
-def is_skipped(numbers: Tensor) -> Tensor:
-    return numbers & _SKIP == _SKIP
+def is_wanted(numbers: Numbers) -> NDArray[np.bool_]:
+    wanted: NDArray[np.bool_] = numbers & _SKIP != _SKIP
+    return wanted
+
+
+def positions_of(listed: Sequence[int], tensor: Tensor | None) -> Numbers:
+    """A kernel takes each user's position from a tensor, or else from a list."""
+    return np.array(listed, np.int64) if tensor is None else tensor.numpy().ravel()
 
 
 def viewed(cache: Held, heads: int | None, block_size: int | None, head_size: int) -> Held:
@@ -26,48 +35,49 @@ def viewed(cache: Held, heads: int | None, block_size: int | None, head_size: in
     return cache if shape == cache.shape else cache.viewed(shape)
 
 
-def _strips_at(cache: Held, blocks: Tensor, positions: Tensor) -> Tensor:
+def _strips_at(cache: Held, blocks: Numbers, positions: Numbers) -> Numbers:
     """Return the strip of each head at each position, as [heads, positions]. Each position has its own block."""
     count, heads, size = cache.shape[:3]
     if len(blocks) and not 0 <= blocks.min() <= blocks.max() < count:
         raise NoValues(f"which reaches beyond the {count} blocks of its cache")
     strips_in_block = cache.spec.padded_shape[2] // cache.strip_height
-    return (blocks * heads + torch.arange(heads)[:, None]) * strips_in_block + positions % size // cache.strip_height
+    return (blocks * heads + np.arange(heads)[:, None]) * strips_in_block + positions % size // cache.strip_height
 
 
-def tokens_of(cache: Held, blocks: Tensor, start: int, stop: int, modulo: int | None = None) -> Tensor:
+def tokens_of(cache: Held, blocks: Numbers, start: int, stop: int, modulo: int | None = None) -> Tensor:
     """Return a range of one user's tokens, as [heads, tokens, head size]."""
     first = start - start % cache.strip_height
-    positions = torch.arange(first, stop, cache.strip_height)
+    positions = np.arange(first, stop, cache.strip_height)
     if modulo:
         positions %= modulo
     strips = cache.strips(_strips_at(cache, blocks[positions // cache.shape[2]], positions))
     return strips.flatten(1, 2)[:, start - first : stop - first]
 
 
-def _write_tokens(cache: Held, blocks: Tensor, positions: Tensor, tokens: Tensor) -> None:
+def _write_tokens(cache: Held, blocks: Numbers, positions: Numbers, tokens: NDArray[np.float32]) -> None:
     """`tokens` is [heads, positions, head size]."""
     if not len(positions):
         return
-    numbers, which = torch.unique(_strips_at(cache, blocks, positions), return_inverse=True)
+    wanted = _strips_at(cache, blocks, positions)
+    numbers = np.unique(wanted)
     strips = cache.strips(numbers)
-    strips[which, positions % cache.strip_height] = tokens
+    strips.numpy()[numbers.searchsorted(wanted), positions % cache.strip_height] = tokens
     cache.write_strips(numbers, strips)
 
 
 @gives("fill_cache", "kv_cache.fill_cache_for_user_")
 def fill_cache(cache: Held, x: Held, user: int, *, update_idx: int = 0) -> None:
     """Whole tiles are copied, with their padding."""
-    tokens = x.values(padded=True)[0]
-    positions = update_idx + torch.arange(tokens.shape[1])
-    _write_tokens(cache, torch.full_like(positions, user), positions, tokens)
+    tokens = x.values(padded=True).numpy()[0]
+    positions = update_idx + np.arange(tokens.shape[1])
+    _write_tokens(cache, np.full_like(positions, user), positions, tokens)
 
 
 @gives("update_cache", "kv_cache.update_cache_for_token_")
 def update_cache(cache: Held, x: Tensor, position: int, *, batch_offset: int = 0) -> None:
     """`x` is [1, heads, users, head size]."""
-    users = torch.arange(cache.shape[0])
-    _write_tokens(cache, users, torch.full_like(users, position), x[0, :, batch_offset + users])
+    users = np.arange(cache.shape[0])
+    _write_tokens(cache, users, np.full_like(users, position), x.numpy()[0][:, batch_offset + users])
 
 
 @gives("experimental.paged_fill_cache", ignores="mesh_coords")
@@ -84,14 +94,14 @@ def paged_fill_cache(
 ) -> None:
     """With a modulo the cache is a ring, which keeps only the last tokens."""
     view = viewed(cache, x.shape[1], block_size, x.shape[-1])
-    tokens = x.values(padded=True)
+    tokens = x.values(padded=True).numpy()
     length = tokens.shape[2] if valid_seq_len_tensor is None else min(tokens.shape[2], int(valid_seq_len_tensor))
     ring = cache_position_modulo or length
-    kept = torch.arange(max(length - ring, 0), length)
+    kept = np.arange(max(length - ring, 0), length)
     users = [batch_idx] if batch_idx_tensor is None else batch_idx_tensor.flatten().tolist()
     for user, own in zip(users, tokens, strict=True):
-        blocks = page_table[user, kept % ring // view.shape[2]]
-        wanted = ~is_skipped(blocks)
+        blocks = page_table.numpy()[user, kept % ring // view.shape[2]]
+        wanted = is_wanted(blocks)
         _write_tokens(view, blocks[wanted], kept[wanted] % ring, own[:, kept[wanted]])
     cache.stored = view.stored
 
@@ -111,18 +121,16 @@ def paged_update_cache(
 ) -> None:
     """`x` is [1, users, heads, head size]."""
     view = viewed(cache, num_kv_heads, block_size, x.shape[-1])
-    positions = (torch.tensor(update_idxs) if update_idxs_tensor is None else update_idxs_tensor.flatten())[
-        : x.shape[1]
-    ]
-    users = torch.arange(len(positions))[~is_skipped(positions)]
+    positions = positions_of(update_idxs, update_idxs_tensor)[: x.shape[1]]
+    users = np.flatnonzero(is_wanted(positions))
     positions = positions[users] % cache_position_modulo if cache_position_modulo else positions[users]
     if page_table is not None:
-        blocks = page_table[users, positions // view.shape[2]]
+        blocks = page_table.numpy()[users, positions // view.shape[2]]
     elif len(users) and positions.max() >= view.shape[2]:
         raise NoValues(f"which writes beyond the {view.shape[2]} tokens of its cache")
     else:
-        blocks = torch.zeros_like(users) if share_cache else users
-    _write_tokens(view, blocks, positions, x[0, users, : view.shape[1]].transpose(0, 1))
+        blocks = np.zeros_like(users) if share_cache else users
+    _write_tokens(view, blocks, positions, x.numpy()[0, users, : view.shape[1]].swapaxes(0, 1))
     cache.stored = view.stored
 
 

@@ -151,3 +151,39 @@ def conv_transpose2d(
     weight = weight.flip(2, 3) if mirror_kernel else weight
     result = _finished(functional.pad(spread, border), weight, bias_tensor, (1, 1), dilation, groups, conv_config)
     return as_result(result, result_shapes[0])
+
+
+@gives("experimental.prepare_conv3d_weights", moves=True)
+def prepare_conv3d_weights(weight: Tensor, *, groups: int = 1, C_in_block: int = 0, alignment: int = 32) -> Tensor:
+    """Return a matrix whose rows go by block of inputs, then by place in the kernel, then by input."""
+    own = torch.eye(groups).repeat_interleave(len(weight) // groups, 0)
+    dense = (weight[:, None] * own[..., None, None, None, None]).flatten(1, 2).flatten(2)
+    dense = functional.pad(dense, (0, 0, 0, -dense.shape[1] % alignment))
+    blocks = torch.unflatten(dense, 1, (-1, C_in_block or dense.shape[1]))
+    return blocks.permute(1, 3, 2, 0).flatten(0, 2)
+
+
+@gives("experimental.conv3d", ignores="output_channels")
+def conv3d(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (1, 1, 1),
+    padding: Sequence[int] = (0, 0, 0),
+    dilation: Sequence[int] = (1, 1, 1),
+    padding_mode: str = "zeros",
+    groups: int = 1,
+    bias_tensor: Tensor | None = None,
+    config: Any = None,
+) -> Tensor:
+    """`x` is [batch, depth, height, width, channels]. The weight is torch's, or prepared with the config's blocks."""
+    if weight.ndim == 2:
+        blocks = weight.reshape(-1, *kernel_size, getattr(config, "C_in_block", 0) or x.shape[-1], weight.shape[1])
+        weight = blocks.permute(5, 0, 4, 1, 2, 3).flatten(1, 2)
+        groups = 1
+    border = [side for size in reversed(padding) for side in (size, size)]
+    volume = x[..., : weight.shape[1] * groups].movedim(-1, 1)
+    padded = functional.pad(volume, border, "constant" if padding_mode == "zeros" else padding_mode)
+    result = functional.conv3d(padded, weight, None, tuple(stride), 0, tuple(dilation), groups).movedim(1, -1)
+    return result if bias_tensor is None else result + bias_tensor.flatten()[: len(weight)]

@@ -47,7 +47,7 @@ class Held:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.spec.shape)
+        return self.spec.shape
 
     @property
     def is_sharded(self) -> bool:
@@ -76,17 +76,17 @@ class Held:
         """Return the bytes as [strips, tiles across, bytes of a tile]."""
         return self.stored.reshape(-1, self.spec.physical_shape[1] // self.spec.page_shape[1], self.spec.page_size)
 
-    def strips(self, numbers: Tensor) -> Tensor:
+    def strips(self, numbers: NDArray[np.int64]) -> Tensor:
         """Return those strips, as [*numbers.shape, height, width]."""
-        chosen = self.tiles()[numbers.flatten().numpy()]
+        chosen = self.tiles()[numbers.ravel()]
         return decoded(chosen.reshape(-1), self._spec_of_strips(numbers)).reshape(*numbers.shape, -1, self.shape[-1])
 
-    def write_strips(self, numbers: Tensor, values: Tensor) -> None:
+    def write_strips(self, numbers: NDArray[np.int64], values: Tensor) -> None:
         """Others may share the bytes, so they are copied first."""
         tiles = self.tiles().copy()
         new = encoded(values, self._spec_of_strips(numbers))
-        tiles[numbers.flatten().numpy()] = new.reshape(-1, *tiles.shape[1:])
+        tiles[numbers.ravel()] = new.reshape(-1, *tiles.shape[1:])
         self.stored = codec.freeze(tiles.reshape(-1))
 
-    def _spec_of_strips(self, numbers: Tensor) -> TensorSpec:
-        return tiled_spec((numbers.numel() * self.strip_height, self.shape[-1]), self.spec.dtype, self.spec.tile)
+    def _spec_of_strips(self, numbers: NDArray[np.int64]) -> TensorSpec:
+        return tiled_spec((numbers.size * self.strip_height, self.shape[-1]), self.spec.dtype, self.spec.tile)

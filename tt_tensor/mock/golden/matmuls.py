@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from tt_tensor import codec
@@ -14,8 +15,8 @@ from tt_tensor.mock.golden.held import Held
 from tt_tensor.mock.golden.table import gives
 from tt_tensor.spec import Layout
 
-_BAND_VALUES = 1 << 17
-_BAND_WIDTH = 1024
+_BAND_VALUES = 3 << 16
+_BAND_WIDTH = 2048
 # With many rows the arithmetic takes longer than the decoding, and it is faster on large bands.
 _MANY_ROWS = 128
 _LARGE_BAND_VALUES = 1 << 21
@@ -27,37 +28,38 @@ def product(x: Tensor, weight: Held) -> Tensor:
         return x @ weight.values()
     if x.shape[-1] != shape[-2]:
         raise NoValues(f"which multiplies {list(x.shape)} by {list(shape)}, and so computes on padding")
-    rows = x.reshape(-1, x.shape[-1])
-    return _product_of_distinct_rows(rows, weight, 0).reshape(*x.shape[:-1], shape[-1])
+    return _product_with_matrix(x, weight, 0)
 
 
-def _product_of_distinct_rows(rows: Tensor, weight: Held, matrix: int) -> Tensor:
-    """A model that serves one user fills the other 31 rows of a tile alike."""
-    bits = rows.numpy().view(np.uint32)
-    is_new = np.concatenate([[True], (bits[1:] != bits[:-1]).any(axis=1)])
+def _product_with_matrix(x: Tensor, weight: Held, matrix: int) -> Tensor:
+    """A model that serves one user fills the other 31 rows of a tile alike. Such a run of rows is multiplied once."""
+    rows = x.numpy().reshape(-1, x.shape[-1])
+    bits, is_new = rows.view(np.uint32), np.ones(len(rows), bool)
+    np.any(bits[1:] != bits[:-1], axis=1, out=is_new[1:])
     if is_new.all():
-        return _product_in_bands(rows, weight, matrix)
-    distinct = _product_in_bands(torch.from_numpy(rows.numpy()[is_new]), weight, matrix)
-    return torch.from_numpy(distinct.numpy()[is_new.cumsum() - 1])
+        result = _product_in_bands(rows, weight, matrix)
+    else:
+        result = _product_in_bands(rows[is_new], weight, matrix)[is_new.cumsum() - 1]
+    return torch.from_numpy(result.reshape(*x.shape[:-1], -1))
 
 
-def _product_in_bands(rows: Tensor, weight: Held, matrix: int) -> Tensor:
+def _product_in_bands(rows: NDArray[np.float32], weight: Held, matrix: int) -> NDArray[np.float32]:
     (depth, width), (tile_height, tile_width) = weight.shape[-2:], weight.spec.page_shape
     strips = weight.spec.padded_shape[-2] // tile_height
     tiles = weight.tiles()[matrix * strips : (matrix + 1) * strips]
     values = _LARGE_BAND_VALUES if len(rows) >= _MANY_ROWS else _BAND_VALUES
     across = min(width, _BAND_WIDTH)
     down = max(values // across // tile_height, 1) * tile_height
-    scratch = np.empty(down * across, np.float32)
-    result = torch.zeros(len(rows), width)
-    columns = torch.split(result, across, dim=1)
-    for top, factor in zip(range(0, depth, down), torch.split(rows, down, dim=1), strict=True):
-        for left, sums in zip(range(0, width, across), columns, strict=True):
-            band = scratch[: factor.shape[1] * sums.shape[1]].reshape(factor.shape[1], -1)
-            window = tiles[top // tile_height : (top + down) // tile_height, left // tile_width :]
-            window = window[:, : math.ceil(across / tile_width)]
-            codec.decode_window(window.reshape(len(window), -1), weight.spec, (0, 0), band)
-            sums.addmm_(factor, torch.from_numpy(band))
+    scratch = np.empty(min(down, depth) * across, np.float32)
+    result = np.zeros((len(rows), width), np.float32)
+    for top in range(0, depth, down):
+        factor = torch.from_numpy(rows[:, top : top + down])
+        window = tiles[top // tile_height : (top + down) // tile_height].reshape(-1, tiles[0].size)
+        for left in range(0, width, across):
+            sums = result[:, left : left + across]
+            band = scratch[: factor.shape[1] * sums.shape[1]].reshape(-1, sums.shape[1])
+            codec.decode_window(window[:, left // tile_width * weight.spec.page_size :], weight.spec, (0, 0), band)
+            torch.from_numpy(sums).addmm_(factor, torch.from_numpy(band))
     return result
 
 
@@ -146,7 +148,7 @@ def sparse_matmul(
     result = torch.zeros(*inputs.shape[:-1], b.shape[-1])
     for expert in is_marked.any(0).nonzero().flatten().tolist():
         rows = inputs[is_marked[:, expert], expert]
-        products = _product_of_distinct_rows(rows.flatten(0, 1), b, expert).reshape(*rows.shape[:2], -1)
+        products = _product_with_matrix(rows, b, expert)
         result[is_marked[:, expert], expert] = activated(products, getattr(program_config, "fused_activation", None))
     return result.reshape(*outer, *result.shape[-2:])
 
@@ -162,3 +164,9 @@ def attention_matmul(a: Tensor, b: Tensor) -> Tensor:
 def attention_matmul_from_cache(a: Tensor, cache: Tensor, *, num_tokens: int, transpose_hw: bool) -> Tensor:
     b = cache[:, :, : math.ceil(num_tokens / 32) * 32]
     return attention_matmul(a, b.mT if transpose_hw else b)
+
+
+@gives("dram_prefetcher", ignores="tensors num_layers enable_performance_mode")
+def prefetch() -> tuple[None]:
+    """It streams weights to products that name them too. Its own result means nothing."""
+    return (None,)

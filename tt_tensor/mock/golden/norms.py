@@ -8,7 +8,9 @@ from torch.nn import functional
 
 from tt_tensor.mock.calls import NoValues
 from tt_tensor.mock.golden.activations import activated
+from tt_tensor.mock.golden.collectives import TRANSPORT
 from tt_tensor.mock.golden.held import Held
+from tt_tensor.mock.golden.rotary import rotary_embedding_llama
 from tt_tensor.mock.golden.table import gives
 from tt_tensor.spec import TILE_SIZE, Layout
 
@@ -85,17 +87,18 @@ def group_norm(
     return _affine(normal, unpacked(weight), unpacked(bias))
 
 
-def _statistics(x: Held, residual: Tensor | None, powers: tuple[int, ...]) -> Tensor:
-    """Each statistic takes the first column of a tile of its own.
+def _in_tiles(statistics: list[Tensor]) -> Tensor:
+    """Each statistic takes the first column of a tile of its own."""
+    return torch.cat([functional.pad(each[..., None], (0, TILE_SIZE - 1)) for each in statistics], -1)
 
-    The kernel for a sharded input gives means, and leaves the sum with the residual in its input. The other gives sums.
-    """
+
+def _statistics(x: Held, residual: Tensor | None, powers: tuple[int, ...]) -> Tensor:
+    """Return sums of powers. The kernel for a sharded input gives means, and adds the residual to its input."""
     values = _sum(x.values(), residual)
     if x.is_sharded and residual is not None:
         x.write(values)
     reduce = torch.mean if x.is_sharded else torch.sum
-    columns = [functional.pad(reduce(values**power, -1, keepdim=True), (0, TILE_SIZE - 1)) for power in powers]
-    return torch.cat(columns, -1)
+    return _in_tiles([reduce(values**power, -1) for power in powers])
 
 
 def _means(x: Held, stats: Tensor, count: int) -> tuple[Tensor, ...]:
@@ -104,7 +107,7 @@ def _means(x: Held, stats: Tensor, count: int) -> tuple[Tensor, ...]:
     return (means if x.is_sharded else means / x.shape[-1]).chunk(count, -1)
 
 
-@gives("rms_norm_pre_all_gather", ignores="use_2d_core_grid")
+@gives("rms_norm_pre_all_gather", "experimental.wan_fused_rmsnorm_pre_allgather", ignores="use_2d_core_grid")
 def rms_norm_pre_all_gather(x: Held, *, residual_input_tensor: Tensor | None = None) -> Tensor:
     return _statistics(x, residual_input_tensor, (2,))
 
@@ -121,7 +124,8 @@ def rms_norm_post_all_gather(
 def layer_norm_pre_all_gather(
     x: Held, *, residual_input_tensor: Tensor | None = None, program_config: Any = None
 ) -> Tensor:
-    _refuse_welford(program_config)
+    if getattr(program_config, "use_welford", False):
+        return mean_and_variance(_sum(x.values(), residual_input_tensor))
     return _statistics(x, residual_input_tensor, (1, 2) if x.is_sharded else (2, 1))
 
 
@@ -135,15 +139,63 @@ def layer_norm_post_all_gather(
     bias: Tensor | None = None,
     program_config: Any = None,
 ) -> Tensor:
-    _refuse_welford(program_config)
+    if getattr(program_config, "use_welford", False):
+        return _affine(layer_norm_by_variances(x.values(), stats, epsilon=epsilon), weight, bias)
     first, second = _means(x, stats, 2)
     mean, mean_square = (first, second) if x.is_sharded else (second, first)
     return _affine((x.values() - mean) * torch.rsqrt(mean_square - mean**2 + epsilon), weight, bias)
 
 
-def _refuse_welford(program_config: Any) -> None:
-    if getattr(program_config, "use_welford", False):
-        raise NoValues("whose golden does not know the statistics of use_welford")
+@gives("experimental.dit_layernorm_pre_allgather", ignores="recip_tensor")
+def mean_and_variance(x: Tensor) -> Tensor:
+    return _in_tiles([x.mean(-1), x.var(-1, correction=0)])
+
+
+@gives("experimental.dit_layernorm_post_allgather")
+def layer_norm_by_variances(
+    x: Tensor, stats: Tensor, *, epsilon: float, weight: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    """The weight and the bias may have a row for each batch."""
+    means, variances = stats[..., :: 2 * TILE_SIZE], stats[..., TILE_SIZE :: 2 * TILE_SIZE]
+    variance = variances.mean(-1, keepdim=True) + means.var(-1, correction=0, keepdim=True)
+    normal = (x - means.mean(-1, keepdim=True)) * torch.rsqrt(variance + epsilon)
+    if weight is None or bias is None or weight.shape[-1] != x.shape[-1]:
+        return _affine(normal, weight, bias)
+    return normal * weight + bias
+
+
+@gives("experimental.wan_fused_rmsnorm_post_allgather")
+def rms_norm_into_heads(
+    x: Held,
+    stats: Tensor,
+    *,
+    epsilon: float,
+    num_heads_per_device: int = 1,
+    weight: Tensor | None = None,
+    transformation_mat: Tensor | None = None,
+    rope_cos: Tensor | None = None,
+    rope_sin: Tensor | None = None,
+) -> Tensor:
+    normal = rms_norm_post_all_gather(x, stats, epsilon=epsilon, weight=weight)
+    heads = normal.reshape(-1, x.shape[-2], num_heads_per_device, x.shape[-1] // num_heads_per_device).transpose(1, 2)
+    if transformation_mat is None or rope_cos is None or rope_sin is None:
+        return heads
+    return rotary_embedding_llama(heads, rope_cos, rope_sin, transformation_mat)
+
+
+@gives("fused_rms_minimal", ignores=f"stats {TRANSPORT}", across_chips=True)
+def rms_norm_across_chips(
+    parts: list[Tensor],
+    *,
+    epsilon: float,
+    weight: list[Tensor] | None = None,
+    residual_input_tensor: list[Tensor] | None = None,
+) -> list[Tensor]:
+    """The kernel leaves the sum with the residual in the residual."""
+    if residual_input_tensor is not None:
+        parts = [residual.add_(part) for residual, part in zip(residual_input_tensor, parts, strict=True)]
+    scale = torch.rsqrt(torch.cat(parts, -1).square().mean(-1, keepdim=True) + epsilon)
+    return [_affine(part * scale, None if weight is None else weight[chip], None) for chip, part in enumerate(parts)]
 
 
 def _masked_softmax(x: Tensor, scale: float | None, mask: Held | None, is_causal: bool) -> Tensor:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tt_tensor.mock.calls import NoValues
 from tt_tensor.mock.golden.held import Held
 from tt_tensor.mock.golden.table import gives
 
@@ -196,10 +195,11 @@ def fold(
         image = functional.pad(x.values().permute(0, 3, 1, 2), (left, right, top, bottom, front, back))
     elif x.is_sharded:
         image = functional.pad(x.values(), (left, left, top, top, 0, back))
-    elif left or top:
-        raise NoValues("whose golden does not know where it pads an interleaved image")
-    else:
-        image = functional.pad(x.values(), (0, 0, 0, 0, 0, back))
+    else:  # it is padded at the end to whole tiles, and then cut to the result
+        _, rows, columns, _ = result_shapes[0]
+        image = functional.pad(
+            x.values(), (0, columns * stride_w - x.shape[3], 0, rows * stride_h - x.shape[2], 0, back)
+        )
     patches = image.reshape(*image.shape[:2], -1, stride_h, image.shape[3] // stride_w, stride_w)
     return as_result(patches.permute(0, 3, 5, 1, 2, 4).flatten(1, 3), result_shapes[0])
 

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from tt_tensor.codec import Stored
 from tt_tensor.mock.calls import Call, NoValues, Operand, operands_in
+from tt_tensor.mock.findings import note_once
 from tt_tensor.mock.golden.held import Held, decoded, encoded
 from tt_tensor.mock.golden.signatures import Arguments, Overload, arguments_for
 from tt_tensor.mock.golden.table import Golden
@@ -18,7 +19,12 @@ from tt_tensor.spec.dtype import is_block_float
 
 # Below this, torch's other threads would spend more time waiting for work than they save.
 _THREADS_FROM_BYTES = 4 << 20
+_CAVEAT = (
+    "kernels were computed in float32, which is kinder than a chip; "
+    "padding was not modelled, and nothing was timed or checked for hangs"
+)
 
+T = TypeVar("T")
 Written = dict[Operand, Stored]  # on one chip
 
 
@@ -27,12 +33,15 @@ def compute(golden: Golden, overloads: Sequence[Overload], call: Call) -> None:
     if "result_shapes" in golden.keywords:
         arguments.keywords["result_shapes"] = [tuple(result.spec.shape) for result in call.results]
     evaluation = _Evaluation(golden, call, arguments)
-    with _plain_torch(sum(result.spec.nbytes for result in call.results) >= _THREADS_FROM_BYTES):
-        written = evaluation.on_all_chips()
+    is_large = sum(result.spec.nbytes for result in call.results) >= _THREADS_FROM_BYTES
+    with contextlib.nullcontext() if _is_torch_plain() else _plain_torch():
+        written = evaluation.on_all_chips() if is_large else _on_one_thread(evaluation.on_all_chips)
 
     targets = dict.fromkeys(target for each in written.values() for target in each)
-    if call.results and not targets:
+    if call.results and not targets and not evaluation.has_returned:
         raise NoValues("whose golden gave nothing")
+    if not evaluation.is_exact:
+        note_once("caveat", text=_CAVEAT)
     for target in targets:
         stored = {chip: each[target] for chip, each in written.items() if target in each}
         call.store(target, stored, Grade.EXACT_BUT_PADDING if evaluation.is_exact else Grade.APPROXIMATE)
@@ -47,6 +56,7 @@ class _Evaluation:
         taken = operands_in([[value for _, value in arguments.leading], *arguments.keywords.values()])
         self._chips = next(each.chips for each in (*call.results, *call.operands) if not each.on_host)
         self.inputs = {operand: self._on_each_chip(operand) for operand in taken}
+        self.has_returned = False
         self.is_exact = golden.moves and all(
             shard.grade < Grade.APPROXIMATE for operand in taken for shard in operand.buffer.shards.values()
         )
@@ -89,13 +99,15 @@ class _Evaluation:
 
         def given_as(name: str, value: Any) -> Any:
             if not isinstance(value, Operand):
-                is_nest = isinstance(value, list | tuple) and operands_in(value)
+                is_nest = isinstance(value, (list, tuple)) and operands_in(value)
                 return [given_as(name, item) for item in value] if is_nest else value
             opened: Callable[[Stored, TensorSpec], Tensor | Held] = Held if name in golden.takes_held else decoded
             tensors = [opened(self.inputs[value][chip], value.spec) for chip in group]
             handed.extend((place, value, tensor) for place, tensor in enumerate(tensors))
             return tensors if golden.across_chips else tensors[0]
 
+        if "chips" in golden.keywords:
+            arguments.keywords["chips"] = [tuple(chip) for chip in group]
         returned = golden.function(
             *(given_as(name, value) for name, value in arguments.leading),
             **{name: given_as(name, value) for name, value in arguments.keywords.items()},
@@ -110,11 +122,12 @@ class _Evaluation:
         return written
 
     def _results(self, by_chip: Sequence[Any]) -> list[Written]:
-        """A golden gives None for a result that it has written in place, or that it does not know."""
+        """A golden returns None if it has written its results in place. In a tuple, None is a result left unset."""
         results = self._call.results
         done: dict[tuple[int, Operand], Stored] = {}
         written: list[Written] = []
         for returned in by_chip:
+            self.has_returned |= returned is not None
             tensors = returned if isinstance(returned, list | tuple) else [returned]
             if returned is not None and len(tensors) != len(results):
                 raise NoValues(f"whose golden gave {len(tensors)} results, where ttnn has {len(results)}")
@@ -136,19 +149,27 @@ class _Evaluation:
         return stored
 
 
+def _on_one_thread(work: Callable[[], T]) -> T:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return work()
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _is_torch_plain() -> bool:
+    has_mode = torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu")
+    return not has_mode and torch.get_default_dtype() is torch.float32
+
+
 @contextlib.contextmanager
-def _plain_torch(may_use_threads: bool) -> Iterator[None]:
-    """Undo, for a while, what the program may have asked of torch."""
-    dtype, threads = torch.get_default_dtype(), torch.get_num_threads()
-    with contextlib.ExitStack() as stack:
-        if torch.is_inference_mode_enabled():  # in which a tensor does not count its changes
-            stack.enter_context(torch.inference_mode(False))
-        if torch.is_autocast_enabled("cpu"):
-            stack.enter_context(torch.autocast("cpu", enabled=False))
-        if dtype is not torch.float32:
-            stack.callback(torch.set_default_dtype, dtype)
-            torch.set_default_dtype(torch.float32)
-        if threads > 1 and not may_use_threads:
-            stack.callback(torch.set_num_threads, threads)
-            torch.set_num_threads(1)
-        yield
+def _plain_torch() -> Iterator[None]:
+    """Undo what the program has asked of torch. In inference mode, a tensor would not count its changes."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)

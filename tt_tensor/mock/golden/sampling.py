@@ -42,13 +42,17 @@ def weight_of_first_expert(scores: Tensor, expert_mask: Tensor, topk_mask: Tenso
 
 
 @gives("manual_seed", across_chips=True)
-def manual_seed(seeds: int | list[Tensor], *, user_ids: int | list[Tensor] | None = None) -> list[None]:
+def manual_seed(
+    seeds: int | list[Tensor], *, user_ids: int | list[Tensor] | None = None, chips: Sequence[object] = ()
+) -> list[tuple[None]]:
+    """Its result means nothing."""
+
     def numbers(given: int | list[Tensor]) -> list[int]:
         return [given] if isinstance(given, int) else given[0].flatten().tolist()
 
     users = range(_USERS) if user_ids is None else numbers(user_ids)
     _reseed(users, numbers(seeds))
-    return []
+    return [(None,)] * len(chips)
 
 
 def _reseed(users: Sequence[int], seeds: Sequence[int]) -> None:
@@ -85,3 +89,10 @@ def _sampled(scores: Tensor, tokens: Tensor, k: Tensor, p: Tensor, temp: Tensor,
         note_once("caveat", text="ttnn.sampling drew its tokens from the right distribution, but not as a chip would")
     passed = chances.cumsum(-1) > draws * chances.sum(-1, keepdim=True)
     return tokens.gather(-1, places.gather(-1, passed.int().argmax(-1, keepdim=True)))
+
+
+@gives("moe_routing_remap", ignores="cluster_axis", across_chips=True)
+def share_out_experts(weights: list[Tensor], non_zero_weight_size: int, expert_parallel_size: int) -> list[Tensor]:
+    """Each chip keeps an equal share of the chosen experts, in their order."""
+    share = non_zero_weight_size // expert_parallel_size
+    return [each * (((each != 0).cumsum(-1) - 1) // share == chip) for chip, each in enumerate(weights)]

@@ -29,7 +29,7 @@ class Golden:
     - A parameter has one of ttnn's names. If it has another, it takes ttnn's argument at the same position.
     - `*args` takes the other arguments that ttnn requires, and `**keywords` those in `honours`.
     - A tensor comes as torch's, or as `Held` if the parameter's type says so. Changing either writes the tensor.
-    - `result_shapes` gets the shapes that ttnn gave the results.
+    - `result_shapes` gets the shapes that ttnn gave the results, and `chips` the coordinates of the chips at work.
 
     `ignores` names arguments that change no value. A golden that `moves` computes nothing, so its results can be exact.
     One that works `across_chips` gets a list of each tensor over a group of chips, and returns a list too.
