@@ -71,10 +71,19 @@ def in_the_old_format(weights, path):
     torch.save(weights, path, _use_new_zipfile_serialization=False)
 
 
+def through_its_folders_descriptor(weights, path):
+    folder = os.open(".", os.O_RDONLY)
+    os.chdir("..")
+    with open(os.open(path, os.O_WRONLY | os.O_TRUNC, dir_fd=folder), "wb") as file:
+        torch.save(weights, file)
+    os.chdir(folder)
+    os.close(folder)
+
+
 TORCH_ROADS = [torch.save, through_a_file_object, through_a_link, after_deleting_it, after_truncating_it]
 
 
-@pytest.mark.parametrize("road", [*TORCH_ROADS, in_the_old_format, save_file, as_bytes])
+@pytest.mark.parametrize("road", [*TORCH_ROADS, through_its_folders_descriptor, in_the_old_format, save_file, as_bytes])
 def test_saving_over_the_checkpoint_works_and_its_tensors_keep_their_values(road):
     is_safetensors = road in (save_file, as_bytes)
     path, write, read = ("m.safetensors", save_file, load_file) if is_safetensors else ("m.pt", torch.save, torch.load)
@@ -83,6 +92,31 @@ def test_saving_over_the_checkpoint_works_and_its_tensors_keep_their_values(road
     road({key: 2 * value for key, value in old.items()}, path)
     assert (means(read(path)), means(old), means(Checkpoint(path).state_dict())) == ({2}, {1}, {2})
     assert set(os.listdir()) <= {path, "link"}
+
+
+def test_saving_through_a_file_that_was_open_before_the_load():
+    torch.save(ONES, "m.pt")
+    with open("m.pt", "r+b") as file:
+        old = Checkpoint("m.pt").state_dict()
+        file.truncate(0)
+        torch.save({key: 2 * value for key, value in old.items()}, file)
+    assert (means(torch.load("m.pt")), means(old)) == ({2}, {1})
+
+
+@pytest.mark.parametrize("road", [torch.save, through_a_file_object])
+@pytest.mark.parametrize("command", ["touch", "chmod 700", "cp next.safetensors"])
+def test_a_changed_checkpoint_is_not_emptied_for_tensors_that_cannot_be_read(road, command):
+    save_file(ONES, "m.safetensors")
+    save_file(TWOS, "next.safetensors")
+    old = Checkpoint("m.safetensors").state_dict()
+    subprocess.run([*command.split(), "m.safetensors"], check=True)
+    before = Path("m.safetensors").read_bytes()
+    with pytest.raises(tt.FormatError, match="was not written"):
+        road(old, "m.safetensors")
+    assert Path("m.safetensors").read_bytes() == before
+    del old
+    gc.collect()
+    road(ONES, "m.safetensors")
 
 
 def test_with_no_room_for_a_copy_the_write_is_refused(state, monkeypatch):

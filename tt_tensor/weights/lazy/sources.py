@@ -5,6 +5,7 @@ open, which outlasts a rename, a deletion or a replacement. Before this process 
 """
 
 import contextlib
+import fcntl
 import functools
 import os
 import resource
@@ -26,6 +27,7 @@ from tt_tensor.serialization.paths import access_error
 from tt_tensor.weights.formats.stored import AnyFile, Array, File, StoredTensor
 
 _SHARE_OF_DESCRIPTORS = 4  # files past a quarter of the process's limit are found by their paths
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 
 _held: "weakref.WeakValueDictionary[AnyFile, HeldFile]" = weakref.WeakValueDictionary()
 _lock = threading.RLock()  # the collector may end a file's life anywhere, even under this lock
@@ -77,6 +79,7 @@ class _OpenFile:
                 original.seek(0)  # on macOS it shares the descriptor's position
                 shutil.copyfileobj(original, copy)
             copy.flush()
+            self.file.require_unchanged(self.route)
             descriptor = os.dup(copy.fileno())
         return _OpenFile(File.at(f"/dev/fd/{descriptor}"), descriptor)
 
@@ -106,17 +109,23 @@ class HeldFile:
             copy = self._opened.copy()
         except OSError as error:
             raise access_error("keep for its lazy tensors a copy of", self.path, error) from None
+        except FormatError:  # A save would empty the file, and only then find that it has nothing to put there.
+            raise FormatError(
+                f"{self.path} was not written, since it changed after lazy tensors were loaded from it, and they can "
+                "no longer be read; delete those tensors, and load it again"
+            ) from None
         self._status = None
-        with contextlib.suppress(FormatError):  # Another process has changed it, which the next read will say.
-            self._opened.file.require_unchanged(self._opened.route)
-            self._left, self._opened = self._opened, copy  # a read that is under way still needs its descriptor
+        self._left, self._opened = self._opened, copy  # a read that is under way still needs its descriptor
 
 
 def hold(file: AnyFile) -> HeldFile:
     """Keep a file as it is, for as long as the result lives."""
     with _lock:
         if (held := _held.get(file)) is None:
-            held = _held[file] = HeldFile(file)
+            held = HeldFile(file)
+            for target in _open_for_writing():
+                held.leave(target)
+            _held[file] = held
             _writes.watch_for(held)
         return held
 
@@ -132,6 +141,16 @@ def _open(file: File) -> _OpenFile:
             raise access_error("read", file.path, error) from None
     file.require_unchanged(opened.route)
     return opened
+
+
+def _open_for_writing() -> list[os.stat_result]:
+    """The files that this process can write to with no further notice, as after `open(path, "r+b")`."""
+    found = []
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with contextlib.suppress(OSError):  # it has been closed since
+            if fcntl.fcntl(descriptor, fcntl.F_GETFL) & _WRITING:
+                found.append(os.fstat(descriptor))
+    return found
 
 
 class _Writes:
@@ -164,8 +183,19 @@ class _Writes:
         return self._opener(target)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "os.truncate" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC)):
+        if event == "os.truncate":
             _before_writing(arguments[0])
+        elif event == "open" and arguments[2] & _WRITING:
+            path, mode, _ = arguments
+            _before_writing(path)
+            if mode is None:  # `os.open` does not tell of its `dir_fd`, so a bare name may be in any folder
+                for namesake in _held_with_name(os.fsdecode(path)):
+                    _before_writing(namesake)
+
+
+def _held_with_name(name: str) -> list[str]:
+    with _lock:
+        return [held.path for held in _held.values() if os.path.basename(held.path) == name]
 
 
 def _before_writing(path: Any) -> None:
