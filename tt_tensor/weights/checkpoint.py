@@ -123,13 +123,15 @@ class Checkpoint(Mapping[str, Weight]):
         - Any other op reads them and keeps its result, as does one with over 1 MiB of operands that are already in
           memory.
         - Any other write, `numpy`, `data_ptr`, DLPack and `parameter.data = weight` read the values and keep them.
+          Saving with TorchScript does that to every lazy tensor.
 
         A cache file records the keys whose values reach it through torch ops on lazy tensors, or by a copy into an
         ordinary tensor. If a Python number or another ordinary tensor went in too, `verify` calls it "unchecked".
 
         An error that depends on a lazy tensor's values, such as a division of integers by zero, is raised when they are
-        read. C++ code that reads a tensor's memory directly raises an error. Give it `torch.from_dlpack(weight)`, an
-        ordinary tensor.
+        read. `torch.compile` raises an error, and so does C++ code that reads a tensor's memory directly, such as
+        `set_rng_state`. Give these `torch.from_dlpack(weight)`, an ordinary tensor. Code under torch's private
+        `no_dispatch` needs that too, or it crashes the interpreter.
         """
         require("torch", extra="torch")
         from tt_tensor.weights.lazy.lazy_tensor import lazy_tensor

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -199,6 +200,16 @@ def assigned_as_data_within_a_dispatch_mode(w):
     return first + second
 
 
+def saved_by_torchscript(w):
+    layer = torch.nn.Linear(12, 8, bias=False)
+    layer.load_state_dict({"weight": w["a"]}, assign=True)
+    ones = torch.ones(12)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch has deprecated it
+        scripts = torch.jit.trace(layer, ones), torch.jit.trace(lambda x: x * w["b"], ones)
+        return [torch.jit.load(io.BytesIO(script.save_to_buffer()))(ones) for script in scripts]
+
+
 def set_to_an_ordinary_tensor(w):
     other = torch.ones(8, 12)
     w["a"].set_(other)
@@ -278,6 +289,8 @@ IMMEDIATE = [
     lambda w: (torch.as_strided_copy(w["a"][2], (2, 2), (12, 1), 1), complex(w["one"]), w["a"].map_(w["b"], max)),
     lambda w: F.pad(w["a"].view(1, 4, 3, 8).permute(0, 3, 1, 2), (0, 1)).stride(),
     lambda w: torch.ldexp(w["ids"].byte(), w["one"].half()),
+    saved_by_torchscript,
+    lambda w: w["a"].const_data_ptr() == w["a"].data_ptr(),
     assigned_as_data,
     assigned_as_data_within_a_dispatch_mode,
     assigned_as_data_in_inference_mode,

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import gc
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, SupportsIndex
 
 import torch
@@ -173,6 +174,8 @@ class LazyTensor(torch.Tensor):
     def data_ptr(self) -> int:
         return self._exposed().data_ptr()
 
+    const_data_ptr = data_ptr
+
     def untyped_storage(self) -> torch.UntypedStorage:
         return self._slot.pin(UNTRACED)
 
@@ -213,6 +216,7 @@ def lazy_tensor(weight: Weight) -> torch.Tensor:
     if flaw := weight.node.flaw():
         raise FormatError(flaw)
     _watch_data_assignments()
+    _watch_torchscript()
     dtype = getattr(torch, weight.dtype.name, None)
     if not isinstance(dtype, torch.dtype):
         raise ConversionError(f"torch {torch.__version__} has no dtype {weight.dtype.name}; upgrade it")
@@ -233,11 +237,7 @@ def _watch_data_assignments() -> torch.library.Library:
 
     def answer(tensor: torch.Tensor, data: torch.Tensor) -> Any:
         if isinstance(data, LazyTensor) and not isinstance(tensor, LazyTensor):
-            storage = data.untyped_storage()[:]  # another object on the same memory, or it would refer to itself
-            vars(storage)["slot"] = data._slot
-            imprint(storage, data._tt_trace())
-            with torch.inference_mode(False):
-                _DATA.__set__(data, Geometry.of(data).over(storage))
+            _give_memory(data)
         return question.decompose(tensor, data)
 
     library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
@@ -245,6 +245,33 @@ def _watch_data_assignments() -> torch.library.Library:
     for key in ("PythonTLSSnapshot", "AutogradCPU", "Python", "BackendSelect"):
         library.impl(question, answer, key)  # type: ignore[no-untyped-call]
     return library
+
+
+@functools.cache
+def _watch_torchscript() -> None:
+    """TorchScript saves a tensor straight from its memory. Any tensor may be a constant of a graph, so all get some."""
+
+    def with_memory(save: Callable[..., Any]) -> Callable[..., Any]:
+        def saving(*args: Any, **kwargs: Any) -> Any:
+            for tensor in [each for each in gc.get_objects() if type(each) is LazyTensor]:
+                _give_memory(tensor)
+            return save(*args, **kwargs)
+
+        return saving
+
+    for owner in (torch._C.ScriptModule, torch._C.ScriptFunction):
+        for name in dir(owner):
+            if name.lstrip("_").startswith("save"):
+                setattr(owner, name, with_memory(getattr(owner, name)))
+
+
+def _give_memory(tensor: LazyTensor) -> None:
+    """Put its values where torch's C++ looks for them."""
+    storage = tensor.untyped_storage()[:]  # another object on the same memory, or it would refer to itself
+    vars(storage)["slot"] = tensor._slot
+    imprint(storage, tensor._tt_trace())
+    with torch.inference_mode(False):
+        _DATA.__set__(tensor, Geometry.of(tensor).over(storage))
 
 
 def _wrap(slot: Slot, geometry: Geometry) -> LazyTensor:
