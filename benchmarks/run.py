@@ -26,6 +26,7 @@ BENCHMARKS = [
     "quantized.py",
     "many_files.py",
     "experts.py",
+    "loader.py",
 ]
 
 if __name__ == "__main__":
