@@ -157,6 +157,25 @@ def test_a_child_keeps_the_hook_if_its_pythonpath_is_replaced(run):
     assert run(code=code).stdout == "wormhole_b0\nimported\n"
 
 
+def test_a_python_with_cleared_variables_keeps_the_hook_and_the_cache_mode(run):
+    code = """
+        import os, subprocess, sys
+        script = "import os, ttnn; print(ttnn.get_arch_name(), os.environ['TT_TENSOR_CACHE_MODE'])"
+        subprocess.run([sys.executable, "-c", script], env={})
+        subprocess.run(["/usr/bin/env"], env={"ONLY": "this"})
+        os.environ.clear()
+        subprocess.run([sys.executable, "-c", script])
+    """
+    printed = run("--board", "p150", "--cache-mode", "refresh", "script.py", code=code).stdout
+    assert printed.splitlines() == ["blackhole refresh", "ONLY=this", "blackhole refresh"]
+
+
+def test_the_status_is_the_programs_though_standard_error_is_closed(run):
+    assert (
+        run(code="import sys; print(sys.stderr); exit(3)", status=3, preexec_fn=lambda: os.close(2)).stdout == "None\n"
+    )
+
+
 def test_a_lost_journal_fails_the_run(run):
     code = "import shutil, tt_tensor.run.mode as mode; shutil.rmtree(mode.Options.from_environment().folder)"
     assert "part of this report was lost" in run(code=code, status=1).stderr

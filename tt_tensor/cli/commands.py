@@ -271,6 +271,8 @@ def run(
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run `tt-tensor`, and exit with 0, with 1 after a failure, or with 2 for a command line that makes no sense."""
     gc.freeze()  # so that no collection, and above all the one at exit, walks the imported modules
+    if sys.stderr is None:  # it was closed, as by `2>&-`
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     try:
         status = commands.main(arguments, prog_name="tt-tensor", standalone_mode=False)
     except click.ClickException as error:

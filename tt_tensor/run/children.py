@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from tt_tensor import activity
@@ -11,6 +12,7 @@ from tt_tensor.run.mode import VARIABLE
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _PATH = "PYTHONPATH"
+_OUR_VARIABLES = (VARIABLE, "TT_TENSOR_CACHE_")  # how their names start
 _HARMLESS = ("git", "ldconfig", "lscpu", "uname")  # what libraries start to ask about the machine
 
 
@@ -21,7 +23,8 @@ def with_hook(python_path: str | bytes | os.PathLike[str]) -> str:
 
 
 def keep_hook_on_path() -> None:
-    """Launchers set PYTHONPATH for their workers, which would then load stale files unchecked."""
+    """Launchers set PYTHONPATH for their workers, or all variables. These would then load stale files unchecked."""
+    at_start = _ours_in(os.environ)
     their_putenv = os.putenv
     their_init = subprocess.Popen.__init__
 
@@ -30,14 +33,27 @@ def keep_hook_on_path() -> None:
         their_putenv(name, with_hook(value) if os.fsdecode(name) == _PATH else value)
 
     @functools.wraps(their_init)
-    def init(self: Any, *args: Any, **options: Any) -> None:
-        variables = options.get("env")
-        if variables and VARIABLE in variables:  # an environment that was made from nothing is left as it is
-            options["env"] = {**variables, _PATH: with_hook(variables.get(_PATH, ""))}
-        their_init(self, *args, **options)
+    def init(self: Any, args: Any, *rest: Any, **options: Any) -> None:
+        given = options.get("env")
+        variables = {os.fsdecode(name): value for name, value in (os.environ if given is None else given).items()}
+        inherits_hook = given is None and variables.keys() >= {VARIABLE, _PATH}
+        if not inherits_hook and (VARIABLE in variables or _starts_python(args)):
+            ours = {} if VARIABLE in variables else at_start | _ours_in(os.environ)
+            options["env"] = ours | variables | {_PATH: with_hook(variables.get(_PATH, ""))}
+        their_init(self, args, *rest, **options)
 
     vars(os)["putenv"] = putenv  # `os.environ` calls it, and still shows what the program set
     subprocess.Popen.__init__ = init  # type: ignore[method-assign]
+
+
+def _ours_in(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name.startswith(_OUR_VARIABLES)}
+
+
+def _starts_python(command: object) -> bool:
+    if not isinstance(command, list | tuple) or not command:
+        return False
+    return os.path.basename(os.fsdecode(command[0])).startswith("python")
 
 
 def note_children() -> None:
