@@ -204,6 +204,17 @@ def test_a_checkouts_tt_lib_is_found(tmp_path, monkeypatch):
     assert importlib.import_module("tt_lib").VALUE == 7
 
 
+def test_a_fallback_for_a_kernel_is_not_cached(tmp_path):
+    with pytest.raises(standin.StandInError):
+        ttnn.gelu(tt.ones([2]))
+    with pytest.raises(standin.StandInError, match=r"not written.*ttnn\.gelu.*install again"):
+        ttnn.as_tensor(tt.ones([2], tt.float32).to_numpy(), ttnn.bfloat16, cache_file_name=tmp_path / "fallback")
+    assert not list(tmp_path.iterdir())
+    standin.install(board="t3k")
+    ttnn.dump_tensor(tmp_path / "next.tensorbin", tt.ones([2]))
+    assert ttnn.load_tensor(tmp_path / "next.tensorbin").to_list() == [1, 1]
+
+
 def test_installing_again_changes_the_board_and_another_ttnn_is_refused(monkeypatch):
     standin.install(board="p150")
     assert ttnn.get_arch_name() == "blackhole"

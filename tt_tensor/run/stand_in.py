@@ -18,7 +18,7 @@ from tt_tensor import activity
 from tt_tensor.run.journal import Journal
 from tt_tensor.run.mode import Ending, Mode, Options
 from tt_tensor.standin import installation, stops
-from tt_tensor.standin.stops import Stop
+from tt_tensor.standin.stops import Stop, current_test
 
 _DEFAULT_BOARD = "n150"
 _LINEAGE = "TT_TENSOR_RUN_LINEAGE"  # the numbers of the processes from the program down to this one, as "12/345/"
@@ -56,7 +56,7 @@ class StandIn(Mode):
 
     def is_stuck(self, journal: Journal) -> bool:
         """A worker that stopped sends no result, and a pool starts it again if it stopped in its initializer."""
-        is_worker_stopped = any(event["test"] == _current_test() for event in journal.events["worker stopped"])
+        is_worker_stopped = any(event["test"] == current_test() for event in journal.events["worker stopped"])
         return self._silence.is_long((len(journal.files), is_worker_stopped)) and is_worker_stopped
 
     def conclude(self, ending: Ending) -> None:
@@ -128,7 +128,7 @@ class _Stopper:
         if is_expected and (why := _why_unfinished(self._loading_passes)):
             activity.note("doubt", why=why)
         if _is_worker():
-            activity.note("worker stopped", test=_current_test())
+            activity.note("worker stopped", test=current_test())
         if not is_expected:
             raise _failure(str(stop))
         if _is_worker():
@@ -154,13 +154,13 @@ class _Stopper:
             raise _failure(f"{path} was not written, since the program went on after it was stopped")
 
     def _remember_stop(self) -> None:
-        self._stopped_tests.add(_current_test())
+        self._stopped_tests.add(current_test())
         with contextlib.suppress(FileNotFoundError), self._stopped_lineages().open("a") as file:
             print(self._lineage, file=file)
 
     def _is_stopped(self) -> bool:
         """A stop holds for its process, for those that wait for it, and for those that it starts. Siblings go on."""
-        if _current_test() in self._stopped_tests:
+        if current_test() in self._stopped_tests:
             return True
         try:
             lineages = self._stopped_lineages().read_text().split()
@@ -169,16 +169,11 @@ class _Stopper:
         return any(other.startswith(self._lineage) or self._lineage.startswith(other) for other in lineages)
 
     def _stopped_lineages(self) -> Path:
-        return Path(self._options.folder, f"stopped-{hashlib.sha256(os.fsencode(_current_test())).hexdigest()}")
+        return Path(self._options.folder, f"stopped-{hashlib.sha256(os.fsencode(current_test())).hexdigest()}")
 
 
 def _failure(message: str) -> BaseException:
     return stops.StandInError(message) if _is_worker() else KernelReached(message)
-
-
-def _current_test() -> str:
-    """Each test of pytest is a fresh start. Any other program has only one."""
-    return os.environ.get("PYTEST_CURRENT_TEST", "")
 
 
 def _is_under_pytest() -> bool:

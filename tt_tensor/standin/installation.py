@@ -11,8 +11,9 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from tt_tensor import activity
 from tt_tensor.standin import home
-from tt_tensor.standin.stops import StandInError, stop
+from tt_tensor.standin.stops import StandInError, Stop, current_test, handlers, stop
 from tt_tensor.standin.table import MODULES, WRITTEN_AFRESH
 
 
@@ -28,6 +29,8 @@ def install(board: str = "n150") -> None:
     - Enums and configs have ttnn's fields and defaults. Helpers such as `model_preprocessing` give ttnn's results.
     - Semaphores, sub-devices, events, the fabric and the program cache give handles that do nothing.
     - Kernels stop the program. So does the rest, such as `graph` and `tracer`, which fails even with `--until-compute`.
+    - A program that catches that error may fall back on other values. So no tensor file is written after it, until the
+      next call of `install` or the next test of pytest.
 
     It differs from ttnn in these ways:
 
@@ -53,6 +56,33 @@ def install(board: str = "n150") -> None:
         board_named(board)
         install_on_import(board)
         _FINDER.set_up()
+    _FALLBACKS.start_afresh()
+
+
+class _Fallbacks:
+    """Keeps out of the cache what a program makes once it has caught a stop. `run` has a stricter guard of its own."""
+
+    def __init__(self) -> None:
+        self._stops: dict[str, Stop] = {}  # by test
+
+    def start_afresh(self) -> None:
+        self._stops.clear()
+        if self._remember not in handlers:
+            handlers.append(self._remember)
+            activity.guards.append(self._refuse)
+
+    def _remember(self, where: Stop) -> None:
+        self._stops[current_test()] = where
+
+    def _refuse(self, path: str) -> None:
+        if where := self._stops.get(current_test()):
+            raise StandInError(
+                f"{path} was not written, since it may hold a fallback for what failed before: {where}. "
+                "If it does not, call standin.install again first"
+            )
+
+
+_FALLBACKS = _Fallbacks()
 
 
 def install_on_import(board: str) -> None:

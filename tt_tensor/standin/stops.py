@@ -1,5 +1,6 @@
 """The names that ttnn has and the stand-in cannot honour. They may be stored, and stop the program when called."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ def stop(name: str, *, is_kernel: bool) -> NoReturn:
     for handler in handlers:
         handler(where)
     raise StandInError(str(where))
+
+
+def current_test() -> str:
+    """Each test of pytest is a fresh start. Any other program has only one."""
+    return os.environ.get("PYTEST_CURRENT_TEST", "")
 
 
 def package_of(frame: FrameType) -> str:
