@@ -53,7 +53,7 @@ def test_inspect_shows_the_options_that_a_file_records(run):
 
 def test_json(run):
     write_checkpoint("model", {"w": np.full((2, 2), 1e300), "v": np.ones(2, np.float32)})
-    run("convert model out --dtype bfloat4_b")
+    run("convert model out --dtype bfloat4_b --allow-flattening")
 
     def parsed(line):
         return json.loads(run(f"{line} --json").out, parse_constant=pytest.fail)
@@ -102,8 +102,9 @@ def test_help_and_version(run):
 
 def test_text_from_a_checkpoint_is_never_markup_or_a_terminal_escape(run):
     key = "[bold]w[red]\x1b[2J\n"
-    write_checkpoint("model", {key: np.full((2, 2), np.nan, np.float32)})
-    printed = [run("convert model out").err, run("inspect out").out, run("plan model").out, run("compare model").out]
+    write_checkpoint("model", {key: np.float32([[np.nan, 1]])})
+    printed = [run("convert model out", 1).err, run("convert model out --allow-flattening").err]
+    printed += [run("inspect out").out, run("plan model").out, run("compare model").out]
     write_checkpoint("model", {key: np.array([-1])})
     printed += [run("convert model out", 1).err, run("verify out --source model", 1).out]
     for text in printed:
