@@ -64,12 +64,12 @@ _started_warm: set[str] = set()  # the markers under which this process has pass
 
 def doubting_marker(path: str, source: Any, *, exists: bool) -> str | None:
     """Return the marker that may have made a loader pass a placeholder as `source`, for the cache file `path`."""
-    marker = _marker_over(path)
+    is_torchs = hasattr(source, "untyped_storage")  # no loader makes its placeholders with NumPy
+    marker = _marker_over(path, closely=exists or is_torchs)
     if marker is None or trace_of(source) is not None:
         return None
     if not exists and _is_empty_kv_cache(path, source):
         return None
-    is_torchs = hasattr(source, "untyped_storage")  # no loader makes its placeholders with NumPy
     return marker if is_torchs or not may_be_weights(source) else None
 
 
@@ -90,7 +90,7 @@ def may_be_leftovers(marker: str, source: Any) -> bool:
 
 def require_no_placeholder(path: str, on_host: Callable[[], BaseTensor]) -> None:
     """Refuse to dump a tensor that a marker above `path` may have had made from placeholders."""
-    marker = _marker_over(path)
+    marker = _marker_over(path, closely=os.path.exists(path))
     if marker is None or is_load_forced():
         return
     values = _first_shard(on_host())
@@ -148,9 +148,9 @@ def _magnitudes(source: Any) -> NDArray[np.float64]:
         return np.abs(sample.astype(np.float64))
 
 
-def _marker_over(path: str) -> str | None:
+def _marker_over(path: str, *, closely: bool) -> str | None:
     folders = _folder_and_parents(os.path.dirname(os.path.abspath(path)))
-    return next(filter(None, map(_marker_in, folders)), None)
+    return next(filter(None, (_marker_in(folder, closely=closely) for folder in folders)), None)
 
 
 @functools.lru_cache(maxsize=256)
@@ -159,10 +159,10 @@ def _folder_and_parents(folder: str) -> tuple[str, ...]:
     return folder, *map(str, Path(folder).parents)
 
 
-def _marker_in(folder: str) -> str | None:
+def _marker_in(folder: str, *, closely: bool) -> str | None:
     changed = _time_of(folder)
     listing = _listings.get(folder)
-    if listing is None or listing.changed != changed or listing.is_worth_repeating:
+    if listing is None or listing.changed != changed or (closely and listing.is_worth_repeating):
         try:
             names = os.listdir(folder)
         except OSError:
