@@ -78,7 +78,8 @@ class Kernels:
         held = {operand.buffer: dict(operand.buffer.shards) for operand in operands.values()}
 
         is_partial = any(len(operand.chips) < operand.mesh_shape.mesh_size() for operand in operands.values())
-        if is_partial or found_in(arguments, self._name_chips):
+        only_copies = binding.name == "ttnn.experimental_to_single_device"
+        if is_partial or (found_in(arguments, self._name_chips) and not only_copies):
             with self._sparing_the_mock(binding.name):
                 returned = binding.real(*args, **keywords)
         else:

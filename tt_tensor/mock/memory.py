@@ -79,6 +79,12 @@ class Buffer:
                 part.write(dict.fromkeys(chips, unknown(cause)))
 
 
+def _key_of(tensor: Any) -> int:
+    """A buffer that is allocated core by core has no id. Its tensor's stands in, so a view of it is unknown."""
+    key: int | None = tensor.buffer_unique_id()
+    return -1 - tensor.tensor_id if key is None else key
+
+
 def _address_of(tensor: Any) -> int:
     """A tensor that is allocated core by core has no one address, and shares those that it has with others."""
     return 0 if tensor.is_per_core_allocated() else int(tensor.buffer_address())
@@ -96,13 +102,13 @@ class Memory:
         self._new_buffers = 0
 
     def is_live(self, tensor: Any) -> bool:
-        return tensor.is_allocated() and tensor.buffer_unique_id() not in self._closed
+        return tensor.is_allocated() and _key_of(tensor) not in self._closed
 
     def knows(self, tensor: Any) -> bool:
-        return tensor.buffer_unique_id() in self._allocations
+        return _key_of(tensor) in self._allocations
 
     def buffer_of(self, tensor: Any) -> Buffer:
-        allocation = self._allocations.get(tensor.buffer_unique_id()) or self._add(tensor)
+        allocation = self._allocations.get(_key_of(tensor)) or self._add(tensor)
         part = _address_of(tensor), tensor.volume()
         if part not in allocation.parts:
             allocation.parts[part] = Buffer(allocation, tensor.volume())
@@ -147,8 +153,8 @@ class Memory:
         if site in self._ids:
             self._drop([self._ids[site]])
         if site.address:
-            self._ids[site] = tensor.buffer_unique_id()
-        allocation = self._allocations[tensor.buffer_unique_id()] = Allocation(site)
+            self._ids[site] = _key_of(tensor)
+        allocation = self._allocations[_key_of(tensor)] = Allocation(site)
         return allocation
 
     def _drop(self, keys: list[int]) -> None:

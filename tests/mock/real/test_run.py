@@ -60,6 +60,8 @@ def test_two_runs_at_once_write_the_examples_whole_cache():
     for done in runs:
         assert done.returncode == 0, done.stderr
         assert "6 files: 6 written" in done.stderr and "the program reached its end" in done.stderr
+    (listed,) = json.loads(Path("t3k/tt-tensor-manifest.json").read_text())["groups"]
+    assert len(listed["files"]) == 6 and listed["board"] == "t3k"
     shards = tt.get_device_tensors(tt.load_tensor("t3k/2.up.tensorbin"))
     weight = runpy.run_path(example)["random_weights"]()[2][0]
     assert torch.cat([tt.to_torch(each) for each in shards], 1).equal(weight.T)
@@ -86,6 +88,31 @@ def test_an_unknown_read_and_a_withheld_file_are_reported_with_a_status_of_their
     assert "child.tensorbin was not written" in done.stderr and not Path("child.tensorbin").exists()
     assert mock["reached_end"] and not report["complete"] and mock["l1"]["used"] == 2048
     assert [each["name"] for each in mock["kernels_without_values"]] == ["ttnn.rand"]
+
+
+PER_CORE = """
+import os, torch, ttnn
+os.environ["TT_METAL_ALLOCATOR_MODE_HYBRID"] = "1"
+
+def on_core(x):
+    core = ttnn.CoreRangeSet([ttnn.CoreRange(ttnn.CoreCoord(x, 0), ttnn.CoreCoord(x, 0))])
+    shards = ttnn.ShardSpec(core, [1, 32], ttnn.ShardOrientation.ROW_MAJOR)
+    memory = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.HEIGHT_SHARDED, ttnn.BufferType.L1, shards)
+    memory.experimental_set_per_core_allocation(True)
+    return memory
+
+hosts = [ttnn.from_torch(torch.full((1, 32), float(x))) for x in range(3)]
+with ttnn.create_mesh_device() as mesh:
+    tensors = [hosts[x].to(mesh, on_core(x)) for x in range(2)]
+    second_chip = ttnn.MeshCoordinate(0, 1)
+    tensors.append(ttnn._ttnn.tensor.experimental_to_single_device(hosts[2], mesh, second_chip, on_core(2)))
+    print("=", [ttnn.to_torch(ttnn.get_device_tensors(each.cpu())[0])[0, 0].item() for each in tensors])
+"""
+
+
+def test_tensors_that_are_allocated_core_by_core_keep_their_own_values():
+    done, _ = run_text(PER_CORE, board="n300")
+    assert done.returncode == 0 and "= [0.0, 1.0, 2.0]" in done.stdout, done.stderr
 
 
 CRASH = """
