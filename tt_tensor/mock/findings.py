@@ -40,7 +40,8 @@ def place_in_program() -> str:
 
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
-    return tuple(os.path.join(sys.modules[name].__path__[0], "") for name in ("ttnn", "tt_tensor"))
+    """An editable install has two, one for its compiled module and one for its sources."""
+    return tuple(os.path.join(folder, "") for name in ("ttnn", "tt_tensor") for folder in sys.modules[name].__path__)
 
 
 class RunningCall:

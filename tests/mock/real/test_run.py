@@ -49,7 +49,8 @@ def test_ttnn_finds_the_board_of_our_table(board):
     assert done.returncode == 0, done.stderr
     (line,) = (line for line in done.stdout.splitlines() if line.startswith("= "))
     kind = KINDS.get(board.name, board.name.upper())
-    assert json.loads(line[2:]) == [kind, list(board.mesh), list(board.compute_grid), board.dram_banks, board.dram.size]
+    mesh = [2, 1] if board.name == "n300" else list(board.mesh)  # ttnn finds its two chips as a column
+    assert json.loads(line[2:]) == [kind, mesh, list(board.compute_grid), board.dram_banks, board.dram.size]
     assert sorted(os.listdir()) == ["program.py", "report.json"]
 
 
@@ -102,7 +103,7 @@ def on_core(x):
     return memory
 
 hosts = [ttnn.from_torch(torch.full((1, 32), float(x))) for x in range(3)]
-with ttnn.create_mesh_device() as mesh:
+with ttnn.create_mesh_device(ttnn.MeshShape(1, 2)) as mesh:
     tensors = [hosts[x].to(mesh, on_core(x)) for x in range(2)]
     second_chip = ttnn.MeshCoordinate(0, 1)
     tensors.append(ttnn._ttnn.tensor.experimental_to_single_device(hosts[2], mesh, second_chip, on_core(2)))
