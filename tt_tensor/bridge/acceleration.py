@@ -39,6 +39,7 @@ from tt_tensor.bridge.calls import (
     calls,
     can_cross,
     convert,
+    convert_for_warnings,
     describe,
     dtype_name,
     first_difference,
@@ -107,7 +108,7 @@ class Takeover:
 
         @functools.wraps(their_from_torch)
         def from_torch(*args: Any, **options: Any) -> Any:
-            # Inference makes small tensors all the time, so they come first and get no further call.
+            # Inference makes small tensors all the time, so they come first.
             source = args[0] if args else options.get("tensor")
             try:
                 size = source.numel()  # type: ignore[union-attr]
@@ -119,12 +120,17 @@ class Takeover:
                 calls[_SMALL] += 1
             else:
                 result = self._attempt(FROM_TORCH, self._from_torch, args, options)
-            if trace is None:
-                return their_from_torch(*args, **options) if result is _PASSED_ON else result
             if result is _PASSED_ON:
-                options.pop("tensor", None)
-                result = their_from_torch(_unkept_values(source), *args[1:], **options)
-            remember_trace(result, trace)
+                if trace is not None:
+                    options.pop("tensor", None)
+                    source = _unkept_values(source)
+                    args = (source, *args[1:])
+                result = their_from_torch(*args, **options)
+                given = {"dtype": args[1], **options} if len(args) > 1 else options
+                if (ours := convert_for_warnings(self._ttnn, source, given)) is not None:
+                    remember_losses(ours, result)
+            if trace is not None:
+                remember_trace(result, trace)
             return result
 
         @functools.wraps(their_as_tensor)
@@ -338,6 +344,8 @@ def accelerate(
     - NaN in float16, float64 or sharded float32, whose bits ttnn leaves to torch.
     - What either library refuses, so that the error is ttnn's.
     - Any call on a mesh of several hosts, since the hosts write a file together.
+
+    Such a call still gets a `PrecisionWarning` if it wipes out values, as inside `allow_flattening()`.
 
     `as_tensor` with a cache is taken over at any size, and its file is checked even where ttnn converts. An unknown
     argument or several hosts send it to ttnn, which cannot compare a file with its weight. An existing file is then

@@ -27,6 +27,7 @@ from tt_tensor.bridge.peer import (
     our_spec,
     our_tile,
 )
+from tt_tensor.codec.dtypes import BFLOAT16_MAX
 from tt_tensor.errors import CacheError, Error, collected_warnings
 from tt_tensor.flattening import allow_flattening
 from tt_tensor.serialization.paths import FileAccessError
@@ -43,10 +44,14 @@ DIFFERS = "the installed ttnn differs"
 _REFUSED = "one of the libraries refuses it"
 
 BLOCK_FLOATS = ("BFLOAT8_B", "BFLOAT4_B")
+_NARROW_FLOATS = (*BLOCK_FLOATS, "FP8_E4M3")
+_FP8_MAX = 448
 _SOURCE_DTYPES = {"float64", "float32", "float16", "bfloat16", "bool"}
 _SOURCE_DTYPES |= {"int64", "int32", "int16", "int8", "uint32", "uint16", "uint8"}
 
 _DESCRIBING = ("dtype", "layout", "memory_config", "mesh_mapper")
+_NOT_DESCRIBING = {"tensor", "device", "cq_id", "queue_id"}
+_UNMAPPED: dict[str, Any] = {"mesh_mapper": None}  # whatever our own `distribute` says
 # With one host, both values of cache_dump_mode write the same file.
 _AS_TENSOR_KEYWORDS = {*_DESCRIBING, "tensor", "device", "cache_file_name", "preprocess", "cache_dump_mode"}
 HOW_TO_SET_THE_MODE = "Inside ttnn, set the mode with tt-tensor run --cache-mode, or with accelerate(cache_mode=)"
@@ -112,10 +117,22 @@ def convert(source: Any, options: dict[str, Any]) -> Tensor:
     if torch_casts and _has_nan(source):
         raise PassOn("NaN, whose bits ttnn leaves to torch")
     try:
-        unmapped: dict[str, Any] = {"mesh_mapper": None}  # whatever our own `distribute` says
-        return from_torch(source, **unmapped | options)
+        return from_torch(source, **_UNMAPPED | options)
     except Error:
         raise PassOn(_REFUSED) from None
+
+
+def convert_for_warnings(ttnn: Any, source: Any, theirs: dict[str, Any]) -> Tensor | None:
+    """ttnn wipes out values in silence. Where a call that was left to it could have, make it here too, which warns."""
+    if not _may_lose_values(source, theirs):
+        return None
+    try:
+        require_plain(source)
+        options = our_options(ttnn, {name: theirs[name] for name in theirs.keys() - _NOT_DESCRIBING})
+        with allow_flattening():
+            return from_torch(source, **_UNMAPPED | options)
+    except (PassOn, Error):
+        return None
 
 
 def require_plain(source: Any) -> None:
@@ -142,6 +159,24 @@ def require_host_conversion(ttnn: Any, device: Any, theirs: dict[str, Any]) -> N
 def require_one_host(ttnn: Any) -> None:
     if has_several_hosts(ttnn):
         raise PassOn("the mesh spans several hosts")
+
+
+def _may_lose_values(source: Any, theirs: dict[str, Any]) -> bool:
+    """Rule out the usual calls, in much less time than a conversion takes."""
+    dtype = dtype_name(theirs)
+    if dtype not in _NARROW_FLOATS and not _is_float64(getattr(source, "dtype", None)):
+        return False
+    if theirs.get("pad_value"):
+        return True
+    if "float" not in _kind(source) or 0 in source.shape:
+        return False
+    limit = _FP8_MAX if dtype == "FP8_E4M3" else BFLOAT16_MAX
+    return not abs(source).max().item() <= limit  # NaN is not either
+
+
+@functools.cache  # small tensors pass here, and NumPy is slow to name a dtype
+def _is_float64(dtype: object) -> bool:
+    return str(dtype).endswith("float64")
 
 
 def _has_nan(source: Any) -> bool:
@@ -193,6 +228,7 @@ def through_cache(
         except PassOn as reason:  # the cache is checked all the same
             calls[FROM_TORCH, str(reason)] += 1
             converted.append(from_ttnn(their_from_torch(source, **theirs)))
+            convert_for_warnings(ttnn, source, theirs)
         return converted[0]
 
     request = Request(given["tensor"], given.get("preprocess"), convert_source, *map(ours.get, _DESCRIBING))

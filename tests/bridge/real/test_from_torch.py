@@ -226,11 +226,16 @@ def test_it_steps_aside_for_a_release_that_differs(monkeypatch, later, message):
     assert OPERATION.function is later and acceleration.passed_on == {"the installed ttnn differs": 1}
 
 
-def test_a_loss_gives_ttnns_bytes_and_a_warning_that_names_the_file(tmp_path):
-    weight = torch.ones(32, 32).fill_diagonal_(torch.inf)
+@pytest.mark.parametrize(
+    ("spike", "dtype", "min_elements"),
+    [(torch.inf, torch.float32, 0), (torch.inf, torch.float32, 4096), (torch.nan, torch.float16, 0)],
+    ids=["taken over", "passed on as small", "passed on for its NaN"],
+)
+def test_a_loss_gives_ttnns_bytes_and_a_warning_that_names_the_file(tmp_path, spike, dtype, min_elements):
+    weight = torch.ones(32, 32, dtype=dtype).fill_diagonal_(spike)
     options = {"dtype": ttnn.bfloat8_b, "layout": ttnn.TILE_LAYOUT}
     theirs = ttnn.to_torch(ttnn.from_torch(weight, **options))
-    with tt.accelerate(min_elements=0):
+    with tt.accelerate(min_elements=min_elements):
         with pytest.warns(tt.PrecisionWarning, match="cached_dtype_BFLOAT8_B.*NaN or infinity"):
             cached = ttnn.as_tensor(weight, cache_file_name=str(tmp_path / "cached"), **options)
         with pytest.warns(tt.PrecisionWarning, match="NaN or infinity"):
@@ -239,4 +244,10 @@ def test_a_loss_gives_ttnns_bytes_and_a_warning_that_names_the_file(tmp_path):
             ttnn.dump_tensor(str(tmp_path / "dumped.tensorbin"), plain)
         with pytest.raises(tt.ConversionError):  # our own calls stay careful
             tt.from_torch(weight, tt.bfloat8_b)
-    assert torch.equal(ttnn.to_torch(cached), theirs) and torch.equal(ttnn.to_torch(plain), theirs)
+    for tensor in (cached, plain):
+        assert torch.equal(ttnn.to_torch(tensor).view(torch.int32), theirs.view(torch.int32))
+
+
+def test_a_small_float64_that_ttnn_makes_infinite_gets_a_warning():
+    with tt.accelerate(), pytest.warns(tt.PrecisionWarning, match="become infinite"):
+        ttnn.from_torch(torch.tensor([1e300], dtype=torch.float64), ttnn.float32)
