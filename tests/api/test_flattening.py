@@ -46,6 +46,7 @@ LOSSES = {
     "float64": lambda device: tt.from_numpy(np.array([1e300]), tt.float32, device=device),
     "float64 as padding": lambda device: tt.pad(tiles(ONES, tt.float32, device=device), [(0, 0), (0, 1)], 1e300),
     "reading as float16": lambda device: tt.to_numpy(tiles(ONES * 1e6, device=device), np.float16),
+    "reading as fp8": lambda device: tt.to_torch(tiles(ONES * 500, device=device), tt.fp8_e4m3),
     "fraction of a pad_value": lambda device: tiles(np.int32([1]), tt.float32, pad_value=0.5, device=device),
 }
 HARMLESS = {
@@ -102,6 +103,13 @@ def test_just_those_conversions_are_refused_that_make_a_value_worse(numbers, pad
             assert (errors(values, pad_value=pad_value) > usual).any()
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="a long double is a float64 here")
+def test_a_long_double_that_not_even_float64_holds_is_refused():
+    assert tt.from_numpy(np.longdouble([1, -np.inf])).to_list() == [1, -np.inf]
+    with pytest.raises(tt.ConversionError, match="become infinite"):
+        tt.from_numpy(np.longdouble([1e300]) ** 2)
+
+
 def test_a_refusal_names_the_value():
     with pytest.raises(tt.ConversionError, match=r"pad_value -10000 .*\(1 would become 0\)"):
         LOSSES["pad"](None)
@@ -118,10 +126,11 @@ def test_the_cache_names_the_file(tmp_path):
         tt.as_tensor(SPIKED, tt.bfloat8_b, **options)
 
 
-def test_a_later_dump_names_the_file(tmp_path, device):
+@pytest.mark.parametrize("name", ["infinity", "typecast", "transpose"])
+def test_a_later_dump_names_the_file(tmp_path, device, name):
     with tt.allow_flattening():
         with pytest.warns(tt.PrecisionWarning):
-            flattened = LOSSES["infinity"](device)
+            flattened = tt.clone(LOSSES[name](device))
         tt.dump_tensor(tmp_path / "mask.tensorbin", tiles(MASK, tt.bfloat8_b, device=device))
         with pytest.warns(tt.PrecisionWarning, match=r"w\.tensorbin holds a tensor that lost values"):
             tt.dump_tensor(tmp_path / "w.tensorbin", flattened)

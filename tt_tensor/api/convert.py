@@ -21,6 +21,7 @@ from tt_tensor.codec.dtypes import (
     BFLOAT16,
     WRITABLE,
     as_pad_value,
+    check_magnitudes,
     check_range,
     default_dtype,
     route,
@@ -290,11 +291,14 @@ def to_torch(
     cq_id: int | None = None,
 ) -> torch.Tensor:
     """Return the values in a new torch tensor, as `to_numpy` returns them in an array."""
-    require("torch", extra="torch")
+    loaded_torch = require("torch", extra="torch")
     wanted = None if dtype is None else _torchs(dtype)
     kind = None if wanted is None else _DECODED_DTYPES.get(name_of(wanted))
-    result = as_torch(_read(tensor, kind, torch_rank, mesh_composer, cq_id))
-    return result if wanted is None else result.to(wanted)
+    array = _read(tensor, kind, torch_rank, mesh_composer, cq_id)
+    if wanted is not None and wanted.is_floating_point and kind is None:  # an fp8, which torch makes
+        limits = loaded_torch.finfo(wanted)
+        check_magnitudes(array, limits.max * (1 + limits.eps / 4), name_of(wanted))  # a little more only rounds
+    return as_torch(array) if wanted is None else as_torch(array).to(wanted)
 
 
 @named

@@ -58,10 +58,18 @@ def readable(
 
     def piece(band: boxes.Box) -> _Piece:
         under = tuple(range(span.start * size, span.stop * size) for span, size in zip(band, unit, strict=True))
-        return _part(array, under).astype(wider), WRITABLE[wider], _part(out, band)
+        return _narrowed(_part(array, under), wider), WRITABLE[wider], _part(out, band)
 
     grid = boxes.box_of(out.shape[: array.ndim])
     return map(piece, boxes.bands(grid, (1,) * array.ndim, _WIDENED_AT_ONCE // math.prod(unit)))
+
+
+def _narrowed(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Keep a long double finite that float64 cannot hold, so that the kernels still see it overflow."""
+    if values.itemsize > dtype.itemsize:
+        largest = np.finfo(dtype).max
+        values = np.where(np.isinf(values), values, values.clip(-largest, largest))
+    return values.astype(dtype)
 
 
 def is_coded(dtype: np.dtype[Any]) -> bool:
@@ -147,6 +155,13 @@ def report_losses(losses: int, source: Callable[[], NDArray[Any]], target: np.dt
         example = f"the pad_value is {pad_value:g}" if abs(pad_value) > abs(largest) else f"the largest is {largest:g}"
         what = f"values too large for their new dtype {'are saturated at 448' if saturates else 'become infinite'}"
         report_loss(what, example, "scale them down or choose a wider dtype")
+
+
+def check_magnitudes(array: NDArray[Any], limit: float, target: str) -> None:
+    """Report finite values past `limit`, for a conversion to the float dtype `target` that the kernels do not make."""
+    if abs(largest := _largest(array, counting_infinity=False)) > limit:
+        what = f"values too large for {target} are saturated or lost"
+        report_loss(what, f"the largest is {largest:g}", "scale them down or choose a wider dtype")
 
 
 def _largest(array: NDArray[Any], *, counting_infinity: bool) -> float:

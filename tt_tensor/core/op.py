@@ -12,6 +12,7 @@ from tt_tensor.arguments import F, expect, in_call, named_as, show, showing
 from tt_tensor.codec import Stored
 from tt_tensor.core import specs
 from tt_tensor.core.chip import as_on_chip, is_on_chip
+from tt_tensor.core.pedigree import are_flattened, note_flattened
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import (
     Axes,
@@ -29,7 +30,8 @@ from tt_tensor.core.transfers import check_same_kind, download, in_memory, overw
 from tt_tensor.device.mesh_device import MeshDevice, board_of
 from tt_tensor.device.pages import paging_of
 from tt_tensor.device.queues import Queue, check_queue, queues_of
-from tt_tensor.errors import DeviceError, SpecError
+from tt_tensor.errors import DeviceError, SpecError, count_precision_warnings
+from tt_tensor.flattening import may_flatten
 from tt_tensor.spec import Layout, MemoryConfig, PlacementShard, TensorSpec
 
 
@@ -143,11 +145,11 @@ def run(
     for queue in (queue_id, cq_id):
         check_queue(queue, queues_of(inputs[0]))
     if device is None:
-        results = compute(*inputs)
+        results = _noting_losses(compute, inputs)
     else:
         read = functools.cache(functools.partial(download, counted=False))  # an input may be given many times
         with as_on_chip(board_of(device)):
-            results = compute(*map(read, inputs))
+            results = _noting_losses(compute, list(map(read, inputs)))
 
     if output_tensor is None:
         if memory_config is not None:
@@ -169,6 +171,18 @@ def run(
         else:
             overwrite(output, result, counted=False)
     return list(outputs)
+
+
+def _noting_losses(compute: Callable[..., list[T]], hosts: Sequence[T]) -> list[T]:
+    """Return `compute(*hosts)`, and note if it or its inputs lost values, so that a dump can name its file."""
+    if not may_flatten():
+        return compute(*hosts)
+    warned = count_precision_warnings()
+    results = compute(*hosts)
+    if count_precision_warnings() != warned or any(are_flattened(host_storage(host).distinct()) for host in hosts):
+        for result in results:
+            note_flattened(host_storage(result).distinct())
+    return results
 
 
 def with_output(options: Mapping[str, Any], output: BaseTensor | None) -> dict[str, Any]:
