@@ -53,10 +53,7 @@ def test_every_bfloat16_packs_as_in_the_twin(rounding, dtype, packing, step, ord
 def test_a_float32_is_truncated_before_it_is_packed(rounding, dtype, packing, lower):
     values = widened(every_bfloat16(17), lower)
     values[np.isnan(values)] = np.nan
-    stored_as = tile_format(32, 32, dtype)
-    if rounding == "copy":
-        stored_as = packed_from_bfloat16(stored_as)
-    expected = _reference.encode(values, stored_as, 0, packing)
+    expected = _reference.encode(values, tile_format(32, 32, dtype), 0, packing)
     assert np.array_equal(encoded(values, dtype, rounding), expected)
     assert np.array_equal(encoded(np.asfortranarray(values), dtype, rounding), expected)
 

@@ -50,5 +50,5 @@ def packing_for(rounding: AnyRounding, dtype: DataType) -> int:
 
 
 def narrows_before_packing(rounding: AnyRounding, source: np.dtype[Any]) -> bool:
-    """Tell whether a chip makes bfloat16 of `source` before its packer sees it."""
-    return rounding == "copy" or (rounding not in ROUNDINGS and source != np.float32)
+    """Tell whether a chip makes bfloat16 of `source` before its packer sees it. That truncates float32 by itself."""
+    return rounding not in ROUNDINGS and source != np.float32
