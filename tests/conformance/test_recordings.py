@@ -12,6 +12,7 @@ from conformance.suites.builders import torch_digest
 
 HERE = Path(__file__).parent
 MANIFEST = json.loads((HERE / "files" / "manifest.json").read_text())
+IN_DRAM = {"buffer": "DRAM", "memory_layout": "INTERLEAVED", "shard_shape": None, "orientation": None}
 
 
 def outcome(suite, case):
@@ -34,18 +35,18 @@ def test_every_recorded_call_has_ttnns_result(name):
 def test_an_op_on_a_device_has_ttnns_spec_but_for_the_shards_that_some_kernels_choose():
     suite, rows, other_shards = record.suite_named("device_ops"), record.rows_of("device_ops"), Counter()
     for row in rows:
-        found, case = outcome(suite, row["case"]), row["case"]
-        if found != row["expected"]:
+        found, case, expected = outcome(suite, row["case"]), row["case"], row["expected"]
+        if case["op"] == "concat":  # the recording has only its first kernel, and a second moves shards to DRAM
+            expected = expected | IN_DRAM
+        if found != expected:
             assert "grid" in case["memory"], case
-            assert all(found[part] == row["expected"][part] for part in ("shape", "dtype", "layout")), case
+            assert all(found[part] == expected[part] for part in ("shape", "dtype", "layout")), case
             other_shards[case["op"]] += 1
     assert len(rows) > 1000
     assert other_shards == {
-        "concat": 7,  # a mock shows only its first kernel; on the simulated chip, a second moves the result to DRAM
         "expand": 5,
         "narrow": 2,
         "repeat": 7,
-        "split": 2,
         "tilize_with_val_padding": 4,
         "untilize_with_unpadding": 2,
     }

@@ -1,5 +1,7 @@
 """What ops give on a device, where a chip differs from the host."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,7 @@ ROW = [100, 0.5, 2.5, 2.484375]
 ON_HOST, ONCE, TWICE = [100, 0, 2, 2], [100, 1, 3, 2], [100, 1, 3, 3]
 # A tie between two bfloat16 values whose lower is even, and a value just below the next one.
 WIDE = [257, 257.9]
+WIDE_REGISTERS = SimpleNamespace(fp32_dest_acc_en=True)
 
 
 @pytest.fixture
@@ -39,6 +42,7 @@ CONVERSIONS = {
     "tilize": (lambda x, dtype: tt.tilize(tt.untilize(x), dtype=dtype), TWICE, [258, 258]),
     "padded": (lambda x, dtype: tt.tilize_with_zero_padding(tt.untilize(x), output_dtype=dtype), TWICE, [258, 258]),
     "clone": (lambda x, dtype: tt.clone(x, dtype=dtype), TWICE, [256, 256]),
+    "wide clone": (lambda x, dtype: tt.clone(x, dtype=dtype, compute_kernel_config=WIDE_REGISTERS), TWICE, [258, 258]),
     "assign": (lambda x, dtype: tt.assign(x, dtype=dtype), TWICE, [256, 256]),
     "copy": (lambda x, dtype: tt.copy(x, blank(x, dtype)), TWICE, [256, 256]),
     "to_memory_config": (lambda x, dtype: tt.to_memory_config(x, tt.L1_MEMORY_CONFIG, dtype), TWICE, [256, 256]),
@@ -126,6 +130,10 @@ def test_from_numpy_converts_on_the_host_what_the_chip_has_no_room_for():
         (lambda x: tt.stack([x, x], 2), lambda x: np.stack([x, x], 2), tt.bfloat16),
         (lambda x: tt.roll(x, 3, 0), lambda x: np.roll(x, 3, 0), tt.bfloat16),
         (lambda x: tt.roll(x, 32, 1), lambda x: np.roll(x, 32, 1), tt.bfloat8_b),
+        (lambda x: tt.roll(x, 3), lambda x: np.roll(x, 3), tt.bfloat16),
+        (lambda x: tt.roll(x, 32), lambda x: np.roll(x, 32), tt.bfloat8_b),
+        (lambda x: tt.roll(tt.reshape(x, [-1]), 32, 0), lambda x: np.roll(x.ravel(), 32), tt.bfloat16),
+        (lambda x: tt.concat([tt.reshape(x, [-1])] * 2), lambda x: np.tile(x.ravel(), 2), tt.bfloat16),
     ],
 )
 def test_bfloat8_b_that_is_cut_through_its_tiles_becomes_bfloat16(device, cut, model, dtype):
@@ -133,6 +141,24 @@ def test_bfloat8_b_that_is_cut_through_its_tiles_becomes_bfloat16(device, cut, m
     result = cut(tensor)
     assert result.dtype is dtype
     assert np.array_equal(tt.to_numpy(result).astype(np.float32), model(tt.to_numpy(tensor)))
+
+
+@pytest.mark.parametrize(
+    ("call", "shard"),
+    [
+        (lambda x: tt.split(x, 64, 0)[1], [32, 128]),
+        (lambda x: tt.split(x, 32, 1)[1], [64, 32]),
+        (lambda x: tt.split(x, 32, 0)[1], None),
+        (lambda x: tt.split(x, [32, 96], 1)[1], None),
+        (lambda x: tt.chunk(x, 4, 0)[1], [32, 128]),
+        (lambda x: tt.repeat_interleave(x, 1, 0), [64, 128]),
+        (lambda x: tt.repeat_interleave(x, 2, 0), None),
+    ],
+)
+def test_a_result_keeps_height_shards_or_goes_to_dram_as_in_ttnn(device, call, shard):
+    config = tt.create_sharded_memory_config([128, 128], tt.CoreGrid(x=2, y=1), tt.ShardStrategy.HEIGHT)
+    memory = call(tiled(np.zeros((128, 128)), tt.bfloat16, device, memory_config=config)).memory_config()
+    assert memory == tt.DRAM_MEMORY_CONFIG if shard is None else memory.shard_spec.shape == shard
 
 
 def test_rows_that_shards_do_not_divide_arrive_whole_with_a_warning(device):

@@ -21,7 +21,7 @@ from tt_tensor.spec.value import ceil_div
 _ROUNDINGS: dict[str, ChipRounding] = {
     "typecast": "typecast",
     "to_layout": "tilize",  # but see `rounding_of_tilize`
-    "clone": "copy",
+    "clone": "copy",  # but see `rounding_of_clone`
     "copy": "copy",
     "to_memory_config": "copy",
     # Any op that gives block floats new neighbours. Their values have seven bits at most, so a transpose gives the
@@ -71,6 +71,11 @@ def rounding_of_tilize(spec: TensorSpec) -> AnyRounding:
     elif across > _TILES_IN_ONE_RUN and down * across < math.prod(board.compute_grid):
         across = 1
     return rounding_of("typecast" if across > 1 else "to_layout")
+
+
+def rounding_of_clone(compute_kernel_config: object) -> AnyRounding:
+    """Return the rounding of `clone`, whose config can ask for the 32-bit registers that `tilize` has."""
+    return rounding_of("to_layout" if getattr(compute_kernel_config, "fp32_dest_acc_en", False) else "clone")
 
 
 def as_padding(value: float, dtype: DataType) -> float:

@@ -33,16 +33,18 @@ changes the padding, takes one more tensor in between. An op on a device costs t
 - The ops that ttnn has only on a device give interleaved memory, in the DRAM or L1 of the first input.
 
 On a device, a result stays in the memory of its first input. If that is sharded, the result is sharded over the same
-cores, or interleaved where no shards fit. `stack` and `concat` give interleaved DRAM. `transpose` and `permute` choose
-ttnn's shards, so the height shards of a matrix become width shards. A few of ttnn's other kernels pick other shards, as
-`repeat` does for height shards, so pass a `memory_config` where that matters.
+cores, or interleaved where no shards fit. `stack` and `concat` give interleaved DRAM, as do `split` and
+`repeat_interleave` where ttnn's do. `transpose` and `permute` choose ttnn's shards, so the height shards of a matrix
+become width shards. A few of ttnn's other kernels pick other shards, as `repeat` does for height shards, so pass a
+`memory_config` where that matters.
 
 **On a device, an op rounds as a chip does**, by the rules on the page "What a chip does". Recordings from a simulated
 chip cover conversions by `typecast`, `to_layout`, `tilize`, `clone`, `copy`, `to_memory_config` and `transpose`. The
 rest follows the sources of ttnn and of the simulator, and no recording covers it:
 
 - a conversion to `fp8_e4m3`;
-- a conversion by `assign`, `tilize_with_val_padding`, `tilize_with_zero_padding` or `sharded_to_interleaved`;
+- a conversion by `assign`, `tilize_with_val_padding`, `tilize_with_zero_padding` or `sharded_to_interleaved`, or by
+  `clone` with `fp32_dest_acc_en`;
 - block floats in `permute`, `reshape`, `pad`, `fill_implicit_tile_padding`, `repeat`, `repeat_interleave`, `split`,
   `stack`, `roll`, `gather` and `scatter`.
 """

@@ -10,7 +10,7 @@ from tt_tensor.api import Tensor
 from tt_tensor.bridge.peer import our_dtype, our_layout
 from tt_tensor.codec import AnyRounding, Stored
 from tt_tensor.core import rearrange
-from tt_tensor.core.chip import rounding_of, rounding_of_tilize
+from tt_tensor.core.chip import rounding_of, rounding_of_clone, rounding_of_tilize
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import assemble, host_storage
 from tt_tensor.mock.calls import RESHAPES, Call, NoValues, Operand, Rule
@@ -99,6 +99,12 @@ def _may_round_unseen(call: Call, old: TensorSpec, new: TensorSpec) -> bool:
     return has_odd_tiles and (call.name == "ttnn.roll" or (call.name == "ttnn.concat" and widens))
 
 
+def _rounding(call: Call, like: str, old: TensorSpec) -> AnyRounding:
+    if like == "clone":
+        return rounding_of_clone(call.keywords.get("compute_kernel_config"))
+    return rounding_of_tilize(old) if like == "to_layout" else rounding_of(like)
+
+
 def _store(call: Call, result: Operand, moved: Tensor, grade: Grade = Grade.EXACT_BUT_PADDING) -> None:
     """Put a host op's result into the spec that ttnn chose."""
     old, new = moved.spec, result.spec
@@ -106,8 +112,7 @@ def _store(call: Call, result: Operand, moved: Tensor, grade: Grade = Grade.EXAC
         raise NoValues(f"whose result has the shape {list(new.shape)}, where tt_tensor's has {list(old.shape)}")
     before = host_storage(moved)
     name = call.name.removeprefix("ttnn.")
-    like = _CONVERSIONS.get(name, "regroup")
-    rounding = rounding_of_tilize(old) if like == "to_layout" else rounding_of(like)
+    rounding = _rounding(call, _CONVERSIONS.get(name, "regroup"), old)
     after = before.map(lambda stored: respecified(stored, old, new, rounding))
     pairs = zip(before.distinct(), after.distinct(), strict=True)
     if _may_round_unseen(call, old, new) or not (

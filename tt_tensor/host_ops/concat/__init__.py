@@ -31,7 +31,7 @@ def concat(
     """Join tensors of one dtype along `dim`, in the first one's layout. Mesh tensors join device by device.
 
     With `groups`, each tensor is cut into that many parts along `dim`, and the tensors take turns.
-    On a device, `bfloat8_b` that does not fill its tiles along `dim` gives bfloat16, as in ttnn.
+    On a device, `bfloat8_b` gives bfloat16 if it is a vector or does not fill its tiles along `dim`, as in ttnn.
 
     >>> tt.concat([tt.zeros([1, 2], tt.int32), tt.ones([1, 1], tt.int32)], dim=-1).to_list()
     [[0, 0, 1]]
@@ -53,7 +53,7 @@ def plan_concat(parts: Sequence[TensorSpec], dim: int, groups: int = 1) -> Step:
         return relabel(first)
     starts = [0, *itertools.accumulate(part.shape[dim] for part in parts)]
     new = specs.resized(first, (*first.shape[:dim], starts[-1], *first.shape[dim + 1 :]))
-    if any(part.shape[dim] != part.padded_shape[dim - len(part.shape)] for part in parts):
+    if len(new.shape) == 1 or any(part.shape[dim] != part.padded_shape[dim - len(part.shape)] for part in parts):
         new = through_rows(new)
     atom = windows.atom_shape(new, len(windows.logical_box(new)))
     axis = windows.axis_of(new, dim)

@@ -16,7 +16,7 @@ from tt_tensor.core.op import Options, Step, apply, op
 from tt_tensor.core.tensor import T
 from tt_tensor.core.windows import encode_bands, folded
 from tt_tensor.native import _native
-from tt_tensor.spec import Layout, TensorSpec
+from tt_tensor.spec import DRAM_MEMORY_CONFIG, Layout, TensorSpec
 from tt_tensor.spec.tile import DEFAULT_TILE
 from tt_tensor.threads import share_out
 
@@ -64,4 +64,9 @@ def repeat_interleave(input_tensor: T, repeats: int, dim: int, **options: Unpack
             return Step(new, lambda stored: windows.repeated(stored, spec, counts, new, each=True))
         return Step(new, lambda stored: encode_bands(new, functools.partial(values, stored), regrouping=spec))
 
-    return apply(plan, input_tensor, **options)
+    def plan_as_ttnn(spec: TensorSpec) -> Step:
+        step = plan(spec)
+        leaves_shards = spec.layout is Layout.TILE and spec.memory_config.is_sharded() and step.spec.shape != spec.shape
+        return step._replace(device_memory=DRAM_MEMORY_CONFIG) if leaves_shards else step
+
+    return apply(plan_as_ttnn, input_tensor, **options)

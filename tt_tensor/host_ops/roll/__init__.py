@@ -1,6 +1,7 @@
 """Shifting values around in a circle."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 from typing_extensions import Unpack
@@ -30,28 +31,28 @@ def roll(
 
     def plan(spec: TensorSpec) -> Step:
         amounts = _listed(shifts, "shifts")
-        new = specs.resized(spec, spec.shape)
         dims = () if dim is None else _listed(dim, "dim")
         if len(amounts) != (len(dims) or 1):
             raise SpecError(f"got the shifts {show(shifts)} and the dims {show(dim)}; give one shift for each dim")
         if not dims:
-            return _plan_flat(spec, new, amounts[0])
+            return _plan_flat(spec, _rolled(spec, (1, math.prod(spec.shape)), (0, *amounts)), amounts[0])
         totals = [0] * len(spec.shape)
         for amount, each in zip(amounts, dims, strict=True):
             totals[as_dimension(each, len(totals))] += amount
-        if _cuts_tiles(spec, totals):
-            new = through_rows(new)
+        new = _rolled(spec, spec.shape, totals)
         halves = itertools.product(*map(_halves, spec.shape, totals))
         return rearrange([spec], [Piece(0, *zip(*spans, strict=True)) for spans in halves], new)
 
     return apply(plan, input_tensor, **options)
 
 
-def _cuts_tiles(spec: TensorSpec, shifts: Sequence[int]) -> bool:
-    for size, shift, side in zip(spec.shape[::-1], shifts[::-1], spec.page_shape[::-1], strict=False):
-        if size and shift % size and (shift % side or size % side):
-            return True
-    return False
+def _rolled(spec: TensorSpec, shape: Sequence[int], shifts: Sequence[int]) -> TensorSpec:
+    """Return the spec of the result if ttnn rolls it in `shape`. It cuts a vector in rows, wherever the cut is."""
+    new = specs.resized(spec, spec.shape)
+    for size, shift, side in zip(shape[::-1], shifts[::-1], spec.page_shape[::-1], strict=False):
+        if size and shift % size and (len(shape) == 1 or shift % side or size % side):
+            return through_rows(new)
+    return new
 
 
 def _plan_flat(spec: TensorSpec, new: TensorSpec, shift: int) -> Step:

@@ -12,7 +12,7 @@ from tt_tensor.core.op import Options, Step, apply_each, op
 from tt_tensor.core.rearrange import place
 from tt_tensor.core.tensor import T
 from tt_tensor.errors import SpecError
-from tt_tensor.spec import TensorSpec
+from tt_tensor.spec import DRAM_MEMORY_CONFIG, Layout, TensorSpec
 from tt_tensor.spec.value import ceil_div
 
 __all__ = ["chunk", "split"]
@@ -31,12 +31,13 @@ def split(input_tensor: T, split_size: int | Sequence[int], dim: int = 0, **opti
     def plan(spec: TensorSpec) -> list[Step]:
         axis = as_dimension(dim, len(spec.shape))
         if not isinstance(split_size, Iterable):
-            return _equal_parts(spec, axis, as_int(split_size, "split_size", 1, 2**63))
+            return _in_ttnns_memory(spec, axis, _equal_parts(spec, axis, as_int(split_size, "split_size", 1, 2**63)))
         sizes = as_ints(split_size, "split_size")
         if sum(sizes) != spec.shape[axis] or not sizes:
             raise SpecError(f"the sizes {show(list(sizes))} must add up to {spec.shape[axis]}, the size of dim {dim}")
         ends = itertools.accumulate(sizes, initial=0)
-        return [_plan_part(spec, axis, range(*pair)) for pair in itertools.pairwise(ends)]
+        parts = [_plan_part(spec, axis, range(*pair)) for pair in itertools.pairwise(ends)]
+        return _in_ttnns_memory(spec, axis, parts)
 
     return apply_each(plan, input_tensor, **options)
 
@@ -62,6 +63,18 @@ def _equal_parts(spec: TensorSpec, dim: int, size: int) -> list[Step]:
     if len(starts) > _MOST_PARTS:
         raise SpecError(f"that makes {len(starts)} tensors, and the limit is {_MOST_PARTS}; ask for larger parts")
     return [_plan_part(spec, dim, whole[start : start + size]) for start in starts]
+
+
+def _in_ttnns_memory(spec: TensorSpec, dim: int, parts: list[Step]) -> list[Step]:
+    """ttnn's `split` keeps shards only if each part gets the same share of one, in whole tiles. Else it takes DRAM."""
+    shards = spec.memory_config.shard_spec
+    if shards is None or spec.layout is not Layout.TILE:
+        return parts
+    side = 1 if dim == len(spec.shape) - 1 else 0
+    are_equal = all(part.spec.shape == parts[0].spec.shape for part in parts)
+    if are_equal and shards.shape[side] % (len(parts) * spec.page_shape[side]) == 0:
+        return parts
+    return [part._replace(device_memory=DRAM_MEMORY_CONFIG) for part in parts]
 
 
 def _plan_part(spec: TensorSpec, dim: int, span: range) -> Step:
