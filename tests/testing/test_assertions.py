@@ -106,7 +106,7 @@ def test_assert_pcc_takes_a_minimum_and_still_judges_constant_values():
     "call",
     [
         lambda: assert_close([1], [1], steps=math.inf),
-        lambda: assert_close([1], [1], dtype=np.float32),
+        lambda: assert_close([1], [1], dtype="float"),
         lambda: assert_close("one", [1]),
         lambda: assert_pcc([1], [1], math.nan),
         lambda: pcc([1], [1, 2]),
