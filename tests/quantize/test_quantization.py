@@ -269,6 +269,7 @@ def test_the_command_prints_the_scores(model, done, capsys):
             main(["quantize", str(model), str(done[0]), "--setting", "performance", *flags])
     table, brace, rest = capsys.readouterr().out.partition("{")
     assert "4 of 14 projections are in bfloat4_b" in table
+    assert "tokens of text that the model wrote" in table
     assert all(f"{score.divergence:.4f}" in table for score in done[1].scores)
     assert json.loads(brace + rest)["scores"][0] == vars(done[1].scores[0])
 

@@ -191,7 +191,7 @@ def prune(cache: str, as_json: bool, **options: Any) -> None:
     "--setting", metavar="NAME", help="performance, the default: gate and up in four bits, the rest in eight."
 )
 @click.option("--bits", type=float, help="Choose the tensors, within this mean size of a weight: 4.5 to 8.5.")
-@click.option("--text", metavar="FILE", help="Calibrate on this text. Default: text that the model writes itself.")
+@click.option("--text", metavar="FILE", help="Calibrate on this text, JSON or JSON Lines. Default: the model's own.")
 @click.option("--tokens", type=int, help="How many tokens to calibrate on. Default: by the model's width.")
 @click.option("--rope", default="meta", metavar="ORDER", help="meta, or hf for a loader that does not reorder q and k.")
 @click.option("--seed", type=int, default=0, help="For all that is drawn by chance. Default: 0.")
@@ -209,7 +209,7 @@ def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
 
     with Progress() as progress:
         result = tt_tensor.quantize.quantize(source, out, progress=progress.show_step, **options)
-    _show(result, functools.partial(reports.show_quantization, out=out), as_json)
+    _show(result, functools.partial(reports.show_quantization, out=out, text=options["text"]), as_json)
 
 
 @commands.command(context_settings={"allow_interspersed_args": False})

@@ -117,10 +117,12 @@ def show_pruning(result: Pruning) -> None:
         )
 
 
-def show_quantization(result: Quantization, out: str) -> None:
+def show_quantization(result: Quantization, out: str, text: str | None) -> None:
     four = sum(tensor.dtype == "bfloat4_b" for tensor in result.tensors)
     say(f"{four} of {counted(len(result.tensors), 'projection')} are in bfloat4_b. Packing changes none of the values.")
-    say(f"Calibrated on {result.calibration_tokens} tokens, and scored in float32 on {result.scoring_tokens} others:")
+    origin = "text that the model wrote" if text is None else text
+    say(f"Calibrated on {result.calibration_tokens} tokens of {origin}.")
+    say(f"Scored in float32 on {result.scoring_tokens} more tokens of the same. Other kinds of text gain less.")
     rows = (
         (s.name, f"{s.bits:.2f}", f"{s.divergence:.4f}", f"{s.agreement:.1%}", f"{s.perplexity:.2f}")
         for s in result.scores

@@ -9,10 +9,9 @@ from torch import Tensor
 from tt_tensor.arguments import naming
 from tt_tensor.errors import FormatError
 from tt_tensor.quantize.model import Model
+from tt_tensor.quantize.texts import read_text
 from tt_tensor.quantize.workspace import Job
-from tt_tensor.weights.documents import decode_text, read_bytes
 
-_MOST_BYTES = 256 << 20
 _LEAST_TOKENS = 32
 _CHARACTERS_FOR_A_TOKEN = 8  # more than any tokenizer averages
 _SAMPLED_ROWS = 16  # of probabilities at once
@@ -21,14 +20,8 @@ _SAMPLED_ROWS = 16  # of probabilities at once
 def read_passages(path: str, model: Model, count: int, seed: int) -> Tensor:
     """Return up to `count` passages from all over the file, shuffled. A short file gives two short ones."""
     with naming(path):
-        return _passages(_read_text(path), model, count, seed)
-
-
-def _read_text(path: str) -> str:
-    text = decode_text(read_bytes(path, _MOST_BYTES), _MOST_BYTES)
-    if "\0" in text:
-        raise FormatError("it holds zero bytes, so it is no plain text; unpack it, or save it as UTF-8")
-    return text.strip()
+        tokenizer = _tokenizer(model.folder.path)
+        return _passages(read_text(path, tokenizer), tokenizer, model, count, seed)
 
 
 def _tokenizer(folder: str) -> Any:
@@ -41,13 +34,12 @@ def _tokenizer(folder: str) -> Any:
     return tokenizer
 
 
-def _passages(text: str, model: Model, count: int, seed: int) -> Tensor:
+def _passages(text: str, tokenizer: Any, model: Model, count: int, seed: int) -> Tensor:
     folder = model.folder.path
     vocabulary = model.config.vocab_size
     span = model.length * _CHARACTERS_FOR_A_TOKEN
     if len(text) > count * span:  # tokenizing all of it would take a hundred times its size
         text = "\n".join(text[start : start + span] for start in range(0, len(text), len(text) // count))
-    tokenizer = _tokenizer(folder)
     tokens = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
     if len(tokens) < _LEAST_TOKENS:
         raise FormatError(f"it gives only {len(tokens)} tokens; give more text, or none for the model to write its own")
