@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 
 from support.caches import file_of, flip_a_bit
 from support.llama import write_checkpoint, write_llama
-from tt_tensor import checkpoint
+from tt_tensor import FormatError, checkpoint
 from tt_tensor.cli import main
 
 
@@ -34,7 +35,8 @@ def test_a_cache_from_plan_to_comparison(run):
     assert "0 files (0 bytes)" in run("convert model out --recipe llama --board n300").out
     assert "--force" in run("convert model out --recipe llama", 1).err
     assert run("verify out --source model").out.endswith("\n13 files: 13 ok.\n")
-    assert len(run("inspect out").out.splitlines()) == len(run("compare model out").out.splitlines()) == 14
+    assert len(run("inspect out").out.splitlines()) == 14
+    assert run("compare model out --all").out.count(".tensorbin") == 13
 
     path = file_of("out", "layers.0.attention.wo")
     shown = run(f"inspect {path}").out
@@ -51,6 +53,79 @@ def test_inspect_shows_the_options_that_a_file_records(run):
     assert "  raw          True\n  rounding     search\n" in shown
 
 
+def test_long_results_show_the_worst_few_and_end_on_a_summary(run):
+    rng = np.random.default_rng(0)
+    weights = {f"w{n}": rng.standard_normal((32, 32 * n), np.float32) for n in range(1, 9)}
+    write_checkpoint("old", weights)
+    write_checkpoint("new", {key: weight * (1 + int(key[1]) / 10) for key, weight in weights.items()})
+    run("convert old a --no-sync")
+    run("convert new b --no-sync")
+    for line, status, summary in [
+        ("plan old", 0, "The weights fit n150."),
+        ("compare old b", 0, "The lowest pcc is 0.9999"),
+        ("diff a b", 1, "0 files equal, 8 different"),
+    ]:
+        printed = run(line, status).out
+        assert list(dict.fromkeys(re.findall(r"w\d", printed))) == ["w8", "w7", "w6", "w5", "w4"]
+        assert "and 3 more, which --all lists" in printed and printed.splitlines()[-1].startswith(summary)
+        assert set(re.findall(r"w\d", run(f"{line} --all", status).out)) == weights.keys()
+
+    flip_a_bit(file_of("a", "w8"))
+    lines = run("verify a --source new", 1).out.splitlines()
+    assert [line.split()[0] for line in lines[:7]] == ["damaged:", *["stale:"] * 5, "..."]
+    assert lines[-1] == "8 files: 7 stale, 1 damaged."
+    assert run("verify a --source new --all", 1).out.count("stale:") == 7
+
+
+def test_compare_fails_past_a_limit(run):
+    # The second weight has the smaller error, but bfloat16 makes it a constant.
+    write_checkpoint("two", {"a": np.float32([1 + 2**-9, -1]), "b": np.float32([1 + 2**-12, 1])})
+    assert run("compare two --max-relative-error 0.14%").out.endswith("Past the limit: none.\n")
+    assert run("compare two --max-relative-error 0.13%", 1).out.endswith("Past the limit: 1.\n")
+    assert "  b_dtype" in run("compare two --min-pcc 0.9", 1).out.splitlines()[1]
+    assert len(json.loads(run("compare two --min-pcc 0.9 --json", 1).out)) == 2
+
+    write_checkpoint("two", {"w": np.full((2, 2), 1e300)})
+    assert run("compare two").out.endswith("A NaN or an infinity came or went in 1 file.\n")
+    run("compare two --min-pcc -1", 1)
+    run("compare two --max-relative-error 1000%", 1)
+
+
+def test_inspect_goes_on_past_what_it_cannot_read(run):
+    write_checkpoint("three", dict.fromkeys("abc", np.ones(2, np.float32)))
+    run("convert three out --no-sync")
+    file_of("out", "a").write_bytes(b"")
+    printed = run("inspect typo out", 1)
+    assert re.findall(r"out/(\w)_dtype", printed.out) == ["b", "c"]
+    absent, empty = printed.err.splitlines()
+    assert "typo" in absent and "out/a_dtype" in empty
+    assert len(json.loads(run("inspect out --json", 1).out)) == 2
+    with pytest.raises(FormatError, match="a_dtype"):
+        checkpoint.inspect("out")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("ver", ["plain,verify"]),
+        ("convert mo", ["file,mo"]),
+        ("convert model ou", ["file,ou"]),
+        ("verify out --source mo", ["file,mo"]),
+        ("plan model --board n", ["plain,n150", "plain,n300"]),
+        ("plan model --dtype f", ["plain,float32"]),
+        ("plan model --rounding s", ["plain,search"]),
+        ("plan model --recipe ll", ["file,ll", "plain,llama", "plain,llama-performance"]),
+        ("run --mock t", ["plain,t3k"]),
+        ("run script.py mo", ["file,mo"]),
+    ],
+)
+def test_a_shell_is_offered_names_and_paths(run, monkeypatch, typed, offered):
+    monkeypatch.setenv("_TT_TENSOR_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", f"tt-tensor {typed}")
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
+    assert run("").out.split() == offered
+
+
 def test_json(run):
     write_checkpoint("model", {"w": np.full((2, 2), 1e300), "v": np.ones(2, np.float32)})
     run("convert model out --dtype bfloat4_b --allow-flattening")
@@ -58,6 +133,8 @@ def test_json(run):
     def parsed(line):
         return json.loads(run(f"{line} --json").out, parse_constant=pytest.fail)
 
+    again = parsed("convert model out --dtype bfloat4_b --allow-flattening")
+    assert (again["written"], len(again["up_to_date"]), again["bytes_written"]) == ([], 2, 0)
     planned = parsed("plan model --dtype bfloat4_b")
     assert (planned["fits"], planned["bytes_per_chip"], planned["unused_keys"]) == (True, 576 + 2048, [])
     assert [file["size"] for file in parsed("inspect out")] == [file["size"] for file in planned["files"]]
@@ -77,6 +154,18 @@ def test_json(run):
         ("convert model", 2, "OUT"),
         ("convrt", 2, "convrt"),
         ("inspect model/config.json", 1, "config.json"),
+        ("verify model/model.safetensors", 1, "is named like a checkpoint"),
+        ("inspect model/model.safetensors", 1, "is named like a checkpoint"),
+        ("diff model/model.safetensors model", 1, "is named like a checkpoint"),
+        ("verify model/config.json", 1, "does not end in .tensorbin"),
+        ("diff model typo", 1, "cannot read typo:"),
+        ("diff typo model", 1, "cannot read typo:"),
+        ("plan s3://bucket/model", 1, "s3://bucket/model is not the address of a Hugging Face model"),
+        ("plan model --dtype int4", 1, "(choose from bfloat8_b, bfloat4_b, bfloat16, float32)"),
+        ("compare model --max-relative-error 0.5", 2, "write it as in 1.5%"),
+        ("compare model --max-relative-error nan%", 2, "no percentage"),
+        ("compare model --min-pcc nan", 2, "nan is no limit"),
+        ("compare model --min-pcc 99", 2, "--min-pcc"),
         ("verify model", 1, "holds no .tensorbin"),
     ],
 )

@@ -29,7 +29,7 @@ def test_a_log_gets_lines_even_while_one_file_takes_long(tmp_path, monkeypatch):
     monkeypatch.setattr(display, "SECONDS_BETWEEN_LINES", 0.01)
     monkeypatch.setattr(display, "say", hear)
     monkeypatch.setattr(Writer, "update", slow)
-    monkeypatch.setattr("tt_tensor.threads._chosen", 1)
+    monkeypatch.setattr("tt_tensor.checkpoint.conversion.get_num_threads", lambda: 1)
     write_checkpoint(tmp_path / "model", dict.fromkeys("ab", np.ones((32, 32), np.float32)))
     with pytest.raises(SystemExit, match="0"):
         main(["convert", str(tmp_path / "model"), str(tmp_path / "out"), "--no-sync"])

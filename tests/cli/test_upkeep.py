@@ -57,6 +57,15 @@ def test_diff(run):
     assert json.loads(run("diff a.tensorbin b.tensorbin --json", 1))["different"][0]["changed_values"] == 0
 
 
+def test_a_folder_beside_a_file_stands_for_its_file_of_that_name(run, tmp_path):
+    for name in ("w.tensorbin", "v.tensorbin", "cache/w.tensorbin"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        tt.dump_tensor(name, tt.from_numpy(ONES))
+    assert run("diff cache w.tensorbin").startswith("1 file equal")
+    with pytest.raises(tt.CacheError, match=r"the folder cache has no v\.tensorbin"):
+        tt.checkpoint.diff("cache", "v.tensorbin")
+
+
 def test_prune(run):
     write_checkpoint("model", {"w": ONES})
     run("convert model out")

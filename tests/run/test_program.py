@@ -45,6 +45,7 @@ def test_the_scripts_own_ending_is_kept(run, tmp_path, ending, status, said):
     report = run(code=ending, status=status).stderr
     assert said.format(script=tmp_path / "script.py") in report
     assert "0 files" in report
+    assert ("as_tensor with a cache_file_name" in report) == (status == 0)
 
 
 def test_a_bad_command_line_is_one_line(run):

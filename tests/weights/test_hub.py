@@ -129,6 +129,29 @@ def test_a_revision_and_a_subfolder_and_the_same_again_offline(hub, out):
     assert "v2" in hub.run("plan", "some/model", "--revision", "v2", status=1).stderr
 
 
+def test_an_address_names_a_model_its_folder_or_its_file(hub):
+    write_checkpoint(hub.root / "main", {"new": LARGE})
+    write_checkpoint(hub.root / "v1" / "unet", {"old": LARGE, "older": LARGE}, {}, shards=2)
+    page = f"http://127.0.0.1:{hub.server_port}/some/model"
+    assert planned(hub, f"{page}/?library=transformers").keys() == {"new"}
+    assert planned(hub, f"{page}/tree/v1/unet").keys() == {"old", "older"}
+    assert planned(hub, f"{page}/blob/v1/unet/model-00002-of-00002.safetensors").keys() == {"older"}
+    assert "'v1', and not 'v2'" in hub.run("plan", f"{page}/tree/v1", "--revision", "v2", status=1).stderr
+
+
+def test_another_address_is_refused_without_its_secrets(hub):
+    with pytest.raises(tt.SpecError, match="not the address of a Hugging Face model") as caught:
+        Checkpoint(f"http://me:{SECRET}@127.0.0.1:{hub.server_port}/some/model?token={SECRET}")
+    assert SECRET not in str(caught.value)
+
+
+def test_only_a_download_draws_bars(hub, out):
+    write_checkpoint(hub.root / "main", {"a": LARGE}, {})
+    as_on_a_terminal = {"HF_HUB_DISABLE_PROGRESS_BARS": "0", "TQDM_POSITION": "-1"}
+    assert "100%" in hub.run("convert", "some/model", out, **as_on_a_terminal).stderr
+    assert hub.run("convert", "some/model", out, **as_on_a_terminal).stderr == ""
+
+
 def test_plan_reads_the_shape_of_a_packed_weight_by_range(hub):
     tensors = {"weight_packed": LARGE.view(np.int32), "weight_scale": LARGE[0], "weight_shape": np.array([256, 2045])}
     write_tensors(hub.root / "main", tensors, compressed_config("pack-quantized", num_bits=4, strategy="channel"))

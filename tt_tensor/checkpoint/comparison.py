@@ -43,6 +43,17 @@ class Comparison:
     pcc: float
 
 
+class Limits(NamedTuple):
+    """What a file may lose. One whose measures are NaN is past any limit."""
+
+    max_relative_error: float | None
+    min_pcc: float | None
+
+    def allow(self, comparison: Comparison) -> bool:
+        is_near = self.max_relative_error is None or comparison.relative_error <= self.max_relative_error
+        return is_near and (self.min_pcc is None or comparison.pcc >= self.min_pcc)
+
+
 def compare(
     source: FilePath | Checkpoint,
     cache: FilePath | None = None,

@@ -22,7 +22,7 @@ from tt_tensor.serialization.paths import FilePath, as_path, stem_of
 from tt_tensor.serialization.reader import parse_file
 from tt_tensor.serialization.replicas import same_bytes
 from tt_tensor.spec import MeshCoordinate, MeshShape
-from tt_tensor.weights.formats.stored import Array
+from tt_tensor.weights.formats.stored import Array, File
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,8 @@ def diff(first: FilePath, second: FilePath, *, progress: Callable[[int, int], ob
     "bytes" means that the values are equal, but their padding or encoding is not.
     """
     first, second = as_path(first), as_path(second)
+    for path in (first, second):
+        File.at(path)  # refuses what is not there
     names_count = os.path.isdir(first) and os.path.isdir(second)
     pairs, only_in_first, only_in_second = _pair(first, second)
     different = []
@@ -101,7 +103,10 @@ def _pair(first: str, second: str) -> tuple[dict[str, str], list[str], list[str]
 def _file_beside(path: str, other: str) -> str:
     """Beside a file, a folder stands for its own file of that name."""
     if os.path.isdir(path):
-        path = os.path.join(path, os.path.basename(other))
+        name = os.path.basename(cache_files(other)[0])
+        if not os.path.lexists(os.path.join(path, name)):
+            raise CacheError(f"the folder {path} has no {name} to compare {other} with; name two files or two folders")
+        path = os.path.join(path, name)
     return cache_files(path)[0]
 
 

@@ -1,10 +1,15 @@
 """What a `.tensorbin` file says about itself."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from tt_tensor.arguments import show
 from tt_tensor.checkpoint.inventory import cache_files
+from tt_tensor.errors import Error, SpecError
 from tt_tensor.serialization import TensorFile, open_file
+from tt_tensor.serialization.mapping import guarded
 from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.serialization.provenance import Record
 from tt_tensor.spec import Layout, PlacementShard
@@ -40,9 +45,31 @@ class FileInfo:
     provenance: dict[str, Any] | None
 
 
-def inspect(path: FilePath) -> list[FileInfo]:
-    """Describe a `.tensorbin` file, or each one in and below a folder. No checksum is tested: `verify` does that."""
-    return [_describe(open_file(file)) for file in cache_files(as_path(path))]
+def inspect(path: FilePath, *, on_error: Callable[[Error], object] | None = None) -> list[FileInfo]:
+    """Describe a `.tensorbin` file, or each one in and below a folder. No checksum is tested: `verify` does that.
+
+    What cannot be read raises an `Error`. With `on_error`, that gets the error instead, and the other files are read.
+    """
+    if on_error is not None and not callable(on_error):
+        raise SpecError(f"got on_error={show(on_error)}; pass a function of the error")
+    described = []
+    files = []
+    with _handled_by(on_error):
+        files = cache_files(as_path(path))
+    for file in files:
+        with _handled_by(on_error), guarded():
+            described.append(_describe(open_file(file)))
+    return described
+
+
+@contextlib.contextmanager
+def _handled_by(on_error: Callable[[Error], object] | None) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if on_error is None:
+            raise
+        on_error(error)
 
 
 def _describe(file: TensorFile) -> FileInfo:

@@ -22,6 +22,7 @@ from tt_tensor.serialization.paths import SUFFIX, access_error
 from tt_tensor.serialization.provenance import Origin, Record
 from tt_tensor.serialization.reader import OVERLAPPED_SUFFIX
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint, is_raw
+from tt_tensor.weights.folder import WEIGHT_SUFFIXES
 from tt_tensor.weights.formats.stored import File
 
 _MOST_ROUTES = 256  # folders that all link to each other would take for ever
@@ -70,6 +71,7 @@ class Tree(NamedTuple):
     def at(path: str) -> "Tree":
         """A file is a tree of itself alone."""
         if not os.path.isdir(File.at(path).path):
+            _refuse_other_kind(path)
             return Tree([path], [], [])
         tree = Tree([], [], [])
         visits: Counter[str] = Counter()
@@ -91,6 +93,21 @@ class Tree(NamedTuple):
                 elif entry.name == manifest.NAME:
                     tree.listed.append(folder)
         return Tree(*map(sorted, tree))
+
+
+def _refuse_other_kind(path: str) -> None:
+    """A file that is neither named nor made like ours is something else, and must not be called damaged."""
+    if path.endswith((SUFFIX, OVERLAPPED_SUFFIX)):
+        return
+    try:
+        with guarded():
+            open_file(path)
+    except FormatError as error:
+        if path.endswith(WEIGHT_SUFFIXES) and not path.endswith(".bin"):  # which old caches of ttnn's end in too
+            raise CacheError(
+                f"{path} is named like a checkpoint, and is no {SUFFIX} file; name the cache that `convert` made of it"
+            ) from None
+        raise FormatError(f"{error}. Its name does not end in {SUFFIX} either; name a cache's file or folder") from None
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

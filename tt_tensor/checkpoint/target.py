@@ -37,7 +37,7 @@ from tt_tensor.weights.weight import Weight
 MeshArgument = MeshShape | Sequence[int] | str | None
 DTypeArgument = DataType | str | None
 
-_WEIGHT_DTYPES = (DataType.BFLOAT8_B, DataType.BFLOAT4_B, DataType.BFLOAT16, DataType.FLOAT32)
+WEIGHT_DTYPES = ("bfloat8_b", "bfloat4_b", "bfloat16", "float32")
 _LONGEST_LINE = 8
 
 
@@ -57,9 +57,9 @@ class Target:
         rounding: Rounding | None = None,
     ) -> None:
         self.rounding: Rounding = "ttnn" if rounding is None else as_rounding(rounding)
-        self.dtype: DataType = DataType.BFLOAT8_B if dtype is None else dtype_named(dtype)
-        if self.dtype not in _WEIGHT_DTYPES:
-            names = ", ".join(choice.name.lower() for choice in _WEIGHT_DTYPES)
+        self.dtype: DataType = DataType.BFLOAT8_B if dtype is None else dtype_named(dtype, WEIGHT_DTYPES)
+        if self.dtype.name.lower() not in WEIGHT_DTYPES:
+            names = ", ".join(WEIGHT_DTYPES)
             raise SpecError(f"{self.dtype.name.lower()} cannot be the dtype of all weights; use {names}, or a recipe")
         chosen = None if board is None else _board_named(board)
         self.mesh: MeshShape = _default_mesh(chosen) if mesh is None else _as_mesh(mesh)
@@ -132,14 +132,15 @@ def aimed_at(origin: Origin, target: Target) -> Origin:
     )
 
 
-def dtype_named(name: Any) -> DataType:
+def dtype_named(name: Any, offered: Sequence[str] = ()) -> DataType:
+    """For an unknown name, suggest one of `offered`, or else of all."""
     if isinstance(name, DataType):
         return name
     names = {dtype.name.lower(): dtype for dtype in DataType}
     if isinstance(name, str) and name.strip().lower() in names:
         return names[name.strip().lower()]
     spelled_out = re.sub(r"(?i)^bfp?(?=\d)", "bfloat", name) if isinstance(name, str) else name  # bfp8 is no fp8
-    raise SpecError(f"there is no dtype {show(name)}{suggest(spelled_out, names)}")
+    raise SpecError(f"there is no dtype {show(name)}{suggest(spelled_out, offered or names)}")
 
 
 def mesh_text(mesh: Sequence[int]) -> str:

@@ -8,7 +8,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import click
 
@@ -16,50 +16,21 @@ import tt_tensor
 from tt_tensor import checkpoint
 from tt_tensor.cli import reports
 from tt_tensor.cli.display import Progress, say, say_json
+from tt_tensor.cli.options import PATH, all_option, as_share, json_option, not_nan, offering, recipe_options
 from tt_tensor.device.boards import BOARDS
 from tt_tensor.errors import Error
 from tt_tensor.flattening import flattening
 from tt_tensor.native import _native
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-
 _INTERRUPTED = 130
 _CACHE_MODES = ("check", "refresh", "load", "reuse")
 
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-_RECIPE_OPTIONS = (
-    click.option(
-        "--recipe",
-        metavar="RECIPE",
-        help="compact, llama, llama-performance, a .toml file, or a Python FILE.py[:FUNCTION] to run.",
-    ),
-    click.option(
-        "--dtype", metavar="NAME", help="For float weights: bfloat8_b (the default), bfloat4_b, bfloat16 or float32."
-    ),
-    click.option(
-        "--rounding", metavar="NAME", help="For block floats: ttnn (the default), or search, which loses less."
-    ),
-    click.option(
-        "--board", metavar="NAME", help=f"{', '.join(BOARDS)}. Default: the smallest Wormhole board for the mesh."
-    ),
-    click.option("--mesh", metavar="RxC", help="The mesh, such as 1x8. Default: a line through the board's chips."),
-    click.option("--revision", metavar="NAME", help="The branch, tag or commit of a Hugging Face model."),
-    click.option("--subfolder", metavar="FOLDER", help="The folder within the model that holds its weights."),
-    click.option("--raw", is_flag=True, help="Take the stored tensors as they are, and decode none."),
-)
 
-
-def _recipe_options(command: Command) -> Command:
-    for option in reversed(_RECIPE_OPTIONS):
-        command = option(command)
-    return command
-
-
-def _show(result: Any, for_people: Callable[[Any], None], as_json: bool) -> None:
+def _show(result: Any, as_json: bool, for_people: Callable[..., None], *arguments: Any) -> None:
     if as_json:
         say_json(result)
     else:
-        for_people(result)
+        for_people(result, *arguments)
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -82,121 +53,152 @@ def commands(context: click.Context, cmake_dir: bool) -> None:
 
 
 @commands.command()
-@click.argument("source")
-@click.argument("out")
-@_recipe_options
+@click.argument("source", type=PATH)
+@click.argument("out", type=PATH)
+@recipe_options
 @click.option("--no-sync", is_flag=True, help="Do not wait for each file to reach the disk.")
 @click.option("--force", is_flag=True, help="Write despite files of another board or model, or a disk that seems full.")
 @click.option("--allow-flattening", is_flag=True, help="Store weights that lose values, as to an infinity, like ttnn.")
 @click.option("--dask", metavar="ADDRESS", help="Convert on the workers of this Dask scheduler.")
-def convert(source: str, out: str, no_sync: bool, allow_flattening: bool, **options: Any) -> None:
+@json_option
+def convert(source: str, out: str, no_sync: bool, allow_flattening: bool, as_json: bool, **options: Any) -> None:
     """Write a checkpoint's weights as .tensorbin files.
 
-    SOURCE is a checkpoint file, a folder or a Hugging Face model's name. Files in the folder OUT that are up to date
-    are left alone.
+    SOURCE is a checkpoint file, a folder, or a Hugging Face model's name or address. Files in the folder OUT that are
+    up to date are left alone.
     """
     start = time.perf_counter()
     with flattening(allow_flattening), Progress() as progress:
         result = checkpoint.convert(source, out, sync=not no_sync, progress=progress.show_bytes, **options)
-    reports.show_conversion(result, out, time.perf_counter() - start)
+    _show(result, as_json, reports.show_conversion, out, time.perf_counter() - start)
 
 
 @commands.command()
-@click.argument("source")
-@_recipe_options
-@_json_option
-def plan(source: str, as_json: bool, **options: Any) -> None:
-    """List what convert would write, and whether it fits the board."""
-    _show(checkpoint.plan(source, **options), reports.show_plan, as_json)
+@click.argument("source", type=PATH)
+@recipe_options
+@all_option
+@json_option
+def plan(source: str, show_all: bool, as_json: bool, **options: Any) -> None:
+    """List what convert would write, largest first, and whether it fits the board."""
+    _show(checkpoint.plan(source, **options), as_json, reports.show_plan, show_all)
 
 
 @commands.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@_json_option
-def inspect(paths: tuple[str, ...], as_json: bool) -> None:
+@click.argument("paths", type=PATH, metavar="PATH...", nargs=-1, required=True)
+@json_option
+def inspect(paths: tuple[str, ...], as_json: bool) -> int:
     """Show a file's header, shards and provenance.
 
-    For a folder or several files, show a line for each.
+    For a folder or several files, show a line for each. Exits with 1 if any cannot be read.
     """
-    files = [file for path in paths for file in checkpoint.inspect(path)]
-    _show(files, reports.show_files, as_json)
+    errors: list[Error] = []
+    files = [file for path in paths for file in checkpoint.inspect(path, on_error=errors.append)]
+    if files:
+        _show(files, as_json, reports.show_files)
+    for error in errors:
+        _say_error(error)
+    return 1 if errors else 0
 
 
 @commands.command()
-@click.argument("cache")
-@click.option("--source", metavar="SOURCE", help="Also find files that are stale or missing against this checkpoint.")
-@_recipe_options
+@click.argument("cache", type=PATH)
+@click.option(
+    "--source", type=PATH, metavar="SOURCE", help="Also find files that are stale or missing against this checkpoint."
+)
+@recipe_options
 @click.option("--strict", is_flag=True, help="Fail on any file that is not ok, such as an unchecked one.")
 @click.option("--accept", is_flag=True, help="First make the manifest list the files as they are now.")
-@_json_option
-def verify(cache: str, as_json: bool, **options: Any) -> int:
+@all_option
+@json_option
+def verify(cache: str, show_all: bool, as_json: bool, **options: Any) -> int:
     """Find damaged, stale, missing, foreign and unused files.
 
     CACHE is a file or a folder. The recipe and target default to those that its files record.
     """
     with Progress() as progress:
         result = checkpoint.verify(cache, progress=progress.show_bytes, **options)
-    _show(result, reports.show_verification, as_json)
+    _show(result, as_json, reports.show_verification, show_all)
     return 0 if result.ok else 1
 
 
 @commands.command()
-@click.argument("source")
-@click.argument("cache", required=False)
-@_recipe_options
-@_json_option
-def compare(source: str, cache: str | None, as_json: bool, **options: Any) -> None:
+@click.argument("source", type=PATH)
+@click.argument("cache", type=PATH, required=False)
+@recipe_options
+@click.option("--max-relative-error", metavar="PERCENT", callback=as_share, help="Fail above this, such as 1.5%.")
+@click.option("--min-pcc", type=click.FloatRange(-1, 1), callback=not_nan, help="Fail below this, such as 0.999.")
+@all_option
+@json_option
+def compare(
+    source: str,
+    cache: str | None,
+    max_relative_error: float | None,
+    min_pcc: float | None,
+    show_all: bool,
+    as_json: bool,
+    **options: Any,
+) -> int:
     """Show each weight's error against the source, worst first.
 
-    With no CACHE, convert in memory and write nothing.
+    With no CACHE, convert in memory and write nothing. Exits with 1 if a file is past a limit that you set.
     """
-    _show(checkpoint.compare(source, cache, **options), reports.show_comparisons, as_json)
+    from tt_tensor.checkpoint.comparison import Limits
+
+    limits = Limits(max_relative_error, min_pcc)
+    comparisons = checkpoint.compare(source, cache, **options)
+    _show(comparisons, as_json, reports.show_comparisons, limits, show_all)
+    return 0 if all(map(limits.allow, comparisons)) else 1
 
 
 @commands.command()
-@click.argument("first")
-@click.argument("second")
-@_json_option
-def diff(first: str, second: str, as_json: bool) -> int:
+@click.argument("first", type=PATH)
+@click.argument("second", type=PATH)
+@all_option
+@json_option
+def diff(first: str, second: str, show_all: bool, as_json: bool) -> int:
     """Compare two caches, or two files.
 
     Exits with 1 if they differ.
     """
     with Progress() as progress:
         result = checkpoint.diff(first, second, progress=progress.show_bytes)
-    _show(result, reports.show_differences, as_json)
+    _show(result, as_json, reports.show_differences, show_all)
     return 0 if result.same else 1
 
 
 @commands.command()
-@click.argument("cache")
-@click.option("--source", metavar="SOURCE", help="Keep the files that convert makes from this checkpoint.")
-@_recipe_options
-@click.option("--report", metavar="FILE", multiple=True, help="Keep the files that this run used. May be repeated.")
+@click.argument("cache", type=PATH)
+@click.option("--source", type=PATH, metavar="SOURCE", help="Keep the files that convert makes from this checkpoint.")
+@recipe_options
+@click.option(
+    "--report", type=PATH, metavar="FILE", multiple=True, help="Keep the files that this run used. May be repeated."
+)
 @click.option("--delete", is_flag=True, help="Delete the files, and do not only list them.")
 @click.option("--force", is_flag=True, help="Delete even if a report may lack files, or the source seems another.")
-@_json_option
+@json_option
 def prune(cache: str, as_json: bool, **options: Any) -> None:
     """List the files that a cache no longer needs.
 
     The recipe and target default to those that the files record. `run --report FILE` saves a report.
     """
-    _show(checkpoint.prune(cache, **options), reports.show_pruning, as_json)
+    _show(checkpoint.prune(cache, **options), as_json, reports.show_pruning)
 
 
 @commands.command()
-@click.argument("source", metavar="MODEL")
-@click.argument("out")
+@click.argument("source", type=PATH, metavar="MODEL")
+@click.argument("out", type=PATH)
 @click.option(
     "--setting", metavar="NAME", help="performance, the default: gate and up in four bits, the rest in eight."
 )
 @click.option("--bits", type=float, help="Choose the tensors, within this mean size of a weight: 4.5 to 8.5.")
-@click.option("--text", metavar="FILE", help="Calibrate on this text, JSON or JSON Lines. Default: the model's own.")
+@click.option(
+    "--text", type=PATH, metavar="FILE", help="Calibrate on this text, JSON or JSON Lines. Default: the model's own."
+)
 @click.option("--tokens", type=int, help="How many tokens to calibrate on. Default: by the model's width.")
 @click.option("--rope", default="meta", metavar="ORDER", help="meta, or hf for a loader that does not reorder q and k.")
 @click.option("--seed", type=int, default=0, help="For all that is drawn by chance. Default: 0.")
 @click.option("--device", default="cpu", metavar="NAME", help="Where torch runs the model, such as cuda. Default: cpu.")
-@_json_option
+@json_option
 def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
     """Choose four-bit weights that lose less than ttnn's rounding.
 
@@ -209,20 +211,25 @@ def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
 
     with Progress() as progress:
         result = tt_tensor.quantize.quantize(source, out, progress=progress.show_step, **options)
-    _show(result, functools.partial(reports.show_quantization, out=out, text=options["text"]), as_json)
+    _show(result, as_json, reports.show_quantization, out, options["text"])
 
 
 @commands.command(context_settings={"allow_interspersed_args": False})
-@click.option("--board", metavar="NAME", help=f"{', '.join(BOARDS)}. Default: n150.")
+@click.option("--board", metavar="NAME", shell_complete=offering(BOARDS), help=f"{', '.join(BOARDS)}. Default: n150.")
 @click.option("--real", is_flag=True, help="Use the installed ttnn, with faster conversions and a checked cache.")
-@click.option("--mock", metavar="BOARD", help="As --real, on a mock of this board whose values tt_tensor holds.")
+@click.option(
+    "--mock",
+    metavar="BOARD",
+    shell_complete=offering(BOARDS),
+    help="As --real, on a mock of this board whose values tt_tensor holds.",
+)
 @click.option("--cache-mode", type=click.Choice(_CACHE_MODES), help="The mode of as_tensor. Default: check.")
 @click.option("--lazy", is_flag=True, help="Have the usual loaders read each weight only while it is converted.")
 @click.option("--until-compute", is_flag=True, help="Take the first kernel as the normal end.")
-@click.option("--report", metavar="FILE", help="Save the closing report as JSON, which prune reads.")
+@click.option("--report", type=PATH, metavar="FILE", help="Save the closing report as JSON, which prune reads.")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module, such as pytest.")
-@click.argument("script")
-@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED)
+@click.argument("script", type=PATH)
+@click.argument("arguments", metavar="[ARGS]...", nargs=-1, type=click.UNPROCESSED, shell_complete=PATH.shell_complete)
 def run(
     script: str,
     arguments: tuple[str, ...],
@@ -284,6 +291,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     sys.exit(status or 0)
 
 
-def _fail(message: str, status: int) -> NoReturn:
+def _say_error(message: object) -> None:
     say(f"tt-tensor: error: {message}", err=True)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    _say_error(message)
     sys.exit(status)

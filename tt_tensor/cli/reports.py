@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from rich.filesize import decimal
 
@@ -13,13 +15,46 @@ from tt_tensor.checkpoint.target import mesh_text
 from tt_tensor.cli.display import Progress, counted, say, say_table, share_done
 
 if TYPE_CHECKING:
-    from tt_tensor.checkpoint import Comparison, Conversion, Differences, FileInfo, Plan, Pruning, Verification
+    from tt_tensor.checkpoint import (
+        Comparison,
+        Conversion,
+        Differences,
+        FileDifference,
+        FileInfo,
+        Plan,
+        Pruning,
+        Verification,
+    )
+    from tt_tensor.checkpoint.comparison import Limits
     from tt_tensor.quantize import Quantization
     from tt_tensor.run.journal import DramUse, Journal
     from tt_tensor.run.mode import Ending
     from tt_tensor.run.report import Meter
 
+T = TypeVar("T")
+
+_FEW = 5
 _MOST_LISTED = 20
+_WORST_FIRST = ("damaged", "missing", "stale", "foreign", "unfinished", "unsupported", "unused", "unchecked")
+
+
+def _few(items: Sequence[T], show_all: bool) -> Iterator[T]:
+    """Give the first few for the caller to print, and then say how many were left out."""
+    shown = items if show_all else items[:_FEW]
+    yield from shown
+    _say_the_rest(len(items) - len(shown))
+
+
+def _say_rows(headings: Sequence[str], rows: Sequence[Sequence[object]], show_all: bool) -> None:
+    shown = rows if show_all else rows[:_FEW]
+    say_table(headings, shown)
+    _say_the_rest(len(rows) - len(shown))
+    say()
+
+
+def _say_the_rest(count: int) -> None:
+    if count:
+        say(f"... and {count} more, which --all lists")
 
 
 def show_conversion(result: Conversion, out: str, seconds: float) -> None:
@@ -28,13 +63,16 @@ def show_conversion(result: Conversion, out: str, seconds: float) -> None:
         f"in {seconds:.2f} s; {len(result.up_to_date)} already up to date."
     )
     if unused := result.unused_keys:
-        say(f"{counted(len(unused), 'key')} of the checkpoint went unused, such as {unused[0]}; `plan` lists them.")
+        say(f"{counted(len(unused), 'key')} went unused, such as {unused[0]}; `plan --all` lists them.")
 
 
-def show_plan(plan: Plan) -> None:
-    rows = ((file.shape, decimal(file.bytes_per_chip), decimal(file.size), file.name) for file in plan.files)
-    say_table(("shard shape", "per chip", "file size", "file"), rows)
-    say()
+def show_plan(plan: Plan, show_all: bool) -> None:
+    files = sorted(plan.files, key=lambda file: file.bytes_per_chip, reverse=True)
+    rows = [(file.shape, decimal(file.bytes_per_chip), decimal(file.size), file.name) for file in files]
+    _say_rows(("shard shape", "per chip", "file size", "file"), rows, show_all)
+    say(f"Unused keys: {len(plan.unused_keys) or 'none'}")
+    for key in _few(plan.unused_keys, show_all):
+        say(f"  {key}")
     say(f"{counted(len(plan.files), 'file')}, {decimal(plan.total_size)} in all, for a {mesh_text(plan.mesh)} mesh.")
     say(f"Each chip holds {decimal(plan.bytes_per_chip)}.")
     for name, memory in (("DRAM", plan.dram), ("L1", plan.l1)):
@@ -44,9 +82,6 @@ def show_plan(plan: Plan) -> None:
         say(f"The weights {'fit' if plan.fits else 'do not fit'} {plan.board}.")
     else:
         say("No board holds that mesh.")
-    say(f"Unused keys: {len(plan.unused_keys) or 'none'}")
-    for key in plan.unused_keys:
-        say(f"  {key}")
 
 
 def show_files(files: list[FileInfo]) -> None:
@@ -57,10 +92,11 @@ def show_files(files: list[FileInfo]) -> None:
     say_table(("shard shape", "mesh", "placements", "size", "checksum", "file"), rows)
 
 
-def show_verification(result: Verification) -> None:
-    for finding in result.files:
-        if finding.status != "ok":
-            say(f"{finding.status}: {finding.path}: {finding.reason}")
+def show_verification(result: Verification, show_all: bool) -> None:
+    found = [finding for finding in result.files if finding.status != "ok"]
+    for status in sorted({finding.status for finding in found}, key=_WORST_FIRST.index):
+        for finding in _few([finding for finding in found if finding.status == status], show_all):
+            say(f"{status}: {finding.path}: {finding.reason}")
     if result.boards:
         say(f"Made for {', '.join(result.boards)}.")
     if result.models:
@@ -75,16 +111,27 @@ def show_verification(result: Verification) -> None:
         say("Copy or convert the cache again. If files were added, replaced or deleted on purpose, add --accept.")
 
 
-def show_comparisons(comparisons: list[Comparison]) -> None:
-    rows = ((f"{c.relative_error:.3%}", f"{c.max_error:.3g}", f"{c.pcc:.6f}", c.name) for c in comparisons)
-    say_table(("relative error", "max error", "pcc", "file"), rows)
+def show_comparisons(comparisons: list[Comparison], limits: Limits, show_all: bool) -> None:
+    ranked = sorted(comparisons, key=limits.allow)  # a low pcc can come with a small error
+    rows = [(f"{c.relative_error:.3%}", f"{c.max_error:.3g}", f"{c.pcc:.6f}", c.name) for c in ranked]
+    _say_rows(("relative error", "max error", "pcc", "file"), rows, show_all)
+    say(f"{counted(len(comparisons), 'file')} compared.")
+    if measured := [c for c in comparisons if not math.isnan(c.relative_error)]:
+        worst = measured[0].relative_error
+        median = measured[len(measured) // 2].relative_error
+        say(f"The relative error is at most {worst:.3%}, and its median is {median:.3%}.")
+        say(f"The lowest pcc is {min(c.pcc for c in measured):.6f}.")
+    if len(measured) < len(comparisons):
+        say(f"A NaN or an infinity came or went in {counted(len(comparisons) - len(measured), 'file')}.")
+    if limits != (None, None):
+        say(f"Past the limit: {sum(not limits.allow(c) for c in comparisons) or 'none'}.")
 
 
-def show_differences(result: Differences) -> None:
+def show_differences(result: Differences, show_all: bool) -> None:
     for side, paths in (("first", result.only_in_first), ("second", result.only_in_second)):
-        for path in paths:
+        for path in _few(paths, show_all):
             say(f"only in the {side}: {path}")
-    for file in result.different:
+    for file in _few(sorted(result.different, key=_distance, reverse=True), show_all):
         only_rank = list(file.differs) == ["rank"] and file.changed_values == 0
         say(f"{'only the rank differs' if only_rank else 'different'}: {file.first} and {file.second}")
         for kind, details in file.differs.items():
@@ -95,6 +142,11 @@ def show_differences(result: Differences) -> None:
         f"{counted(len(result.equal), 'file')} equal, {len(result.different)} different, "
         f"{len(result.only_in_first)} only in the first, {len(result.only_in_second)} only in the second."
     )
+
+
+def _distance(file: FileDifference) -> float:
+    """Files whose values cannot be measured against each other are the furthest apart."""
+    return math.inf if file.relative_error is None or math.isnan(file.relative_error) else file.relative_error
 
 
 def show_pruning(result: Pruning) -> None:

@@ -18,6 +18,10 @@ from tt_tensor.run.process import Exit, run_python
 from tt_tensor.run.report import Meter, SavedReport
 
 _SECONDS_TO_OBEY = 5.0
+_WHY_NO_FILE = (
+    "a file is written only when the program calls dump_tensor, or as_tensor with a cache_file_name. "
+    "Some models keep no cache, and others only when they are given a folder for it"
+)
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,8 @@ def _ending(exited: Exit, journal: Journal) -> Ending:
         ending.fail(f"part of this report was lost, as {tempfile.gettempdir()} was full or was cleared; set TMPDIR")
     elif exited.status >= 0 and not journal.has("began", exited.process):
         ending.fail(f"the program ran without tt_tensor, which {sys.executable} did not find as it started; install it")
+    if exited.status == 0 and not journal.files:
+        ending.notes.append(_WHY_NO_FILE)
     if children := sorted({event["name"] for event in journal.events["child"]}):
         ending.gaps.append(f"its program started other processes ({', '.join(children)})")
     if refused := [path for path, outcome in journal.files.items() if outcome == "refused"]:

@@ -7,6 +7,7 @@ import os
 import posixpath
 import re
 import time
+import urllib.parse
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.arguments import naming, show
-from tt_tensor.errors import Error, FormatError
+from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.weights.folder import USUAL_NAMES, WEIGHT_SUFFIXES, Folder
 from tt_tensor.weights.formats.stored import AnyFile, File
@@ -26,6 +27,7 @@ _PASSING_STATUSES = (500, 502, 503, 504)
 _PAGE = 4096  # small reads share a request for the page that they lie in
 _TIMEOUT = 60
 _IN_CACHE = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(?:/(.*))?")
+_PAGE_OF_MODEL = re.compile(r"/(\w[\w.-]*(?:/\w[\w.-]*)?)(?:/(tree|blob|resolve)/([^/]+)(?:/(.+?))?)?/?", re.ASCII)
 # An index, a shard that says how many there are, or the one file of a model.
 _SELF_CONTAINED = re.compile(r".*\.json|.*\d[-_]of[-_]\d.*|((diffusion_)?pytorch_)?model\..*|consolidated\..*")
 # The query of an address, the user and password in one, and a token.
@@ -36,6 +38,15 @@ class HubModel(NamedTuple):
     name: str
     commit: str
     subfolder: str
+
+
+class Address(NamedTuple):
+    """What a link to the hub points at: a model, one of its folders, or a file in that folder."""
+
+    model: str
+    revision: str | None
+    folder: str
+    file: str | None
 
 
 class Snapshot(NamedTuple):
@@ -49,7 +60,7 @@ class Snapshot(NamedTuple):
         return os.path.basename(self.path)
 
     def download(self, names: Iterable[str]) -> None:
-        _download(self.model, self.commit, names)
+        _download(self.model, self.commit, names, shows_progress=True)
 
 
 class HubFile(NamedTuple):
@@ -126,6 +137,26 @@ def could_be_model_name(name: str) -> bool:
     return not is_local and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", name, re.ASCII) is not None
 
 
+def parse_address(url: str) -> Address:
+    """Only the path is used, so no request and no token goes to a host that `url` names."""
+    host, _, rest = re.split("[?#]", url)[0].partition("://")[2].partition("/")
+    match = _PAGE_OF_MODEL.fullmatch(f"/{rest}")
+    if not (match and url.lower().startswith(("http://", "https://")) and _is_hub(host)):
+        raise SpecError(
+            f"{_SECRET.sub('...', url)} is not the address of a Hugging Face model; "
+            "give the model's name as OWNER/NAME, or download it and give its folder"
+        )
+    model, kind, revision, path = (urllib.parse.unquote(part) for part in match.groups(""))
+    folder, file = (path, "") if kind == "tree" else posixpath.split(path)
+    return Address(model, revision or None, folder, file or None)
+
+
+def _is_hub(host: str) -> bool:
+    constants = require("huggingface_hub.constants", extra="hub")
+    homes = (constants.ENDPOINT, constants.HUGGINGFACE_CO_URL_HOME)
+    return host.lower().removeprefix("www.") in (urllib.parse.urlsplit(home).netloc for home in homes)
+
+
 def open_model(name: str, revision: str | None, subfolder: str | None) -> Folder:
     """List the model's files as the hub does, or else as its cache does."""
     parts = name.split("/")
@@ -134,7 +165,7 @@ def open_model(name: str, revision: str | None, subfolder: str | None) -> Folder
     if inner == ".":
         inner = ""
     with naming(f"there is no file or folder {name}, so it was taken as a Hugging Face model"):
-        path = _download(model, revision, [posixpath.join(inner, "config.json")])
+        path = _download(model, revision, [posixpath.join(inner, "config.json")], shows_progress=False)
         snapshot = Snapshot(model, os.path.abspath(path))
         try:
             listing = _ask(lambda hub: list(hub.list_repo_tree(model, revision=snapshot.commit, recursive=True)))
@@ -156,10 +187,25 @@ def download(files: Iterable[AnyFile]) -> None:
             snapshot.download(file.name for file in absent if file.snapshot == snapshot)
 
 
-def _download(model: str, revision: str | None, names: Iterable[str]) -> str:
+def _download(model: str, revision: str | None, names: Iterable[str], *, shows_progress: bool) -> str:
     """Return the folder of the snapshot."""
     patterns = [glob.escape(name) for name in names]
-    return str(_ask(lambda hub: hub.snapshot_download(model, revision=revision, allow_patterns=patterns)))
+
+    def fetch(hub: Any) -> Any:
+        bar = None if shows_progress else _hidden(require("huggingface_hub.utils", extra="hub").tqdm)
+        return hub.snapshot_download(model, revision=revision, allow_patterns=patterns, tqdm_class=bar)
+
+    return str(_ask(fetch))
+
+
+def _hidden(bar: Any) -> type:
+    """The library draws its bars even when it has nothing to fetch, and its own switch is for the whole process."""
+
+    class Hidden(bar):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **{**options, "disable": True})
+
+    return Hidden
 
 
 def _sizes(listing: list[Any], subfolder: str) -> dict[str, int]:

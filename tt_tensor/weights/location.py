@@ -1,6 +1,8 @@
 """From a path or a model's name to its config and where each of its tensors lies."""
 
 import os
+import posixpath
+import re
 from typing import Any, NamedTuple
 
 from tt_tensor.arguments import naming, show
@@ -39,6 +41,8 @@ class Location(NamedTuple):
 def locate(source: str, revision: str | None = None, subfolder: str | None = None) -> Location:
     if subfolder is not None and not _is_within(subfolder):
         raise SpecError(f"got subfolder={show(subfolder)}; name a folder within the model, such as 'unet'")
+    if re.match(r"\w+://", source) and not os.path.lexists(source):
+        return _locate_address(hub.parse_address(source), revision, subfolder)
     is_file_name = source.lower().endswith((*WEIGHT_SUFFIXES, ".json"))
     if not (os.path.lexists(source) or is_file_name) and hub.could_be_model_name(source):
         return Location(hub.open_model(source, revision, subfolder), None)
@@ -48,6 +52,15 @@ def locate(source: str, revision: str | None = None, subfolder: str | None = Non
     if os.path.isdir(path):
         return Location(Folder(path), None)
     return Location(Folder(os.path.dirname(path)), os.path.basename(path))
+
+
+def _locate_address(address: hub.Address, revision: str | None, subfolder: str | None) -> Location:
+    if revision is not None and address.revision not in (None, revision):
+        raise SpecError(f"the address has the revision {show(address.revision)}, and not {show(revision)}; give one")
+    if not _is_within(address.folder):
+        raise SpecError(f"the address leads to {show(address.folder)}, which is no folder within the model")
+    inner = posixpath.join(address.folder, subfolder or "")
+    return Location(hub.open_model(address.model, revision or address.revision, inner), address.file)
 
 
 def read_tensors(location: Location, stated: object = None) -> dict[str, StoredTensor]:

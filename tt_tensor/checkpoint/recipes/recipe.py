@@ -51,7 +51,7 @@ def _compact(source: Checkpoint, target: Target) -> Iterator[Output]:
         yield Output(key, weight, layout=Layout.ROW_MAJOR if is_doubled_by_tiles(weight.shape) else None)
 
 
-_BUILT_IN: dict[str, RecipeFunction] = {
+BUILT_IN: dict[str, RecipeFunction] = {
     "default": _default,
     "compact": _compact,
     "llama": llama,
@@ -63,7 +63,7 @@ def load_recipe(recipe: RecipeArgument) -> Recipe:
     if isinstance(recipe, Recipe):
         return recipe
     recipe = "default" if recipe is None else recipe
-    for name, function in _BUILT_IN.items():
+    for name, function in BUILT_IN.items():
         if recipe is function or (isinstance(recipe, str) and recipe == name):
             return Recipe("built-in", name, function, f"the {name} recipe")
     if callable(recipe):
@@ -77,7 +77,7 @@ def load_recipe(recipe: RecipeArgument) -> Recipe:
         return _from_python_file(path, "recipe")
     if path.lower().endswith(".toml") or os.path.isfile(path):
         return _from_toml(_read(path), path)
-    raise SpecError(f"the recipe {show(path)} is no .toml or .py file, and is not built in{suggest(path, _BUILT_IN)}")
+    raise SpecError(f"the recipe {show(path)} is no .toml or .py file, and is not built in{suggest(path, BUILT_IN)}")
 
 
 def recorded_recipe(origin: Origin) -> Recipe | None:
@@ -91,7 +91,7 @@ def recorded_recipe(origin: Origin) -> Recipe | None:
         with naming("the recorded rules"):
             owners = parse_excerpts(text)
         return Recipe(kind, text, functools.partial(follow_owners, owners), "the recorded rules", origin.recipe_digest)
-    return load_recipe(text) if kind == "built-in" and text in _BUILT_IN else None
+    return load_recipe(text) if kind == "built-in" and text in BUILT_IN else None
 
 
 def run_recipe(recipe: Recipe, source: Checkpoint, target: Target) -> list[Output]:
