@@ -25,6 +25,7 @@ _READABLE = {dtype.newbyteorder(">"): number for dtype, number in WRITABLE.items
 _WIDENED_AT_ONCE = 1 << 18
 
 _INTEGERS = [np.dtype(name) for name in ("uint8", "int8", "uint16", "int32", "uint32")]
+_WIDEST_INTEGERS = _INTEGERS[-2:]
 _OWN = {numpy_dtype(dtype): dtype for dtype in DataType if not is_block_float(dtype)}
 _DEFAULTS = _OWN | {
     np.dtype(np.bool_): DataType.UINT8,
@@ -177,7 +178,9 @@ def _largest(array: NDArray[Any], *, counting_infinity: bool) -> float:
 def out_of_range(array: NDArray[Any], target: np.dtype[Any], what: str) -> ConversionError:
     ends = _ends(array)
     unfit = dict.fromkeys(str(end) for end in ends if not holds(target, end))
-    holder = next((dtype for dtype in _INTEGERS if all(holds(dtype, end) for end in ends)), None)
+    # The narrowest dtype that holds these values may not hold the next batch.
+    roomy = [array.dtype, *_WIDEST_INTEGERS] if array.dtype in _INTEGERS else _WIDEST_INTEGERS
+    holder = next((dtype for dtype in roomy if all(holds(dtype, end) for end in ends)), None)
     if holder is not None:
         way_out = f"use dtype={holder}, which holds every value"
     elif widened(array.dtype).kind in "iu":
