@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import resource
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
@@ -39,6 +40,14 @@ def test_a_batch_passes_by_the_pipe_and_holds_no_descriptor():
     before = len(os.listdir("/dev/fd"))
     batches = in_a_worker(batch, 40)
     assert len(os.listdir("/dev/fd")) - before < len(batches) / 2
+
+
+def test_a_batch_takes_the_pipe_when_shared_memory_runs_out():
+    def allow_only_small_files(_):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    [arrived] = in_a_worker(batch, worker_init_fn=allow_only_small_files, timeout=30)
+    assert contents(arrived) == contents(batch([0]))
 
 
 def test_any_other_process_sends_a_pickle_that_needs_no_sender():

@@ -5,6 +5,7 @@ and sends its descriptor, which the main process maps. That is one copy, as for 
 must be alive when its batch arrives. Other processes need not be, so they send plain pickles.
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from multiprocessing import reduction
@@ -28,10 +29,18 @@ def share_with_loaders() -> None:
 
 
 def _send(storage: HostStorage) -> tuple[Callable[..., HostStorage], tuple[object, ...]]:
+    if is_loader_worker() and sum(stored.size for stored in storage.distinct()) >= _SHARED_FROM:
+        # The system may have no memory or descriptor to give. A queue drops what it cannot pickle, and the loader
+        # would then wait for that batch for ever.
+        with contextlib.suppress(OSError):
+            return _receive, _shared(storage)
+    return storage.__reduce__()
+
+
+def _shared(storage: HostStorage) -> tuple[object, ...]:
+    """Write the shards to a file in memory, and return the arguments of `_receive`."""
     distinct = storage.distinct()
     size = distinct[0].size
-    if size * len(distinct) < _SHARED_FROM or not is_loader_worker():
-        return storage.__reduce__()
     step = round_up(size, CACHE_LINE)
     starts = {id(stored): number * step for number, stored in enumerate(distinct)}
     # Writing is faster than filling a mapping, which takes a fault for each page.
@@ -41,7 +50,7 @@ def _send(storage: HostStorage) -> tuple[Callable[..., HostStorage], tuple[objec
             file.write(stored.data)
         file.flush()
         handle = reduction.DupFd(file.fileno())
-    return _receive, (handle, storage.mesh_shape, {at: starts[id(each)] for at, each in storage.shards.items()}, size)
+    return handle, storage.mesh_shape, {at: starts[id(each)] for at, each in storage.shards.items()}, size
 
 
 def _receive(handle: Any, mesh_shape: MeshShape, starts: Mapping[MeshCoordinate, int], size: int) -> HostStorage:
