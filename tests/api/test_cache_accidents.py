@@ -1,6 +1,7 @@
 """What can befall a weight cache, and the safe outcome of each."""
 
 import errno
+import io
 import os
 import resource
 import signal
@@ -307,6 +308,7 @@ def test_a_file_that_records_another_board_reaches_its_device_only_once_it_is_co
         lambda device: cache.get(None, device=device, **options),
         lambda device: cache.get(WEIGHT, "reuse", **options).to(device),
         lambda device: tt.load_tensor(path, device=device),
+        lambda device: tt.load_tensor(io.BytesIO(path.read_bytes()), device=device),
         lambda device: tt.to_device(tt.load_tensor(path, mmap=True), device),
     ):
         assert holds(load(right), WEIGHT)

@@ -1,10 +1,14 @@
+import codecs
 import gzip
 import io
 import pickle
 import tarfile
+import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import tt_tensor as tt
 from support.meshes import contents
@@ -40,6 +44,14 @@ def test_a_file_object_gets_the_bytes_of_a_file(tmp_path, checksum):
         assert contents(tt.load_tensor(file)) == contents(TENSOR)
 
 
+def test_a_file_object_names_a_weights_source_as_a_file_does(tmp_path):
+    save_file({"w": np.ones((2, 3), np.float32)}, source := tmp_path / "w.safetensors")
+    weight = tt.from_torch(tt.checkpoint.Checkpoint(source).state_dict()["w"])
+    tt.dump_tensor(path := tmp_path / "a.tensorbin", weight)
+    assert dumped(weight) == path.read_bytes()
+    assert b'"w"' in dumped(weight)
+
+
 def test_tensors_go_through_tar_and_gzip_with_their_true_split():
     turned = tt.transpose(TENSOR, 0, 1)
     with gzip.open(packed := io.BytesIO(), "wb") as file:
@@ -66,12 +78,26 @@ def test_anything_but_one_whole_file_is_refused(data):
         tt.load_tensor(io.BytesIO(data))
 
 
+@pytest.mark.parametrize("checksum", [True, False])
+def test_several_tensors_in_one_file_object_are_refused_with_where_the_first_ends(checksum):
+    first = dumped(checksum=checksum)
+    with pytest.raises(tt.FormatError, match=rf"several tensors.*read\({len(first)}\)"):
+        tt.load_tensor(io.BytesIO(first + dumped(tt.ones([3])) + first))
+
+
+def test_a_reader_may_give_a_few_bytes_at_a_time():
+    source = io.BytesIO(dumped())
+    assert contents(tt.load_tensor(SimpleNamespace(read=lambda: source.read(7)))) == contents(TENSOR)
+
+
 def test_a_file_object_of_the_wrong_kind_is_refused():
     closed = io.BytesIO()
     closed.close()
     for call, words in [
         (lambda: tt.load_tensor(io.TextIOWrapper(io.BytesIO(dumped()), "utf-8")), "binary mode"),
         (lambda: tt.dump_tensor(io.StringIO(), TENSOR), "binary mode"),
+        (lambda: tt.dump_tensor(codecs.getwriter("utf-8")(io.BytesIO()), TENSOR), "binary mode"),
+        (lambda: tt.load_tensor(zipfile.ZipFile(io.BytesIO(), "w")), "pass one file"),
         (lambda: tt.dump_tensor(closed, TENSOR), "closed file"),
         (lambda: tt.dump_tensor(Trickle(20), TENSOR), "no more bytes"),
         (lambda: tt.load_tensor(dumped()), "io.BytesIO"),

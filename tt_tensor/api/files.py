@@ -7,7 +7,7 @@ from tt_tensor import activity
 from tt_tensor.api import warm_start
 from tt_tensor.api.tensor import Tensor
 from tt_tensor.arguments import as_flag, expect, named
-from tt_tensor.core.pedigree import are_flattened, note_home, trace_behind
+from tt_tensor.core.pedigree import are_flattened, note_board, note_home, trace_behind
 from tt_tensor.core.storage import HostStorage
 from tt_tensor.core.tensor import assemble, axes_of, device_storage, host_storage
 from tt_tensor.core.transfers import from_device, to_device
@@ -66,7 +66,11 @@ def dump_tensor(
         return
     expect(mode, DumpTensorMode, "mode")
     host = from_device(tensor)
-    write_stream(file_name, _with_trailer(host, None) if checksum else _plain_parts(label_of(file_name), host))
+    if checksum:
+        trace = trace_behind(host_storage(host).distinct())
+        write_stream(file_name, _with_trailer(host, trace.provenance() if trace else None))
+    else:
+        write_stream(file_name, _plain_parts(label_of(file_name), host))
 
 
 def dump_at(path: str, tensor: Tensor, mode: DumpTensorMode, *, checksum: bool = True) -> None:
@@ -131,7 +135,9 @@ def load_tensor(file_name: FilePath | Readable, *, device: MeshDevice | None = N
         return load_at(_tensorbin_path(file_name), device, mmap=mmap)
     if mmap:
         raise SpecError(f"{label_of(file_name)} is a file object; to map a file, pass its name")
-    tensor = tensor_in(read_stream(file_name))
+    file = read_stream(file_name)
+    tensor = tensor_in(file)
+    note_board(host_storage(tensor).distinct(), file.path, _board_in(file))
     return tensor if device is None else to_device(tensor, device, tensor.memory_config())
 
 
@@ -207,9 +213,13 @@ def tensor_in(file: TensorFile) -> Tensor:
 def tensor_from(file: TensorFile) -> Tensor:
     """As `tensor_in`, for a tensor that may go to a device. That can then leave it in the file, and mind its board."""
     tensor = tensor_in(file)
-    record = Record.read(file.provenance)
-    note_home(host_storage(tensor).shards, file.path, record.origin.board if record else "")
+    note_home(host_storage(tensor).shards, file.path, _board_in(file))
     return tensor
+
+
+def _board_in(file: TensorFile) -> str:
+    record = Record.read(file.provenance)
+    return record.origin.board if record else ""
 
 
 def sweep_now_and_then(folder: str) -> None:

@@ -23,7 +23,7 @@ class _Home(NamedTuple):
     """A file that held the bytes once, and may still."""
 
     path: str
-    at: MeshCoordinate
+    at: MeshCoordinate | None  # None in a file object, which cannot be read again
     board: str  # that the file was made for, if it says so and was not compared with its weight
 
 
@@ -39,6 +39,13 @@ def note_home(shards: Shards, path: str, board: str = "") -> None:
     for at, stored in shards.items():
         _forget_with(stored)
         _homes[id(stored)] = _Home(path, at, board)
+
+
+def note_board(distinct: Iterable[Stored], label: str, board: str) -> None:
+    """Note which board the bytes of a file object were made for."""
+    for stored in distinct:
+        _forget_with(stored)
+        _homes[id(stored)] = _Home(label, None, board)
 
 
 def note_trace(distinct: Iterable[Stored], trace: Trace) -> None:
@@ -69,7 +76,7 @@ def left_in_files(distinct: Iterable[Stored]) -> dict[int, ShardInFile]:
     """Return, by its id, a way to read each array that its file still holds."""
     by_file: dict[str, dict[MeshCoordinate, Stored]] = {}
     for stored in distinct:
-        if stored.size and (home := _homes.get(id(stored))):
+        if stored.size and (home := _homes.get(id(stored))) and home.at is not None:
             by_file.setdefault(home.path, {})[home.at] = stored
     return {id(shards[at]): found for path, shards in by_file.items() for at, found in found_in(path, shards).items()}
 

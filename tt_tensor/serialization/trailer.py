@@ -109,6 +109,13 @@ def find_trailer(file: memoryview) -> Trailer | None:
         return None
 
 
+def trailer_end(data: bytes, start: int) -> int:
+    """Return where a trailer at `start` seems to end, whatever follows it. If there is none, that is `start`."""
+    if data.startswith(_MAGIC, start) and (last := data.find(_MAGIC, start + len(_MAGIC))) > 0:
+        return last + len(_MAGIC)
+    return start
+
+
 def _seal(sealed: Part) -> bytes:
     return xxhash.xxh3_64_digest(sealed) + _MAGIC
 
