@@ -120,3 +120,21 @@ def test_a_failure_lists_the_values_that_matter():
 @given(testing.arrays([4, 40], testing.dtypes(), max_magnitude=100))
 def test_values_keep_within_a_magnitude(values):
     assert np.abs(values.astype(np.float64)).max() <= 100
+
+
+@pytest.mark.parametrize(
+    ("dtype", "limit"), [(tt.bfloat8_b, 1e30), (tt.bfloat16, 1e-6), (tt.fp8_e4m3, 0.01), (tt.uint32, 50_000)]
+)
+def test_a_magnitude_is_reached_and_leaves_values_of_every_kind(dtype, limit):
+    def is_rich(values):
+        largest = np.abs(values.astype(np.float64)).max()
+        assert largest <= limit
+        return largest > 0.999 * limit and len(np.unique(values)) > values.size / 8
+
+    assert find(testing.arrays([32, 32], dtype, max_magnitude=limit), is_rich, settings=SEARCH).any()
+
+
+@settings(max_examples=20)
+@given(testing.arrays([40], testing.dtypes(), max_magnitude=0))
+def test_a_magnitude_of_zero_gives_zeros(values):
+    assert not values.any()

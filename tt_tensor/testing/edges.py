@@ -34,26 +34,32 @@ _LEAST_NORMAL = {DataType.FP8_E4M3: _BIAS - 6}
 
 
 @functools.lru_cache(maxsize=16)  # shrinking asks for the same groups many times
-def groups(dtype: DataType, seed: int, reach: int) -> NDArray[Any]:
-    """Return `GROUPS` rows of sixteen values. A group's largest float is within `reach` powers of two of 1."""
+def groups(dtype: DataType, seed: int, reach: int, limit: float) -> NDArray[Any]:
+    """Return `GROUPS` rows of sixteen values, none of a magnitude past `limit`.
+
+    A group's largest float is within `reach` powers of two of 1, as far as the limit allows.
+    """
     random = np.random.default_rng(seed)
-    values = _floats(random, dtype, reach) if is_float(dtype) else _integers(random, numpy_dtype(dtype))
+    values = _floats(random, dtype, reach, limit) if is_float(dtype) else _integers(random, numpy_dtype(dtype), limit)
     values.setflags(write=False)
     return values
 
 
-def _integers(random: np.random.Generator, dtype: np.dtype[Any]) -> NDArray[Any]:
-    limits = np.iinfo(dtype)
-    power = _mix(random, [(1, 1), (1, -1 if limits.min else 1)]) << random.integers(0, limits.bits, _SHAPE)
-    edge = _mix(random, [(1, 0), (1, limits.min), (1, limits.max), (3, power)]) + random.integers(-1, 2, _SHAPE)
-    anything = random.integers(limits.min, limits.max, _SHAPE, endpoint=True)
-    return np.clip(_mix(random, [(1, edge), (1, anything)]), limits.min, limits.max).astype(dtype)
+def _integers(random: np.random.Generator, dtype: np.dtype[Any], limit: float) -> NDArray[Any]:
+    least = int(max(np.iinfo(dtype).min, -limit))
+    most = int(min(np.iinfo(dtype).max, limit))
+    bits = max(-least, most, 1).bit_length()
+    power = _mix(random, [(1, 1), (1, -1 if least else 1)]) << random.integers(0, bits, _SHAPE)
+    edge = _mix(random, [(1, 0), (1, least), (1, most), (3, power)]) + random.integers(-1, 2, _SHAPE)
+    anything = random.integers(least, most, _SHAPE, endpoint=True)
+    return np.clip(_mix(random, [(1, edge), (1, anything)]), least, most).astype(dtype)
 
 
-def _floats(random: np.random.Generator, dtype: DataType, reach: int) -> NDArray[np.float32]:
-    largest = _LARGEST.get(dtype, _LARGEST_FOR_BFLOAT16)
-    top = _top_exponents(random, _LEAST_NORMAL.get(dtype, 1), largest >> _FRACTION_BITS)
-    top = np.clip(top, _BIAS - reach, _BIAS + reach)
+def _floats(random: np.random.Generator, dtype: DataType, reach: int, limit: float) -> NDArray[np.float32]:
+    largest = min(_LARGEST.get(dtype, _LARGEST_FOR_BFLOAT16), _bits_up_to(limit))
+    highest = largest >> _FRACTION_BITS
+    top = _top_exponents(random, _LEAST_NORMAL.get(dtype, 1), highest)
+    top = np.minimum(np.clip(top, _BIAS - reach, _BIAS + reach), highest)
     code_bits = BLOCK_FLOAT_BITS.get(dtype, 8)
     exponent = np.maximum(top - _depths(random, code_bits), 0)
     if dtype in BLOCK_FLOAT_BITS:
@@ -71,12 +77,19 @@ def _floats(random: np.random.Generator, dtype: DataType, reach: int) -> NDArray
     return np.asarray(magnitude.astype(np.uint32) | sign).view(np.float32)
 
 
+def _bits_up_to(limit: float) -> int:
+    """The bits of the largest float32 that is not past `limit`."""
+    nearest = np.float32(min(limit, float(np.finfo(np.float32).max)))
+    bits = int(np.abs(nearest).view(np.uint32))
+    return bits - 1 if float(nearest) > limit else bits
+
+
 def _top_exponents(random: np.random.Generator, least_normal: int, highest: int) -> Integers:
     """The exponent of each group's largest value: ordinary, anything, or at either end of the format's range."""
     shape = (GROUPS, 1)
     choices = [
         (8, _BIAS + random.integers(-8, 9, shape)),
-        (4, random.integers(least_normal, highest, shape)),
+        (4, random.integers(least_normal, max(highest, least_normal + 1), shape)),
         (2, least_normal + random.integers(-1, 2, shape)),
         (2, least_normal + random.integers(-4, 9, shape)),
         (2, highest - random.integers(0, 2, shape)),

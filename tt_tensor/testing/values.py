@@ -21,8 +21,7 @@ from tt_tensor.testing.drawing import ONE_IN_FOUR, Drawable, choice, drawn, hypo
 _MOST_VALUES_FOUND = 4
 _MOST_VALUES_NOTED = 8
 # How many powers of two the groups may lie from 1. Most arrays have the whole range.
-_ORDINARY_REACH = 8
-_REACHES = choice([0, _ORDINARY_REACH, *[127] * 4])
+_REACHES = choice([0, 8, *[127] * 4])
 _NUMBERS = st.integers(0, 2**64)
 
 
@@ -39,7 +38,7 @@ def arrays(
 
     Floats are finite float32 at the edges of `dtype`: ties and their neighbours, the top of a group's range, both
     zeros, powers of two, subnormals, the extremes, and outliers within a group. Integers cover their dtype's range,
-    and crowd its ends and the powers of two. Values past `max_magnitude` become zeros, for code that would overflow.
+    and crowd its ends and the powers of two. `max_magnitude` ends the range sooner, for code that would overflow.
 
     A failing array shrinks to zeros but for the few values that matter, which the report then lists.
     """
@@ -56,9 +55,7 @@ def arrays(
     count = draw(_NUMBERS)
 
     *outer, rows, columns = dims.to_rank(max(len(dims), 2))
-    groups = edges.groups(kind, seed, reach if limit == math.inf else min(reach, _ORDINARY_REACH))
-    if limit < math.inf:
-        groups = np.where(np.abs(groups.astype(np.float64)) <= limit, groups, 0)
+    groups = edges.groups(kind, seed, reach, limit)
     if by_columns:
         rows, columns = columns, rows
     values = _thinned(draw, _laid_out(groups, count, seed, math.prod(outer) * rows, columns))
