@@ -79,15 +79,24 @@ def test_bytes_are_taken_from_any_container_and_copied():
     assert [each.to_list() for each in made] == [tensor.to_list()] * len(made)
 
 
-@pytest.mark.parametrize("data", [bytes(7), bytes(9), "12345678", [1, 2], 8, None, counting([2])])
+@pytest.mark.parametrize("data", [bytes(7), bytes(9), "12345678", [1, 2], range(1), 8, None, counting([2])])
 def test_data_that_is_not_the_specs_bytes_is_refused(data):
     with pytest.raises(tt.Error, match=r"from_bytes: .*; pass"):
         tt.from_bytes(data, counting([2]).spec)
 
 
-def test_shards_that_differ_have_no_one_string_of_bytes():
-    with pytest.raises(tt.SpecError, match="get_device_tensors"):
-        rows_split().to_bytes()
+def test_big_endian_words_are_refused_since_either_their_numbers_or_their_memory_may_be_meant():
+    words, spec = np.array([1, 2], ">f4"), counting([2]).spec
+    with pytest.raises(tt.ConversionError, match="astype"):
+        tt.from_bytes(words, spec)
+    assert tt.from_bytes(words.astype("<f4"), spec).to_list() == [1, 2]
+
+
+def test_a_split_tensor_has_no_one_string_of_bytes_even_if_its_shards_are_equal():
+    for tensor in [rows_split(), tt.from_numpy(np.zeros(8), mesh_mapper=tt.ShardTensorToMesh(MESH, 0))]:
+        with pytest.raises(tt.SpecError, match=r"4 shards; .*get_device_tensors"):
+            tensor.to_bytes()
+    assert counting([2], mesh_mapper=tt.ReplicateTensorToMesh(MESH)).to_bytes() == counting([2]).to_bytes()
 
 
 SPELLINGS = [torch.int32, np.int32, np.dtype("int32"), "int32", "INT32", "torch.int32"]
@@ -136,9 +145,17 @@ def test_a_cache_file_has_one_name_however_its_dtype_is_spelled(tmp_path):
 
 
 def test_values_are_read_in_any_spelling_of_a_dtype():
-    for spelling in [tt.int32, torch.int32, np.int32, "int32"]:
+    for spelling in [tt.int32, *SPELLINGS]:
         assert tt.to_numpy(counting([2]), spelling).dtype == np.int32
         assert tt.to_torch(counting([2]), spelling).dtype == torch.int32
-    for read, dtype in [(tt.to_torch, "float"), (tt.to_torch, tt.bfloat8_b), (tt.to_numpy, tt.bfloat8_b)]:
+    assert tt.to_numpy(counting([2]), "fp8_e4m3").dtype.name == "float8_e4m3fn"
+    assert tt.to_torch(counting([2]), "fp8_e4m3").dtype == torch.float8_e4m3fn
+    assert [tt.to_numpy(counting([2]), name).dtype for name in (torch.int64, "B", "float")] == ["i8", "u1", "f8"]
+    for read, dtype in [
+        (tt.to_torch, "float"),
+        (tt.to_numpy, "torch.float"),
+        (tt.to_torch, tt.bfloat8_b),
+        (tt.to_numpy, tt.bfloat8_b),
+    ]:
         with pytest.raises(tt.Error, match="dtype must be"):
             read(counting([2]), dtype)

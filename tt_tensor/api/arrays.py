@@ -101,9 +101,14 @@ def _dtype_code(capsule: Any) -> ctypes.c_uint8:
 
 def as_bytes(data: Any) -> NDArray[np.uint8]:
     """Return a bytes-like object, or the memory of an array in row-major order, as a flat array of bytes."""
-    if isinstance(data, str | list | tuple | int | float):  # their numbers have no size
+    if isinstance(data, str | list | tuple | range | int | float):  # their numbers have no size
         raise ConversionError(f"got {show(data)}; pass bytes, or an array such as np.array(words, np.uint32)")
     array = as_array(memoryview(data) if isinstance(data, bytes) else data)
+    if not array.dtype.isnative:
+        raise ConversionError(
+            f"a chip's words are little-endian, and got an array of {array.dtype}; "
+            f"pass array.astype('{array.dtype.newbyteorder().name}') for its numbers, or array.tobytes() for its memory"
+        )
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 

@@ -47,7 +47,15 @@ from tt_tensor.distributed.mapper import Split, TensorToMesh, split_by
 from tt_tensor.errors import ConversionError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, Layout, MemoryConfig, TensorSpec, Tile
-from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, DataTypeLike, as_dtype, is_block_float, name_of, numpy_dtype
+from tt_tensor.spec.dtype import (
+    BLOCK_FLOAT_BITS,
+    DataTypeLike,
+    as_dtype,
+    dtype_named,
+    is_block_float,
+    name_of,
+    numpy_dtype,
+)
 from tt_tensor.spec.tensor_layout import layout_for
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import DEFAULT_TILE
@@ -260,17 +268,24 @@ def to_numpy(
 
 def _numpys(dtype: Any) -> np.dtype[Any]:
     """Return NumPy's dtype for one of NumPy's, torch's or ours."""
-    if isinstance(dtype, DataType) and not is_block_float(dtype):
-        return numpy_dtype(dtype)
+    name = "" if isinstance(dtype, np.dtype) else _array_name(dtype)
+    # Only a full name means the same everywhere: "torch.float" is not NumPy's "float".
+    is_full = name in np.sctypeDict and np.dtype(name).name == name
     try:
-        return np.dtype(name_of(dtype) if str(dtype).startswith("torch.") else dtype)
+        return np.dtype(name if is_full else dtype)
     except (TypeError, ValueError):
         raise ConversionError(f"dtype must be one that NumPy has, such as np.float32, got {show(dtype)}") from None
 
 
+def _array_name(dtype: object) -> str:
+    """Return what NumPy and torch call a dtype. They have no name for a block float."""
+    ours = dtype_named(dtype)
+    return name_of(dtype) if ours is None or is_block_float(ours) else numpy_dtype(ours).name
+
+
 def _torchs(dtype: Any) -> torch.dtype:
     """Return torch's dtype for one of torch's, NumPy's or ours."""
-    name = numpy_dtype(dtype).name if isinstance(dtype, DataType) and not is_block_float(dtype) else name_of(dtype)
+    name = _array_name(dtype)
     loaded_torch = require("torch", extra="torch")
     found: torch.dtype | None = vars(loaded_torch).get(name)
     # torch's other names, such as "float", mean something else in NumPy.

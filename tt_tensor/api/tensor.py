@@ -142,14 +142,15 @@ class Tensor(OpMethods):
     def to_bytes(self) -> bytes:
         """Return the stored bytes, page after page and with their padding. `from_bytes` is the inverse.
 
-        Of a mesh tensor whose shards differ, take one with `get_device_tensors` first.
+        Of a tensor that is split over a mesh, take one shard with `get_device_tensors` first.
 
         >>> tt.ones([2], tt.bfloat16).to_bytes().hex()
         '803f803f'
         """
         first, *others = host_storage(from_device(self)).distinct()
-        if not all(same_bytes(first, other) for other in others):
-            raise SpecError(f"the tensor has {len(others) + 1} shards; take them one by one with get_device_tensors")
+        if self.nbytes > first.size or not all(same_bytes(first, other) for other in others):
+            count = len(held_coordinates(self))
+            raise SpecError(f"the tensor has {count} shards; take them one by one with get_device_tensors")
         return first.tobytes()
 
     def to_numpy(self, mesh_composer: MeshToTensor | None = None) -> NDArray[Any]:

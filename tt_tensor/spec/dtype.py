@@ -65,14 +65,17 @@ DataTypeLike: TypeAlias = DataType | str | np.dtype[Any] | type[np.generic] | _T
 
 def as_dtype(value: object, name: str = "dtype") -> DataType:
     """Return the dtype that `value` is or names. One of NumPy's or torch's must hold the very same values as ours."""
-    if isinstance(value, DataType):
-        return value
-    if (dtype := _BY_NAME.get(name_of(value))) is not None:
+    if (dtype := dtype_named(value)) is not None:
         return dtype
     choices = ", ".join(dtype.name.lower() for dtype in DataType)
     raise SpecError(
         f"{name} must be a DataType, or NumPy's or torch's dtype or name for one of {choices}; got {show(value)}"
     )
+
+
+def dtype_named(value: object) -> DataType | None:
+    """As `as_dtype`, but return None for what is none of ours."""
+    return value if isinstance(value, DataType) else _BY_NAME.get(name_of(value))
 
 
 def name_of(value: object) -> str:
