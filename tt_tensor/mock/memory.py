@@ -46,12 +46,21 @@ class Site(NamedTuple):
     address: int
 
 
+class Part(NamedTuple):
+    """Which of an allocation's bytes a tensor has. Views of other shards differ only in their `cores`."""
+
+    address: int
+    volume: int
+    cores: str = ""
+
+
 @dataclass(eq=False)
 class Allocation:
     """One of ttnn's buffers. It has several `parts` only if a tensor views some of it, as after `narrow`."""
 
     site: Site
-    parts: dict[tuple[int, int], "Buffer"] = field(default_factory=dict)  # by their addresses and volumes
+    volume: int = 0
+    parts: dict[Part, "Buffer"] = field(default_factory=dict)
     freed: bool = False
 
 
@@ -73,16 +82,23 @@ class Buffer:
         self.shards.update(shards)
         self.stands_for = None
 
+    def forget(self, chips: Iterable[Chip]) -> None:
+        for chip in chips:
+            self.shards.pop(chip, None)
+
     def spoil_other_parts(self, chips: Iterable[Chip], cause: str) -> None:
         for part in self.allocation.parts.values():
             if part is not self:
                 part.write(dict.fromkeys(chips, unknown(cause)))
 
 
-def _key_of(tensor: Any) -> int:
-    """A buffer that is allocated core by core has no id. Its tensor's stands in, so a view of it is unknown."""
-    key: int | None = tensor.buffer_unique_id()
-    return -1 - tensor.tensor_id if key is None else key
+def _places_of(tensor: Any) -> list[tuple[object, ...]]:
+    """Return where a tensor that is allocated core by core starts on each chip. Only its views can start there too."""
+    device, core = tensor.device().id(), tensor.memory_config().shard_spec.grid.ranges()[0].start
+    return [
+        (device, *chip, core.x, core.y, tensor.experimental_per_core_buffer_address(chip, core))
+        for chip in tensor.device_coords()
+    ]
 
 
 def _address_of(tensor: Any) -> int:
@@ -98,20 +114,24 @@ class Memory:
         self._allocations: dict[int, Allocation] = {}  # by ttnn's id, which is never used again
         self._ids: dict[Site, int] = {}
         self._closed: set[int] = set()  # ttnn still calls these allocated
+        self._keys_by_tensor: dict[int, int] = {}  # these two are for buffers that have no id
+        self._keys_by_place: dict[tuple[object, ...], int] = {}
         self._new_bytes = 0
         self._new_buffers = 0
 
     def is_live(self, tensor: Any) -> bool:
-        return tensor.is_allocated() and _key_of(tensor) not in self._closed
+        return tensor.is_allocated() and self._key_of(tensor) not in self._closed
 
     def knows(self, tensor: Any) -> bool:
-        return _key_of(tensor) in self._allocations
+        return self._key_of(tensor) in self._allocations
 
     def buffer_of(self, tensor: Any) -> Buffer:
-        allocation = self._allocations.get(_key_of(tensor)) or self._add(tensor)
-        part = _address_of(tensor), tensor.volume()
+        allocation = self._allocations.get(self._key_of(tensor)) or self._add(tensor)
+        part = Part(_address_of(tensor), tensor.volume())
+        if part.volume < allocation.volume and (shards := tensor.memory_config().shard_spec):
+            part = part._replace(cores=str(shards.grid))
         if part not in allocation.parts:
-            allocation.parts[part] = Buffer(allocation, tensor.volume())
+            allocation.parts[part] = Buffer(allocation, part.volume)
         return allocation.parts[part]
 
     def successor(self, buffer: Buffer) -> Buffer:
@@ -119,7 +139,7 @@ class Memory:
         site = buffer.allocation.site
         if not buffer.allocation.freed or site not in self._ids:
             return buffer
-        return self._allocations[self._ids[site]].parts.get((site.address, buffer.volume), buffer)
+        return self._allocations[self._ids[site]].parts.get(Part(site.address, buffer.volume), buffer)
 
     def after_freeing(self, buffer: Buffer, device: Any, *, forced: bool) -> None:
         """Only the allocator knows whether another tensor still holds the buffer."""
@@ -143,6 +163,18 @@ class Memory:
         self._drop(keys)
         codec.drop_spare()
 
+    def _key_of(self, tensor: Any) -> int:
+        """A buffer that is allocated core by core has no id. It takes the key of the last one that lay in its place."""
+        key: int | None = tensor.buffer_unique_id()
+        if key is not None:
+            return key
+        if tensor.tensor_id not in self._keys_by_tensor:
+            places, new_key = _places_of(tensor), -1 - tensor.tensor_id
+            found = {self._keys_by_place.get(place, new_key) for place in places}
+            key = self._keys_by_tensor[tensor.tensor_id] = found.pop() if len(found) == 1 else new_key
+            self._keys_by_place.update(dict.fromkeys(places, key))
+        return self._keys_by_tensor[tensor.tensor_id]
+
     def _add(self, tensor: Any) -> Allocation:
         device = tensor.device()
         if self._new_bytes >= _SWEEP_AFTER_BYTES or self._new_buffers >= _SWEEP_AFTER_BUFFERS:
@@ -153,8 +185,8 @@ class Memory:
         if site in self._ids:
             self._drop([self._ids[site]])
         if site.address:
-            self._ids[site] = _key_of(tensor)
-        allocation = self._allocations[_key_of(tensor)] = Allocation(site)
+            self._ids[site] = self._key_of(tensor)
+        allocation = self._allocations[self._key_of(tensor)] = Allocation(site, tensor.volume())
         return allocation
 
     def _drop(self, keys: list[int]) -> None:

@@ -25,6 +25,7 @@ _SETTLED |= {"output_tensor", "optional_output_tensor", "optional_tensor", "out"
 
 # The ops that change at most a tensor's dtype, layout and memory, each with the op that it rounds like.
 _CONVERSIONS = {
+    "Tensor.to": "to_layout",
     "assign": "copy",
     "clone": "clone",
     "copy": "copy",
@@ -37,6 +38,7 @@ _CONVERSIONS = {
     "tilize": "to_layout",
     "tilize_with_val_padding": "to_layout",
     "tilize_with_zero_padding": "to_layout",
+    "to_device": "copy",
     "to_layout": "to_layout",
     "to_memory_config": "to_memory_config",
     "typecast": "typecast",
@@ -191,19 +193,22 @@ def _host_op(function: Callable[..., Any], *left_out: str) -> Rule:
         moved = function(*_ours(call, call.args), **keywords)
         grade = Grade.APPROXIMATE if "reduce" in keywords else Grade.EXACT_BUT_PADDING
         for result, tensor in zip(call.results, moved if isinstance(moved, list) else [moved], strict=True):
-            if not _changes_nothing(call, result, tensor):
+            if _changes_nothing(call, result):
+                call.keep(result)
+            else:
                 _store(call, result, tensor, grade)
 
     return rule
 
 
-def _changes_nothing(call: Call, result: Operand, moved: Tensor) -> bool:
+def _changes_nothing(call: Call, result: Operand) -> bool:
     """ttnn returns the input itself for a slice of all of it, and the like. Its bytes stay in their file, then."""
-    is_written = call.name == "ttnn.fill_implicit_tile_padding" or call.keywords.keys() & {"output_tensor", "out"}
-    if is_written or not call.operands or call.operands[0].buffer is not result.buffer:
+    if not call.operands or call.operands[0].buffer is not result.buffer:
         return False
-    call.keep(result)
-    return True
+    # A `pad` that stays within the last tiles fills their padding in place.
+    has_grown = np.prod(result.spec.shape) > np.prod(call.operands[0].spec.shape)
+    is_written = call.name == "ttnn.fill_implicit_tile_padding" or call.keywords.keys() & {"output_tensor", "out"}
+    return not (has_grown or is_written)
 
 
 def _filling(value_of: Callable[[Call], float]) -> Rule:
@@ -232,6 +237,7 @@ def _from_buffer(buffer: Any, shape: Any, dtype: DataType, device: Any = None, l
 def _never_written(call: Call) -> None:
     """What a buffer holds at first is unknown, and no rule could do better."""
     for result in call.results:
+        result.buffer.forget(result.chips)
         call.keep(result)
 
 
