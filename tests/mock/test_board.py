@@ -10,7 +10,7 @@ import pytest
 from tt_tensor.device.boards import BOARDS
 from tt_tensor.mock import runtime
 from tt_tensor.mock.cluster import describe_cluster
-from tt_tensor.mock.variables import point_at_board
+from tt_tensor.mock.variables import CLUSTER, point_at_board
 
 CORES = "tt_metal/core_descriptors/wormhole_b0_80_arch.yaml"
 GRIDS = "nebula_x1:\n  end: [7, 6]\n\nnebula_x2:\n  row:\n    end: [7, 6]\n\n    end: [7, 6]\ngalaxy:\n  end: [7, 6]\n"
@@ -53,7 +53,7 @@ def test_the_folder_mirrors_the_wheel_and_leaves_it_alone(wheel, tmp_path):
     assert contents(wheel) == before
     assert (root / "runtime/hw/a").exists() and not (root / "tt_metal/pre-compiled").exists()
     assert (root / CORES).read_text() == GRIDS.replace("    end: [7, 6]", "    end: [7, 7]")
-    assert len(json.loads((folder / "cluster.yaml").read_text())["arch"]) == 8
+    assert len(json.loads((folder / CLUSTER).read_text())["arch"]) == 8
 
     compiler = root / "runtime/sfpi/compiler/bin/riscv-tt-elf-g++"
     subprocess.run([compiler, "-c", "k.cc", "-o", "k.o", "-MF", "k.d"], cwd=folder, check=True)

@@ -10,6 +10,7 @@ ttnn has already run the call, so it is valid and each result has its spec. A ru
 Whatever a rule does not store, or would have stored if it had not raised, is unknown.
 """
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,8 +22,7 @@ from tt_tensor.mock.backing import overwritten_file
 from tt_tensor.mock.memory import Buffer, Chip, Grade, Shard, unknown
 from tt_tensor.spec import MeshShape, TensorSpec
 
-# Keywords that name a tensor which a kernel writes, though it may return another.
-_WRITTEN = re.compile(r"output|^out$|persistent|intermediate|buffer|running_")
+_RESIDUAL = "residual_input_tensor"
 _NESTS = (list, tuple, set)
 
 
@@ -70,6 +70,7 @@ class Call:
     operands: Sequence[Operand]
     results: Sequence[Operand] = ()
     returns_nothing: bool = False
+    parameters: Sequence[Sequence[str]] = ()  # ttnn's names for `args`, in each of its overloads
     _worst: Shard = field(default=Shard(None), init=False)
     _stores: dict[Operand, Mapping[Chip, Shard] | None] = field(default_factory=dict, init=False)
 
@@ -105,8 +106,17 @@ class Call:
         """Return all that the kernel may have written."""
         if self.returns_nothing or self.name == "ttnn.generic_op":
             return [operand for operand in self.operands if not operand.on_host]
-        named = [value for name, value in self.keywords.items() if _WRITTEN.search(name)]
-        return [*self.results, *(operand for operand in operands_in(named) if not operand.on_host)]
+        given = {name: value for names in self.parameters for name, value in zip(names, self.args, strict=False)}
+        given.update(self.keywords)
+        written = [value for name, value in given.items() if _is_written(name)]
+        # These norms leave the sum with the residual in one of its terms.
+        if self.name == "ttnn.fused_rms_minimal":
+            written += [given.get(_RESIDUAL), given.get("stats")]
+        elif self.name.endswith("_norm_pre_all_gather") and given.get(_RESIDUAL) is not None:
+            x = self.operands[0]
+            if x.known_spec is None or x.known_spec.memory_config.is_sharded():
+                written.append(x)
+        return [*self.results, *(operand for operand in operands_in(written) if not operand.on_host)]
 
     def compute(self, rule: "Rule | None", doubt: str = "") -> str | None:
         """Write the results. If they are unknown for want of a rule, return why.
@@ -172,6 +182,12 @@ def found_in(value: Any, kind: Any) -> list[Any]:
         elif isinstance(item, _NESTS):
             found += found_in(item, kind)
     return found
+
+
+@functools.cache
+def _is_written(parameter: str) -> bool:
+    """Whether it is for a tensor which a kernel writes, though that may return another."""
+    return bool(re.search(r"output|(^|_)out$|persistent|intermediate|buffer|running_", parameter))
 
 
 def _in_short(error: Exception) -> str:

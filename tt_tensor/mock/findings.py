@@ -33,15 +33,16 @@ def note_lack(call: Call, lack: str | None) -> None:
 def place_in_program() -> str:
     """Return the innermost line of the stack that is neither ttnn's nor ours."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_library_folders()):
+    folders = _folders_of("tt_tensor") + (_folders_of("ttnn") if "ttnn" in sys.modules else ())
+    while frame.f_back and frame.f_code.co_filename.startswith(folders):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 @functools.cache
-def _library_folders() -> tuple[str, ...]:
+def _folders_of(package: str) -> tuple[str, ...]:
     """An editable install has two, one for its compiled module and one for its sources."""
-    return tuple(os.path.join(folder, "") for name in ("ttnn", "tt_tensor") for folder in sys.modules[name].__path__)
+    return tuple(os.path.join(folder, "") for folder in sys.modules[package].__path__)
 
 
 class RunningCall:

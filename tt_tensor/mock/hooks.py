@@ -13,6 +13,7 @@ from tt_tensor.mock import bindings
 from tt_tensor.mock.bindings import Args, Binding, Keywords
 from tt_tensor.mock.calls import found_in
 from tt_tensor.mock.constructor import Constructor
+from tt_tensor.mock.files import Files
 from tt_tensor.mock.findings import RunningCall, note_once, place_in_program
 from tt_tensor.mock.kernels import Kernels, replacing
 from tt_tensor.mock.shadow import Shadow
@@ -37,7 +38,8 @@ _HARMLESS = """
 """
 _NEED_NO_HOOK = {f"ttnn.Tensor.{name}" for name in _DESCRIBING.split()} | {f"ttnn.{name}" for name in _HARMLESS.split()}
 _HOLDS_TENSORS = re.compile(r"(?<!\.Tensor)\.__init__$|\.create_descriptor$|\.get_backing_tensor$")
-_STREAMS = re.compile(r"\.(H2D|D2H)(Socket|StreamService)\.")
+_STREAMS = re.compile(r"\.(H2D|D2H)(Socket|StreamService)\.(read|write|forward)")
+_BY_ADDRESS = re.compile(r"\.(read_from_core|read_reg|read_dram_umd|read_device_chunk|write_to_core\w*)$")
 _DEVICE_TYPES = re.compile(r"\bMesh(Device|Event)\b")
 _CHANGES_DEVICES = re.compile(r"\.MeshDevice\.(clear|create|quiesce|remove|reset|reshape)|\.set_fabric_config$")
 
@@ -52,7 +54,7 @@ class Hooks:
 
     def __init__(self, ttnn: Any, board: Board, folder: Path) -> None:
         self.shadow = Shadow(ttnn, folder)
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self._ttnn = ttnn
         self._board = board
         self._running = RunningCall(folder)
@@ -60,14 +62,15 @@ class Hooks:
         self._kernels = Kernels(self.shadow, self._traces)
         self._has_sub_devices = False
 
-        special = self._special_handlers(Transfers(self.shadow, self._traces))
+        special = self._special_handlers()
         found = bindings.native_bindings(ttnn)
         if missing := sorted(special.keys() - {binding.name for binding in found}):
             raise AttributeError(f"it has no {missing[0]}")
         self.handlers = {binding: handler for binding in found if (handler := self._handler(binding, special))}
         bindings.replace(ttnn, dict.fromkeys(self.handlers, self._call))
 
-    def _special_handlers(self, transfers: Transfers) -> dict[str, Handler]:
+    def _special_handlers(self) -> dict[str, Handler]:
+        transfers, files = Transfers(self.shadow, self._traces, self._kernels), Files(self.shadow, self._lock)
         groups: dict[Handler, tuple[str, ...]] = {
             Constructor(self.shadow, self._traces).construct: ("Tensor.__init__",),
             transfers.upload: ("Tensor.to", "to_device", "copy_host_to_device_tensor"),
@@ -84,6 +87,10 @@ class Hooks:
             transfers.show: ("Tensor.__repr__",),
             transfers.load: ("load_tensor_flatbuffer",),
             transfers.distribute: ("distribute_tensor",),
+            files.dump_overlapped: ("dump_overlapped_tensors",),
+            files.load_overlapped: ("load_overlapped_tensors",),
+            self._begin_graph: ("begin_graph_capture",),
+            self._end_graph: ("end_graph_capture", "end_graph_capture_to_file"),
             self._deallocate: ("Tensor.deallocate", "deallocate"),
             self._trace: (*_TRACE_FUNCTIONS, "is_trace_capture_active"),
             self._wait: _WAITS,
@@ -100,11 +107,15 @@ class Hooks:
         if binding.is_op:
             return self._kernels.run
         name = binding.name.replace(".quasar.", ".")
+        if _STREAMS.search(name):
+            return self._refuse_stream
+        if _BY_ADDRESS.search(name):
+            return self._refuse_address
         if not bindings.handles_tensors(binding):
             return self._watch if _works_on_a_device(binding) else None
         if name in _NEED_NO_HOOK or _HOLDS_TENSORS.search(name):
             return None
-        return self._refuse_stream if _STREAMS.search(name) else self._kernels.run
+        return self._kernels.run
 
     def _call(self, binding: Binding, args: Args, keywords: Keywords) -> Any:
         handler = self.handlers[binding]
@@ -114,7 +125,7 @@ class Hooks:
         if self._has_sub_devices:
             args = self._on_whole_chips(args)
             keywords = {name: self._on_whole_chips(value) for name, value in keywords.items()}
-        with self.lock, as_on_chip(self._board):
+        with self._lock, as_on_chip(self._board):
             outer = self._running.replace(f"{binding.name} at {place}")
             try:
                 return handler(binding, args, keywords, place)
@@ -142,6 +153,14 @@ class Hooks:
 
     def _trace(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
         return getattr(self._traces, binding.attribute)(*args, **keywords)
+
+    def _begin_graph(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> None:
+        binding.real(*args, **keywords)
+        self.shadow.graph_captures.append(self._ttnn.graph.RunMode.NO_DISPATCH in (*args, *keywords.values()))
+
+    def _end_graph(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
+        del self.shadow.graph_captures[-1:]
+        return binding.real(*args, **keywords)
 
     def _wait(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> Any:
         for device in found_in([args, *keywords.values()], self._ttnn.MeshDevice):
@@ -179,6 +198,11 @@ class Hooks:
 
     def _refuse_stream(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> None:
         raise DeviceError(f"{binding.name} needs a kernel that runs, and a mock has none; use to_device or from_device")
+
+    def _refuse_address(self, binding: Binding, args: Args, keywords: Keywords, place: str) -> None:
+        raise DeviceError(
+            f"{binding.name}: a mock keeps tensors, and no bytes by address; use to_device or from_device"
+        )
 
 
 def _works_on_a_device(binding: Binding) -> bool:

@@ -52,6 +52,11 @@ def _rule_of(golden: table.Golden, binding: Binding) -> Rule:
     return functools.partial(compute, golden, overloads(binding.real.__nb_signature__))  # type: ignore[attr-defined]
 
 
+@functools.cache
+def _parameters(binding: Binding) -> list[list[str]]:
+    return [each.names for each in overloads(binding.real.__nb_signature__)] if binding.is_op else []  # type: ignore[attr-defined]
+
+
 def replacing(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """Return an argument in which each `kind` is changed, however deep it lies in lists and tuples."""
     if isinstance(value, kind):
@@ -96,7 +101,9 @@ class Kernels:
 
         named = {name: described(value) for name, value in keywords.items()}
         inputs = [operands[id(tensor)] for tensor in tensors]
-        call = Call(binding.name, place, described(given), named, inputs, results, returned is None)
+        call = Call(
+            binding.name, place, described(given), named, inputs, results, returned is None, _parameters(binding)
+        )
         made_on_host = [each for each in outputs if not shadow.is_on_device(each) and id(each) not in operands]
         if held and (made_on_host or not (binding.is_op or outputs or returned is None)):
             shadow.give_unknown(made_on_host, str(call), f"{call}, which reads the board by itself")
@@ -106,7 +113,7 @@ class Kernels:
 
     def _compute(self, call: Call, rule: Rule | None, held: dict[Any, Any]) -> None:
         """A result may have taken the place of an input that the op freed. Its values are still needed."""
-        if self._traces.record(call, rule):
+        if self._shadow.is_dry or self._traces.record(call, rule):
             return
         freed = [buffer for buffer in held if buffer.allocation.freed]
         for buffer in freed:

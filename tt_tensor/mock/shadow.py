@@ -49,10 +49,16 @@ class Shadow:
         self.memory = Memory(ttnn)
         self.doubt = Doubt(folder)
         self.divided: set[int] = set()  # the devices on which the program has loaded sub-devices
+        self.graph_captures: list[bool] = []  # of each one that is open, whether it keeps all work from the chips
         self._peaks = Peaks(ttnn)
         self._on_device = ttnn.StorageType.DEVICE
         self._specs: dict[tuple[int, ...], list[tuple[Any, TensorSpec | None]]] = {}  # ttnn's, with ours
         self._files: dict[int, str] = {}  # that may hold the bytes of a host tensor, by its id
+
+    @property
+    def is_dry(self) -> bool:
+        """Whether ttnn only checks the calls, so that a chip would write nothing."""
+        return any(self.graph_captures)
 
     def is_on_device(self, tensor: Any) -> bool:
         return bool(tensor.storage_type() == self._on_device)
@@ -97,6 +103,8 @@ class Shadow:
 
     def upload(self, source: Operand, target: Operand, call: str) -> None:
         """Give a tensor on a device the bytes of one on the host. One with no mesh of its own goes to every chip."""
+        if self.is_dry:
+            return
         shards = source.shards()
         if len(shards) == 1:
             shards = dict.fromkeys(target.chips, *shards.values())

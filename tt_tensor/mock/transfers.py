@@ -5,15 +5,16 @@ from typing import Any
 from tt_tensor.errors import DeviceError
 from tt_tensor.mock.bindings import Args, Binding, Keywords
 from tt_tensor.mock.calls import found_in
-from tt_tensor.mock.kernels import replacing
+from tt_tensor.mock.kernels import Kernels, replacing
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces
 
 
 class Transfers:
-    def __init__(self, shadow: Shadow, traces: Traces) -> None:
+    def __init__(self, shadow: Shadow, traces: Traces, kernels: Kernels) -> None:
         self._shadow = shadow
         self._traces = traces
+        self._kernels = kernels
         self._ttnn = shadow.ttnn
         self._real_cpu = self._ttnn.Tensor.cpu
 
@@ -21,7 +22,9 @@ class Transfers:
         """The call sends its one host tensor to a device: into its result, or into its other tensor."""
         hosts, targets = self._by_place(binding, [args, *keywords.values()])
         devices = found_in([args, *keywords.values()], self._ttnn.MeshDevice) + [each.device() for each in targets]
-        if not hosts or not devices:
+        if not hosts:  # it is on a device already, and may change its layout there
+            return self._kernels.run(binding, args, keywords, place)
+        if not devices:
             return binding.real(*args, **keywords)
         self._traces.refuse_in_capture(binding.name, devices[0])
         result = binding.real(*args, **keywords)

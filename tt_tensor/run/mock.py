@@ -1,18 +1,21 @@
 """`run --mock`: the installed ttnn on a mock board whose values tt_tensor holds, and what the report says of it."""
 
 import faulthandler
-import os
 import signal
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from tt_tensor import activity
 from tt_tensor.extras import MissingExtraError
 from tt_tensor.run.journal import Event
 from tt_tensor.run.mode import Ending
 from tt_tensor.run.real import Real
+
+if TYPE_CHECKING:
+    from tt_tensor.mock.hooks import Hooks
 
 INEXACT = 3  # the status of a run whose program succeeded, but read an unknown value or had a file withheld
 
@@ -22,6 +25,8 @@ _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal
 
 
 class Mock(Real):
+    hooks: "Hooks | None" = None  # once the process has imported ttnn
+
     @property
     def _folder(self) -> Path:
         return Path(self.options.folder, "board")
@@ -37,16 +42,23 @@ class Mock(Real):
 
     def install(self) -> None:
         self._point_at_board()
+        activity.guards.append(self._guard)
         super().install()
 
     def _point_at_board(self) -> None:
-        from tt_tensor.mock.variables import point_at_board
+        from tt_tensor.mock.variables import point_only_this_process
 
-        point_at_board(self._folder, os.environ)
+        point_only_this_process(self._folder)
+
+    def _guard(self, path: str) -> None:
+        """A worker that never imports ttnn may be handed an inexact value too."""
+        from tt_tensor.mock.files import guard
+        from tt_tensor.mock.findings import Doubt
+
+        guard(self.hooks.shadow.doubt if self.hooks else Doubt(self._folder), path)
 
     def on_import(self, ttnn: ModuleType) -> None:
         from tt_tensor.device.boards import board_named
-        from tt_tensor.mock.files import Files
         from tt_tensor.mock.hooks import Hooks
 
         self._point_at_board()  # ttnn has not read its variables yet, and the program may have changed them
@@ -55,7 +67,6 @@ class Mock(Real):
         try:
             ttnn.Tensor.buffer_unique_id  # noqa: B018
             self.hooks = Hooks(ttnn, board_named(self.options.board or ""), self._folder)
-            Files(self.hooks)
             super().on_import(ttnn)
         except AttributeError as error:
             why = f"--mock cannot follow the values of ttnn {_release()} ({error}); install ttnn {_TESTED_RELEASES[-1]}"

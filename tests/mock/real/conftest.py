@@ -6,7 +6,7 @@ import pytest
 
 from support.mock_board import close_mesh, mode
 from tt_tensor import activity
-from tt_tensor.mock import findings
+from tt_tensor.mock import files, findings
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,7 @@ def events(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(mode.hooks.shadow, "doubt", findings.Doubt(tmp_path))
     monkeypatch.setattr(findings, "_told", set())
+    monkeypatch.setattr(files, "_withheld", {})
     monkeypatch.setattr(activity, "listeners", [*activity.listeners, lambda kind, fields: heard[kind].append(fields)])
     return heard
 

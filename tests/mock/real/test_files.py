@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tt_tensor as tt
-from support.mock_board import ROWS, TILE, mesh, put, put_halves, randn, read, torch, ttnn, unwritten
+from support.mock_board import ROWS, TILE, mesh, on_two_cores, put, put_halves, randn, read, torch, ttnn, unwritten
 
 X = randn(256, 256)
 CACHED = "w_dtype_BFLOAT8_B_layout_TILE.tensorbin"
@@ -82,6 +82,27 @@ def test_an_older_file_does_not_pass_for_a_withheld_one():
     ttnn.dump_tensor("w.tensorbin", unwritten())
     with pytest.raises(tt.CacheError, match="It was not written, since its values are unknown"):
         ttnn.load_tensor("w.tensorbin")
+
+
+def overlapped(fused):
+    cores = on_two_cores(64, 64).shard_spec.grid
+    return {
+        name: ttnn.OverlappedTensor(fused, (32, 64), (16, 64), cores, ttnn.bfloat16, (16, 32), offset, 2048)
+        for name, offset in [("q", 0), ("k", 2048)]
+    }
+
+
+def test_overlapped_tensors_are_stored_with_their_values():
+    dump, load = ttnn._ttnn.tensor.dump_overlapped_tensors, ttnn._ttnn.tensor.load_overlapped_tensors
+    dump("w.overlappedtensorbin", overlapped(put_halves(X)))
+    for device in (None, mesh()):
+        views = load("w.overlappedtensorbin", device=device)
+        assert torch.equal(read(views["k"].fused_tensor, 1), X[128:]) and views["k"].byte_offset == 2048
+
+    dump("unknown.overlappedtensorbin", overlapped(unwritten()))
+    assert not os.path.exists("unknown.overlappedtensorbin")
+    with pytest.raises(tt.CacheError, match="It was not written"):
+        load("unknown.overlappedtensorbin")
 
 
 def overwrite(path):

@@ -121,6 +121,15 @@ def test_a_binding_that_reads_by_itself_gives_unknown_values(events):
     assert "extract_shard" in events["unknown read"][0]["cause"]
 
 
+@pytest.mark.parametrize(
+    "call",
+    [lambda: ttnn.cluster.read_from_core(0, 1, 1, 0, 4), lambda: ttnn.cluster.write_to_core(0, 1, 1, 0, b"1234")],
+)
+def test_bytes_by_address_are_refused(call):
+    with pytest.raises(tt.DeviceError, match="no bytes by address"):
+        call()
+
+
 @pytest.mark.parametrize("call", [ttnn.relu, ttnn.to_torch, lambda tensor: ttnn.concat([tensor, tensor], 0)])
 def test_a_freed_input_is_refused(call):
     tensor = put(X)

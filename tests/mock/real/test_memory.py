@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.mock_board import ROWS, TILE, close_mesh, mesh, put, randn, read, torch, ttnn, unwritten
+from support.mock_board import ROWS, TILE, close_mesh, mesh, on_two_cores, put, randn, read, torch, ttnn, unwritten
 
 X, Y = randn(64, 64), randn(64, 64, seed=1)
 MB = 1 << 20
@@ -34,6 +34,54 @@ def test_a_view_of_a_part_is_never_stale():
     assert torch.equal(read(half), tall[: 32 * 12]) and torch.equal(read(whole), tall)
     ttnn.copy(put(-tall), whole)
     assert read(half).isnan().all() and torch.equal(read(whole), -tall)
+
+
+def test_views_of_other_cores_keep_their_own_values():
+    whole = put(X, memory_config=on_two_cores(64, 64))
+    views = ttnn.narrow(whole, 0, 0, 32), ttnn.narrow(whole, 0, 32, 32), ttnn.narrow(whole, 1, 0, 32)
+    assert len({view.buffer_address() for view in views}) == 1
+    assert all(map(torch.equal, map(read, views), [X[:32], X[32:], X[:, :32]]))
+
+
+def test_a_pad_within_the_last_tiles_is_written():
+    padded = ttnn.pad(put(X[:30, :30]), [(0, 2), (0, 1)], 5.0)
+    assert torch.equal(read(padded), torch.nn.functional.pad(X[:30, :30], (0, 1, 0, 2), value=5.0))
+
+
+def test_a_tensor_keeps_its_values_through_its_method_to():
+    assert torch.equal(read(put(X).to(ROWS).to(mesh())), X)
+
+
+def test_a_dry_run_writes_nothing():
+    tensor, other = put(X), put(Y)
+    ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NO_DISPATCH)
+    ttnn.copy(other, tensor)
+    ttnn.copy_host_to_device_tensor(ttnn.from_torch(X, layout=TILE), other)
+    made = ttnn.clone(tensor)
+    ttnn.graph.end_graph_capture()
+    assert torch.equal(read(tensor), X) and torch.equal(read(other), Y) and read(made).isnan().all()
+    assert torch.equal(read(ttnn.copy(other, tensor)), Y)
+
+
+def test_a_buffer_that_is_passed_by_position_is_never_stale():
+    cores = ttnn.num_cores_to_corerangeset(64, mesh().compute_with_storage_grid_size())
+    semaphores = [ttnn.create_global_semaphore(mesh(), cores, 0) for _ in range(3)]
+    whole = torch.cat([X, Y])[None, None]
+    scratch, output = put(whole), put(X[None, None])
+    ttnn.experimental.reduce_scatter_minimal_async(
+        put(whole), [scratch, output], 2, semaphores, num_links=1, topology=ttnn.Topology.Ring
+    )
+    assert not torch.equal(read(scratch), whole)
+
+
+def test_a_norm_with_an_unknown_residual_spoils_the_input_that_takes_the_sum():
+    memory = ttnn.create_sharded_memory_config((32, 64), ttnn.CoreGrid(x=2, y=1), ttnn.ShardStrategy.WIDTH)
+    config = ttnn.LayerNormShardedMultiCoreProgramConfig(
+        compute_with_storage_grid_size=(2, 1), subblock_w=1, block_h=1, block_w=1, inplace=False
+    )
+    x = put(X[None, None, :32], memory_config=memory)
+    ttnn.rms_norm_pre_all_gather(x, residual_input_tensor=ttnn.empty_like(x), program_config=config)
+    assert read(x).isnan().all()
 
 
 def test_one_chip_is_written_alone():

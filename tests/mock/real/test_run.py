@@ -91,6 +91,25 @@ def test_an_unknown_read_and_a_withheld_file_are_reported_with_a_status_of_their
     assert [each["name"] for each in mock["kernels_without_values"]] == ["ttnn.rand"]
 
 
+CHILDREN = """
+import subprocess, sys, ttnn
+STORE = "import numpy, tt_tensor as tt; tt.dump_tensor('ours.tensorbin', tt.from_numpy(numpy.float32([{}])))"
+DUMP = "import ttnn; ttnn.dump_tensor('unhooked.tensorbin', ttnn.ones([32, 32], device=ttnn.open_device(device_id=0)))"
+device = ttnn.open_device(device_id=0)
+number = ttnn.to_torch(ttnn.exp(ttnn.ones([32, 32], layout=ttnn.TILE_LAYOUT, device=device)))[0, 0].item()
+ttnn.close_device(device)
+subprocess.run([sys.executable, "-c", STORE.format(number)])
+subprocess.run([sys.executable, "-I", "-c", DUMP])
+"""
+
+
+def test_a_child_without_ttnn_or_without_the_hook_stores_nothing_inexact():
+    done, _ = run_text(CHILDREN)
+    assert not list(Path().glob("*.tensorbin"))
+    assert done.returncode == 3 and "ours.tensorbin was not written" in done.stderr
+    assert "has-the-hook-of-tt-tensor-run" in done.stderr
+
+
 PER_CORE = """
 import os, torch, ttnn
 os.environ["TT_METAL_ALLOCATOR_MODE_HYBRID"] = "1"
@@ -108,12 +127,17 @@ with ttnn.create_mesh_device(ttnn.MeshShape(1, 2)) as mesh:
     second_chip = ttnn.MeshCoordinate(0, 1)
     tensors.append(ttnn._ttnn.tensor.experimental_to_single_device(hosts[2], mesh, second_chip, on_core(2)))
     print("=", [ttnn.to_torch(ttnn.get_device_tensors(each.cpu())[0])[0, 0].item() for each in tensors])
+
+    ttnn.copy_host_to_device_tensor(hosts[2], ttnn.get_device_tensors(tensors[1])[0])
+    print("= through a view", ttnn.to_torch(ttnn.get_device_tensors(tensors[1].cpu())[0])[0, 0].item())
+    print("= in a view", ttnn.to_torch(ttnn.get_device_tensors(tensors[0])[1])[0, 0].item())
 """
 
 
 def test_tensors_that_are_allocated_core_by_core_keep_their_own_values():
     done, _ = run_text(PER_CORE, board="n300")
     assert done.returncode == 0 and "= [0.0, 1.0, 2.0]" in done.stdout, done.stderr
+    assert "= through a view 2.0" in done.stdout and "= in a view 0.0" in done.stdout
 
 
 CRASH = """
