@@ -32,11 +32,6 @@ class Binding:
     is_op: bool = False  # one of ttnn's registered operations, each of which has a class of its own
 
 
-def tensor_bindings(ttnn: Any) -> list[Binding]:
-    """Return them all, but for properties, which only give what their object holds."""
-    return [binding for binding in native_bindings(ttnn) if binding.is_op or handles_tensors(binding)]
-
-
 def handles_tensors(binding: Binding) -> bool:
     return binding.name.startswith("ttnn.Tensor.") or signature_names(binding, _TENSOR)
 
@@ -46,6 +41,7 @@ def signature_names(binding: Binding, types: re.Pattern[str]) -> bool:
 
 
 def native_bindings(ttnn: Any) -> list[Binding]:
+    """Return them all, but for properties, which only give what their object holds."""
     return list(_walk(ttnn._ttnn, "ttnn.", set()))
 
 

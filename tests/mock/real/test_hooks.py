@@ -1,6 +1,7 @@
 """No way into or out of a device goes round the hooks, and none of the known ones kills the process."""
 
 import gc
+import re
 from pathlib import Path
 
 import pytest
@@ -23,12 +24,19 @@ from support.mock_board import (
 from tt_tensor.mock import bindings
 
 X = randn(64, 64)
+UNTYPED = re.compile(r": (dict|list|tuple|object)(?![\w\[])")  # such a parameter may hold tensors
+
+
+def may_handle_tensors(binding):
+    if binding.is_op or bindings.handles_tensors(binding):
+        return True
+    return not binding.attribute.startswith("__") and bindings.signature_names(binding, UNTYPED)
 
 
 def test_every_binding_that_handles_a_tensor_is_known():
     """For a new one, see whether it can read or write a device otherwise than by the tensors that it returns."""
     hooked = {binding.name: handler.__name__.strip("_") for binding, handler in mode.hooks.handlers.items()}
-    unhooked = {binding.name: "none" for binding in bindings.tensor_bindings(ttnn)}
+    unhooked = {binding.name: "none" for binding in bindings.native_bindings(ttnn) if may_handle_tensors(binding)}
     found = sorted(f"{name} {hook}\n" for name, hook in (unhooked | hooked).items() if hook != "watch")
     Path("bindings.txt").write_text("".join(found))
     listed = Path(__file__).with_name("bindings.txt").read_text().splitlines(keepends=True)
