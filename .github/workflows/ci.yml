@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call: # release.yml publishes the wheels, the sdist and the site that are built here
 
 permissions:
   contents: read
@@ -45,6 +46,18 @@ jobs:
           python-version: "3.11"
       - run: make ${{ matrix.target }}
 
+  site:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make docs
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: build/site
+
   wheels:
     strategy:
       fail-fast: false
@@ -60,7 +73,7 @@ jobs:
       - run: python -m cibuildwheel --output-dir dist
       - uses: actions/upload-artifact@v4
         with:
-          name: wheels-${{ matrix.os }}
+          name: dist-wheels-${{ matrix.os }}
           path: dist/*.whl
 
   sdist:
@@ -70,5 +83,5 @@ jobs:
       - run: pipx run build --sdist
       - uses: actions/upload-artifact@v4
         with:
-          name: sdist
+          name: dist-sdist
           path: dist/*.tar.gz
