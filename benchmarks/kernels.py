@@ -22,7 +22,7 @@ from measuring import header, median_ms, row, seconds, seconds_on_fresh_pages, t
 SHAPE = (4096, 14336)  # a feed-forward weight of a Llama with 8 billion parameters
 SERIES = FRESH, SPARE, COPY, PARALLEL_COPY, TTNN = (
     "tt_tensor",
-    "With the spare",
+    "Reusing memory",
     "Copy, one thread",
     "Copy, all cores",
     "ttnn",
@@ -104,7 +104,7 @@ def main(chart: str | None = None) -> None:
             server = stack.enter_context(subprocess.Popen(command, cwd=stack.enter_context(scratch), **pipes))
         threads = tt.get_num_threads()
         pool = stack.enter_context(ThreadPoolExecutor(threads))
-        header("Kernels", "4096 x 14336", *SERIES, "Times ttnn", "Times ttnn, with the spare")
+        header("Kernels", "4096 x 14336", *SERIES, "Times ttnn", "Times ttnn, reusing memory")
         for name in CASES:
             call, larger = prepare(tt, name)
             timers = {FRESH: partial(seconds_on_fresh_pages, call)}
