@@ -34,9 +34,8 @@ Losses each_cell(const Array& whole, const Grid& grid, const TensorSpec& spec, c
   if (spec.nbytes() == 0) return loss::none;
   const std::vector<const std::byte*> starts = partition(whole.data, whole.shape, whole.strides, grid.parts());
   const size_t moved = spec.nbytes() + volume(spec.shape()) * size_of(whole.element);
-  const size_t threads = workers_for(moved * starts.size()).threads;
-  const Workers across{std::min(threads, starts.size())};
-  const Workers within{threads / across.threads};
+  const Workers within = workers_for(moved);
+  const Workers across{workers_for(moved * starts.size()).threads / within.threads};
   std::atomic<Losses> losses = loss::none;
   parallel_for(starts.size(), across, [&](size_t begin, size_t end) {
     for (size_t cell = begin; cell < end; ++cell) {

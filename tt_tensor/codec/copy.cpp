@@ -30,7 +30,7 @@ Losses copy(const Kernels& kernels, const Array& from, const Array& to, const Wo
 
   std::vector<Axis> axes;
   for (size_t i = 0; i < from.shape.size(); ++i) axes.push_back({from.shape[i], from.strides[i], to.strides[i]});
-  std::ranges::stable_sort(axes, std::greater{}, [](const Axis& axis) { return std::abs(axis.second); });
+  std::ranges::sort(axes, std::greater{}, [](const Axis& axis) { return std::abs(axis.second); });
   axes = simplify(axes);
   while (axes.size() < 2) axes.insert(axes.begin(), {1, 0, 0});
 

@@ -5,15 +5,25 @@
 namespace tt_tensor {
 namespace {
 
-// One of the two arrays, in which each matrix is an element: its first byte.
-auto first_bytes(const Stack& stack, Byte* origin, ptrdiff_t Axis::* stride) {
+// Fills one side of `found`, from the matrix `begin` on. To xtensor, each matrix is one element: its first byte.
+void find_starts(const Stack& stack, Byte* Starts::* side, ptrdiff_t Axis::* stride, size_t begin,
+                 std::vector<Starts>& found) {
   xt::svector<size_t> shape;
   xt::svector<ptrdiff_t> strides;
   for (const Axis& axis : stack.axes) {
     shape.push_back(axis.size);
     strides.push_back(axis.*stride);
   }
-  return xt::adapt(std::move(origin), stack.size(), xt::no_ownership(), std::move(shape), std::move(strides));
+  auto matrices = xt::adapt(static_cast<Byte*>(stack.origin.*side), stack.size(), xt::no_ownership(), shape, strides);
+
+  // An iterator would take as long to reach `begin` as to visit all that lies before it.
+  auto index = xt::unravel_index(begin, shape);
+  auto stepper = matrices.stepper_begin(shape);
+  for (size_t dim = 0; dim < shape.size(); ++dim) stepper.step(dim, index[dim]);
+  for (size_t i = 0; i < found.size(); ++i) {
+    if (i > 0) xt::stepper_tools<xt::layout_type::row_major>::increment_stepper(stepper, index, shape);
+    found[i].*side = &*stepper;
+  }
 }
 
 }  // namespace
@@ -40,15 +50,9 @@ size_t Stack::size() const {
 
 std::vector<Starts> Stack::matrices(size_t begin, size_t end) const {
   if (axes.empty()) return {origin};
-  auto firsts = first_bytes(*this, origin.first, &Axis::first);
-  auto seconds = first_bytes(*this, origin.second, &Axis::second);
-  std::vector<Starts> found;
-  found.reserve(end - begin);
-  // An iterator would take as long to reach `begin` as to visit all that lies before it.
-  for (size_t number = begin; number < end; ++number) {
-    const auto index = xt::unravel_index(number, firsts.shape());
-    found.push_back({&firsts[index], &seconds[index]});
-  }
+  std::vector<Starts> found(end - begin);
+  find_starts(*this, &Starts::first, &Axis::first, begin, found);
+  find_starts(*this, &Starts::second, &Axis::second, begin, found);
   return found;
 }
 
