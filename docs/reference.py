@@ -16,7 +16,7 @@ TOPICS = {
     "The device": ("api.device", "api.visualize", "device", "core.transfers", "core.storage"),
     "Errors and threads": ("errors", "threads"),
 }
-PACKAGES = ("checkpoint", "quantize", "standin", "constraints", "mlir", "torch_device", "testing")
+PACKAGES = ("checkpoint", "quantize", "standin", "mock.golden", "constraints", "mlir", "torch_device", "testing")
 COMMAND = ".. click:: tt_tensor.cli.commands:commands\n   :prog: tt-tensor\n   :nested: full\n"
 
 

@@ -16,9 +16,10 @@ import pytest
 
 import tt_tensor as tt
 from tt_tensor.cli.commands import commands
+from tt_tensor.mock import golden
 
 PINNED = Path(__file__).with_name("public_surface.txt")
-MODULES = [tt, tt.checkpoint, tt.constraints, tt.mlir, tt.quantize, tt.standin, tt.testing, tt.torch_device]
+MODULES = [tt, tt.checkpoint, tt.constraints, tt.mlir, golden, tt.quantize, tt.standin, tt.testing, tt.torch_device]
 # Users get these from functions, so how they are built is private.
 NOT_BUILT_BY_USERS = (
     tt.DistributedHostBuffer,

@@ -146,7 +146,7 @@ class Hooks:
         if not live:
             binding.real(*args, **keywords)
             return
-        buffer, device = self.shadow.operand(live[0]).buffer, live[0].device()
+        buffer, device = self.shadow.memory.buffer_of(live[0]), live[0].device()
         binding.real(*args, **keywords)
         forced = args[1] if len(args) > 1 else keywords.get("force", binding.name == "ttnn.deallocate")
         self.shadow.memory.after_freeing(buffer, device, forced=forced)

@@ -12,7 +12,7 @@ from tt_tensor.mock.findings import note_lack, note_once
 from tt_tensor.mock.golden import table
 from tt_tensor.mock.golden.prepared import see_through_preparation
 from tt_tensor.mock.golden.rule import compute
-from tt_tensor.mock.golden.signatures import overloads
+from tt_tensor.mock.golden.signatures import Signature
 from tt_tensor.mock.movers import MOVERS
 from tt_tensor.mock.shadow import Shadow
 from tt_tensor.mock.traces import Traces
@@ -49,7 +49,7 @@ def rule_for(binding: Binding, call: Call) -> Rule | None:
 
 @functools.cache
 def _rule_of(golden: table.Golden, binding: Binding) -> Rule:
-    return functools.partial(compute, golden, overloads(binding.real.__nb_signature__))  # type: ignore[attr-defined]
+    return functools.partial(compute, golden, Signature(binding.real.__nb_signature__))  # type: ignore[attr-defined]
 
 
 @functools.cache

@@ -67,7 +67,8 @@ class Shadow:
         """Describe a tensor on a device."""
         if not self.memory.knows(tensor):
             self._peaks.after_allocating(tensor)
-        mesh_shape, chips = _mesh(tuple(tensor.device().shape))
+        sizes = tensor.device().shape  # iterating over it would end in a C++ exception, which is slow
+        mesh_shape, chips = _mesh(tuple(map(sizes.__getitem__, range(sizes.dims()))))
         if len(coords := tensor.device_coords()) < len(chips):
             chips = tuple(Chip(list(at)) for at in coords)
         return Operand(self.memory.buffer_of(tensor), chips, mesh_shape, self._known_spec(tensor))

@@ -13,7 +13,7 @@ from tt_tensor.mock.calls import Call, Operand, operands_in
 from tt_tensor.mock.golden import golden, table
 from tt_tensor.mock.golden.held import decoded, encoded
 from tt_tensor.mock.golden.rule import compute
-from tt_tensor.mock.golden.signatures import overloads
+from tt_tensor.mock.golden.signatures import Signature
 from tt_tensor.mock.golden.table import OURS, Golden
 from tt_tensor.mock.memory import Allocation, Buffer, Grade, Shard, Site
 
@@ -40,7 +40,7 @@ def run(entry, *args, result=None, **keywords):
     result = result or operand(shape=X.shape)
     call = Call("ttnn.op", "model.py:1", args, keywords, operands_in([args, *keywords.values()]), [result])
     entry = entry if isinstance(entry, Golden) else Golden(entry)
-    return result, call.compute(functools.partial(compute, entry, overloads(SIGNATURES)))
+    return result, call.compute(functools.partial(compute, entry, Signature(SIGNATURES)))
 
 
 def values(tensor):

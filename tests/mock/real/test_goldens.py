@@ -8,7 +8,7 @@ import pytest
 
 from support.mock_board import ROWS, mesh, mode, put, put_halves, randn, read, torch, ttnn, unwritten
 from tt_tensor.mock.golden import golden, table
-from tt_tensor.mock.golden.signatures import overloads
+from tt_tensor.mock.golden.signatures import Signature
 
 functional = torch.nn.functional
 X, Y, W = randn(1, 1, 64, 96), randn(1, 1, 64, 96, seed=1), randn(96, 32, seed=2)
@@ -25,7 +25,7 @@ def test_each_golden_has_a_kernel_and_only_keywords_that_ttnn_has():
     for name, entry in table.OURS.items():
         assert name in BINDINGS
         taken[entry] = set(entry.keywords) - {"result_shapes", "chips"}
-        for overload in overloads(BINDINGS[name].real.__nb_signature__):
+        for overload in Signature(BINDINGS[name].real.__nb_signature__).overloads:
             offered.setdefault(entry, set()).update(overload.names)
     assert {entry.function: strange for entry in taken if (strange := taken[entry] - offered[entry])} == {}
 

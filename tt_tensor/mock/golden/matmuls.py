@@ -35,7 +35,7 @@ def _product_with_matrix(x: Tensor, weight: Held, matrix: int) -> Tensor:
     """A model that serves one user fills the other 31 rows of a tile alike. Such a run of rows is multiplied once."""
     rows = x.numpy().reshape(-1, x.shape[-1])
     bits, is_new = rows.view(np.uint32), np.ones(len(rows), bool)
-    np.any(bits[1:] != bits[:-1], axis=1, out=is_new[1:])
+    is_new[1:] = (bits[1:] != bits[:-1]).any(axis=1)
     if is_new.all():
         result = _product_in_bands(rows, weight, matrix)
     else:
@@ -54,11 +54,12 @@ def _product_in_bands(rows: NDArray[np.float32], weight: Held, matrix: int) -> N
     result = np.zeros((len(rows), width), np.float32)
     for top in range(0, depth, down):
         factor = torch.from_numpy(rows[:, top : top + down])
-        window = tiles[top // tile_height : (top + down) // tile_height].reshape(-1, tiles[0].size)
+        own = tiles[top // tile_height : (top + down) // tile_height]
         for left in range(0, width, across):
             sums = result[:, left : left + across]
             band = scratch[: factor.shape[1] * sums.shape[1]].reshape(-1, sums.shape[1])
-            codec.decode_window(window[:, left // tile_width * weight.spec.page_size :], weight.spec, (0, 0), band)
+            window = own[:, left // tile_width : math.ceil((left + across) / tile_width)]
+            codec.decode_window(window.reshape(len(own), -1), weight.spec, (0, 0), band)
             torch.from_numpy(sums).addmm_(factor, torch.from_numpy(band))
     return result
 

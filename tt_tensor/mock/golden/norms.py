@@ -159,9 +159,9 @@ def layer_norm_by_variances(
     means, variances = stats[..., :: 2 * TILE_SIZE], stats[..., TILE_SIZE :: 2 * TILE_SIZE]
     variance = variances.mean(-1, keepdim=True) + means.var(-1, correction=0, keepdim=True)
     normal = (x - means.mean(-1, keepdim=True)) * torch.rsqrt(variance + epsilon)
-    if weight is None or bias is None or weight.shape[-1] != x.shape[-1]:
+    if weight is None or bias is None or weight.ndim < 3 or weight.shape[-1] != x.shape[-1]:
         return _affine(normal, weight, bias)
-    return normal * weight + bias
+    return normal * weight[..., :1, :] + bias[..., :1, :]
 
 
 @gives("experimental.wan_fused_rmsnorm_post_allgather")

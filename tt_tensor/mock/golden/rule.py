@@ -11,7 +11,7 @@ from tt_tensor.codec import Stored
 from tt_tensor.mock.calls import Call, NoValues, Operand, operands_in
 from tt_tensor.mock.findings import note_once
 from tt_tensor.mock.golden.held import Held, decoded, encoded
-from tt_tensor.mock.golden.signatures import Arguments, Overload, arguments_for
+from tt_tensor.mock.golden.signatures import Arguments, Signature, arguments_for
 from tt_tensor.mock.golden.table import Golden
 from tt_tensor.mock.memory import Chip, Grade
 from tt_tensor.spec import TensorSpec
@@ -28,8 +28,8 @@ T = TypeVar("T")
 Written = dict[Operand, Stored]  # on one chip
 
 
-def compute(golden: Golden, overloads: Sequence[Overload], call: Call) -> None:
-    arguments = arguments_for(golden, overloads, call.args, call.keywords)
+def compute(golden: Golden, signature: Signature, call: Call) -> None:
+    arguments = arguments_for(golden, signature, call.args, call.keywords)
     if "result_shapes" in golden.keywords:
         arguments.keywords["result_shapes"] = [tuple(result.spec.shape) for result in call.results]
     evaluation = _Evaluation(golden, call, arguments)

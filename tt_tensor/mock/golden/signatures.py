@@ -46,8 +46,23 @@ def _could_be(value: Any, kind: str) -> bool:
     return not _TENSOR.search(kind) or bool(_NUMBER.search(kind)) or value == []
 
 
-def overloads(signatures: Sequence[NativeSignature]) -> list[Overload]:
-    return [_parsed(text, defaults or ()) for text, _, defaults in signatures]
+class Signature:
+    """All the ways to call one kernel."""
+
+    def __init__(self, native: Sequence[NativeSignature]) -> None:
+        self.overloads = [_parsed(text, defaults or ()) for text, _, defaults in native]
+        self._chosen: dict[tuple[Any, ...], Overload] = {}  # by the keywords and the types of a call
+
+    def overload_for(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Overload:
+        if len(self.overloads) == 1:
+            return self.overloads[0]
+        kind = (*map(type, args), *keywords, *map(type, keywords.values()))
+        if kind not in self._chosen:
+            fitting = [overload for overload in self.overloads if overload.takes(args, keywords)]
+            if not fitting:
+                raise NoValues("whose arguments fit none of the signatures that ttnn gives it")
+            self._chosen[kind] = fitting[0]
+        return self._chosen[kind]
 
 
 def _parsed(text: str, defaults: Sequence[Any]) -> Overload:
@@ -74,11 +89,9 @@ class Arguments:
     given: dict[str, Any]  # all that the program passed, by ttnn's names
 
 
-def arguments_for(
-    golden: Golden, candidates: Sequence[Overload], args: Sequence[Any], keywords: Mapping[str, Any]
-) -> Arguments:
+def arguments_for(golden: Golden, signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any]) -> Arguments:
     """ttnn's defaults stand in for what the program left out. Whatever the golden would not honour is refused."""
-    overload = candidates[0] if len(candidates) == 1 else _first_to_take(candidates, args, keywords)
+    overload = signature.overload_for(args, keywords)
     given = overload.named(args, keywords)
     leading, by_keyword, accepted = _sources(golden, overload)
     for name, value in given.items():
@@ -88,13 +101,6 @@ def arguments_for(
     return Arguments(
         [(ours, every[theirs]) for ours, theirs in leading], {name: every[name] for name in by_keyword}, given
     )
-
-
-def _first_to_take(candidates: Sequence[Overload], args: Sequence[Any], keywords: Mapping[str, Any]) -> Overload:
-    for overload in candidates:
-        if overload.takes(args, keywords):
-            return overload
-    raise NoValues("whose arguments fit none of the signatures that ttnn gives it")
 
 
 @functools.cache
