@@ -59,7 +59,7 @@ def test_the_header_that_flatc_wrote_is_that_of_the_schema():
     places = {name: dict(re.findall(r"VT_(\w+)(?<!_TYPE) = (\d+)", body)) for name, body in tables}
     enums = re.findall(r"enum class (\w+) .*?\{(.*?)\}", text, re.DOTALL)
     codes = {name: dict(re.findall(r"(\w+) = (\d+)", body)) for name, body in enums if name not in schema.UNIONS}
-    way_out = "run the flatc command in docs/architecture.md"
+    way_out = "run the flatc command in CONTRIBUTING.md"
     assert places == {
         name: {field.name.upper(): str(4 + 2 * field.slot) for field in fields}
         for name, fields in schema.TABLES.items()
