@@ -51,7 +51,15 @@ def link_names(_: Any, tree: nodes.document) -> None:
             link += code
 
 
+def link_included_pages(_: Any, tree: nodes.document) -> None:
+    """The README links to files at the top of the repository, which the site has as pages of its own."""
+    for link in tree.findall(addnodes.pending_xref):
+        if link["reftarget"] in ("CHANGELOG.md", "CONTRIBUTING.md"):
+            link["reftarget"] = Path(link["reftarget"]).stem.lower()
+
+
 def setup(app: Any) -> None:
     app.connect("builder-inited", write_reference)
     app.connect("source-read", show_file_names)
     app.connect("doctree-read", link_names)
+    app.connect("doctree-read", link_included_pages)
