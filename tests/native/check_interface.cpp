@@ -88,7 +88,7 @@ void check_destinations() {
   expect(to_xtensor(from_xtensor(narrow, exact_tiles)) == values);
   expect_error<SpecError>([&] { to_xtensor(tensor, turned); }, "shape [5, 20], and its destination [20, 5]");
   expect_error<ConversionError>([] { to_xtensor<std::uint8_t>(from_xtensor(Floats{1, 300}, {})); },
-                                "uint8 cannot hold the value 300; use uint16");
+                                "uint8 cannot hold the value 300; use int32");
   std::uint16_t half;
   expect_error<ConversionError>(
       [&] { to_strided(from_xtensor(Floats{1e6}, exact_tiles), {&half, {1}, {2}, Element::Float16}); },

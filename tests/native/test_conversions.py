@@ -158,10 +158,10 @@ def test_a_mask_loses_nothing_and_one_stray_value_in_it_is_found(cpp):
 @pytest.mark.parametrize(
     ("values", "dtype", "pad_value", "message"),
     [
-        (np.int64([-1, 5]), tt.uint32, 0, "uint32 cannot hold the value -1; use int8"),
+        (np.int64([-1, 5]), tt.uint32, 0, "uint32 cannot hold the value -1; use int32"),
         (np.arange(70000), tt.uint16, 0, "uint16 cannot hold the value 69999; use int32"),
         (np.float32([np.nan]), tt.int32, 0, "int32 cannot hold the value nan; no integer dtype"),
-        (np.uint8([1]), tt.uint8, 256, "uint8 cannot hold pad_value 256; use uint16"),
+        (np.uint8([1]), tt.uint8, 256, "uint8 cannot hold pad_value 256; use int32"),
     ],
 )
 def test_what_an_integer_cannot_hold_is_always_refused(cpp, values, dtype, pad_value, message):

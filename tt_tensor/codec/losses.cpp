@@ -121,7 +121,9 @@ void refuse_out_of_range(const Array& values, Element target, std::string_view w
     if (value > greatest) greatest = value;
   });
   using enum Element;
-  constexpr std::array integers{UInt8, Int8, UInt16, Int32, UInt32};
+  // The narrowest dtype that holds these values may not hold the next batch.
+  constexpr std::array others{UInt8, Int8, UInt16, UInt32};
+  const std::array integers{std::ranges::count(others, values.element) ? values.element : Int32, Int32, UInt32};
   const auto holder =
       std::ranges::find_if(integers, [&](Element one) { return holds(one, least) && holds(one, greatest); });
   const std::string way_out = holder == integers.end()
