@@ -234,6 +234,15 @@ def _from_buffer(buffer: Any, shape: Any, dtype: DataType, device: Any = None, l
     return library.from_buffer(buffer, shape, dtype, None, layout)
 
 
+def _pad(input_tensor: Tensor, *args: Any, **keywords: Any) -> Tensor:
+    """Given a shape and a start, an op on a device grows the shape, where the host's would grow only the padding."""
+    if len(args) + len(keywords) == 2:
+        return library.pad(input_tensor, *args, **keywords)
+    given = dict(zip(("output_padded_shape", "input_tensor_start", "value"), args, strict=False)) | keywords
+    sizes = zip(given["input_tensor_start"], input_tensor.shape, given["output_padded_shape"], strict=True)
+    return library.pad(input_tensor, [(start, room - size - start) for start, size, room in sizes], given["value"])
+
+
 def _never_written(call: Call) -> None:
     """What a buffer holds at first is unknown, and no rule could do better."""
     for result in call.results:
@@ -250,7 +259,6 @@ _HOST_OPS = (
     "gather",
     "mesh_partition",
     "narrow",
-    "pad",
     "permute",
     "repeat",
     "repeat_interleave",
@@ -271,6 +279,7 @@ MOVERS: dict[str, Rule] = {
     "ttnn.experimental.quantize_weights_via_host": _via_the_host,
     "ttnn.experimental_to_single_device": _same_values,
     "ttnn.tilize_with_val_padding": _host_op(library.tilize_with_val_padding, "dtype"),
+    "ttnn.pad": _host_op(_pad),
     "ttnn.arange": _host_op(library.arange, "device"),
     "ttnn.from_buffer": _host_op(_from_buffer),
     **dict.fromkeys(["ttnn.zeros", "ttnn.zeros_like"], _filling(lambda _: 0)),

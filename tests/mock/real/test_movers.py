@@ -18,6 +18,10 @@ CASES = {
     "full_like": (lambda t: ttnn.full_like(t, fill_value=-3.0), torch.full_like(X, -3)),
     "gather": (lambda t: ttnn.gather(t, 3, put(INDEX, ttnn.uint32, t.layout)), X.gather(3, INDEX.long())),
     "index": (lambda t: t[1, :, 3:37], X[1, :, 3:37]),
+    "pad to a shape": (
+        lambda t: ttnn.pad(t, [*X.shape[:2], 96, 128], [0, 0, 0, 0], 1.5),
+        pad(X, (0, 128 - X.shape[3], 0, 56), value=1.5),
+    ),
     "pad": (lambda t: ttnn.pad(t, [(0, 0), (0, 1), (0, 30), (0, 0)], 1.5), pad(X, (0, 0, 0, 30, 0, 1), value=1.5)),
     "permute": (lambda t: ttnn.permute(t, (3, 0, 2, 1)), X.permute(3, 0, 2, 1)),
     "repeat": (lambda t: ttnn.repeat(t, ttnn.Shape([2, 1, 1, 2])), X.repeat(2, 1, 1, 2)),

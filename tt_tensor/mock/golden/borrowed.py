@@ -14,7 +14,10 @@ import torch
 
 from tt_tensor.mock.calls import NoValues
 from tt_tensor.mock.golden.activations import chained
+from tt_tensor.mock.golden.held import Held
 from tt_tensor.mock.golden.table import OURS, Golden
+from tt_tensor.spec import DataType
+from tt_tensor.spec.dtype import is_float
 
 _NO_OPTIONS = """
     abs acos acosh alt_complex_rotate90 asin asinh atan atanh bitwise_not cbrt ceil cos cosh deg2rad digamma eqz erf
@@ -50,7 +53,7 @@ _OPTIONS = {
     "xielu": "alpha_p alpha_n",
     "argmax": "dim keepdim",
     "cumprod cumsum": "reverse_order",
-    "max mean min sum": "dim keepdim scalar",
+    "mean sum": "dim keepdim scalar",
     "prod": "dim keepdim dims",
     "sort": "dim descending stable",
     "std var": "dim keepdim scalar correction",
@@ -67,15 +70,17 @@ _OPTIONS = {
 _NO_EFFECT_ON_VALUES = {
     "argmax": "enable_secondary_dm",
     "cumsum": "disable_compensated_sum",
-    "max mean min sum": "correction",
+    "mean sum": "correction",
     "sigmoid": "mode",
 }
 # These share one kernel, which can apply activations to each input and to the result.
 _BINARY = """
-    add bias_gelu bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor div divide eq gcd ge gt
-    lcm ldexp le logaddexp logaddexp2 logical_and logical_left_shift logical_or logical_right_shift logical_xor lt
-    maximum minimum multiply ne pow remainder rsub squared_difference subtract xlogy
+    add bias_gelu bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor div divide gcd lcm ldexp
+    logaddexp logaddexp2 logical_and logical_left_shift logical_or logical_right_shift logical_xor maximum minimum
+    multiply pow remainder rsub squared_difference subtract xlogy
 """
+_COMPARISONS = "eq ge gt le lt ne"
+_ACTIVATIONS = ("input_tensor_a_activations", "input_tensor_b_activations", "activations")
 _ALSO_IN_PLACE = """
     add bias_gelu divide eq ge gt ldexp le logaddexp logaddexp2 logical_and logical_or logical_xor lt multiply ne rsub
     squared_difference subtract
@@ -111,6 +116,23 @@ def _binary(
     return chained(result.to(a.dtype) if result.dtype is torch.bool else result, activations)
 
 
+def _comparison(kernel: str, a: Held | float, b: Held | float, **activations: Any) -> torch.Tensor:
+    """The kernel rounds a number as it would a value of the tensor, so a bfloat16 of 0.1 equals 0.1."""
+    dtype = next(each.spec.dtype for each in (a, b) if isinstance(each, Held))
+
+    def values(term: Held | float) -> torch.Tensor | float:
+        if isinstance(term, Held):
+            return term.values()
+        return torch.tensor(term).bfloat16().item() if is_float(dtype) and dtype is not DataType.FLOAT32 else term
+
+    return _binary(kernel, values(a), values(b), **activations)
+
+
+def _extreme(kernel: str, opposite: str, x: torch.Tensor, *, scalar: float, **options: Any) -> Any:
+    """The kernel scales its input, but ttnn's golden scales the result."""
+    return _by_ttnn(opposite if scalar < 0 else kernel, x, scalar=scalar, **options)
+
+
 def _by_kernel(table: dict[str, str]) -> dict[str, list[str]]:
     return {kernel: names.split() for kernels, names in table.items() for kernel in kernels.split()}
 
@@ -123,6 +145,11 @@ def _borrow() -> None:
     for kernel in _BINARY.split():
         honours = ["rounding_mode"] if kernel == "div" else []
         OURS[f"ttnn.{kernel}"] = Golden(functools.partial(_binary, kernel), honours=honours)
+    for kernel in _COMPARISONS.split():
+        OURS[f"ttnn.{kernel}"] = Golden(functools.partial(_comparison, kernel), honours=_ACTIVATIONS)
+    for kernel, opposite in (("max", "min"), ("min", "max")):
+        function = functools.partial(_extreme, kernel, opposite)
+        OURS[f"ttnn.{kernel}"] = Golden(function, honours=["dim", "keepdim"], ignores=["correction"])
     for kernel in _ALSO_IN_PLACE.split():
         OURS[f"ttnn.{kernel}_"] = OURS[f"ttnn.{kernel}"]
 
