@@ -1,6 +1,7 @@
 """The bytes that a mock board forgets: what each buffer holds on each chip, and how far that can be trusted."""
 
 import enum
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -60,6 +61,8 @@ class Allocation:
 
     site: Site
     volume: int = 0
+    number: int = 0  # how many came before it
+    in_dram: range = range(0)  # its addresses in the first bank, which no other bank exceeds
     parts: dict[Part, "Buffer"] = field(default_factory=dict)
     freed: bool = False
 
@@ -118,6 +121,7 @@ class Memory:
         self._keys_by_place: dict[tuple[object, ...], int] = {}
         self._new_bytes = 0
         self._new_buffers = 0
+        self.count = 0  # of all allocations so far
 
     def is_live(self, tensor: Any) -> bool:
         return tensor.is_allocated() and self._key_of(tensor) not in self._closed
@@ -140,6 +144,16 @@ class Memory:
         if not buffer.allocation.freed or site not in self._ids:
             return buffer
         return self._allocations[self._ids[site]].parts.get(Part(site.address, buffer.volume), buffer)
+
+    def overwrite_dram(self, device_id: int, addresses: set[range], since: int, cause: str) -> None:
+        """Spoil what lies at these addresses, if it was allocated once `count` had reached `since`."""
+        for allocation in self._allocations.values():
+            if allocation.number < since or allocation.site.device != device_id:
+                continue
+            own = allocation.in_dram
+            if any(max(own.start, each.start) < min(own.stop, each.stop) for each in addresses):
+                for buffer in allocation.parts.values():
+                    buffer.write(dict.fromkeys(buffer.shards, unknown(cause)))
 
     def after_freeing(self, buffer: Buffer, device: Any, *, forced: bool) -> None:
         """Only the allocator knows whether another tensor still holds the buffer."""
@@ -186,7 +200,11 @@ class Memory:
             self._drop([self._ids[site]])
         if site.address:
             self._ids[site] = self._key_of(tensor)
-        allocation = self._allocations[self._key_of(tensor)] = Allocation(site, tensor.volume())
+        allocation = self._allocations[self._key_of(tensor)] = Allocation(site, tensor.volume(), self.count)
+        if site.address and site.memory == "DRAM":
+            pages = math.ceil(tensor.buffer_num_pages() / device.dram_grid_size().x)
+            allocation.in_dram = range(site.address, site.address + pages * tensor.buffer_aligned_page_size())
+        self.count += 1
         return allocation
 
     def _drop(self, keys: list[int]) -> None:

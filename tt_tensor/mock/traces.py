@@ -7,7 +7,7 @@ from typing import Any
 
 from tt_tensor.errors import DeviceError
 from tt_tensor.mock.calls import Call, Rule
-from tt_tensor.mock.findings import note_lack
+from tt_tensor.mock.findings import note_lack, place_in_program
 from tt_tensor.mock.memory import Buffer, unknown
 from tt_tensor.mock.shadow import Shadow
 
@@ -16,6 +16,7 @@ from tt_tensor.mock.shadow import Shadow
 class _Trace:
     device: int
     steps: list[tuple[Call, Rule | None, str]] = field(default_factory=list)  # with the doubt of their time
+    ended_at: int = 0  # the count of allocations
 
 
 def _as_it_is_now(value: Any) -> Any:
@@ -45,7 +46,7 @@ class Traces:
     def end_trace_capture(self, mesh_device: Any, trace_id: Any, *, cq_id: Any = None) -> None:
         if self._capturing.get(mesh_device.id()) != int(trace_id):
             raise DeviceError(f"ttnn.end_trace_capture: {trace_id!r} is not being captured on this device")
-        del self._capturing[mesh_device.id()]
+        self._traces[self._capturing.pop(mesh_device.id())].ended_at = self._memory.count
         mesh_device.set_program_cache_misses_allowed(True)
 
     def execute_trace(self, mesh_device: Any, trace_id: Any, *, cq_id: Any = None, blocking: bool = True) -> None:
@@ -54,7 +55,9 @@ class Traces:
         if trace is None or trace.device != mesh_device.id():
             raise DeviceError(f"ttnn.execute_trace: this device has no {trace_id!r}; capture it first")
         self._memory.sweep(mesh_device)
-        self._replay(trace)
+        written = self._replay(trace)
+        cause = f"the replay at {place_in_program()}, which overwrote a tensor that was allocated after its capture"
+        self._memory.overwrite_dram(trace.device, written, trace.ended_at, cause)
 
     def release_trace(self, mesh_device: Any, trace_id: Any) -> None:
         if self._capturing.get(mesh_device.id()) == int(trace_id):
@@ -89,7 +92,9 @@ class Traces:
         self._capturing.pop(device_id, None)
         self._traces = {number: trace for number, trace in self._traces.items() if trace.device != device_id}
 
-    def _replay(self, trace: _Trace) -> None:
+    def _replay(self, trace: _Trace) -> set[range]:
+        """Return the addresses of DRAM that it has written."""
+        written = set()
         uses = [[each.buffer for each in (*call.operands, *call.results)] for call, _, _ in trace.steps]
         last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
         seen: set[Buffer] = set()
@@ -98,7 +103,12 @@ class Traces:
                 if operand.buffer not in seen:
                     operand.buffer.shards.update(self._memory.successor(operand.buffer).shards)
             seen.update(uses[step])
+            before = [result.buffer.shards.get(result.chips[0]) for result in call.results]
             note_lack(call, call.compute(rule, doubt))
+            for result, shard in zip(call.results, before, strict=True):
+                if result.buffer.shards.get(result.chips[0]) is not shard:  # a view writes nothing
+                    written.add(result.buffer.allocation.in_dram)
             for buffer in uses[step]:
                 if buffer.allocation.freed and last_use[buffer] == step:
                     buffer.shards.clear()
+        return written

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from support.mock_board import TILE, mesh, put, randn, read, torch, ttnn, unwritten
+from support.mock_board import TILE, close_mesh, mesh, put, randn, read, torch, ttnn, unwritten
 
 X, Y = randn(64, 96), randn(64, 96, seed=1)
 
@@ -62,6 +62,24 @@ def test_a_freed_input_is_read_from_its_address():
     send(Y, successor)
     ttnn.execute_trace(mesh(), trace)
     assert torch.equal(read(result), torch.cat([Y, Y]).T)
+
+
+def test_a_replay_overwrites_what_took_the_place_of_its_temporaries(events):
+    close_mesh()  # so that DRAM has no other holes
+    tall = randn(128, 96)  # a page in each bank
+    given = put(tall)
+    model(given)
+    with capturing() as trace:
+        joined = ttnn.concat([given, given], 0)
+        result = ttnn.transpose(joined, 0, 1)
+    address = joined.buffer_address()
+    del joined
+    first, second, elsewhere = (put(Y) for _ in range(3))
+    assert first.buffer_address() == address < second.buffer_address() < result.buffer_address()
+    ttnn.execute_trace(mesh(), trace)
+    assert read(first).isnan().all() and read(second).isnan().all()
+    assert "allocated after its capture" in events["unknown read"][0]["cause"]
+    assert torch.equal(read(elsewhere), Y) and torch.equal(read(result), torch.cat([tall, tall]).T)
 
 
 @pytest.mark.parametrize(
