@@ -49,12 +49,17 @@ def rule_for(binding: Binding, call: Call) -> Rule | None:
 
 @functools.cache
 def _rule_of(golden: table.Golden, binding: Binding) -> Rule:
-    return functools.partial(compute, golden, Signature(binding.real.__nb_signature__))  # type: ignore[attr-defined]
+    return functools.partial(compute, golden, _signature_of(binding))
+
+
+@functools.cache
+def _signature_of(binding: Binding) -> Signature:
+    return Signature(binding.real.__nb_signature__)  # type: ignore[attr-defined]
 
 
 @functools.cache
 def _parameters(binding: Binding) -> list[list[str]]:
-    return [each.names for each in overloads(binding.real.__nb_signature__)] if binding.is_op else []  # type: ignore[attr-defined]
+    return [each.names for each in _signature_of(binding).overloads] if binding.is_op else []
 
 
 def replacing(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
