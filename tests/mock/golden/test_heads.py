@@ -30,6 +30,11 @@ def test_each_core_has_its_own_heads(cores):
     assert_close(heads.split_bert_heads(held(fused(-K, K, V, groups=groups), cores=cores), num_heads=4), (-K, K.mT, V))
 
 
+def test_there_may_be_only_q():
+    q, k, v = heads.nlp_create_qkv_heads(held(fused(Q)), None, num_heads=8, num_kv_heads=0)
+    assert q.equal(Q) and k.shape == (2, 0, 32, 5) and v.shape == (2, 0, 5, 32)
+
+
 def test_some_kernels_read_head_by_head():
     assert_close(heads.create_qkv_heads(fused(Q, K, V, groups=4), **COUNTS), (Q, K.mT, V))
     assert_close(heads.create_qkv_heads_from_separate_tensors(fused(Q), fused(K, V, groups=4), **COUNTS), (Q, K.mT, V))

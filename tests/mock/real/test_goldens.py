@@ -53,6 +53,10 @@ CASES = {
     "a number that is rounded first": (lambda: ttnn.eq(put(X * 0 + 0.1), 0.1), torch.ones_like(X)),
     "a comparison in place": (lambda: ttnn.ge_(put(X), put(Y)), 1 * (X >= Y)),
     "a product": (lambda: ttnn.linear(put(X), put(W, ttnn.bfloat8_b), activation="relu"), (X @ W).relu()),
+    "no heads of k and v": (
+        lambda: ttnn.experimental.nlp_create_qkv_heads(put(X), num_heads=3, num_kv_heads=0)[0],
+        X.reshape(64, 3, 32).transpose(0, 1),
+    ),
     "a gather": (lambda: ttnn.all_gather(put_halves(X, 2), 2), X),
     "a sum of chips": (lambda: ttnn.all_reduce(put_halves(torch.cat([X, Y]))), X + Y),
 }

@@ -35,7 +35,8 @@ def nlp_create_qkv_heads(
 ) -> Heads:
     """Each core of a sharded input has whole heads of its own."""
     groups = x.shape[-1] // x.shard_width
-    return _qkv(x.values(), kv, num_heads, num_kv_heads or num_heads, groups, transpose_k_heads)
+    kv_heads = num_heads if num_kv_heads is None else num_kv_heads  # Whisper asks for none
+    return _qkv(x.values(), kv, num_heads, kv_heads, groups, transpose_k_heads)
 
 
 @gives("experimental.create_qkv_heads", moves=True)
