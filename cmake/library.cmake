@@ -8,8 +8,8 @@ set(interface_sources
     serialization/replicas.cpp spec/shard_forms.cpp spec/tensor_spec.cpp)
 set(xtensor_sources codec/stack.cpp distributed/partition.cpp)
 set(loop_sources
-    codec/blocks.cpp codec/copy.cpp codec/kernels.cpp codec/padding.cpp codec/pages.cpp codec/tiling.cpp
-    serialization/trailer.cpp)
+    codec/blocks.cpp codec/copy.cpp codec/kernels.cpp codec/padding.cpp codec/pages.cpp codec/regrouping.cpp
+    codec/tiling.cpp serialization/trailer.cpp)
 # Linked last and in this order, so that the linker keeps the plainest copy of any inline function that two have.
 set(simd_sources codec/simd/portable.cpp codec/simd/neon.cpp codec/simd/avx2.cpp codec/simd/avx512.cpp)
 foreach(group IN ITEMS interface xtensor loop simd)

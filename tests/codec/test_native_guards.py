@@ -62,6 +62,25 @@ def test_repacking_needs_as_many_tiles(out):
         _native.repack(tiles(2, 1, 1088), BFP8, out, BFP4, 1)
 
 
+@pytest.mark.parametrize(
+    ("held", "origin", "transposed", "out", "tile_format", "complaint"),
+    [
+        (tiles(1, 2, 1088), (1, 0), False, tiles(1, 2, 1088), BFP8, "do not fit"),
+        (tiles(1, 2, 1088), (0, 1), False, tiles(1, 2, 1088), BFP8, "do not fit"),
+        (tiles(1, 2, 1088), (0, 0), True, tiles(1, 2, 1088), BFP8, "do not fit"),
+        (tiles(2, 2, 1088), (0, 32), False, tiles(1, 1, 1088), BFP8, "first tile"),
+        (tiles(1, 1, 1, 1088), (0, 0), False, tiles(2, 1, 1, 1088), BFP8, "leading sizes"),
+        (tiles(1, 1, 1088), (0, 0), False, tiles(1088), BFP8, "rank"),
+        (tiles(1088), (0, 0), False, tiles(1, 1, 1088), BFP8, "rank"),
+        (tiles(1, 1, 1088), (0, 0), False, tiles(1, 1, 576), BFP8, "another size"),
+        (tiles(1, 1, 544), (0, 0), False, tiles(1, 1, 544), (16, 32, FLOAT32, 8), "usual tile"),
+    ],
+)
+def test_regrouping_stays_within_the_tiles(held, origin, transposed, out, tile_format, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        _native.regroup(held, origin, (False, False), transposed, out, tile_format, 1, 0, 0)
+
+
 @pytest.mark.parametrize("threads", [0, 3, 2**63])
 def test_any_number_of_threads_does_the_work(threads):
     source, out = np.arange(100_000, dtype=np.float32), floats(100_000)

@@ -1,7 +1,7 @@
 """The shared codec: strided arrays to stored bytes and back, in one pass."""
 
 from tt_tensor.codec.buffers import Stored, allocate, drop_spare, empty, freeze
-from tt_tensor.codec.coding import check_neighbours, copy, decode, decode_window, encode, recode, values
+from tt_tensor.codec.coding import check_neighbours, copy, decode, decode_window, encode, recode, regroup, values
 from tt_tensor.codec.roundings import ROUNDINGS, AnyRounding, Rounding, as_rounding
 
 __all__ = [
@@ -20,5 +20,6 @@ __all__ = [
     "encode",
     "freeze",
     "recode",
+    "regroup",
     "values",
 ]

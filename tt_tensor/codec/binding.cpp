@@ -71,11 +71,11 @@ Array destination(const py::array& array, size_t element) {
 }
 
 template <class Job>
-Losses run(size_t threads, const Job& job) {
+auto run(size_t threads, const Job& job) {
   const Kernels& kernels = *chosen_kernels;
-  Losses losses = loss::none;
-  run_interruptibly(threads, [&](const Workers& workers) { losses = job(kernels, workers); });
-  return losses;
+  std::invoke_result_t<Job, const Kernels&, const Workers&> result{};
+  run_interruptibly(threads, [&](const Workers& workers) { result = job(kernels, workers); });
+  return result;
 }
 
 void bind_codec(py::module_& module) {
@@ -124,6 +124,15 @@ void bind_codec(py::module_& module) {
         });
       },
       given, given, given, given, given, rounding_or_hosts);
+  module.def("regroup",
+             [](const py::array& from, std::array<size_t, 2> origin, std::array<bool, 2> reversed, bool transposed,
+                const py::array& to, std::array<size_t, 4> format, size_t threads, size_t rounding, size_t enough) {
+               const Array in = view_of(from, bytes), out = destination(to, bytes);
+               return run(threads, [&](auto& kernels, auto& workers) {
+                 return regroup(kernels, in, {origin, reversed, transposed}, out, tile_format(format), workers,
+                                rounding_numbered(rounding), enough);
+               });
+             });
 }
 
 void bind_pages([[maybe_unused]] py::module_& module) {

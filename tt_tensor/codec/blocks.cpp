@@ -34,6 +34,8 @@ void rearrange(const Kernels& kernels, Matrix from, Matrix to, size_t rows, size
     kernels.transpose(from.transposed().rows(), to.rows(), columns, rows);
   } else if (from.has_rows() && to.transposed().has_rows()) {
     kernels.transpose(from.rows(), to.transposed().rows(), rows, columns);
+  } else if (from.column_stride == -to.column_stride && to.has_rows()) {
+    kernels.reverse(from.at(0, columns - 1).rows(), to.rows(), rows, columns);
   } else {
     const size_t item = size_of(from.element);
     (item == 1   ? move_elements<1>

@@ -46,6 +46,11 @@ def within(part: Box, whole: Box) -> Box:
     return tuple(range(a.start - b.start, a.stop - b.start) for a, b in zip(part, whole, strict=True))
 
 
+def beyond(corner: Box, whole: Box) -> list[Box]:
+    """Cut up the rest of `whole`, given a box that starts where it does. Some parts may be empty."""
+    return [(*corner[:dim], whole[dim][len(span) :], *whole[dim + 1 :]) for dim, span in enumerate(corner)]
+
+
 def pick(box: Box, positions: Box) -> Box:
     """Return the indices that `box` has at `positions`."""
     return tuple(span[at] for span, at in zip(box, slices(positions), strict=True))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "tt_tensor/codec/kernels.hpp"
@@ -34,5 +35,17 @@ Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, T
 // From one block float to another. Both are [tiles, 1, bytes of a tile], in tiles of one size.
 Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format, const Array& to, TileFormat to_format,
               const Workers& workers, Rounding rounding = Rounding::Ttnn);
+
+// Some values of a matrix of tiles, and the order in which to take them.
+struct Crop {
+  std::array<size_t, 2> origin;  // the least row and column, which lie in the first tile
+  std::array<bool, 2> reversed;  // whether to start from the last row, and from the last column
+  bool transposed;
+};
+
+// Fills the tiles `to` with the block floats in a crop of `from`. Both are shaped as for `encode`.
+// Returns how many values were rounded, counting until there are `enough`. It gives up at NaN or infinity.
+std::optional<size_t> regroup(const Kernels& kernels, const Array& from, Crop crop, const Array& to, TileFormat format,
+                              const Workers& workers, Rounding rounding, size_t enough);
 
 }  // namespace tt_tensor

@@ -1,5 +1,6 @@
 """Encoding, decoding, copying, and changing the dtype of stored bytes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tt_tensor.codec.buffers import Stored, allocate, empty, format_of, freeze, 
 from tt_tensor.codec.dtypes import BFLOAT16, WRITABLE, is_coded, readable, widened, writable
 from tt_tensor.codec.roundings import AnyRounding, narrowing_for, narrows_before_packing, packing_for
 from tt_tensor.native import _native
-from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, DataType, TensorSpec
+from tt_tensor.spec import ROW_MAJOR_LAYOUT, TILE_LAYOUT, TILE_SIZE, DataType, TensorSpec
 from tt_tensor.spec.dtype import is_block_float, is_float, numpy_dtype
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.spec.tile import FACE_SIZE
@@ -179,6 +180,35 @@ def decode_window(tile_rows: Stored, spec: TensorSpec, origin: tuple[int, int], 
     if spec.tile.transpose_of_faces:
         held, out, origin = held.swapaxes(-2, -3), out.swapaxes(-1, -2), origin[::-1]
     _native.decode(held, format_of(spec), out, writable(out.dtype), threads_for(held.nbytes + out.nbytes), origin)
+
+
+def regroup(
+    tile_rows: Stored,
+    spec: TensorSpec,
+    spans: Sequence[range],
+    out: Stored,
+    *,
+    transposed: bool,
+    rounding: AnyRounding,
+    enough: int,
+) -> int | None:
+    """Fill the tiles `out` with the rows and columns `spans` of a block float. Both are views as for `decode_window`.
+
+    Return how many values were rounded, counting until there are `enough`. At NaN or infinity, give up and return None.
+    """
+    ones = tuple(axis for axis, size in enumerate(out.shape[:-2]) if size == 1)
+    tile_rows, out = tile_rows.squeeze(ones), out.squeeze(ones)
+    return _native.regroup(
+        tile_rows.reshape(*tile_rows.shape[:-1], -1, spec.page_size),
+        [min(span[0], span[-1]) % TILE_SIZE for span in spans],
+        [span.step < 0 for span in spans],
+        transposed,
+        out.reshape(*out.shape[:-1], -1, spec.page_size),
+        format_of(spec),
+        threads_for(2 * out.nbytes),
+        packing_for(rounding, spec.dtype),
+        enough,
+    )
 
 
 def values(stored: Stored, spec: TensorSpec, *, padded: bool = False) -> NDArray[Any]:

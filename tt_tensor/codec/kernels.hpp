@@ -40,6 +40,8 @@ struct TileBlock {
   bool streaming = false;
   // Where `tilize` makes BFloat16 of Float32, it breaks ties away from zero, as a chip does.
   bool ties_away = false;
+  // If not 0, how many bytes further on the tiles lie that are unpacked next.
+  ptrdiff_t ahead = 0;
 };
 
 struct Kernels {
@@ -51,6 +53,8 @@ struct Kernels {
   void (*widen)(Rows from, const ByteTable* table, Rows to, size_t rows, size_t columns);
   // `from` has `rows` rows of `columns`, and `to` the other way round. Both have one element type.
   void (*transpose)(Rows from, Rows to, size_t rows, size_t columns);
+  // Each row from its end to its start. Both have one element type.
+  void (*reverse)(Rows from, Rows to, size_t rows, size_t columns);
   // To plain tiles. The rows hold the format's element, or else both are Float32 or BFloat16.
   void (*tilize)(Rows from, const TileBlock& to);
   // To block floats. The rows hold Float32 or BFloat16.
@@ -59,6 +63,9 @@ struct Kernels {
   // bytes. An instruction set may lack it.
   Losses (*pack_transposed)(Rows from, const TileBlock& to);
   void (*unpack)(const TileBlock& from, Rows to);
+  // From codes of eight bits to four, in a column of whole tiles with nothing between exponents and codes. It does not
+  // search. It returns false if a group must be unpacked for this, as its exponent may change.
+  bool (*shorten)(const TileBlock& from, const TileBlock& to);
 };
 
 extern const Kernels portable_kernels, avx2_kernels, neon_kernels;

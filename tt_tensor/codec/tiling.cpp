@@ -7,14 +7,6 @@
 namespace tt_tensor {
 namespace {
 
-// Whether the tiles are too many to stay in the cache, and each starts a line of it, as do its codes.
-bool worth_streaming(const Array& tiles, TileFormat format) {
-  constexpr size_t large = size_t{16} << 20;
-  size_t bytes = tiles.shape.back(), offsets = reinterpret_cast<std::uintptr_t>(tiles.data) | format.exponent_bytes();
-  for (size_t i = 0; i + 1 < tiles.shape.size(); ++i) bytes *= tiles.shape[i], offsets |= size_t(tiles.strides[i]);
-  return bytes >= large && offsets % cache_line == 0;
-}
-
 // Whether the kernels that tilize and unpack can convert on the way.
 bool tiling_converts(Element from, Element to, Narrowing narrowing) {
   return is_tuned_float(from) && is_tuned_float(to) && narrowing_between(from, to, narrowing) == Narrowing::Host;
@@ -80,30 +72,6 @@ Losses decode(const Kernels& kernels, const Array& tiles, const Array& values, T
     kernels.unpack(block.tiles, staged.rows());
     return move_block(kernels, staged.at(block.inset.rows, block.inset.columns), block.values, block.data.rows,
                       block.data.columns, narrowing);
-  });
-}
-
-Losses repack(const Kernels& kernels, const Array& from, TileFormat from_format, const Array& to, TileFormat to_format,
-              const Workers& workers, Rounding rounding) {
-  require(from_format.code_bits && to_format.code_bits, "both sides must be block floats");
-  require(from_format.height == to_format.height && from_format.width == to_format.width, "the tiles differ in size");
-  const Array nothing{nullptr, {0, 0}, {0, 0}, Element::Float32};
-  check(nothing, from, from_format), check(nothing, to, to_format);
-  require(from.shape[0] == to.shape[0] && from.shape[1] == 1 && to.shape[1] == 1, "the columns of tiles differ");
-
-  const Extent block{block_capacity / from_format.height / from_format.width, 1};
-  return walk({{from.data, to.data}}, {from.shape[0], 1}, block, 1, workers, [&](const Block& at, const Block&) {
-    const auto part = [&](const Array& tiles, TileFormat format) {
-      return TileBlock{tiles.data, tiles.strides[0], 0,       at.row * format.height, at.extent.rows * format.height,
-                       1,          format,           rounding};
-    };
-    const auto through = [&](Element element) {
-      const Rows staged = scratch(Scratch::Staged, from_format.width, element).rows();
-      kernels.unpack(part(from, from_format), staged);
-      return kernels.pack(staged, part(to, to_format));
-    };
-    // A bfloat16 holds every value, but unpacking to it makes all NaNs alike.
-    return through(Element::BFloat16) ? through(Element::Float32) : loss::none;
   });
 }
 

@@ -32,6 +32,14 @@ inline void check(const Array& values, const Array& tiles, TileFormat format, Ex
           "the values do not fit the tiles");
 }
 
+// Whether the tiles are too many to stay in the cache, and each starts a line of it, as do its codes.
+inline bool worth_streaming(const Array& tiles, TileFormat format) {
+  constexpr size_t large = size_t{16} << 20;
+  size_t bytes = tiles.shape.back(), offsets = reinterpret_cast<std::uintptr_t>(tiles.data) | format.exponent_bytes();
+  for (size_t i = 0; i + 1 < tiles.shape.size(); ++i) bytes *= tiles.shape[i], offsets |= size_t(tiles.strides[i]);
+  return bytes >= large && offsets % cache_line == 0;
+}
+
 struct TiledBlock {
   Matrix values;
   TileBlock tiles;

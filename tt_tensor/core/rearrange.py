@@ -1,7 +1,7 @@
 """Copying boxes of tensors into another, and filling the rest of it with one value.
 
 Whole tiles move as bytes. So do whole groups, which lets block floats keep their exponents and codes. A group is
-sixteen neighbours in a line: a row, or a column if the tile is transposed. Only the rest is decoded, a band at a time.
+sixteen neighbours in a line: a row, or a column if the tile is transposed. Only the rest is decoded, in the cache.
 """
 
 import bisect
@@ -85,6 +85,8 @@ def copy_pieces(
             at, source, _ = inside[0].within(region)
             codec.copy(windows.atoms(*inputs[at], source), windows.atoms(out, new, region))
         elif new.layout is Layout.TILE:
+            if _regroup_at_once(inputs, inside, out, new, region, regrouping):
+                continue
             volume = min((windows.band_volume(piece.source) for piece in inside), default=windows.BAND_VOLUME)
             bands += [(band, inside) for band in boxes.bands(region, atom, volume)]
         elif inside:
@@ -122,13 +124,27 @@ def _in_step(piece: Piece, dim: int, unit: int) -> bool:
     return source.step == 1 and (source.start - target.start) % unit == 0
 
 
+def _one_covers(pieces: list[Piece], region: Box) -> bool:
+    return len(pieces) == 1 and boxes.overlap(pieces[0].target, region) == region
+
+
 def _moves_whole(inputs: Inputs, pieces: list[Piece], new: TensorSpec, region: Box) -> bool:
     """Whether each atom of `region` is an atom of one input."""
-    if len(pieces) != 1 or boxes.overlap(pieces[0].target, region) != region:
+    if not _one_covers(pieces, region):
         return False
     return _stored_alike(inputs[pieces[0].input][1], new) and (
         new.layout is Layout.ROW_MAJOR or all(_in_step(pieces[0], dim, new.page_shape[dim]) for dim in (-2, -1))
     )
+
+
+def _regroup_at_once(
+    inputs: Inputs, pieces: list[Piece], out: Stored, new: TensorSpec, region: Box, regrouping: Regrouping
+) -> bool:
+    """Try to write tiles whose block floats all come from one piece, and not as the groups that they are in."""
+    if not _one_covers(pieces, region):
+        return False
+    at, source, _ = pieces[0].within(region)
+    return not are_whole(source, new) and regrouping.write_tiles(*inputs[at], source, out, region)
 
 
 def _build(

@@ -17,7 +17,7 @@ from tt_tensor.codec import AnyRounding, Stored, boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.core.chip import as_padding, rounding_of
 from tt_tensor.errors import SpecError, warn_precision
-from tt_tensor.spec import DataType, Layout, TensorSpec
+from tt_tensor.spec import DataType, Layout, TensorSpec, Tile
 from tt_tensor.spec.dtype import is_block_float, is_float, item_size, numpy_dtype, plain_dtype
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.threads import share_out
@@ -94,10 +94,15 @@ def repeated(stored: Stored, spec: TensorSpec, counts: Sequence[int], new: Tenso
     return codec.freeze(out)
 
 
+def _dense(box: Box) -> Box:
+    """Return the box with all rows and columns between the ends of `box`, in ascending order."""
+    return (*box[:-2], *(range(min(span[0], span[-1]), max(span[0], span[-1]) + 1) for span in box[-2:]))
+
+
 def read(stored: Stored, spec: TensorSpec, box: Box, out: NDArray[Any] | None = None) -> NDArray[Any]:
     """Return the values of a box that is not empty, in `out` if given. Only the tiles under it are decoded."""
     if spec.layout is Layout.TILE:
-        dense = (*box[:-2], *(range(min(span[0], span[-1]), max(span[0], span[-1]) + 1) for span in box[-2:]))
+        dense = _dense(box)
         if dense != box and math.prod(boxes.sizes(dense)) > BAND_VOLUME:
             return _read_in_bands(stored, spec, box, scratch(boxes.sizes(box), spec.dtype) if out is None else out)
         values = out if out is not None and dense == box else scratch(boxes.sizes(dense), spec.dtype)
@@ -172,6 +177,33 @@ class Regrouping:
             if changed := int(np.count_nonzero(kept.view(bits) != values.view(bits))):
                 self._counts.append(changed)
 
+    def write_tiles(
+        self, stored: Stored, old: TensorSpec, source: Box, out: Stored, target: Box, order: Sequence[int] = ()
+    ) -> bool:
+        """Try to fill the whole tiles in `target` in one pass, with `source` or its permutation by `order`.
+
+        If this returns False, they must be read and written band by band, which also checks NaN and infinity.
+        """
+        new = self._new
+        if not (is_block_float(new.dtype) and old.dtype is new.dtype and old.tile == new.tile == Tile()):
+            return False
+        rows, columns = len(source) - 2, len(source) - 1
+        if any(abs(span.step) != 1 for span in source[-2:]) or (order and tuple(order[-2:]) != (columns, rows)):
+            return False
+        tiles = atoms(stored, old, _dense(source))
+        changed = codec.regroup(
+            tiles.transpose(*order[:-2], rows, columns) if order else tiles,
+            new,
+            source[-2:],
+            atoms(out, new, target),
+            transposed=bool(order),
+            rounding=self.rounding,
+            enough=max(_ENOUGH - sum(self._counts), 0),
+        )
+        if changed:
+            self._counts.append(changed)
+        return changed is not None
+
     def __enter__(self) -> "Regrouping":
         return self
 
@@ -198,17 +230,20 @@ def encode_bands(
     volume: int | None = None,
     regrouping: TensorSpec | None = None,
     rounding: AnyRounding | None = None,
+    shortcut: Callable[[Stored, Box, Regrouping], bool] | None = None,
 ) -> Stored:
     """Return the stored bytes of a tensor with the least padding, asking for its `values` from several threads.
 
     Bands are cut at multiples of `grain`. `regrouping` is the input, if its block floats may get other neighbours.
-    `rounding` is for values that come from another dtype.
+    `rounding` is for values that come from another dtype. A `shortcut` is offered the result and the box of its atoms
+    that have no padding, and tells whether it wrote them.
     """
     padding = as_padding(pad_value, spec.dtype)
     logical = logical_box(spec)
     padded = padded_box(spec)
     out = codec.allocate(spec.nbytes)
-    bands = boxes.bands(padded, grain or atom_shape(spec, len(padded)), volume or BAND_VOLUME)
+    atom = atom_shape(spec, len(padded))
+    unpadded = boxes.box_of(len(span) // unit * unit for span, unit in zip(logical, atom, strict=True))
 
     def write_band(band: Box) -> None:
         data = boxes.overlap(band, logical)
@@ -218,7 +253,11 @@ def encode_bands(
             regrouped.count(found, out, data)
 
     with Regrouping(regrouping or spec, spec, pad_value=pad_value) as regrouped:
-        share_out(write_band, list(bands))
+        areas = [padded]
+        if shortcut and all(unpadded) and shortcut(out, unpadded, regrouped):
+            areas = boxes.beyond(unpadded, padded)
+        bands = [band for area in areas for band in boxes.bands(area, grain or atom, volume or BAND_VOLUME)]
+        share_out(write_band, bands)
     return codec.freeze(out)
 
 

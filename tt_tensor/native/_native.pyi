@@ -56,6 +56,18 @@ def decode(
     /,
     narrowing: int = ...,
 ) -> int: ...
+def regroup(
+    tiles: NDArray[np.uint8],
+    origin: Sequence[int],
+    reversed: Sequence[bool],
+    transposed: bool,
+    out: NDArray[np.uint8],
+    tile_format: _TileFormat,
+    threads: int,
+    rounding: int,
+    enough: int,
+    /,
+) -> int | None: ...
 def repack(
     tiles: NDArray[np.uint8],
     tile_format: _TileFormat,

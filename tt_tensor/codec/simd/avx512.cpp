@@ -1,4 +1,5 @@
-// Packing and widening. The other kernels wait for memory as it is, and stay those of AVX2.
+// Packing, widening, shortening, and unpacking to bfloat16. The other kernels wait for memory as it is, and stay those
+// of AVX2.
 #if defined(__x86_64__)
 // GCC 12 warns of the undefined values in its own intrinsics.
 #if !defined(__clang__)
@@ -6,6 +7,8 @@
 #endif
 #include <immintrin.h>
 
+#include "tt_tensor/codec/simd/loops.hpp"
+#include "tt_tensor/codec/simd/shortening.hpp"
 #include "tt_tensor/codec/simd/widening.hpp"
 
 namespace tt_tensor {
@@ -40,6 +43,7 @@ struct Avx512 {
 
   template <class T>
   static void interleave(__m512i a, __m512i b, U8& low, U8& high) {
+    if constexpr (sizeof(T) == 1) low = _mm512_unpacklo_epi8(a, b), high = _mm512_unpackhi_epi8(a, b);
     if constexpr (sizeof(T) == 2) low = _mm512_unpacklo_epi16(a, b), high = _mm512_unpackhi_epi16(a, b);
     if constexpr (sizeof(T) == 4) low = _mm512_unpacklo_epi32(a, b), high = _mm512_unpackhi_epi32(a, b);
     if constexpr (sizeof(T) == 8) low = _mm512_unpacklo_epi64(a, b), high = _mm512_unpackhi_epi64(a, b);
@@ -110,6 +114,69 @@ struct Avx512 {
   };
 };
 
+// Unpacks 64 codes at a time. The 128 magnitudes fit two registers, so a bfloat16's fields are looked up.
+template <int code_bits>
+struct Unpacker : Avx512 {
+  static constexpr int magnitude_bits = 7;
+
+  // A code of four bits stands for the same value as a byte that has it in its upper half.
+  static U8 load_codes(const Byte* from) {
+    if constexpr (code_bits == 8) return U8::load_unaligned(from);
+    const U16 pairs = _mm512_cvtepu8_epi16(load<__m256i>(from));
+    return xsimd::bitwise_cast<Byte>((pairs << 4 | pairs << 8) & U16(0xF0F0));
+  }
+
+  template <class Entry>
+  static U8 look_up(U8 codes, Entry entry) {
+    return _mm512_permutex2var_epi8(indices(entry), codes, indices([](size_t i) { return Entry{}(i + 64); }));
+  }
+
+  // Four groups, one in each piece: their first eight values in `left`, and the rest in `right`.
+  // Returns which values may be subnormal or not finite. Those are wrong.
+  static __mmask64 unpack_groups(const Byte* exponents, const Byte* stored, U8& left, U8& right) {
+    const U8 codes = load_codes(stored);
+    const U8 shared = shuffle(_mm512_set1_epi32(load<int>(exponents)), indices([](size_t i) { return i / 16; }));
+    const __mmask64 nonzero = _mm512_test_epi8_mask(codes, U8(0x7F));
+    const U8 leading_zeros = look_up(codes, [](size_t m) { return magnitude_bits - std::bit_width(m); });
+    const U8 mantissa = look_up(codes, [](size_t m) { return m << (8 - std::bit_width(m)) & 0x7F; });
+    const U16 exponent = _mm512_maskz_sub_epi8(nonzero, shared, leading_zeros);
+    const auto with_top_bits = [](__m512i top, __m512i rest) {
+      return _mm512_ternarylogic_epi32(U8(0x80), top, rest, 0xCA);  // the first chooses between the others
+    };
+    interleave<Byte>(with_top_bits(exponent << 7, mantissa), with_top_bits(codes, exponent >> 1), left, right);
+    return _mm512_mask_cmpge_epu8_mask(nonzero, shared - U8(magnitude_bits), U8(255 - magnitude_bits));
+  }
+
+  // Tells whether all values were ordinary, and so are right.
+  TT_TENSOR_FLATTEN static bool unpack_strips(const TileBlock from, const Rows to) {
+    const size_t codes = from.format.exponent_bytes();
+    const ptrdiff_t ahead = prefetch_distance(from);
+    __mmask64 unusual = 0;
+    for_each_strip<sizeof(BFloat16)>(to, from, unpacking_strip, [&](Byte* corner, const Byte* tile, size_t first) {
+      U8 rows[unpacking_strip];
+      for (size_t face = 0; face < 2; ++face) {
+        const size_t group = first + face * face_height;
+        const Byte* const stored = tile + codes + group * 2 * code_bits;
+        prefetch(stored, ahead);
+        unusual |= unpack_groups(tile + group, stored, rows[2 * face], rows[2 * face + 1]);
+      }
+      prefetch(tile, ahead);
+      transpose_pieces(rows);
+      for (size_t row = 0; row < unpacking_strip; ++row) rows[row].store_unaligned(corner + ptrdiff_t(row) * to.stride);
+    });
+    return !unusual;
+  }
+};
+
+void unpack_by_look_up(const TileBlock& from, Rows to) {
+  const TileFormat format = from.format;
+  if (format.code_bits && format.width == usual_side && format.height >= face_height &&
+      to.element == Element::BFloat16) {
+    if (format.code_bits == 8 ? Unpacker<8>::unpack_strips(from, to) : Unpacker<4>::unpack_strips(from, to)) return;
+  }
+  avx2_kernels.unpack(from, to);
+}
+
 }  // namespace
 
 Kernels avx512_kernels() {
@@ -118,6 +185,8 @@ Kernels avx512_kernels() {
   kernels.widen = &widen_rows<Avx512, Avx512::LookUp>;
   kernels.pack = &pack<Packer<Avx512>>;
   kernels.pack_transposed = &Packer<Avx512>::pack_transposed;
+  kernels.unpack = &unpack_by_look_up;
+  kernels.shorten = &shorten;
   return kernels;
 }
 

@@ -78,6 +78,7 @@ void tilize(Rows from, const TileBlock& to) {
 // This is the way to the tile that is due when memory has had time to answer: further right or, if narrow, below.
 inline ptrdiff_t prefetch_distance(const TileBlock& tiles) {
   constexpr ptrdiff_t tiles_ahead = 12;
+  if (tiles.ahead) return tiles.ahead;
   const auto across = ptrdiff_t(tiles.across);
   return across > 8 * tiles_ahead ? tiles_ahead * tiles.step_across : (2 * tiles_ahead / across + 1) * tiles.step_down;
 }
@@ -132,6 +133,16 @@ void transpose(const Rows from, const Rows to, size_t rows, size_t columns) {
     }
     for (size_t row = square_rows; row < rows; ++row) {
       for (size_t column = 0; column < columns; ++column) store(at(to, column, row), load<T>(at(from, row, column)));
+    }
+  });
+}
+
+inline void reverse(const Rows from, const Rows to, size_t rows, size_t columns) {
+  with_unsigned(from.element, [=]<class T>(T) {
+    for (ptrdiff_t row = 0; row < ptrdiff_t(rows); ++row) {
+      const Byte* __restrict const last = from.data + row * from.stride + (columns - 1) * sizeof(T);
+      Byte* __restrict const out = to.data + row * to.stride;
+      for (size_t i = 0; i < columns; ++i) store(out + i * sizeof(T), load<T>(last - i * sizeof(T)));
     }
   });
 }

@@ -3,8 +3,8 @@
 
 namespace tt_tensor {
 
-constinit const Kernels portable_kernels = {"portable",         &convert,        &convert_as_chip, &widen_each,
-                                            &transpose<Scalar>, &tilize<Scalar>, &pack<Scalar>,    nullptr,
-                                            &unpack<Scalar>};
+constinit const Kernels portable_kernels = {
+    "portable",    &convert, &convert_as_chip, &widen_each, &transpose<Scalar>, &reverse, &tilize<Scalar>,
+    &pack<Scalar>, nullptr,  &unpack<Scalar>,  &shorten};
 
 }  // namespace tt_tensor

@@ -3,6 +3,7 @@
 
 #include "tt_tensor/codec/simd/loops.hpp"
 #include "tt_tensor/codec/simd/narrowing.hpp"
+#include "tt_tensor/codec/simd/shortening.hpp"
 
 namespace tt_tensor {
 namespace {

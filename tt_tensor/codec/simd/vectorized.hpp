@@ -143,10 +143,12 @@ constexpr Kernels vector_kernels(const char* name) {
           &convert_as_chip,
           &widen_rows<Ops>,
           &transpose<Isa>,
+          &reverse,
           &tilize<Isa>,
           &pack<Packer<Ops>>,
           &Packer<Ops>::pack_transposed,
-          &unpack<Isa>};
+          &unpack<Isa>,
+          &shorten};
 }
 
 }  // namespace

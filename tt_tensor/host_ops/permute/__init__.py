@@ -13,7 +13,7 @@ from tt_tensor.codec.boxes import Box
 from tt_tensor.core import specs, windows
 from tt_tensor.core.op import Options, Step, apply, op, relabel
 from tt_tensor.core.tensor import T, as_tt_tensor
-from tt_tensor.core.windows import encode_bands
+from tt_tensor.core.windows import Regrouping, encode_bands
 from tt_tensor.errors import SpecError
 from tt_tensor.host_ops.permute.shards import memory_after
 from tt_tensor.spec import Layout, TensorSpec
@@ -72,10 +72,13 @@ def plan_permute(spec: TensorSpec, order: list[int], pad_value: float) -> Step:
             # The encoder is quick only if its rows or its columns lie in one piece.
             return found if rank - 1 in order[-2:] else windows.packed(found).view(found.dtype).reshape(found.shape)
 
+        def in_one_pass(out: Stored, box: Box, regrouping: Regrouping) -> bool:
+            return regrouping.write_tiles(stored, spec, tuple(box[dim] for dim in inverse), out, box, order)
+
         # Bands of whole tiles on both sides, so that no tile is decoded twice.
         atom = windows.atom_shape(spec, rank)
         grain = [max(unit, atom[dim]) for unit, dim in zip(atom, order, strict=True)]
-        return encode_bands(new, values, pad_value, grain=grain, regrouping=spec)
+        return encode_bands(new, values, pad_value, grain=grain, regrouping=spec, shortcut=in_one_pass)
 
     atoms_stay = spec.layout is Layout.ROW_MAJOR or order[-2:] == [rank - 2, rank - 1]
     return Step(new, move_atoms if atoms_stay else break_tiles, inverse)
