@@ -13,7 +13,13 @@ FROM_TTNN = {
 }
 
 
+def body_of(path):
+    """The file without our trailer, whose last 24 bytes start with the size of what precedes it."""
+    data = path.read_bytes()
+    return data[: int.from_bytes(data[-24:-16], "little")]
+
+
 def test_the_example_writes_the_files_that_ttnn_writes(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", [str(EXAMPLE), str(tmp_path)])
     runpy.run_path(str(EXAMPLE), run_name="__main__")
-    assert {path.stem: hashlib.sha256(path.read_bytes()).hexdigest() for path in tmp_path.iterdir()} == FROM_TTNN
+    assert {path.stem: hashlib.sha256(body_of(path)).hexdigest() for path in tmp_path.iterdir()} == FROM_TTNN

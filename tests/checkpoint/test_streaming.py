@@ -141,7 +141,7 @@ def test_a_source_of_many_files_is_hashed_once_and_user_code_runs_once(model, ou
         "fingerprint",
         lambda stored, *values: (hashed.append(stored.key), fingerprint(stored, *values))[1],
     )
-    monkeypatch.setattr("tt_tensor.threads._chosen", 1)
+    monkeypatch.setenv("TT_TENSOR_NUM_THREADS", "1")
 
     def recipe(source, target):
         for n in range(3):

@@ -130,8 +130,10 @@ def test_pad_to_tile_and_back(shape):
 
 
 @pytest.mark.parametrize("padding", [[(0, 2)], [(2, 0)]])
-def test_a_pad_value_that_flattens_block_floats_warns(padding):
-    with pytest.warns(tt.PrecisionWarning):
+def test_a_pad_value_that_flattens_block_floats_is_refused_unless_allowed(padding):
+    with pytest.raises(tt.ConversionError, match="1 would become 0"):
+        tt.pad(counting([1, 3], tt.bfloat8_b), padding, 1000)
+    with tt.allow_flattening(), pytest.warns(tt.PrecisionWarning):
         tt.pad(counting([1, 3], tt.bfloat8_b), padding, 1000)
 
 

@@ -36,6 +36,6 @@ def test_the_example_writes_ttnns_files(run, board, folder):
     assert "8 written, 0 hit, 0 refused" in report
     assert "stopped at the kernel ttnn.embedding" in report
     expected = recorded("small_model")[folder]  # each file's size and SHA-256
-    assert {path.name for path in Path("cache", folder).iterdir()} == expected.keys()
+    assert {path.name for path in Path("cache", folder).iterdir()} == {*expected, "tt-tensor-manifest.json"}
     for name, (size, digest) in expected.items():
         assert hashlib.sha256(Path("cache", folder, name).read_bytes()[:size]).hexdigest() == digest, name
