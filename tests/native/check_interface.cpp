@@ -1,5 +1,8 @@
 // Checks what only C++ has: xtensor's expressions, buffers, and arguments that Python's types rule out.
+#include <sys/resource.h>
+
 #include <complex>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -62,6 +65,9 @@ void check_expressions() {
   expect_round_trip(xt::view(cube, 1, xt::range(30, 2, -3), xt::newaxis(), xt::range(5, _)));
   expect_round_trip(xt::view(cube, xt::keep(2, 0, 1)));
   expect_round_trip(xt::reshape_view(xt::transpose(cube), {102, 40}));
+  expect_round_trip(xt::flatten(cube));
+  expect_round_trip(xt::flatten(xt::transpose(cube)));
+  expect_round_trip(xt::ravel<xt::layout_type::column_major>(cube));
   expect_round_trip(xt::broadcast(counting({40}), {5, 40}));
   expect_round_trip(cube * 2 + 1);
   expect_round_trip(xt::xtensor<std::int16_t, 2, xt::layout_type::column_major>{{1, -2, 3}, {4, 5, -6}});
@@ -74,6 +80,7 @@ void check_expressions() {
 
   static_assert(detail::InMemory<decltype(xt::transpose(cube))>, "a transpose must not be copied");
   static_assert(detail::InMemory<decltype(xt::view(cube, 1, xt::range(0, 9, 2)))>, "a slice must not be copied");
+  static_assert(!detail::InMemory<decltype(xt::flatten(xt::transpose(cube)))>, "it has no even strides to fill");
 }
 
 void check_destinations() {
@@ -87,12 +94,31 @@ void check_destinations() {
   expect(narrow(0, 1).bits == 0x3F80 && float(narrow(4, 19)) == 99);
   expect(to_xtensor(from_xtensor(narrow, exact_tiles)) == values);
   expect_error<SpecError>([&] { to_xtensor(tensor, turned); }, "shape [5, 20], and its destination [20, 5]");
-  expect_error<ConversionError>([] { to_xtensor<std::uint8_t>(from_xtensor(Floats{1, 300}, {})); },
+  expect_error<ConversionError>([] { to_xtensor<std::uint8_t>(from_xtensor(Floats{1, 300}, exact_tiles)); },
                                 "uint8 cannot hold the value 300; use int32");
   std::uint16_t half;
   expect_error<ConversionError>(
       [&] { to_strided(from_xtensor(Floats{1e6}, exact_tiles), {&half, {1}, {2}, Element::Float16}); },
       "too large for float16 (the largest is 1000000)");
+  std::vector<float> room(100);
+  const auto fill = [&](std::vector<std::ptrdiff_t> strides) {
+    to_strided(tensor, {room.data(), {5, 20}, strides, Element::Float32});
+  };
+  expect_error<SpecError>([&] { fill({0, 4}); }, "overlaps");
+  expect_error<SpecError>([&] { fill({76, 4}); }, "overlaps");
+  expect_error<SpecError>([&] { fill({20, 1}); }, "count them in bytes");
+  to_xtensor(tensor, xt::flip(xt::transpose(turned), 1));
+  expect(turned(0, 0) == 19);
+}
+
+void check_defaults_round_nothing() {
+  const xt::xarray<std::int32_t> odd{(1 << 24) + 1};
+  expect_error<SpecError>([&] { from_xtensor(odd, {}); }, "dtype is missing");
+  expect_error<SpecError>([&] { from_xtensor(odd, {DataType(10)}); }, "unknown (10)");
+  for (const DataType dtype : {DataType::INT32, DataType::UINT32}) {
+    expect_error<ConversionError>([&] { to_xtensor(from_xtensor(odd, {dtype})); }, "name the type");
+    expect(to_xtensor<int>(from_xtensor(odd, {dtype})) == odd);
+  }
 }
 
 void check_meshes() {
@@ -112,7 +138,9 @@ void check_meshes() {
 
   const HostTensor copies = from_xtensor(whole, exact_tiles, {.mesh_mapper = replicate_tensor_to_mesh({1, 2})});
   expect(copies.bytes({0, 1}).data() == copies.bytes().data() && to_xtensor(copies) == whole);
-  expect(copies.as_mapped_by(shard_tensor_to_mesh({1, 2}, 0)).global_shape() == Shape{12, 8});
+  const HostTensor doubled = copies.as_mapped_by(shard_tensor_to_mesh({1, 2}, 0));
+  expect(doubled.global_shape() == Shape{12, 8});
+  expect_error<SpecError>([&] { doubled.bytes(); }, "name a device");
   expect_error<SpecError>([&] { copies.as_mapped_by(blocks); }, "make the mapper for that mesh");
   expect_error<SpecError>([&] { copies.as_mapped_by(shard_tensor_to_mesh({1, 2}, 2)); }, "[6, 8] lacks");
 
@@ -129,32 +157,50 @@ void check_meshes() {
   expect_error<SpecError>([] { replicate_tensor_to_mesh({100, 100}); }, "limit of 4096");
 }
 
+template <class Tensor>
+constexpr std::array gives_spans{
+    requires { std::declval<Tensor>().shards(); },
+    requires { std::declval<Tensor>().bytes(); },
+    requires { std::declval<Tensor>().bytes({0, 0}); },
+};
+
+static_assert(gives_spans<const HostTensor&> == std::array{true, true, true});
+static_assert(gives_spans<HostTensor> == std::array{false, false, false}, "those of a temporary would dangle");
+
 void check_buffers() {
   const std::vector<std::int32_t> read_back{1, -2, 3};
   const auto bytes = std::as_bytes(std::span(read_back));
   const TensorSpec spec({3}, {DataType::INT32});
-  expect(to_xtensor(HostTensor(spec, Buffer::copy_of(bytes))) == Floats{1, -2, 3});
-  expect(HostTensor(spec, {bytes, nullptr}).bytes().data() == bytes.data());
+  expect(to_xtensor<float>(HostTensor(spec, Buffer::copy_of(bytes))) == Floats{1, -2, 3});
+  const HostTensor borrowing(spec, {bytes, nullptr});
+  expect(borrowing.bytes().data() == bytes.data());
   expect_error<SpecError>([&] { HostTensor(spec, Buffer::copy_of(bytes.first(8))); }, "has 8 bytes");
   expect_error<SpecError>([&] { HostTensor({{1}, {DataType::INT32}}, {bytes.subspan(1, 4), nullptr}); }, "not aligned");
-  expect_error<SpecError>([&] { from_strided({bytes.data(), {3}, {}, Element::Int32}, {}); }, "one for each size");
-  expect_error<SpecError>([&] { from_strided({nullptr, {3}, {4}, Element::Int32}, {}); }, "null");
-  expect_error<ConversionError>([&] { from_strided({bytes.data(), {1 << 28, 1 << 28}, {0, 0}, Element::Int32}, {}); },
-                                "no room");
+  expect_error<SpecError>([&] { from_strided({bytes.data(), {3}, {}, Element::Int32}, exact_tiles); },
+                          "one for each size");
+  expect_error<SpecError>([&] { from_strided({nullptr, {3}, {4}, Element::Int32}, exact_tiles); }, "null");
+  expect_error<SpecError>([&] { from_strided({bytes.data(), {3}, {1}, Element::Int32}, exact_tiles); }, "in bytes");
+  expect_error<ConversionError>(
+      [&] { from_strided({bytes.data(), {1 << 28, 1 << 28}, {0, 0}, Element::Int32}, exact_tiles); }, "no room");
 }
 
 void check_specs() {
   const TensorSpec spec({3, 40}, {DataType::BFLOAT8_B});
   expect(spec.padded_shape() == Shape{32, 64} && spec.page_size() == 1088 && spec.nbytes() == 2176);
   expect_error<SpecError>([] { TensorSpec({4}, {DataType::BFLOAT4_B, Layout::ROW_MAJOR}); }, "only in tiles");
-  expect_error<SpecError>([] { TensorSpec({4}, {.layout = Layout::TILE, .tile = {3, 32}}); }, "no tile is 3x32");
-  expect_error<SpecError>([] { TensorSpec({4}, {.tile = {16, 32}}); }, "row-major tensor has no tile");
+  expect_error<SpecError>([] { TensorSpec({4}, {DataType::FLOAT32, Layout::TILE, {3, 32}}); }, "no tile is 3x32");
+  expect_error<SpecError>([] { TensorSpec({4}, {.dtype = DataType::FLOAT32, .tile = {16, 32}}); },
+                          "row-major tensor has no tile");
   expect_error<SpecError>([] { TensorSpec(Shape(33, 1), {}); }, "rank 33");
   expect_error<SpecError>([] { TensorSpec({size_t(-1)}, {}); }, "18446744073709551615");
-  expect_error<SpecError>([] { TensorSpec({0, 1u << 31, 1u << 31, 4}, {}); }, "too large");
+  expect_error<SpecError>([] { TensorSpec({0, 1u << 31, 1u << 31, 4}, exact_tiles); }, "too large");
   const CoreRangeSet twice{{{0, 0}, {1, 1}}, {{1, 1}, {2, 2}}};
   expect_error<SpecError>(
-      [&] { TensorSpec({4}, {.memory_config = MemoryConfig::nd_sharded(BufferType::L1, {{2}, twice})}); }, "overlap");
+      [&] {
+        TensorSpec(
+            {4}, {.dtype = DataType::FLOAT32, .memory_config = MemoryConfig::nd_sharded(BufferType::L1, {{2}, twice})});
+      },
+      "overlap");
 }
 
 void check_threads() {
@@ -184,16 +230,33 @@ void check_a_file_in_memory() {
   expect_error<FormatError>([&] { load_tensor(bytes.first(bytes.size() - 1)); }, "cut short");
 }
 
+void check_a_store_that_fails_midway() {
+  std::filesystem::create_directory("full");
+  dump_tensor("full/kept.tensorbin", from_xtensor(counting({2, 3}), exact_tiles));
+  const HostTensor large = from_xtensor(counting({512, 512}), exact_tiles);
+  rlimit usual;
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit tight{400'000, usual.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tight);
+  expect_error<FileAccessError>([&] { dump_tensor("full/kept.tensorbin", large); }, "cannot write it");
+  setrlimit(RLIMIT_FSIZE, &usual);
+  expect(to_xtensor(load_tensor("full/kept.tensorbin")) == counting({2, 3}));
+  expect(std::ranges::distance(std::filesystem::directory_iterator("full")) == 1);
+}
+
 }  // namespace
 
 int main() {
   check_expressions();
   check_destinations();
+  check_defaults_round_nothing();
   check_meshes();
   check_buffers();
   check_specs();
   check_threads();
   check_a_file_in_memory();
+  check_a_store_that_fails_midway();
   std::printf("%d passed, %d failed\n", passed, failed);
   return failed != 0;
 }

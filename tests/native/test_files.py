@@ -112,6 +112,17 @@ def test_a_replaced_file_keeps_its_permissions(cpp, path):
     assert tt.to_numpy(tt.load_tensor(path)).tolist() == [0, 1, 2]
 
 
+def test_a_link_is_replaced_and_the_private_file_behind_it_stays(cpp, path):
+    blob = path.with_name("blob")
+    blob.write_bytes(b"old")
+    blob.chmod(0o600)
+    path.symlink_to(blob)
+    cpp.encode(counting(3), tt.float32, tt.ROW_MAJOR_LAYOUT)
+    cpp.call("dump", path, True)
+    assert blob.read_bytes() == b"old"
+    assert path.lstat().st_mode == stat.S_IFREG | 0o600
+
+
 def test_a_write_that_fails_leaves_things_as_they_were(cpp, path):
     path.mkdir()
     cpp.encode(counting(3), tt.float32, tt.ROW_MAJOR_LAYOUT)

@@ -7,6 +7,8 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <xtensor/containers/xarray.hpp>
@@ -48,10 +50,12 @@ inline constexpr Element element_of<BFloat16> = Element::BFloat16;
 
 namespace detail {
 
-// Whether the elements lie in memory, evenly spaced along each dimension.
+// Whether the elements lie in memory, evenly spaced along each dimension. Strides do not show that, since they count
+// steps through the storage, and that of `xt::flatten` is an iterator over whatever it views.
 template <class E>
-concept InMemory =
-    xt::has_data_interface<E>::value && xt::has_strides<E>::value && std::is_lvalue_reference_v<typename E::reference>;
+concept InMemory = xt::has_data_interface<E>::value && xt::has_strides<E>::value &&
+                   std::is_lvalue_reference_v<typename E::reference> &&
+                   std::contiguous_iterator<decltype(std::declval<E&>().storage().begin())>;
 
 // The strides are measured, since those that a view reports may count in the units of what it views.
 template <class Void, class E>
@@ -96,12 +100,22 @@ void to_xtensor(const HostTensor& tensor, E&& values) {
 }
 
 // Returns the values without their padding. The shards of a mesh tensor are joined.
-template <class T = float>
+template <class T>
 xt::xarray<T> to_xtensor(const HostTensor& tensor) {
   auto values = xt::xarray<T>::from_shape(tensor.global_shape());
   detail::prepare_to_fill(values.data(), values.size() * sizeof(T));
   to_xtensor(tensor, values);
   return values;
+}
+
+// The same as floats, for the dtypes whose every value a float holds.
+inline xt::xarray<float> to_xtensor(const HostTensor& tensor) {
+  const DataType dtype = tensor.spec().dtype();
+  if (dtype == DataType::INT32 || dtype == DataType::UINT32) {
+    throw ConversionError("to_xtensor: a float does not hold every " + std::string(name_of(dtype)) +
+                          "; name the type, as in to_xtensor<std::int64_t>(tensor)");
+  }
+  return to_xtensor<float>(tensor);
 }
 
 // Returns the view of `whole` that one device holds. Read such views to split an array, and assign to them to join one.

@@ -15,7 +15,8 @@ struct DumpOptions {
 };
 
 // Writes the file that ttnn would write, and then a trailer, which ttnn ignores. The name must end in `.tensorbin`.
-// A write that fails leaves any old file as it was, and one that succeeds keeps its permissions.
+// A write that fails leaves any old file as it was, and one that succeeds keeps its permissions. A link at
+// `path` is replaced, and the file that it led to stays as it was.
 void dump_tensor(const std::filesystem::path& path, const HostTensor& tensor, const DumpOptions& options = {});
 
 // Reads a file of ttnn 0.63.0 or later. Every size is checked, and so is the checksum if there is one. A damaged file

@@ -49,6 +49,17 @@ const Buffer& buffer_at(const Shards& shards, const MeshCoordinate& device) {
   return found->second;
 }
 
+// Equal parts of a split tensor may share a buffer, so the axes have a say too.
+bool is_split(const HostTensor& tensor) {
+  const Shards& shards = tensor.shards();
+  if (shards.size() == 1) return false;
+  const std::byte* const first = shards.begin()->second.bytes.data();
+  if (std::ranges::any_of(shards, [&](const auto& shard) { return shard.second.bytes.data() != first; })) return true;
+  if (!tensor.axes()) return false;
+  const Grid grid{tensor.spec().shape().size(), *tensor.axes(), tensor.topology().distribution_shape};
+  return volume(grid.parts()) > 1;
+}
+
 }  // namespace
 
 Buffer Buffer::copy_of(std::span<const std::byte> bytes) {
@@ -79,16 +90,13 @@ HostTensor::HostTensor(TensorSpec spec, MeshShape mesh_shape, TensorTopology top
   if (axes.size() == topology_.placements.size()) axes_ = resolved_axes(axes, spec_.shape().size());
 }
 
-std::span<const std::byte> HostTensor::bytes(const MeshCoordinate& device) const {
+std::span<const std::byte> HostTensor::bytes(const MeshCoordinate& device) const& {
   return buffer_at(shards_, device).bytes;
 }
 
-std::span<const std::byte> HostTensor::bytes() const {
-  const auto first = shards_.begin()->second.bytes;
-  if (std::ranges::any_of(shards_, [&](const auto& shard) { return shard.second.bytes.data() != first.data(); })) {
-    throw SpecError(words("HostTensor: each of the ", shards_.size(), " shards has its own bytes; name a device"));
-  }
-  return first;
+std::span<const std::byte> HostTensor::bytes() const& {
+  if (is_split(*this)) throw SpecError(words("HostTensor: the tensor has ", shards_.size(), " shards; name a device"));
+  return shards_.begin()->second.bytes;
 }
 
 HostTensor HostTensor::shard(const MeshCoordinate& device) const { return {spec_, buffer_at(shards_, device)}; }

@@ -36,14 +36,19 @@ class HostTensor {
   const TensorSpec& spec() const { return spec_; }
   const MeshShape& mesh_shape() const { return mesh_shape_; }
   const TensorTopology& topology() const { return topology_; }
-  const Shards& shards() const { return shards_; }
+  const Shards& shards() const& { return shards_; }
   // The dimension that each axis of the topology truly splits, if that is certain.
   const std::optional<Placements>& axes() const { return axes_; }
 
   // The stored bytes, in the order in which Metal writes pages to a buffer. They live as long as the tensor.
-  std::span<const std::byte> bytes(const MeshCoordinate& device) const;
-  // The same, of a tensor whose devices all share one buffer.
-  std::span<const std::byte> bytes() const;
+  std::span<const std::byte> bytes(const MeshCoordinate& device) const&;
+  // The same, of a tensor that is not split.
+  std::span<const std::byte> bytes() const&;
+
+  // A temporary's bytes could be freed before Metal or a loop has read them. Keep the tensor in a variable.
+  void shards() const&& = delete;
+  void bytes(const MeshCoordinate& device) const&& = delete;
+  void bytes() const&& = delete;
 
   // One device's shard, as a plain tensor.
   HostTensor shard(const MeshCoordinate& device) const;

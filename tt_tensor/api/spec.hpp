@@ -96,7 +96,8 @@ struct MemoryConfig {
 
 // All that decides a tensor's bytes, apart from its shape.
 struct TensorLayout {
-  DataType dtype = DataType::BFLOAT16;
+  // It must be given, since any default would round somebody's values.
+  DataType dtype = DataType(-1);
   Layout layout = is_block_float(dtype) ? Layout::TILE : Layout::ROW_MAJOR;
   Tile tile = {};
   MemoryConfig memory_config = {};

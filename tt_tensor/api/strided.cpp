@@ -1,5 +1,8 @@
 #include "tt_tensor/api/strided.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "tt_tensor/codec/buffers.hpp"
 #include "tt_tensor/codec/dtypes.hpp"
 #include "tt_tensor/codec/losses.hpp"
@@ -12,20 +15,44 @@
 namespace tt_tensor {
 namespace {
 
+size_t distance_of(ptrdiff_t stride) { return stride < 0 ? -size_t(stride) : size_t(stride); }
+
 template <class Void>
 Array as_array(const Strided<Void>& values) {
   if (values.strides.size() != values.shape.size()) {
     throw SpecError(
         words("got the strides ", values.strides, " for the shape ", values.shape, "; give one for each size"));
   }
-  if (!values.data && volume(values.shape))
-    throw SpecError(words("the values of shape ", values.shape, " are at null"));
+  const bool is_empty = volume(values.shape) == 0;
+  if (!values.data && !is_empty) throw SpecError(words("the values of shape ", values.shape, " are at null"));
   Array array{static_cast<Byte*>(const_cast<void*>(values.data)), values.shape, values.strides, values.element};
-  // A stride that is never taken may be any number, even one that overflows when multiplied.
   for (size_t dim = 0; dim < array.shape.size(); ++dim) {
-    if (array.shape[dim] == 1) array.strides[dim] = 0;
+    // A stride that is never taken may be any number, even one that overflows when multiplied.
+    if (is_empty || array.shape[dim] == 1) array.strides[dim] = 0;
+    if (array.strides[dim] && distance_of(array.strides[dim]) < size_of(array.element)) {
+      throw SpecError(words("the strides ", values.strides, " step by less than one ", values.element,
+                            "; count them in bytes, and not in elements"));
+    }
   }
   return array;
+}
+
+// Each dimension must step over all that those with shorter strides span, as in any slice of an array.
+void check_no_overlap(const Array& values) {
+  if (volume(values.shape) == 0) return;
+  std::vector<std::pair<size_t, size_t>> steps;
+  for (size_t dim = 0; dim < values.shape.size(); ++dim) {
+    if (values.shape[dim] > 1) steps.emplace_back(distance_of(values.strides[dim]), values.shape[dim]);
+  }
+  std::ranges::sort(steps);
+  size_t spanned = size_of(values.element);
+  for (const auto& [distance, size] : steps) {
+    if (distance < spanned) {
+      throw SpecError(words("a destination of shape ", values.shape, " with the strides ", values.strides,
+                            " overlaps or interleaves itself; pass an array, or a slice of one"));
+    }
+    spanned += distance * (size - 1);
+  }
 }
 
 // Calls `convert(cell, its view of whole, workers)`. Small shards get a thread each, and large ones share all.
@@ -98,7 +125,9 @@ void to_strided(const HostTensor& tensor, const Strided<void>& values) {
     throw SpecError(
         words("the tensor has the shape ", shape, ", and its destination ", values.shape, "; make them equal"));
   }
-  const Losses losses = decode_tensor(tensor, as_array(values));
+  const Array destination = as_array(values);
+  check_no_overlap(destination);
+  const Losses losses = decode_tensor(tensor, destination);
   if (losses == loss::none) return;
   const Element own = element_in(tensor.spec().dtype());
   const auto block = allocate(volume(shape) * size_of(own));

@@ -32,7 +32,7 @@ struct EncodeOptions {
 HostTensor from_strided(const Strided<const void>& values, const TensorLayout& layout,
                         const EncodeOptions& options = {});
 
-// Fills `values`, which has the tensor's global shape, in one pass. No two of its elements may overlap.
+// Fills `values`, which has the tensor's global shape, in one pass. It must lie as an array or a slice of one does.
 void to_strided(const HostTensor& tensor, const Strided<void>& values);
 
 // The most threads that a call uses. By default, and after `std::nullopt`, that is TT_TENSOR_NUM_THREADS, or else the

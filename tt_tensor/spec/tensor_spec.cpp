@@ -18,6 +18,12 @@ Shape rounded_up(const Shape& sizes, const Shape& steps) {
   return rounded;
 }
 
+void check_dtype(DataType dtype) {
+  if (dtype < DataType::BFLOAT16 || dtype > DataType::INT8) {
+    throw SpecError(words("the dtype is missing or unknown (", int(dtype), "); name one, as in {DataType::FLOAT32}"));
+  }
+}
+
 void check_pages(const TensorLayout& layout) {
   const auto [height, width, transposed] = layout.tile;
   if (!std::has_single_bit(height) || height > 32 || (width != 16 && width != 32)) {
@@ -134,6 +140,7 @@ TensorSpec::TensorSpec(Shape shape, TensorLayout tensor_layout)
   naming("TensorSpec", [&] {
     MemoryConfig& memory = tensor_layout_.memory_config;
     check_sizes(shape_, "the shape");
+    check_dtype(dtype());
     check_pages(tensor_layout_);
     check_memory_config(memory);
     tensor_layout_.alignment = checked_alignment(tensor_layout_);
