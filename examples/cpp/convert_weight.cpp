@@ -1,6 +1,7 @@
 // Turns a float32 matrix into the weight of a linear layer that two chips share.
 //
 // Usage: convert_weight IN.tensorbin OUT.tensorbin
+#include <filesystem>
 #include <iostream>
 #include <tt_tensor/api/tt_tensor.hpp>
 #include <xtensor/misc/xmanipulation.hpp>
@@ -11,6 +12,10 @@ int main(int count, char** arguments) try {
   if (count != 3) {
     std::cerr << "usage: convert_weight IN.tensorbin OUT.tensorbin\n";
     return 2;
+  }
+  if (std::error_code missing; std::filesystem::equivalent(arguments[1], arguments[2], missing)) {
+    std::cerr << "convert_weight: OUT would replace IN with fewer bits; give it another name\n";
+    return 1;
   }
   const tt_tensor::HostTensor source = tt_tensor::load_tensor(arguments[1]);
   if (source.spec().dtype() != DataType::FLOAT32 || source.spec().shape().size() != 2) {

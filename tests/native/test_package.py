@@ -13,6 +13,7 @@ from support.cpp import build
 from tt_tensor.serialization import schema
 
 ROOT = Path(__file__).parents[2]
+GENERATED = ROOT / "tt_tensor" / "serialization" / "tensorbin_generated.h"
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +47,15 @@ def test_the_example_refuses_what_it_cannot_shard(convert_weight, tmp_path, shap
     assert not (tmp_path / "out.tensorbin").exists()
 
 
+def test_the_example_does_not_replace_its_source(convert_weight, tmp_path):
+    source = tmp_path / "in.tensorbin"
+    tt.dump_tensor(source, tt.from_numpy(np.ones((4, 4), np.float32)))
+    before = source.read_bytes()
+    done = subprocess.run([convert_weight, source, "./in.tensorbin"], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, source.read_bytes()) == (1, before)
+    assert b"another name" in done.stderr
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs ldd")
 def test_the_example_needs_no_python(convert_weight):
     names = [line.split()[0] for line in subprocess.check_output(["ldd", convert_weight], text=True).splitlines()]
@@ -53,8 +63,28 @@ def test_the_example_needs_no_python(convert_weight):
     assert not [name for name in names if "python" in name]
 
 
+def as_flatc_reads(field):
+    """The C++ type of a field's getter, and whether the verifier requires the field."""
+    scalars = {"bool": "bool", "ubyte": "uint8_t", "ushort": "uint16_t", "int": "int32_t", "uint": "uint32_t"}
+    kind = "void" if field.type in schema.UNIONS else scalars.get(field.type, field.type)
+    if field.limit:
+        kind = f"Vector<Offset<{kind}>>" if field.type in schema.TABLES else f"Vector<{kind}>"
+    return kind, field.required
+
+
+def test_the_header_that_flatc_wrote_reads_each_field_as_the_schema_says():
+    text = re.sub(r"const |(::flatbuffers|tt_tensor::schema)::", "", GENERATED.read_text())
+    assert text.startswith("// automatically generated")
+    for name, fields in schema.TABLES.items():
+        body = re.search(rf"struct {name} FLATBUFFERS_FINAL_CLASS(.*?)\n\}};", text, re.DOTALL)[1]
+        for field in fields:
+            kind = re.search(rf"(\S+) \*?{field.name}\(\) \{{", body)[1]
+            required = f"VerifyOffsetRequired(verifier, VT_{field.name.upper()})" in body
+            assert (kind, required) == as_flatc_reads(field), (name, field.name)
+
+
 def test_the_header_that_flatc_wrote_is_that_of_the_schema():
-    text = (ROOT / "tt_tensor" / "serialization" / "tensorbin_generated.h").read_text()
+    text = GENERATED.read_text()
     tables = re.findall(r"struct (\w+) FLATBUFFERS_FINAL_CLASS : private(.*?)\n\};", text, re.DOTALL)
     places = {name: dict(re.findall(r"VT_(\w+)(?<!_TYPE) = (\d+)", body)) for name, body in tables}
     enums = re.findall(r"enum class (\w+) .*?\{(.*?)\}", text, re.DOTALL)
