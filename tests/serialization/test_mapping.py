@@ -76,6 +76,18 @@ def test_a_file_that_was_read_cannot_change(path):
     assert np.all(data == 1) and data.size == SIZE and not data.flags.writeable
 
 
+@pytest.mark.parametrize("watched", [0, 5000, SIZE])
+def test_the_watcher_sees_the_bytes_in_order_from_any_number_of_threads(tmp_path, monkeypatch, watched):
+    monkeypatch.setattr("tt_tensor.serialization.mapping._READ_AT_ONCE", 1000)
+    monkeypatch.setattr("tt_tensor.serialization.mapping.threads_for", lambda size: 4)
+    written = np.random.default_rng(0).bytes(SIZE)
+    (tmp_path / "data").write_bytes(written)
+    seen = bytearray()
+    with reading(str(tmp_path / "data")) as file:
+        assert file.whole(watched, seen.extend).tobytes() == written
+    assert seen == written[:watched]
+
+
 def test_an_error_keeps_its_errno_and_its_message_through_pickle(tmp_path):
     with pytest.raises(OSError) as caught:
         map_file(str(tmp_path / "absent"))

@@ -20,11 +20,13 @@ from tt_tensor import codec
 from tt_tensor.errors import ConversionError, FormatError
 from tt_tensor.native import _native
 from tt_tensor.serialization.paths import access_error
+from tt_tensor.threads import run_on_threads, threads_for
 
 Bytes = NDArray[np.uint8]
 
 _LOST = "was cut short, written again or lost by its server while it was being read"
-_READ_AT_ONCE = 1 << 18  # which fits the processor's cache
+_READ_AT_ONCE = 1 << 21  # a huge page, so that two threads seldom fault on the same one
+_MOST_READERS = 4  # more would wait for the one thread that hashes
 
 
 class _Guarded(NamedTuple):
@@ -85,14 +87,31 @@ class OpenFile(NamedTuple):
         except (ConversionError, MemoryError):
             raise OSError(errno.ENOMEM, f"Its {self.size} bytes do not fit in memory") from None
         view = data.data
+        arrived = set()
+        shown = 0
+
+        def read(start: int) -> int:
+            self._fill(view[start : start + _READ_AT_ONCE], start)
+            return start
+
+        def show_in_order(start: int) -> None:
+            nonlocal shown
+            arrived.add(start)
+            while shown in arrived:
+                watch(view[shown : min(shown + _READ_AT_ONCE, watched)])
+                shown += _READ_AT_ONCE
+
+        threads = min(threads_for(self.size), _MOST_READERS)
+        run_on_threads(read, range(0, self.size, _READ_AT_ONCE), threads, show_in_order)
+        return codec.freeze(data)
+
+    def _fill(self, piece: memoryview, start: int) -> None:
         done = 0
-        while done < self.size:
-            count = os.preadv(self.descriptor, [view[done : done + _READ_AT_ONCE]], done)
+        while done < len(piece):
+            count = os.preadv(self.descriptor, [piece[done:]], start + done)
             if not count:
                 raise FormatError(f"{self.path} {_LOST}; start again")
-            watch(view[done : min(done + count, watched)])
             done += count
-        return codec.freeze(data)
 
 
 @contextlib.contextmanager
