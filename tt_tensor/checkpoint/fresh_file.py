@@ -25,11 +25,11 @@ from tt_tensor.serialization.mapping import Bytes
 from tt_tensor.serialization.paths import access_error
 from tt_tensor.serialization.provenance import Origin, Record
 from tt_tensor.serialization.replicas import same_bytes
-from tt_tensor.spec import Layout, TensorSpec
-from tt_tensor.spec.dtype import numpy_dtype
+from tt_tensor.spec import TILE_SIZE, Layout, TensorSpec
+from tt_tensor.spec.dtype import BLOCK_FLOAT_BITS, numpy_dtype
 from tt_tensor.spec.tensor_spec import make_spec
 from tt_tensor.weights.formats.stored import Array
-from tt_tensor.weights.nodes import Reader
+from tt_tensor.weights.nodes import Reader, Tiles
 
 BAND_VOLUME = 1 << 20
 _TALLER = 4  # a band of a transposed weight is a strip down its source, and narrow strips are slow to read
@@ -77,11 +77,11 @@ class FreshFile:
                 if buffer is None:
                     buffer = codec.allocate(band.spec.nbytes)  # the first band is the largest
                 data = buffer[: band.spec.nbytes]
-                if in_pieces:
+                if not in_pieces:
+                    self._encode(self._values(band.part), band.spec, out=data)
+                elif not self._pack_at_once(band, data):
                     for part, part_spec, out in _pieces(band, data):
                         self._encode(self._values(part), part_spec, out=out)
-                else:
-                    self._encode(self._values(band.part), band.spec, out=data)
                 yield band, data
         except ConversionError:
             check_range(weight.read(), numpy_dtype(spec.dtype))  # a dtype that holds one band may not hold the next
@@ -152,6 +152,16 @@ class FreshFile:
         # Values that are computed, and not mapped, must be encoded while they are in the processor's cache.
         return BAND_VOLUME * _TALLER, spec.layout is Layout.TILE and corner.flags.writeable
 
+    def _pack_at_once(self, band: Band, data: Bytes) -> bool:
+        """Try to have the weight's own steps make the block floats, as those that apply scales can."""
+        spec = band.spec
+        has_padding = boxes.volume(band.part) != math.prod(spec.padded_shape)
+        if has_padding or spec.dtype not in BLOCK_FLOAT_BITS or self._via_bfloat16:
+            return False
+        down, across = (size // TILE_SIZE for size in spec.padded_shape[-2:])
+        tiles = Tiles(data.reshape(-1, down, across, spec.page_size), BLOCK_FLOAT_BITS[spec.dtype], self.task.rounding)
+        return self.task.weight.node.pack(band.part, self._reader, tiles)
+
     def _values(self, part: Box) -> Array:
         if not all(part):
             return np.empty(boxes.sizes(part), self.task.weight.dtype)
@@ -160,8 +170,11 @@ class FreshFile:
     @functools.cached_property
     def _encode(self) -> Callable[..., Bytes]:
         """A `codec.encode` that encodes some of the values as `from_numpy` would encode them all."""
-        via = route(self.task.weight.dtype, self.task.header.spec, False)
-        return functools.partial(codec.encode, via_bfloat16=via == BFLOAT16, rounding=self.task.rounding)
+        return functools.partial(codec.encode, via_bfloat16=self._via_bfloat16, rounding=self.task.rounding)
+
+    @functools.cached_property
+    def _via_bfloat16(self) -> bool:
+        return bool(route(self.task.weight.dtype, self.task.header.spec, False) == BFLOAT16)
 
 
 def _steps_hash(task: Task) -> str:

@@ -149,3 +149,17 @@ def decode_scaled(
     corner: tuple[int, int],
     out: NDArray[Any],
 ) -> None: ...
+def pack_scaled_transposed(
+    codes: _Coded,
+    kind: str,
+    scales: _Coded,
+    zero_points: _Coded | None,
+    global_scale: float,
+    groups: NDArray[np.int32] | None,
+    block: tuple[int, int],
+    corner: tuple[int, int],
+    tiles: NDArray[np.uint8],
+    code_bits: int,
+    as_bfloat16: bool,
+    search: bool,
+) -> bool: ...

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,14 @@ from tt_tensor.weights.formats.stored import Array, StoredTensor
 
 T = TypeVar("T")
 Load = Callable[[StoredTensor], Array]
+
+
+class Tiles(NamedTuple):
+    """Room for block floats, in tiles of the usual size and with no padding."""
+
+    out: codec.Stored  # [matrices, tiles down, tiles across, bytes of a tile]
+    code_bits: int
+    rounding: codec.Rounding
 
 
 class Reader:
@@ -78,6 +86,13 @@ class Node(abc.ABC):
     @abc.abstractmethod
     def window(self, box: Box, reader: Reader) -> Array:
         """The values in a box that is not empty and has steps of 1. They are for reading, until the next call."""
+
+    def pack(self, box: Box, reader: Reader, tiles: Tiles, *, transposed: bool = False) -> bool:
+        """Try to fill `tiles` with the values in `box`, or their transpose, and with no window in between.
+
+        If this returns False, encode a window instead, which also reports any loss.
+        """
+        return False
 
     @abc.abstractmethod
     def steps(self) -> str:
@@ -162,6 +177,12 @@ class Transpose(_View):
 
     def window(self, box: Box, reader: Reader) -> Array:
         return self.source.window(tuple(box[place] for place in self._places), reader).transpose(self.axes)
+
+    def pack(self, box: Box, reader: Reader, tiles: Tiles, *, transposed: bool = False) -> bool:
+        rank = len(box)
+        if self._places != [*range(rank - 2), rank - 1, rank - 2]:
+            return False
+        return self.source.pack((*box[:-2], box[-1], box[-2]), reader, tiles, transposed=not transposed)
 
     def steps(self) -> str:
         return f"transpose({self.source.steps()}, {self.axes})"

@@ -1,5 +1,6 @@
 import pickle
 import warnings
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +11,7 @@ from support.caches import file_of
 from support.quantized import compressed_config, random_bytes, write_tensors
 from tt_tensor.checkpoint import Checkpoint, Output, apply, compare, convert, verify
 from tt_tensor.native import _native
+from tt_tensor.weights.nodes import Tiles
 from tt_tensor.weights.quantized.scheme import Decoder
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -323,6 +325,53 @@ def test_verify_compares_a_file_with_no_trailer_in_bands(model, out, recipe_file
         assert [file.status for file in verify(out, model, **options).files] == ["ok"]
     tensors["w_scale"][-1, -1] *= 2
     assert [file.status for file in verify(out, write_tensors(model, tensors), **options).files] == ["stale"]
+
+
+@pytest.mark.parametrize("rounding", ["ttnn", "search"])
+@pytest.mark.parametrize("rule", ["", "shard = -1", "shard = -2", 'dtype = "bfloat4_b"'])
+@pytest.mark.parametrize("shape", [(3, 192, 128), (20, 64, 64), (320, 200)], ids=str)
+@pytest.mark.parametrize("scale_dtype", [np.float32, ml_dtypes.float8_e8m0fnu])
+def test_scales_that_are_applied_while_packing_give_the_bytes_of_the_products(
+    tmp_path, model, out, recipe_file, monkeypatch, scale_dtype, shape, rule, rounding
+):
+    monkeypatch.setattr("tt_tensor.checkpoint.fresh_file.BAND_VOLUME", 3072)
+    codes, scales = random_bytes(shape, E4M3, high=120), (RANDOM.random((*shape[:-1], 1)) + 0.1).astype(scale_dtype)
+    recipe = recipe_file(f'[[rule]]\nmatch = "w"\ntranspose = true\n{rule}')
+    options = {"recipe": recipe, "mesh": "1x2", "rounding": rounding, "sync": False}
+    convert(write_tensors(tmp_path / "plain", {"w": times(codes, scales)}), tmp_path / "wanted", **options)
+    packer = mock.Mock(wraps=_native.pack_scaled_transposed)
+    monkeypatch.setattr(_native, "pack_scaled_transposed", packer)
+    convert(write_tensors(model, {"w": codes, "w_scale": scales}), out, **options)
+    found, wanted = (file_of(each, "w").read_bytes().partition(b"TTCACHE\n")[0] for each in (out, tmp_path / "wanted"))
+    assert found == wanted
+    assert packer.called
+
+
+@pytest.mark.parametrize(
+    ("shape", "code_bits", "complaint"),
+    [
+        ((1, 3, 1, 1088), 8, "outside"),
+        ((1, 2, 2, 1088), 8, "outside"),
+        ((2, 2, 1, 1088), 8, "stacks differ"),
+        ((1, 2, 1, 576), 8, "another size"),
+        ((2, 1, 1088), 8, "another size"),
+        ((1, 2, 1, 64), 0, "no block float"),
+    ],
+)
+def test_the_packer_refuses_tiles_that_the_codes_do_not_fill(model, shape, code_bits, complaint):
+    tensors = {"w": np.ones((32, 64), E4M3), "w_scale": np.ones((32, 1), np.float32)}
+    decoder = Decoder(Checkpoint(write_tensors(model, tensors))["w"].node)
+    with pytest.raises(ValueError, match=complaint):
+        decoder.pack_transposed((range(32), range(64)), Tiles(np.empty(shape, np.uint8), code_bits, "ttnn"), False)
+
+
+def test_a_nan_that_would_flatten_is_refused_while_packing(model, out, recipe_file, monkeypatch):
+    monkeypatch.setattr("tt_tensor.checkpoint.fresh_file.BAND_VOLUME", 2048)
+    codes = np.ones((128, 128), E4M3)
+    codes[70, 100] = np.nan
+    source = write_tensors(model, {"w": codes, "w_scale": np.ones((128, 1), np.float32)})
+    with pytest.raises(tt.ConversionError, match="NaN"):
+        convert(source, out, recipe=recipe_file('[[rule]]\nmatch = "w"\ntranspose = true'), sync=False)
 
 
 def limited(decode, most):

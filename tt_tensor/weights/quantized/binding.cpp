@@ -1,13 +1,15 @@
-// Decodes a window of a stack of quantized matrices. Every index that the kernels will use is checked here.
+// Decodes or packs a window of a stack of quantized matrices. Every index that the kernels will use is checked here.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <array>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "tt_tensor/codec/kernels.hpp"
 #include "tt_tensor/native/module.hpp"
 #include "tt_tensor/weights/quantized/rows.hpp"
 
@@ -57,8 +59,7 @@ struct Stack {
     return at;
   }
 
-  void require_cover(const Stack& out, Size rows_needed, Size columns_needed) const {
-    require(leading == out.leading && std::equal(shape, shape + leading, out.shape), "the stacks differ in shape");
+  void require_cover(Size rows_needed, Size columns_needed) const {
     require(rows() >= rows_needed && columns() >= columns_needed, "the window lies outside an array");
   }
 };
@@ -70,97 +71,177 @@ Numbers numbers_of(const Coded& coded) {
   return {nullptr, Stack(coded.first).column_stride(), item_size, coded.second.data()};
 }
 
-struct Window {
-  Stack codes, scales, zero_points, out;
-  bool has_zero_points;
-  Size block_height, top, left, matrices;
+// The same rows and columns of each matrix of a stack. Using one needs no GIL.
+class Window {
+ public:
+  struct Matrix {
+    const std::uint8_t *codes, *scales, *zero_points;
+  };
 
+  Window(const Coded& codes, const std::string& kind, const Coded& scales, const std::optional<Coded>& zero_points,
+         float global_scale, const std::optional<Groups>& groups, Pair block, Pair corner, Pair size)
+      : codes_(codes.first),
+        scales_(scales.first),
+        zero_points_(zero_points ? zero_points->first : scales.first),
+        has_zero_points_(zero_points),
+        block_height_(block[0]),
+        top_(corner[0]),
+        left_(corner[1]),
+        rows_(size[0]),
+        columns_(size[1]) {
+    const auto count = static_cast<std::size_t>(codes.second.size());
+    require(std::has_single_bit(count) && count >= 2 && count <= 256, "codes must have one to eight bits");
+    for (const Size number : {block[0] - 1, block[1] - 1, top_, left_, rows_ - 1, columns_ - 1}) {
+      require(number >= 0 && number < largest_size, "a block or a corner is out of range");
+    }
+    const int bits = std::countr_zero(count);
+    const Size bottom = top_ + rows_, right = left_ + columns_;
+    require(codes.first.itemsize() == 1 && (codes_.columns() == 1 || codes_.column_stride() == 1),
+            "each row of codes must be contiguous bytes");
+    codes_.require_cover(bottom, (right * bits + 7) / 8);
+    Size last_group = (right - 1) / block[1];
+    if (groups) {
+      require(groups->size() >= right, "each column needs a group");
+      const auto [least, most] = std::minmax_element(groups->data() + left_, groups->data() + right);
+      require(*least >= 0, "a group is negative");
+      last_group = *most;
+    }
+    for (const Stack& numbers : {scales_, zero_points_}) {
+      require_stack(numbers);
+      numbers.require_cover((bottom - 1) / block[0] + 1, last_group + 1);
+    }
+    first_byte_ = left_ * bits / 8;
+    end_byte_ = right * bits / 8;
+    scale_byte_ = groups ? 0 : left_ / block[1] * scales_.column_stride();
+    row_ = {nullptr,
+            kind_named(kind, bits),
+            bits,
+            codes.second.data(),
+            numbers_of(scales),
+            zero_points ? numbers_of(*zero_points) : Numbers{},
+            global_scale,
+            block[1],
+            groups ? groups->data() : nullptr};
+  }
+
+  void require_stack(const Stack& other) const {
+    require(other.leading == codes_.leading && std::equal(other.shape, other.shape + other.leading, codes_.shape),
+            "the stacks differ in shape");
+  }
+
+  Size matrices() const {
+    return std::accumulate(codes_.shape, codes_.shape + codes_.leading, Size{1}, std::multiplies{});
+  }
+
+  Matrix matrix(Size index) const { return {codes_.matrix(index), scales_.matrix(index), zero_points_.matrix(index)}; }
+
+  // Writes the rows from `begin` up to `end` of one matrix, `stride` bytes apart.
   template <class Out>
-  void decode(Row row) const {
+  void decode(const Matrix& matrix, Size begin, Size end, std::uint8_t* out, Size stride, bool looks_ahead) const {
+    Row row = row_;
     const RowDecoder<Out> decode_row = fastest_decoder<Out>(row);
-    const Size first_byte = left * row.bits / 8, end_byte = (left + out.columns()) * row.bits / 8;
-    const Size scale_byte = row.groups ? 0 : left / row.group_width * row.scales.stride;
-    for (Size index = 0; index < matrices; ++index) {
-      const auto *first_code = codes.matrix(index), *first_scale = scales.matrix(index);
-      const auto *first_zero_point = zero_points.matrix(index), *first_out = out.matrix(index);
-      for (Size y = 0; y < out.rows(); ++y) {
-        const Size band = (top + y) / block_height;
-        row.codes = first_code + (top + y) * codes.row_stride();
-        row.scales.data = first_scale + band * scales.row_stride();
-        if (has_zero_points) row.zero_points.data = first_zero_point + band * zero_points.row_stride();
-        if (y + rows_ahead < out.rows() && end_byte - first_byte <= narrow) {
-          // The processor does not foresee the next row of a narrow strip, which need not start a cache line.
-          const auto* ahead = row.codes + rows_ahead * codes.row_stride();
-          for (Size at = first_byte; at < end_byte + 63; at += 64) {
-            __builtin_prefetch(ahead + std::min(at, end_byte - 1), 0, 2);
-          }
-          __builtin_prefetch(first_scale + (top + y + rows_ahead) / block_height * scales.row_stride() + scale_byte);
-        }
-        auto* target = reinterpret_cast<Out*>(const_cast<std::uint8_t*>(first_out + y * out.row_stride()));
-        decode_row(row, left, left + out.columns(), target);
-      }
+    for (Size y = begin; y < end; ++y) {
+      const Size band = (top_ + y) / block_height_;
+      row.codes = matrix.codes + (top_ + y) * codes_.row_stride();
+      row.scales.data = matrix.scales + band * scales_.row_stride();
+      if (has_zero_points_) row.zero_points.data = matrix.zero_points + band * zero_points_.row_stride();
+      if (looks_ahead) prefetch(matrix, y + rows_ahead, y + rows_ahead + 1);
+      decode_row(row, left_, left_ + columns_, reinterpret_cast<Out*>(out + (y - begin) * stride));
     }
   }
 
+  // The processor does not foresee the next rows of a narrow strip, which need not start a cache line.
+  // Unless this is inlined, GCC takes it to do nothing, and drops the call.
+  [[gnu::always_inline]] void prefetch(const Matrix& matrix, Size begin, Size end) const {
+    if (end_byte_ - first_byte_ > narrow) return;
+    for (Size y = top_ + begin; y < top_ + std::min(end, rows_); ++y) {
+      const auto* codes = matrix.codes + y * codes_.row_stride();
+      for (Size at = first_byte_; at < end_byte_ + 63; at += 64)
+        __builtin_prefetch(codes + std::min(at, end_byte_ - 1), 0, 2);
+      __builtin_prefetch(matrix.scales + y / block_height_ * scales_.row_stride() + scale_byte_);
+    }
+  }
+
+ private:
   static constexpr Size rows_ahead = 8, narrow = 1024;
+
+  Stack codes_, scales_, zero_points_;
+  bool has_zero_points_;
+  Size block_height_, top_, left_, rows_, columns_;
+  Size first_byte_, end_byte_, scale_byte_;  // of the window, within a row of codes and a row of scales
+  Row row_;
 };
 
 void decode(const Coded& codes, const std::string& kind, const Coded& scales, const std::optional<Coded>& zero_points,
             float global_scale, const std::optional<Groups>& groups, Pair block, Pair corner, py::array out) {
   if (!out.size()) return;
-  const auto count = static_cast<std::size_t>(codes.second.size());
-  require(std::has_single_bit(count) && count >= 2 && count <= 256, "codes must have one to eight bits");
-  for (const Size size : {block[0] - 1, block[1] - 1, corner[0], corner[1]}) {
-    require(size >= 0 && size < largest_size, "a block or a corner is out of range");
-  }
-  const int bits = std::countr_zero(count);
-  const Coded& zeros = zero_points ? *zero_points : scales;
   const Stack target(out);
-  const Window window{Stack(codes.first),
-                      Stack(scales.first),
-                      Stack(zeros.first),
-                      target,
-                      zero_points.has_value(),
-                      block[0],
-                      corner[0],
-                      corner[1],
-                      out.size() / target.rows() / target.columns()};
-  const Size bottom = corner[0] + target.rows(), right = corner[1] + target.columns(), item_size = out.itemsize();
-
+  const Size item_size = out.itemsize();
   require(out.writeable() && (item_size == 2 || item_size == 4), "out must be writable, of bfloat16 or float32");
   require(out.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_, "out must be aligned");
   require(target.columns() == 1 || target.column_stride() == item_size, "each row of out must be contiguous");
-  require(codes.first.itemsize() == 1 && (window.codes.columns() == 1 || window.codes.column_stride() == 1),
-          "each row of codes must be contiguous bytes");
-  window.codes.require_cover(target, bottom, (right * bits + 7) / 8);
-  Size last_group = (right - 1) / block[1];
-  if (groups) {
-    require(groups->size() >= right, "each column needs a group");
-    const auto [least, most] = std::minmax_element(groups->data() + corner[1], groups->data() + right);
-    require(*least >= 0, "a group is negative");
-    last_group = *most;
-  }
-  for (const Stack& numbers : {window.scales, window.zero_points}) {
-    numbers.require_cover(target, (bottom - 1) / block[0] + 1, last_group + 1);
-  }
+  const Window window(codes, kind, scales, zero_points, global_scale, groups, block, corner,
+                      {target.rows(), target.columns()});
+  window.require_stack(target);
 
-  const Row row{nullptr,
-                kind_named(kind, bits),
-                bits,
-                codes.second.data(),
-                numbers_of(scales),
-                zero_points ? numbers_of(zeros) : Numbers{},
-                global_scale,
-                block[1],
-                groups ? groups->data() : nullptr};
   const py::gil_scoped_release released;
-  item_size == 4 ? window.decode<float>(row) : window.decode<std::uint16_t>(row);
+  const auto decode_rows = item_size == 4 ? &Window::decode<float> : &Window::decode<std::uint16_t>;
+  for (Size index = 0; index < window.matrices(); ++index) {
+    (window.*decode_rows)(window.matrix(index), 0, target.rows(), const_cast<std::uint8_t*>(target.matrix(index)),
+                          target.row_stride(), true);
+  }
+}
+
+// Fills `tiles`, which are [matrices, tiles down, tiles across, bytes of a tile], with the transpose of a window.
+// The rows for one column of tiles are decoded, and packed while they are in the nearest cache.
+// Returns false at NaN or infinity, or if the processor lacks the kernel.
+bool pack_transposed(const Coded& codes, const std::string& kind, const Coded& scales,
+                     const std::optional<Coded>& zero_points, float global_scale, const std::optional<Groups>& groups,
+                     Pair block, Pair corner, py::array_t<Byte, py::array::c_style> tiles, size_t code_bits,
+                     bool as_bfloat16, bool search) {
+  constexpr Size side = usual_side;
+  const Element element = as_bfloat16 ? Element::BFloat16 : Element::Float32;
+  const TileFormat format{usual_side, usual_side, element, code_bits};
+  require(code_bits == 4 || code_bits == 8, "no block float has this width");
+  require(tiles.ndim() == 4 && size_t(tiles.shape(3)) == format.bytes(), "the tiles are of another size");
+  const Size height = tiles.shape(1) * side, width = tiles.shape(2) * side;
+  const Window window(codes, kind, scales, zero_points, global_scale, groups, block, corner, {width, height});
+  require(window.matrices() == tiles.shape(0), "the stacks differ in shape");
+
+  const Kernels& kernels = *available_kernels().front();
+  if (!kernels.pack_transposed) return false;
+  const auto item = Size(size_of(element)), stride = height * item;
+  const auto decode_rows = as_bfloat16 ? &Window::decode<std::uint16_t> : &Window::decode<float>;
+  const Size down = tiles.shape(1), across = tiles.shape(2), tile_bytes = tiles.shape(3);
+  const Rounding rounding = search ? Rounding::Search : Rounding::Ttnn;
+  Byte* const first_tile = tiles.mutable_data();
+  std::vector<Byte> strip(size_t(side * stride));
+
+  const py::gil_scoped_release released;
+  for (Size index = 0; index < window.matrices(); ++index) {
+    const Window::Matrix matrix = window.matrix(index);
+    for (Size x = 0; x < across; ++x) {
+      const Size next = (x + 1) * side;
+      (window.*decode_rows)(matrix, x * side, next, strip.data(), stride, false);
+      for (Size y = 0; y < down; ++y) {
+        // A few of the next rows with each tile, so that they arrive while it is packed.
+        window.prefetch(matrix, next + y * side / down, next + (y + 1) * side / down);
+        Byte* const tile = first_tile + ((index * down + y) * across + x) * tile_bytes;
+        const TileBlock to{tile, across * tile_bytes, tile_bytes, 0, usual_side, 1, format, rounding};
+        if (kernels.pack_transposed({strip.data() + y * side * item, stride, element}, to)) return false;
+      }
+    }
+  }
+  return true;
 }
 
 const Binder binder([](py::module_& module) {
   module.def("decode_scaled", &decode, py::arg("codes"), py::arg("kind"), py::arg("scales"), py::arg("zero_points"),
              py::arg("global_scale"), py::arg("groups"), py::arg("block"), py::arg("corner"),
              py::arg("out").noconvert());
+  module.def("pack_scaled_transposed", &pack_transposed, py::arg("codes"), py::arg("kind"), py::arg("scales"),
+             py::arg("zero_points"), py::arg("global_scale"), py::arg("groups"), py::arg("block"), py::arg("corner"),
+             py::arg("tiles").noconvert(), py::arg("code_bits"), py::arg("as_bfloat16"), py::arg("search"));
 });
 
 }  // namespace tt_tensor::quantized

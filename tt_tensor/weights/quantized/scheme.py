@@ -17,7 +17,7 @@ from tt_tensor.errors import FormatError
 from tt_tensor.native import _native
 from tt_tensor.threads import share_out, threads_for
 from tt_tensor.weights.formats.stored import Array, StoredTensor
-from tt_tensor.weights.nodes import Load, Node, Reader, part_of
+from tt_tensor.weights.nodes import Load, Node, Reader, Tiles, part_of
 from tt_tensor.weights.weight import Weight
 
 WHOLE = 1 << 32  # as a side of a block, all of that dimension; the vector code then takes rows of any width
@@ -25,6 +25,9 @@ _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
 
 Tensors = Mapping[str, StoredTensor]
 Settings = Mapping[str, Any]  # the quantization_config
+_Coded = tuple[Array, Array]  # an array, and the value of each of its bit patterns
+# As the C++ takes it: codes, their kind, scales, zero points, the global scale, groups, a block's size, and a corner.
+_Window = tuple[_Coded, str, _Coded, _Coded | None, float, Array | None, tuple[int, int], tuple[int, int]]
 
 
 class Quantized(NamedTuple):
@@ -106,6 +109,11 @@ class Decode(Node):
         reader.kept(self, lambda: Decoder(self, reader.load)).decode(box, result)
         return result
 
+    def pack(self, box: Box, reader: Reader, tiles: Tiles, *, transposed: bool = False) -> bool:
+        if not transposed:
+            return False
+        return reader.kept(self, lambda: Decoder(self, reader.load)).pack_transposed(box, tiles, self._fits_bfloat16)
+
     def steps(self) -> str:
         parts = ", ".join(f"{role}={node.steps()}" for role, node in self.parts.items())
         return f"decode({self.shape}, {tuple(self.coding)}, {parts})"
@@ -144,10 +152,17 @@ class Decoder:
 
     def decode(self, box: Box, out: Array) -> None:
         """Write the values of `box` into `out`, which is of float32 or bfloat16."""
-        box = boxes.widened(box, 2)
+        _native.decode_scaled(*self._window(boxes.widened(box, 2)), out[(None,) * self._added])
+
+    def pack_transposed(self, box: Box, tiles: Tiles, as_bfloat16: bool) -> bool:
+        """Try to fill `tiles` with the transpose of `box`. It gives up at NaN or infinity."""
+        search = tiles.rounding == "search"
+        return _native.pack_scaled_transposed(*self._window(box), tiles.out, tiles.code_bits, as_bfloat16, search)
+
+    def _window(self, box: Box) -> _Window:
         stack = boxes.slices(box[:-2])
         zero_points = self._zero_points
-        _native.decode_scaled(
+        return (
             (self._codes[stack], self._values),
             self._kind,
             (self._scales[0][stack], self._scales[1]),
@@ -156,10 +171,9 @@ class Decoder:
             self._groups,
             self._block,
             (box[-2].start, box[-1].start),
-            out[(None,) * self._added],
         )
 
-    def _numbers(self, array: Array) -> tuple[Array, Array]:
+    def _numbers(self, array: Array) -> _Coded:
         """The array at the weight's rank and, if its dtype is narrow, the value of each bit pattern."""
         array = array if array.itemsize <= 2 else array.astype(np.float32, copy=False)
         table = _every_value(array.dtype) if array.itemsize <= 2 else np.empty(0, np.float32)
