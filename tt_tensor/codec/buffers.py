@@ -106,18 +106,20 @@ class _Tiling(NamedTuple):
 def _tiling(spec: TensorSpec) -> _Tiling:
     *leading, padded_rows, padded_columns = spec.padded_shape
     height, width = spec.tile.tile_shape
-    transposed = spec.tile.transpose_of_faces
     return _Tiling(
         tuple(size for size in leading if size != 1),
         tuple(axis for axis, size in enumerate(leading) if size == 1),
         (padded_rows // height, padded_columns // width, spec.page_size),
-        tile_format(width, height, spec.dtype) if transposed else tile_format(height, width, spec.dtype),
-        transposed,
+        format_of(spec),
+        spec.tile.transpose_of_faces,
     )
 
 
 def format_of(spec: TensorSpec) -> TileFormat:
-    return _tiling(spec).format
+    height, width = spec.tile.tile_shape
+    if spec.tile.transpose_of_faces:
+        return tile_format(width, height, spec.dtype)
+    return tile_format(height, width, spec.dtype)
 
 
 def pair_with_tiles(array: NDArray[Any], stored: Stored, spec: TensorSpec) -> tuple[NDArray[Any], Stored, TileFormat]:
