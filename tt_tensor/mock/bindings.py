@@ -21,7 +21,7 @@ _TENSOR = re.compile(r"(?<!torch\.)\bTensor\b")
 _VECTORCALL_SLOT = 50  # of CPython's PyTypeObject, in words
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Binding:
     """`real` is the attribute `attribute` of `owner`, a native module or class. `name` is as programs spell it."""
 
