@@ -14,12 +14,14 @@ from tt_tensor.quantize.groups import GROUPS, packed
 @pytest.mark.parametrize("bits", [4.5, 4.6, 5.5, 6.5, 7.3, 8.4, 8.5, 16])
 def test_the_choice_keeps_to_the_budget_and_is_near_the_best(bits):
     sizes, costs = [5, 3, 16, 8], np.random.default_rng(0).uniform(1, 9, (3, 4))
-    precision = groups.within_budget(bits, sizes, costs.tolist())
+    precision = groups.within_budget(bits, [sizes] * 3, costs.tolist())
     chosen = np.array([[layer[group.name] == 4 for group in GROUPS] for layer in precision])
     every = np.array(list(itertools.product([0, 1], repeat=12))).reshape(-1, 3, 4)
     fitting = every[8.5 - 4 * (every * sizes).sum((1, 2)) / (3 * sum(sizes)) <= bits]
-    assert groups.mean_bits(precision, sizes) == pytest.approx(8.5 - 4 * (chosen * sizes).sum() / (3 * sum(sizes)))
-    assert groups.mean_bits(precision, sizes) <= bits
+    assert groups.mean_bits(precision, [sizes] * 3) == pytest.approx(
+        8.5 - 4 * (chosen * sizes).sum() / (3 * sum(sizes))
+    )
+    assert groups.mean_bits(precision, [sizes] * 3) <= bits
     assert (chosen * costs).sum() <= 1.1 * (fitting * costs).sum((1, 2)).min()
 
 

@@ -8,7 +8,7 @@ import tt_tensor as tt
 from support import rounding as reference
 from tt_tensor.native import _native
 from tt_tensor.quantize.groups import packed
-from tt_tensor.quantize.matrices import Moments, output_moments, round_matrix
+from tt_tensor.quantize.matrices import Moments, factor_outputs, output_moments, round_matrix
 
 
 def band(inputs, outputs, run, scale=1.0):
@@ -69,7 +69,7 @@ def test_each_side_of_the_feedback_lowers_the_error_of_products():
     def loss(rounded):
         return float((inputs @ (weight - rounded).T * gradients).sum(1).square().mean())
 
-    one_side, both = (round_matrix(weight, 4, factor, given) for given in (outputs.diagonal(), outputs))
+    one_side, both = (round_matrix(weight, 4, factor, factor_outputs(given)) for given in (outputs.diagonal(), outputs))
     assert loss(both) < 0.7 * loss(one_side) < 0.7 * 0.5 * loss(packed(weight, 4, "search"))
 
 
@@ -78,7 +78,7 @@ def test_moments_from_few_tokens_do_little_harm():
     weight, inputs, gradients = (torch.randn(rows, 256, generator=generator) for rows in (256, 64, 64))
     moments = Moments(256, weight.device)
     moments.add(inputs)
-    rounded = round_matrix(weight, 4, moments.factor(weight), output_moments(gradients))
+    rounded = round_matrix(weight, 4, moments.factor(weight), factor_outputs(output_moments(gradients)))
     assert (weight - rounded).norm() < 1.05 * (weight - packed(weight, 4, "search")).norm()
 
 

@@ -56,17 +56,21 @@ def test_attention_that_cannot_run_is_refused_before_any_work(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"model_type": "gemma"}, "'gemma'; it takes llama, mistral, qwen2, qwen3"),
+        ({"model_type": "gemma"}, "'gemma'; it takes llama, mistral, qwen2, qwen3, mixtral"),
         ({"num_hidden_layers": 1}, "layers.1.* is no part of the model"),
         ({"sliding_window": "16"}, "sliding_window = '16'; it must be a whole number"),
         ({"num_hidden_layers": 3}, "no key 'model.layers.2"),
         ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
         ({"intermediate_size": 128}, "calls for"),
-        ({"num_attention_heads": 0}, "config.json"),
-        ({"hidden_size": "64"}, "config.json"),
-        ({"hidden_act": "swish2"}, "config.json"),
-        ({"max_position_embeddings": 1}, "config.json"),
-        ({"rope_parameters": {"rope_type": "other"}, "rope_scaling": {"rope_type": "other"}}, "config.json"),
+        ({"num_attention_heads": 0}, "num_attention_heads = 0"),
+        ({"hidden_size": "64"}, "hidden_size = '64'"),
+        ({"hidden_act": "swish2"}, "has hidden_act = 'swish2', of"),
+        ({"rms_norm_eps": "1e-5"}, "has rms_norm_eps = '1e-5', of"),
+        ({"max_position_embeddings": 1}, "max_position_embeddings = 1"),
+        ({"rope_parameters": {"rope_type": "other"}}, "has rope_parameters = "),
+        ({"is_causal": False}, "is_causal = False"),
+        ({"model_type": "mixtral", "num_local_experts": 2, "num_experts_per_tok": 3}, "num_experts_per_tok = 3"),
+        ({"model_type": "mixtral", "num_local_experts": 10**9}, "up to 1024"),
     ],
 )
 def test_another_model_is_refused_before_any_work(model, fields, message, tmp_path):
@@ -85,3 +89,49 @@ def test_sizes_that_split_a_group_and_weights_that_are_not_finite_are_refused(tm
     save_file(weights, tmp_path / "nan" / "model.safetensors")
     with pytest.raises(tt.ConversionError, match=r"1\.mlp\.up_proj\.weight holds values that are not finite"):
         quantize(tmp_path / "nan", tmp_path / "out")
+
+
+def edit_weights(folder, edit):
+    save_file(edit(load_file(folder / "model.safetensors")), folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        lambda key: f"_orig_mod.{key}",
+        lambda key: key.removeprefix("model."),
+        lambda key: key.replace("model.", "model.language_model."),
+    ],
+)
+def test_a_prefix_is_taken_off_the_keys(model, done, rename, tmp_path):
+    source = shutil.copytree(model, tmp_path / "model")
+    edit_weights(source, lambda weights: {rename(key): weight for key, weight in weights.items()})
+    assert quantize(source, tmp_path / "out") == done[1]
+    load_model(tmp_path / "out")
+
+
+def test_scales_of_activations_are_dropped_and_a_second_head_is_kept(model, done, tmp_path):
+    source = shutil.copytree(model, tmp_path / "model")
+    scales = [f"model.layers.0.self_attn.{name}_scale" for name in ("k", "v", "k_proj.k", "q_proj.input")]
+    second = "mtp.layers.0.input_layernorm.weight"
+    edit_weights(source, lambda weights: weights | {key: torch.tensor(0.5) for key in (*scales, second)})
+    assert quantize(source, tmp_path / "out") == done[1]
+    result = tt.checkpoint.Checkpoint(tmp_path / "out")
+    assert set(result) == {*tt.checkpoint.Checkpoint(model), second}
+    assert result[second].read() == 0.5
+
+
+@pytest.mark.filterwarnings("ignore:.*passed over")
+def test_every_file_beside_the_weights_is_copied(model, tmp_path):
+    source = shutil.copytree(model, tmp_path / "model")
+    kept = ["modeling_own.py", "__init__.py", "README.md", "spiece.model", "additional_chat_templates/tools.jinja"]
+    left = ["consolidated.pth", "optimizer.pt", "model.onnx_data", ".env", "recipe.toml", "runs/log.txt"]
+    for name in (*kept, *left, "precision.json"):
+        (source / name).parent.mkdir(exist_ok=True)
+        (source / name).write_text("" if name == "__init__.py" else name)
+    edit_config(source, auto_map={"AutoModelForCausalLM": "modeling_own.Own"})
+    out = tmp_path / "out"
+    quantize(source, out, tokens=640)
+    assert all((out / name).read_bytes() == (source / name).read_bytes() for name in kept)
+    assert not any((out / name).exists() for name in left)
+    assert "decoders" in (out / "precision.json").read_text()

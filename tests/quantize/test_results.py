@@ -1,5 +1,6 @@
 """Output folders that something else has touched."""
 
+import json
 import os
 import shutil
 
@@ -86,3 +87,14 @@ def test_a_folder_that_cannot_be_made_is_named(model, name, tmp_path):
 def test_the_caller_s_inference_mode_changes_nothing(model, done, tmp_path):
     with torch.inference_mode():
         assert quantize(model, tmp_path) == done[1]
+
+
+def test_a_finished_folder_from_before_the_list_of_files_is_left_as_it_is(model, done, tmp_path):
+    out = shutil.copytree(done[0], tmp_path / "out")
+    report = json.loads((out / "quantization.json").read_text())
+    del report["files"]
+    (out / "quantization.json").write_text(json.dumps(report))
+    (out / "weight_dtypes.json").unlink()
+    before = contents(out)
+    assert quantize(model, out, progress=interrupt) == done[1]
+    assert contents(out) == before

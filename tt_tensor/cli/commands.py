@@ -188,22 +188,24 @@ def prune(cache: str, as_json: bool, **options: Any) -> None:
 @click.argument("source", type=PATH, metavar="MODEL")
 @click.argument("out", type=PATH)
 @click.option(
-    "--setting", metavar="NAME", help="performance, the default: gate and up in four bits, the rest in eight."
+    "--setting", metavar="NAME", help="performance, the default: gate, up and experts in four bits, the rest in eight."
 )
 @click.option("--bits", type=float, help="Choose the tensors, within this mean size of a weight: 4.5 to 8.5.")
 @click.option(
     "--text", type=PATH, metavar="FILE", help="Calibrate on this text, JSON or JSON Lines. Default: the model's own."
 )
 @click.option("--tokens", type=int, help="How many tokens to calibrate on. Default: by the model's width.")
-@click.option("--rope", default="meta", metavar="ORDER", help="meta, or hf for a loader that does not reorder q and k.")
+@click.option("--rope", default="meta", metavar="ORDER", help="meta, or hf for a loader that reorders nothing.")
+@click.option("--split", type=int, metavar="N", help="Over how many devices tt-metal splits each expert of gpt-oss.")
 @click.option("--seed", type=int, default=0, help="For all that is drawn by chance. Default: 0.")
 @click.option("--device", default="cpu", metavar="NAME", help="Where torch runs the model, such as cuda. Default: cpu.")
 @json_option
 def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
     """Choose four-bit weights that lose less than ttnn's rounding.
 
-    MODEL is the folder or the Hugging Face name of a Llama, Mistral, Qwen2 or Qwen3. OUT becomes a checkpoint whose
-    values ttnn packs without loss. If a run is killed, the same command goes on from where it was.
+    MODEL is the folder or the Hugging Face name of a Llama, Mistral, Qwen2, Qwen3, Mixtral, Qwen3-MoE, gpt-oss or
+    Granite MoE. OUT becomes a checkpoint whose values ttnn packs without loss. If a run is killed, the same command
+    goes on from where it was.
     """
     # torch reads this as it is imported. Threads that spin make sampling several times slower on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -20,33 +20,23 @@ class Group(NamedTuple):
 
     @property
     def keys(self) -> list[str]:
-        """The keys of the projections' weights within a layer."""
+        """The keys of the projections' weights within a `Layer`."""
         return [f"{name}.weight" for name in self.projections]
-
-
-class Block(NamedTuple):
-    """Half of a layer: it adds last(mix(first(norm(x)))) to x."""
-
-    norm: str
-    first: Group
-    last: Group
 
 
 QKV = Group("WQKV", ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"))
 OUTPUT = Group("WO", ("self_attn.o_proj",))
-GATE_UP = Group("FF1_FF3", ("mlp.gate_proj", "mlp.up_proj"))
-DOWN = Group("FF2", ("mlp.down_proj",))
+GATE_UP = Group("FF1_FF3", ("gate_proj", "up_proj"))
+DOWN = Group("FF2", ("down_proj",))
 GROUPS = (QKV, OUTPUT, GATE_UP, DOWN)
-
-ATTENTION = Block("input_layernorm", QKV, OUTPUT)
-MLP = Block("post_attention_layernorm", GATE_UP, DOWN)
-BLOCKS = (ATTENTION, MLP)
 
 SHARING = 16  # outputs that share an exponent
 LEAST_BITS, _MOST_BITS = 4.5, 8.5  # for a weight, with its share of that exponent's byte
 
 # For each layer, the bits of each group by its name: 4 or 8.
 Precision = list[dict[str, int]]
+# For each layer, how many weights each group has, in the order of GROUPS.
+Sizes = Sequence[Sequence[int]]
 
 _DTYPES = {4: bfloat4_b, 8: bfloat8_b}
 
@@ -58,24 +48,28 @@ def packed(weight: Tensor, bits: int, rounding: Rounding = "ttnn") -> Tensor:
     return values.T.to(weight.device)
 
 
-def performance(depth: int) -> Precision:
-    return [{group.name: 4 if group is GATE_UP else 8 for group in GROUPS} for _ in range(depth)]
+def performance(has_experts: bool) -> dict[str, int]:
+    """A layer's bits. tt-metal gives four to gate and up, and in gpt-oss to all of the experts."""
+    small = (GATE_UP, DOWN) if has_experts else (GATE_UP,)
+    return {group.name: 4 if group in small else 8 for group in GROUPS}
 
 
-def within_budget(bits: float, sizes: Sequence[int], costs: Sequence[Sequence[float]]) -> Precision:
-    """`sizes` counts the weights of each group, and `costs[layer][group]` is what four bits would lose there."""
-    needed = math.ceil((_MOST_BITS - bits) / 4 * sum(sizes) * len(costs) - 1e-6)
+def within_budget(bits: float, sizes: Sizes, costs: Sequence[Sequence[float]]) -> Precision:
+    """`costs[layer][group]` is what four bits would lose there."""
+    needed = math.ceil((_MOST_BITS - bits) / 4 * sum(map(sum, sizes)) - 1e-6)
     flat = [cost if math.isfinite(cost) else 1e30 for layer in costs for cost in layer]
-    chosen = _cheapest_cover(needed, list(sizes) * len(costs), flat)
+    chosen = _cheapest_cover(needed, [size for layer in sizes for size in layer], flat)
     return [
         {group.name: 4 if layer * len(GROUPS) + at in chosen else 8 for at, group in enumerate(GROUPS)}
         for layer in range(len(costs))
     ]
 
 
-def mean_bits(precision: Precision, sizes: Sequence[int]) -> float:
-    stored = sum(layer[group.name] * size for layer in precision for group, size in zip(GROUPS, sizes, strict=True))
-    return stored / (sum(sizes) * len(precision)) + 0.5
+def mean_bits(precision: Precision, sizes: Sizes) -> float:
+    stored = 0
+    for bits, layer in zip(precision, sizes, strict=True):
+        stored += sum(bits[group.name] * size for group, size in zip(GROUPS, layer, strict=True))
+    return stored / sum(map(sum, sizes)) + 0.5
 
 
 def _cheapest_cover(needed: int, sizes: list[int], costs: list[float]) -> set[int]:

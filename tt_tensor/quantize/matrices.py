@@ -10,6 +10,7 @@ which one weight stands beside those before it. So the weights are rounded in tu
 square least.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from tt_tensor.quantize.groups import SHARING
 from tt_tensor.spec.value import ceil_div
 from tt_tensor.threads import get_num_threads
 
+FEWEST_TOKENS = 32  # fewer tell nothing of a matrix
 _LEAST_DAMPING = 0.1
 _INPUT_DAMPING, _OUTPUT_DAMPING = 5, 2  # added to that, times the ratio of channels to tokens
 _RETRIES = (1, 10, 100)  # multiples of the damping to try in turn
@@ -40,6 +42,14 @@ class Inputs(NamedTuple):
         half = torch.linalg.solve_triangular(self.factor.T, products[:, self.order], upper=False, left=False)
         solved: Tensor = torch.linalg.solve_triangular(self.factor, half, upper=True, left=False)
         return solved[:, self.order.argsort()]
+
+
+class Outputs(NamedTuple):
+    """G is U @ D @ U.T. Row i of `unit` is that of U, within the run of output i."""
+
+    unit: Tensor
+    diagonal: Tensor
+    is_diagonal: bool = False
 
 
 class Moments:
@@ -76,13 +86,15 @@ def output_moments(gradients: Tensor) -> Tensor:
     run = SHARING * ceil_div(outputs, SHARING * runs)
     moments = torch.zeros(outputs, run)
     for rows, part in zip(torch.split(moments, run), torch.split(gradients, run, 1), strict=True):
-        rows[:, : len(rows)] = part.T @ part
+        rows[:, : len(rows)].copy_(part.T @ part)
         rows.diagonal().add_(_OUTPUT_DAMPING * run / len(gradients) * _padding(rows.diagonal()))
     return moments
 
 
-def _factor_outputs(moments: Tensor) -> tuple[Tensor, Tensor]:
-    """Return U, in runs, and D, for which G is U @ D @ U.T. A run that cannot be factored gets the identity."""
+def factor_outputs(moments: Tensor) -> Outputs:
+    """`moments` is from `output_moments`, or only G's diagonal. A run that cannot be factored gets the identity."""
+    if moments.ndim == 1:
+        return Outputs(torch.zeros(len(moments), SHARING), moments.cpu(), is_diagonal=True)
     outputs, longest = moments.shape
     unit = torch.zeros_like(moments)
     diagonal = torch.ones(outputs)
@@ -93,13 +105,13 @@ def _factor_outputs(moments: Tensor) -> tuple[Tensor, Tensor]:
         if factor is not None:
             unit[run, :size] = factor / factor.diagonal()
             diagonal[run] = factor.diagonal().square()
-    return unit, diagonal
+    return Outputs(unit, diagonal)
 
 
 def _factor(moments: Tensor, order: Tensor, damping: float) -> Tensor | None:
     """Cholesky's factor of the matrix reversed is, reversed again, the upper triangular one."""
     backwards = order.flip(0)
-    damped = moments[backwards[:, None], backwards]
+    damped = moments.index_select(0, backwards).index_select(1, backwards)
     diagonal = damped.diagonal().clone()
     for more in _RETRIES:
         damped.diagonal().copy_(diagonal + more * damping * _padding(diagonal))
@@ -116,23 +128,34 @@ def _padding(diagonal: Tensor) -> Tensor:
     return (diagonal + diagonal.median()) / 2 + 1e-8 * diagonal.mean()
 
 
-def round_matrix(weight: Tensor, bits: int, inputs: Inputs, outputs: Tensor) -> Tensor:
-    """Round `weight`, [output, input]. `outputs` is G, as `output_moments` gives it or as only its diagonal."""
-    # Eight bits leave too little error to be worth more than one plain pass.
-    right = torch.zeros(len(weight), SHARING)
-    importance = torch.ones(len(weight))
-    sweeps = 0
-    if bits == 4 and outputs.ndim == 2:
-        right, importance = _factor_outputs(outputs)
-    elif bits == 4:
-        importance = outputs.cpu()
-        sweeps = _SWEEPS
+def round_matrix(weight: Tensor, bits: int, inputs: Inputs, outputs: Outputs | None) -> Tensor:
+    """Round `weight`, [output, input]. Eight bits leave too little error to be worth more than one plain pass."""
+    if bits == 8 or outputs is None:
+        outputs = Outputs(torch.zeros(len(weight), SHARING), torch.ones(len(weight)))
+    moments = inputs.factor @ inputs.factor.T if outputs.is_diagonal else None
+
+    def round_rows(rows: slice) -> Tensor:
+        return _round_rows(weight[rows], bits, inputs, moments, outputs.unit[rows], outputs.diagonal[rows])
+
+    run = outputs.unit.shape[1]
+    middle = len(weight) // run // 2 * run
+    if weight.device.type == "cpu" or not middle:
+        return round_rows(slice(None))
+    # Runs pass no error to each other, so the device can multiply for one half while the CPU rounds the other.
+    with ThreadPoolExecutor(2) as pool:
+        return torch.cat(list(pool.map(round_rows, (slice(middle), slice(middle, None)))))
+
+
+def _round_rows(
+    weight: Tensor, bits: int, inputs: Inputs, moments: Tensor | None, right: Tensor, importance: Tensor
+) -> Tensor:
+    """With `moments`, which is H, each input is then rounded again, against the errors after it too."""
 
     def round_band(weights: Tensor, targets: Tensor, down: Tensor) -> Tensor:
         arrays = weights.cpu().numpy(), targets.cpu().numpy(), down.cpu().numpy(), right.numpy(), importance.numpy()
         return torch.from_numpy(_native.round_band(*arrays, bits, get_num_threads())).to(weights.device)
 
-    weights = weight.T[inputs.order].contiguous()
+    weights = weight.T.contiguous().index_select(0, inputs.order)
     errors, rounded = torch.empty_like(weights), torch.empty_like(weights)
     bands = [slice(start, start + _BAND) for start in range(0, len(weights), _BAND)]
     for band in bands:
@@ -140,11 +163,10 @@ def round_matrix(weight: Tensor, bits: int, inputs: Inputs, outputs: Tensor) -> 
         targets = weights[band].addmm(down[: band.start].T, errors[: band.start])
         rounded[band] = round_band(weights[band], targets, down[band])
         errors[band] = weights[band] - rounded[band]
-    if sweeps:  # each input is rounded again, now against the errors after it too
-        moments = inputs.factor @ inputs.factor.T
-        for band in bands * sweeps:
+    if moments is not None:
+        for band in bands * _SWEEPS:
             down = moments[:, band] / moments.diagonal()[band]
             rounded[band] = round_band(rounded[band], rounded[band].addmm(down.T, errors), down[band])
             errors[band] = weights[band] - rounded[band]
     del weights, errors
-    return rounded[inputs.order.argsort()].T
+    return rounded.index_select(0, inputs.order.argsort()).T

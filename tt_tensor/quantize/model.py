@@ -1,207 +1,168 @@
 """A checkpoint as a model to quantize: checked first, and then read a layer at a time."""
 
-import copy
 import fnmatch
+import functools
 import json
-import math
+import re
 import warnings
-from typing import Any, cast
 
 import numpy as np
 import torch
-import transformers
 import xxhash
 from torch import Tensor
-from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-from tt_tensor.arguments import show
 from tt_tensor.errors import ConversionError, FormatError
-from tt_tensor.quantize.decoder import Decoder, Layer
-from tt_tensor.quantize.groups import GROUPS, QKV, SHARING, Group
-from tt_tensor.weights.checkpoint import Checkpoint, location_of, require_explained, require_understood
-from tt_tensor.weights.documents import is_whole
+from tt_tensor.quantize.config import checked_skeleton, passage_length
+from tt_tensor.quantize.families import FAMILIES, Family, Layer, Storage, Tensors
+from tt_tensor.quantize.groups import GROUPS, SHARING, Sizes
+from tt_tensor.weights import hub
+from tt_tensor.weights.checkpoint import Checkpoint, location_of, require_explained, require_understood, stored_tensors
+from tt_tensor.weights.folder import WEIGHT_SUFFIXES
+from tt_tensor.weights.formats.stored import AnyFile
+from tt_tensor.weights.weight import Weight
 
-_FAMILIES = ("llama", "mistral", "qwen2", "qwen3")
-_SHORTEST_PASSAGE, _LONGEST_PASSAGE = 8, 256
-_MOST_LAYERS = 1024
-_EMBEDDING, _NORM, _HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
-# What a model needs beside its weights and config.json.
-_COMPANIONS = [
-    "tokenizer*",
-    "vocab.*",
-    "merges.txt",
-    "*_tokens*.json",
-    "tekken.json",
-    "chat_template.*",
-    "generation_config.json",
-    "LICENSE*",
-    "NOTICE*",
-    "USE_POLICY*",
+EMBEDDING, NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
+_FIRST_NORM = "layers.0.input_layernorm.weight"
+# A second head, which guesses further tokens. It reads the same hidden states as before, so it is kept.
+_KEPT = re.compile(r"(^|\.)mtp\.")
+# Tables that transformers works out itself, and scales of activations, which are not true of ours.
+_DROPPED = re.compile(
+    r"\.(rotary_emb\.inv_freq|(input|output|activation|input_global|q|k|v|kv|kv_cache|prob)_(scale|scale_ub|zero_point))$"
+)
+_TEMPLATES = "additional_chat_templates"
+# The files that hold the source's weights or describe how they were stored, and hidden ones. All others are copied.
+_LEFT_BEHIND = [
+    *(f"*{suffix}" for suffix in (*WEIGHT_SUFFIXES, ".h5", ".msgpack", ".ot", ".npz", ".onnx*", ".tensorbin")),
+    "*.index.json",
+    "*.index.*.json",
+    "*quant*config.json",
+    "tt-tensor-manifest.json",
+    ".*",
 ]
 
 
 class Model:
-    """The sizes and weights of a Llama-like model. A checkpoint that is anything else is refused."""
+    """The sizes and weights of a model of a known family. A checkpoint that is anything else is refused.
+
+    Keys are those that transformers loads, whatever prefix they have in the checkpoint.
+    """
 
     def __init__(self, source: Checkpoint) -> None:
-        _check_family(source.config)
+        skeleton = checked_skeleton(source.config)
         require_understood(source)
         self.source = source
         self.folder = location_of(source).folder
-        try:
-            self.config = transformers.AutoConfig.for_model(**source.config)
-            self.shapes, self.head_size = _describe_a_layer(self.config)
-        except Exception as error:  # transformers checks each field in its own way
-            raise FormatError(f"transformers makes no model of config.json: {error!r:.300}") from None
+        self.config = skeleton.config
+        self.family = FAMILIES[self.config.model_type]
         self.depth: int = self.config.num_hidden_layers
         self.width: int = self.config.hidden_size
         self.kv_heads: int = self.config.num_key_value_heads
-        self.length = _passage_length(self.config)
+        self.head_size: int = skeleton.model.layers[0].self_attn.head_dim
+        self.length = passage_length(self.config)
+        firsts = (key for key in source if key.endswith(_FIRST_NORM) and not _KEPT.search(key))
+        self._prefix = next(firsts, f"model.{_FIRST_NORM}").removesuffix(_FIRST_NORM)
+        self._head = next((key for key in source if key.endswith(HEAD) and not _KEPT.search(key)), HEAD)
+        # How each layer's tensors are named in transformers' modules, and in this checkpoint.
+        modules = list(enumerate(skeleton.model.layers))
+        self.as_loaded = [Storage(Family(self.family.mlp), module, index) for index, module in modules]
+        self.as_stored = [
+            loaded if self._has_all(index, loaded) else Storage(self.family, module, index)
+            for (index, module), loaded in zip(modules, self.as_loaded, strict=True)
+        ]
         self._check_weights()
-        self._check_attention()
-        self._mapped: dict[str, Tensor] = {}
 
-    def decoder(self, device: torch.device, dtype: torch.dtype) -> Decoder:
-        return Decoder(self.config, self.head_size, self.length, device, dtype)
+    @functools.cached_property
+    def embedding(self) -> Tensor:
+        return self.read(EMBEDDING)
 
-    def layer(self, index: int, *, keep: bool = False) -> Layer:
-        return {name: self.read(layer_key(index, name), keep=keep) for name in self.shapes}
+    def layer(self, index: int) -> Layer:
+        return self.as_stored[index].split(self.stored_layer(index))
 
-    def embed(self, tokens: Tensor) -> Tensor:
-        return self.read(_EMBEDDING)[tokens].float()
+    def stored_layer(self, index: int) -> Tensors:
+        return {name: self.read(layer_key(index, name)) for name in self.as_stored[index].shapes}
 
-    def head(self, decoder: Decoder) -> tuple[Tensor, Tensor]:
-        """The last norm's weight and the output layer's."""
-        return self.read(_NORM).to(decoder.device, decoder.dtype), self.read(_HEAD).to(decoder.device, decoder.dtype)
+    def is_mapped(self, key: str) -> bool:
+        """Whether reading the tensor only maps the file, with nothing to decode."""
+        stored = stored_tensors(self.source).get(self._source_key(key))
+        return stored is not None and stored.dtype == self.source[self._source_key(key)].dtype
 
-    def read(self, key: str, *, keep: bool = False) -> Tensor:
-        """With `keep`, a tensor that is only a view of the file stays mapped until `release`."""
-        if key in self._mapped:
-            return self._mapped[key]
-        values = self.source[key].read()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            if values.dtype.name == "bfloat16":
-                tensor = torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
-            else:
-                tensor = torch.from_numpy(values)
-        if keep and not values.flags.writeable:
-            self._mapped[key] = tensor
-        return tensor
-
-    def release(self) -> None:
-        self._mapped.clear()
+    def read(self, key: str) -> Tensor:
+        weight = self.source[self._source_key(key)]
+        if len(weight.shape) < 3 or self.is_mapped(key):
+            return _as_tensor(weight)
+        stack = torch.empty(weight.shape, dtype=torch.bfloat16)  # which holds MXFP4 exactly, in half of the room
+        for expert, matrix in enumerate(stack):
+            matrix.copy_(_as_tensor(weight[expert]))
+        return stack
 
     def other_keys(self) -> list[str]:
-        """The keys outside the layers."""
-        return [key for key in self.source if not key.startswith("model.layers.")]
+        """The keys outside the layers. One of a tied pair may be absent."""
+        listed = set(self.source)
+        own = [key for key in (HEAD, EMBEDDING, NORM) if self._source_key(key) in listed]
+        return own + [key for key in self.source if _KEPT.search(key) and not _DROPPED.search(key)]
 
-    def shape_of(self, group: Group) -> tuple[int, int]:
-        """The outputs of all the group's projections, and their inputs."""
-        shapes = [self.shapes[key] for key in group.keys]
-        return sum(shape[0] for shape in shapes), shapes[0][1]
+    def group_sizes(self) -> Sizes:
+        return [[storage.size_of(group) for group in GROUPS] for storage in self.as_stored]
 
-    def group_sizes(self) -> list[int]:
-        """How many weights each group of a layer has."""
-        return [math.prod(self.shape_of(group)) for group in GROUPS]
-
-    def companions(self) -> dict[str, bytes]:
-        """The tokenizer's files and the like, by name. For a model on the hub, this downloads them."""
-        names = (name for name in self.folder.names() if any(fnmatch.fnmatch(name, pattern) for pattern in _COMPANIONS))
-        return {name: self.folder.file(name).map().tobytes() for name in names if self.folder.has(name)}
+    def companions(self) -> dict[str, AnyFile]:
+        """The tokenizer's files and all else beside the weights, by name. Those on the hub are downloaded."""
+        names = [name for name in self.folder.names() if not any(fnmatch.fnmatch(name, no) for no in _LEFT_BEHIND)]
+        names += self.folder.names_in(_TEMPLATES)
+        files = {name: self.folder.file(name) for name in sorted(names) if self.folder.has(name)}
+        hub.download(files.values())
+        return files
 
     def fingerprint(self) -> str:
-        """A hash of the config and of every weight. It refuses those that are not finite."""
+        """A hash of the config and of every tensor. It refuses weights that are not finite."""
         digest = xxhash.xxh3_128(json.dumps(self.source.config, sort_keys=True).encode())
-        for key in self.source:
-            values = self.read(key).flatten()
+        for key, weight in self.source.items():
+            if _DROPPED.search(key) or _KEPT.search(key):
+                digest.update(weight.read().tobytes())
+                continue
+            values = _as_tensor(weight).flatten()
             if not values.is_floating_point() or not torch.stack(values.aminmax()).isfinite().all():
                 raise ConversionError(f"{key} holds values that are not finite floats; download the model again")
             digest.update(values.view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
-    def _check_attention(self) -> None:
-        """transformers builds such layers, and fails only when they run."""
-        heads = self.config.num_attention_heads
-        if heads % self.kv_heads:
-            raise FormatError(f"config.json shares {self.kv_heads} key heads among {heads} heads; correct it")
-        turned = 2 * len(LlamaRotaryEmbedding(cast(Any, self.config)).inv_freq)
-        if turned != self.head_size:
-            raise FormatError(f"config.json rotates {turned} of a head's {self.head_size} channels; it must be all")
+    def _source_key(self, key: str) -> str:
+        if _KEPT.search(key):
+            return key
+        return self._head if key == HEAD else self._prefix + key.removeprefix("model.")
+
+    def _has_all(self, index: int, storage: Storage) -> bool:
+        return all(self._source_key(layer_key(index, name)) in self.source for name in storage.shapes)
 
     def _check_weights(self) -> None:
         table = (self.config.vocab_size, self.width)
-        wanted = {layer_key(index, name): shape for index in range(self.depth) for name, shape in self.shapes.items()}
-        wanted |= {_EMBEDDING: table, _NORM: (self.width,), _HEAD: table}
+        shapes: dict[str, tuple[int, ...]] = {EMBEDDING: table, NORM: (self.width,), HEAD: table}
+        for index, storage in enumerate(self.as_stored):
+            shapes |= {layer_key(index, name): shape for name, shape in storage.shapes.items()}
+        wanted = {self._source_key(key): shape for key, shape in shapes.items()}
         for key, shape in wanted.items():
             if (found := self.source[key].shape) != shape:
                 raise FormatError(f"{key} has the shape {list(found)}, but config.json calls for {list(shape)}")
         for key, weight in self.source.items():
+            if _DROPPED.search(key):
+                continue
             require_explained(self.source, weight, as_floats=True)
-            if key not in wanted and not key.endswith("rotary_emb.inv_freq"):
+            if key not in wanted and not _KEPT.search(key):
                 raise FormatError(f"{key} is no part of the model that config.json describes; correct one of them")
-        for name in (name for group in GROUPS for name in group.projections):
-            if (outputs := self.shapes[f"{name}.weight"][0]) % SHARING:
-                raise FormatError(f"{name} has {outputs} outputs, which do not make whole groups of {SHARING}")
+        for storage in self.as_stored:
+            for group in GROUPS:
+                for key in group.keys:
+                    if (outputs := len(storage.outline.holders(group)[0][key])) % SHARING:
+                        raise FormatError(f"{key} has {outputs} outputs, which do not make whole groups of {SHARING}")
 
 
 def layer_key(index: int, name: str) -> str:
     return f"model.layers.{index}.{name}"
 
 
-def _check_family(fields: dict[str, Any]) -> None:
-    if not fields:
-        raise FormatError("it needs the model's config.json beside the weights")
-    if (family := fields.get("model_type")) not in _FAMILIES:
-        raise FormatError(f"config.json has the model_type {show(family)}; it takes {', '.join(_FAMILIES)}")
-    depth = fields.get("num_hidden_layers")
-    if not isinstance(depth, int) or not 1 <= depth <= _MOST_LAYERS:
-        raise FormatError(f"config.json has num_hidden_layers = {show(depth)}; it must be from 1 to {_MOST_LAYERS}")
-
-
-def _passage_length(config: Any) -> int:
-    """A passage stays within any sliding window, so that its attention is plain."""
-    limits = {
-        "sliding_window": getattr(config, "sliding_window", None) or _LONGEST_PASSAGE,
-        "max_position_embeddings": config.max_position_embeddings,
-    }
-    for name, size in limits.items():
-        if not is_whole(size):
-            raise FormatError(f"config.json has {name} = {show(size)}; it must be a whole number, unquoted")
-    length: int = min(_LONGEST_PASSAGE, *limits.values())
-    if length < _SHORTEST_PASSAGE:
-        raise FormatError(f"config.json lets the model attend to only {length} tokens; correct it")
-    return length
-
-
-def _describe_a_layer(config: Any) -> tuple[dict[str, tuple[int, ...]], int]:
-    """The shape of each of its tensors, and the size of a head."""
-    config = copy.deepcopy(config)
-    config.num_hidden_layers = 1
-    with torch.device("meta"):
-        layer = transformers.AutoModel.from_config(config).layers[0]  # type: ignore[no-untyped-call]
-    return {name: tuple(tensor.shape) for name, tensor in layer.state_dict().items()}, layer.self_attn.head_dim
-
-
-class Stacking:
-    """A group's projections as one matrix, with its rows in the order in which the loader will pack them."""
-
-    def __init__(self, model: Model, rope: str) -> None:
-        q, k, v = (model.shapes[key][0] for key in QKV.keys)
-        turned = torch.arange(q + k)
-        if rope == "meta":  # a head's row i goes beside its row i + half
-            turned = turned.view(-1, 2, model.head_size // 2).transpose(1, 2).flatten()
-        self._qkv_order = torch.cat([turned, torch.arange(q + k, q + k + v)])
-
-    def join(self, group: Group, parts: list[Tensor], dim: int) -> Tensor:
-        """Join the projections' weights or outputs, whose channels run along `dim`."""
-        joined = torch.cat(parts, dim)
-        return joined.index_select(dim, self._qkv_order.to(joined.device)) if group is QKV else joined
-
-    def stack(self, layer: Layer, group: Group) -> Tensor:
-        return self.join(group, [layer[key] for key in group.keys], 0).float()
-
-    def unstack(self, layer: Layer, group: Group, matrix: Tensor) -> Layer:
-        ordered = matrix[self._qkv_order.argsort()] if group is QKV else matrix
-        parts = torch.split(ordered, [len(layer[key]) for key in group.keys])
-        return {key: part.contiguous() for key, part in zip(group.keys, parts, strict=True)}
+def _as_tensor(weight: Weight) -> Tensor:
+    values = weight.read()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        if values.dtype.name == "bfloat16":
+            return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(values)

@@ -11,12 +11,17 @@ from torch import Tensor
 from tt_tensor.arguments import as_int, as_number, named, naming, show
 from tt_tensor.errors import SpecError, warn_precision
 from tt_tensor.quantize import groups
-from tt_tensor.quantize.calibration import read_passages, sample
-from tt_tensor.quantize.decoder import choose_device
-from tt_tensor.quantize.fit import Fitter, score
-from tt_tensor.quantize.groups import GROUPS, Precision
-from tt_tensor.quantize.model import Model, Stacking, layer_key
+from tt_tensor.quantize.calibration import read_passages
+from tt_tensor.quantize.decoder import Decoder, require_same_results
+from tt_tensor.quantize.fit import Fitter
+from tt_tensor.quantize.groups import GATE_UP, GROUPS, SHARING, Precision
+from tt_tensor.quantize.loaders import loader_files
+from tt_tensor.quantize.model import Model, layer_key
+from tt_tensor.quantize.placement import choose_device
 from tt_tensor.quantize.results import Quantization, QuantizedTensor, ResultFolder, refuse_a_foreign_folder
+from tt_tensor.quantize.sampling import sample
+from tt_tensor.quantize.scoring import score
+from tt_tensor.quantize.stacking import Stacking
 from tt_tensor.quantize.survey import survey
 from tt_tensor.quantize.workspace import Job
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -24,9 +29,10 @@ from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint, location_of
 
 # Calibration tokens for each input of the widest projection.
 _AMPLE, _ENOUGH, _TOO_FEW = 24, 8, 5
-_USUAL_TOKENS = 1 << 15
+_USUAL_TOKENS, _MOST_FOR_EXPERTS = 1 << 15, 1 << 17
 _MOST_TOKENS = 1 << 22
 _SURVEY_TOKENS, _SCORING_TOKENS = 8192, 2048
+_USUAL_SPLIT = 8  # devices that share an expert of gpt-oss in tt-metal
 
 
 @named
@@ -39,29 +45,33 @@ def quantize(
     text: FilePath | None = None,
     tokens: int | None = None,
     rope: str = "meta",
+    split: int | None = None,
     seed: int = 0,
     device: str | torch.device = "cpu",
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Quantization:
     """Write to the folder `out` a checkpoint whose projections block floats hold exactly, and score it.
 
-    `setting="performance"`, the default, gives four bits to gate and up. `bits` chooses the groups instead, within
-    that mean size of a weight. `tokens` of calibration come from the file `text`, or else from the model itself.
-    `rope="hf"` is for a loader that does not reorder q and k. `progress` is given a step's name, and how much of how
-    much is done. The same call goes on where a run was killed.
+    `setting="performance"`, the default, gives four bits to gate and up, and to all three projections of an expert.
+    `bits` chooses the groups instead, within that mean size of a weight. `tokens` of calibration come from the file
+    `text`, or else from the model itself. `rope="hf"` is for a loader that reorders nothing, such as tt-xla. `split` is
+    the number of devices that share each expert of gpt-oss. `progress` is given a step's name, and how much of how much
+    is done. The same call goes on where a run was killed.
 
-    `tokens` is by default 32,768, kept between 8 and 24 for each input of the widest projection. Fewer than 5 for each
-    give a warning. `text` may have up to 256 MiB. The same `seed` gives the same files on one machine. Only "cpu" has
-    been tried as the `device`. A folder that holds anything else is refused, even a run with other options.
+    `tokens` is by default 32,768, kept between 8 and 24 for each input of the widest projection. An expert sees only a
+    share of them, so it gets more in proportion, up to 131,072. Fewer than 5 for each input give a warning. The same
+    `seed` gives the same files on one machine. Only "cpu" has been tried as the `device`. A folder that holds anything
+    else is refused, even a run with other options.
 
-    Half of the sampled passages begin with the model's start token, and half with any token. The survey takes 8,192
-    tokens, scales the outputs of up and v, and sorts the MLP's units. With `bits`, it also rounds each group on trial,
-    and those that cost least get four bits. Rounding makes up for errors among both the inputs and the outputs, and o
-    and down are first refitted to take back some of the error before them.
+    The survey takes 4,096 tokens, or 8,192 with experts or `bits`. It scales the outputs of up and v, and sorts the
+    MLP's units. With `bits`, it also rounds each group on trial, and those that cost least get four bits. Rounding
+    makes up for errors among both the inputs and the outputs, and o and down are first refitted to take back some of
+    the error before them.
     """
     bits = _as_budget(setting, bits)
     seed = as_int(seed, "seed")
     tokens = None if tokens is None else as_int(tokens, "tokens", 1, _MOST_TOKENS + 1)
+    split = None if split is None else as_int(split, "split", 1)
     if rope not in ("meta", "hf"):
         raise SpecError(f"rope must be meta or hf, got {show(rope)}")
     if not (progress is None or callable(progress)):
@@ -74,10 +84,10 @@ def quantize(
     checkpoint = as_checkpoint(source)
     with naming(location_of(checkpoint).path):
         model = Model(checkpoint)
+    stacking = Stacking(model, rope, split or 1)
     companions = model.companions()
 
-    widest = max(model.shape_of(group)[1] for group in GROUPS)
-    usual = max(min(_USUAL_TOKENS, _AMPLE * widest), _ENOUGH * widest)
+    widest, usual = _token_needs(model)
     fitting = math.ceil((tokens or usual) / model.length)
     scoring = min(math.ceil(_SCORING_TOKENS / model.length), fitting)
     given = None if text is None else read_passages(as_path(text), model, fitting + scoring, seed)
@@ -89,16 +99,24 @@ def quantize(
         "rope": rope,
         "seed": seed,
     }
+    if stacking.is_padded:
+        settings["split"] = split
+    with naming(location_of(checkpoint).path), torch.no_grad():
+        require_same_results(model)
+    if split is None:
+        _warn_of_a_split(model, rope)
     folder = ResultFolder(path, model, settings, companions)
     with folder.locked(), torch.inference_mode(False), torch.no_grad():  # the survey turns gradients on
         if report := folder.finished():
             return report
         folder.begin()
-        decoder = model.decoder(torch_device, dtype)
-        job = Job(model, decoder, Stacking(model, rope), folder.work, seed, progress or (lambda *_: None))
+        decoder = Decoder(model, torch_device, dtype)
+        job = Job(model, decoder, stacking, folder.work, seed, progress or (lambda *_: None))
         if given is None:
-            given = job.work.remember("text", lambda: {"tokens": sample(job, fitting + scoring)})["tokens"]
-        held = min(scoring, math.ceil(len(given) * scoring / (fitting + scoring)))
+            size = (fitting + scoring) * model.length
+            given = job.work.remember("text", lambda: {"tokens": sample(job, size)})["tokens"]
+        held = math.ceil(scoring * model.length / given.shape[1])  # passages, which may be shorter or too few
+        held = min(held, math.ceil(len(given) * scoring / (fitting + scoring)))
         calibration, held_out = given[held:], given[:held]
         count = calibration.numel()
         if count < _TOO_FEW * widest:
@@ -125,17 +143,43 @@ def _as_budget(setting: str | None, bits: float | None) -> float | None:
     return budget
 
 
+def _token_needs(model: Model) -> tuple[int, int]:
+    """Return the most inputs that a projection has, and the default number of tokens."""
+    widest = needed = 0
+    for storage in model.as_stored:
+        for group in GROUPS:
+            holders = storage.outline.holders(group)
+            inputs = holders[0][group.keys[0]].shape[1]
+            widest = max(widest, inputs)
+            if len(holders) > 1:  # an expert sees only its share of the tokens
+                needed = max(needed, inputs * len(holders) // model.config.num_experts_per_tok)
+    ample = min(_AMPLE * max(widest, needed), _USUAL_TOKENS)
+    return widest, max(ample, _ENOUGH * widest, min(_ENOUGH * needed, _MOST_FOR_EXPERTS))
+
+
+def _warn_of_a_split(model: Model, rope: str) -> None:
+    storage = model.as_stored[0]
+    units = len(storage.outline.experts[0][GATE_UP.keys[0]])
+    if rope == "meta" and storage.interleaved and units > _USUAL_SPLIT * SHARING and units % (_USUAL_SPLIT * SHARING):
+        warn_precision(
+            f"quantize: on a line of {_USUAL_SPLIT} devices, tt-metal would split groups of these experts and round "
+            f"them again; give split={_USUAL_SPLIT} (--split) for that, or split=1 for one device"
+        )
+
+
 def _run(job: Job, folder: ResultFolder, calibration: Tensor, held_out: Tensor, bits: float | None) -> Quantization:
     model = job.model
-    survey(job, calibration[: _SURVEY_TOKENS // calibration.shape[1]], with_costs=bits is not None)
+    # With only gate and up in four bits, the survey has just one number to find for each output.
+    surveyed = _SURVEY_TOKENS if bits is not None or model.family.router else _SURVEY_TOKENS // 2
+    survey(job, calibration[: surveyed // calibration.shape[1]], with_costs=bits is not None)
     if bits is None:
-        precision = groups.performance(model.depth)
+        precision = [groups.performance(storage.has_experts) for storage in model.as_stored]
     else:
         costs = [job.work.load(f"survey-{index}")["costs"].tolist() for index in range(model.depth)]
         precision = groups.within_budget(bits, model.group_sizes(), costs)
     tensors = _round_layers(job, folder, calibration, precision)
     scores = score(job, held_out, precision, folder.read_layer)
-    folder.write_dtypes(precision)
+    folder.write_texts(loader_files(model, job.stacking, precision))
     return Quantization(scores, tensors, calibration.numel(), held_out.numel(), folder.recipe)
 
 
@@ -148,11 +192,12 @@ def _round_layers(job: Job, folder: ResultFolder, calibration: Tensor, precision
         else:
             layer, errors = fitter.fit(index, bits)
             job.work.save(f"errors-{index}", errors)
-            folder.write_layer(index, layer)
+            folder.write_layer(layer)
             del layer
         errors = job.work.load(f"errors-{index}")
         for group in GROUPS:
             dtype = f"bfloat{bits[group.name]}_b"
-            tensors += [QuantizedTensor(layer_key(index, key), dtype, float(errors[key])) for key in group.keys]
+            keys = job.model.as_stored[index].stored_keys(group)
+            tensors += [QuantizedTensor(layer_key(index, key), dtype, float(errors[key])) for key in keys]
         job.progress("Rounding", index + 1, len(precision))
     return tensors

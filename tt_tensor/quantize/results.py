@@ -18,48 +18,21 @@ import safetensors.torch
 
 from tt_tensor.arguments import naming, show
 from tt_tensor.errors import CacheError
-from tt_tensor.quantize.decoder import Layer
-from tt_tensor.quantize.groups import DOWN, GATE_UP, GROUPS, OUTPUT, QKV, Precision
+from tt_tensor.quantize.config import without_storage
+from tt_tensor.quantize.families import Layer
+from tt_tensor.quantize.loaders import PRECISION, RECIPES, XLA_DTYPES
 from tt_tensor.quantize.model import Model, layer_key
 from tt_tensor.quantize.workspace import Workspace, is_complete, save_tensors
 from tt_tensor.serialization.atomic import sweep_leftovers, write_atomically
 from tt_tensor.serialization.paths import access_error, make_folder
 from tt_tensor.weights.documents import read_json_object
+from tt_tensor.weights.formats.stored import AnyFile
 
 _WORK = ".quantizing"
 _SETTINGS = "settings.json"
 _REPORT = "quantization.json"
 _CONFIG = "config.json"
 _INDEX = "model.safetensors.index.json"
-# The fields of a config that say how the source's weights were stored. They are not true of ours.
-_STORAGE_FIELDS = ("quantization_config", "compression_config", "quantization", "transformers_weights")
-
-_PRECISION = "precision.json"
-_RECIPES = {"meta": "recipe.py", "hf": "recipe.toml"}  # only Python can reorder q and k
-
-# The files of the llama recipe that hold each group.
-_STEMS = {
-    QKV: ("attention.wqkv_sharded_2d",),
-    OUTPUT: ("attention.wo", "attention.wo_width_sharded_2d"),
-    GATE_UP: ("feed_forward.w1_sharded", "feed_forward.w3_sharded"),
-    DOWN: ("feed_forward.w2_sharded",),
-}
-_PYTHON_RECIPE = '''\
-"""The llama recipe, with the dtypes for which these weights were rounded."""
-
-from dataclasses import replace
-
-from tt_tensor import bfloat4_b, bfloat8_b
-from tt_tensor.checkpoint import llama
-
-DTYPES = {{
-{entries}}}
-
-
-def recipe(source, target):
-    for output in llama(source, target):
-        yield replace(output, dtype=DTYPES.get(output.name.partition(".hidden_dim_")[0], output.dtype))
-'''
 
 
 @dataclass(frozen=True)
@@ -110,15 +83,16 @@ def _refuse_other_files(path: Path, own: Iterable[str]) -> None:
 class ResultFolder:
     """The folder that a run writes, or goes on writing."""
 
-    def __init__(self, path: Path, model: Model, settings: dict[str, Any], companions: dict[str, bytes]) -> None:
+    def __init__(self, path: Path, model: Model, settings: dict[str, Any], companions: dict[str, AnyFile]) -> None:
         """`settings` is all that the result depends on. Only a run with the same may go on in the folder."""
         self._path = path
         self._model = model
         self._settings = settings
-        self._companions = companions
-        self.recipe = _RECIPES[settings["rope"]]
-        shards = map(self._shard, range(model.depth + 1))
-        self._files = {*shards, _INDEX, *companions, _PRECISION, self.recipe, _REPORT, _CONFIG}
+        self.recipe = RECIPES[settings["rope"]]
+        self._essentials = {*map(self._shard, range(model.depth + 1)), _INDEX, PRECISION, self.recipe, _REPORT, _CONFIG}
+        written = {*self._essentials, XLA_DTYPES, *RECIPES.values()}
+        self._companions = {name: file for name, file in companions.items() if name not in written}
+        self._extras = sorted([XLA_DTYPES, *self._companions])
         self.work = Workspace(path / _WORK)
 
     @contextlib.contextmanager
@@ -140,11 +114,11 @@ class ResultFolder:
         if not (self._path / _REPORT).exists():
             return None
         saved = self._read_own(self._path / _REPORT)
-        if (self._path / _WORK).exists() or not all((self._path / name).exists() for name in self._files):
-            return None
-        if not all(map(self.has_layer, range(self._model.depth + 1))):
+        if (self._path / _WORK).exists() or not all(map(self.has_layer, range(self._model.depth + 1))):
             return None
         try:
+            if not all((self._path / name).exists() for name in (*self._essentials, *saved.pop("files", ()))):
+                return None
             scores = [Score(**_with_nans(fields)) for fields in saved.pop("scores")]
             tensors = [QuantizedTensor(**_with_nans(fields)) for fields in saved.pop("tensors")]
             return Quantization(scores, tensors, **saved)
@@ -156,9 +130,9 @@ class ResultFolder:
         if settings.exists():
             self._read_own(settings)
         sweep_leftovers(self._path)
+        own = self._essentials | {Path(name).parts[0] for name in self._extras}
         # We write the config after the report, so a config with no report is someone else's.
-        own = self._files if (self._path / _REPORT).exists() else self._files - {_CONFIG}
-        _refuse_other_files(self._path, own)
+        _refuse_other_files(self._path, own if (self._path / _REPORT).exists() else own - {_CONFIG})
         make_folder(str(settings.parent))
         self._write_json(f"{_WORK}/{_SETTINGS}", {"settings": self._settings})
 
@@ -167,39 +141,40 @@ class ResultFolder:
 
     def read_layer(self, index: int) -> Layer:
         tensors = safetensors.torch.load_file(self._path / self._shard(index))
-        return {name: tensors[layer_key(index, name)] for name in self._model.shapes}
+        storage = self._model.as_stored[index]
+        return storage.split({name: tensors[layer_key(index, name)] for name in storage.shapes})
 
-    def write_layer(self, index: int, layer: Layer) -> None:
-        save_tensors(self._path / self._shard(index), {layer_key(index, name): layer[name] for name in layer})
+    def write_layer(self, layer: Layer) -> None:
+        stored = self._model.as_stored[layer.number].join(layer)
+        save_tensors(
+            self._path / self._shard(layer.number), {layer_key(layer.number, key): stored[key] for key in stored}
+        )
 
-    def write_dtypes(self, precision: Precision) -> None:
-        """Say which dtypes the weights were rounded for, both to `tt_transformers` and to `convert`."""
-        self._write_json(_PRECISION, _precision_document(precision))
-        self._write_text(self.recipe, _recipe_text(precision, self._settings["rope"]))
+    def write_texts(self, texts: dict[str, str]) -> None:
+        for name, text in texts.items():
+            write_atomically(self._path / name, [text.encode()])
 
     def finish(self, report: Quantization) -> None:
         """Write everything but the layers, and delete the work."""
         model = self._model
         save_tensors(self._path / self._shard(model.depth), {key: model.read(key) for key in model.other_keys()})
-        shards = {layer_key(n, name): self._shard(n) for n in range(model.depth) for name in model.shapes}
+        shards = {layer_key(n, name): self._shard(n) for n, each in enumerate(model.as_stored) for name in each.shapes}
         shards |= dict.fromkeys(model.other_keys(), self._shard(model.depth))
         size = sum((self._path / name).stat().st_size for name in set(shards.values()))
         self._write_json(_INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
-        for name, data in self._companions.items():
-            write_atomically(self._path / name, [data])
-        self._write_json(_REPORT, {"settings": self._settings, **asdict(report, dict_factory=_without_nans)})
-        config = {name: value for name, value in model.source.config.items() if name not in _STORAGE_FIELDS}
-        self._write_json(_CONFIG, config)
+        for name, file in self._companions.items():
+            make_folder(str((self._path / name).parent))
+            write_atomically(self._path / name, [file.map().data])
+        fields = asdict(report, dict_factory=_without_nans)
+        self._write_json(_REPORT, {"settings": self._settings, **fields, "files": self._extras})
+        self._write_json(_CONFIG, without_storage(model.source.config))
         shutil.rmtree(self._path / _WORK)
 
     def _shard(self, index: int) -> str:
         return f"model-{index + 1:05}-of-{self._model.depth + 1:05}.safetensors"
 
-    def _write_text(self, name: str, text: str) -> None:
-        write_atomically(self._path / name, [text.encode()])
-
     def _write_json(self, name: str, document: dict[str, Any]) -> None:
-        self._write_text(name, json.dumps(document, indent=2) + "\n")
+        self.write_texts({name: json.dumps(document, indent=2) + "\n"})
 
     def _read_own(self, path: Path) -> dict[str, Any]:
         with naming(str(path)):
@@ -207,8 +182,8 @@ class ResultFolder:
         settings = saved.pop("settings", None)
         if not isinstance(settings, dict):
             raise CacheError(f"{self._path} holds something else, such as {path.name}; name a new or empty folder")
-        for name, wanted in self._settings.items():
-            if settings.get(name) != wanted:
+        for name in self._settings | settings:
+            if settings.get(name) != self._settings.get(name):
                 raise CacheError(f"{self._path} is from a run with another {name}; delete it, or name another folder")
         return saved
 
@@ -219,28 +194,3 @@ def _without_nans(fields: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _with_nans(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: math.nan if value is None else value for name, value in fields.items()}
-
-
-def _precision_document(precision: Precision) -> dict[str, Any]:
-    """Left to itself, `tt_transformers` would multiply by gate and up at a fidelity that suits only four bits."""
-    decoders = {
-        str(index): {
-            "precision_cfg": {name: f"BFP{bits}" for name, bits in layer.items()},
-            "fidelity_cfg": {"LI_FF1_FF3": "LOFI" if layer[GATE_UP.name] == 4 else "HIFI2_FP16"},
-        }
-        for index, layer in enumerate(precision)
-    }
-    return {"decoders": decoders}
-
-
-def _recipe_text(precision: Precision, rope: str) -> str:
-    groups = [(index, group, f"bfloat{bits[group.name]}_b") for index, bits in enumerate(precision) for group in GROUPS]
-    if rope == "meta":
-        entries = (f'    "layers.{n}.{stem}": {dtype},\n' for n, group, dtype in groups for stem in _STEMS[group])
-        return _PYTHON_RECIPE.format(entries="".join(entries))
-    rules = (
-        f'[[rule]]\nmatch = "model.layers.{n}.{name}.weight"\ntranspose = true\ndtype = "{dtype}"\n'
-        for n, group, dtype in groups
-        for name in group.projections
-    )
-    return "\n".join(rules)

@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 
 from tt_tensor.quantize.decoder import Decoder
-from tt_tensor.quantize.model import Model, Stacking
+from tt_tensor.quantize.families import Tensors
+from tt_tensor.quantize.model import Model
+from tt_tensor.quantize.placement import room_on
+from tt_tensor.quantize.stacking import Stacking
 from tt_tensor.serialization.atomic import write_atomically
 from tt_tensor.serialization.paths import access_error
 
-Tensors = dict[str, Tensor]
-
-_TOKENS_AT_ONCE = 2048
+TOKENS_AT_ONCE = 2048
 
 
 class Workspace:
@@ -70,9 +71,9 @@ def is_complete(path: Path) -> bool:
 
 def save_tensors(path: Path, tensors: Tensors) -> None:
     plain = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
-    # Some releases of safetensors refuse two names for the same memory, as a pickled tied pair has.
-    owners = {tensor.data_ptr(): key for key, tensor in plain.items()}
-    plain |= {key: tensor.clone() for key, tensor in plain.items() if owners[tensor.data_ptr()] != key}
+    # safetensors refuses two names for the same memory, as the parts of a stacked matrix or a pickled tied pair have.
+    owners = {tensor.untyped_storage().data_ptr(): key for key, tensor in plain.items()}
+    plain |= {key: each.clone() for key, each in plain.items() if owners[each.untyped_storage().data_ptr()] != key}
     write_atomically(path, [safetensors.torch.save(plain, metadata={"format": "pt"})])
 
 
@@ -86,7 +87,13 @@ class Job(NamedTuple):
     seed: int
     progress: Callable[[str, int, int], None]
 
+    def array(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """A large array: on the device if it leaves half of the room there for a layer's work, and else in a file."""
+        if 2 * math.prod(shape) * dtype.itemsize <= room_on(self.decoder.device):
+            return torch.empty(tuple(shape), dtype=dtype, device=self.decoder.device)
+        return self.work.scratch(shape, dtype)
+
 
 def batches(passages: Tensor) -> tuple[Tensor, ...]:
     """Views of a few passages each, of an array that is [passage, position, ...]."""
-    return torch.split(passages, max(_TOKENS_AT_ONCE // passages.shape[1], 1))
+    return torch.split(passages, max(TOKENS_AT_ONCE // passages.shape[1], 1))

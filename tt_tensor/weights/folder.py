@@ -49,6 +49,10 @@ class Folder:
         except OSError as error:
             raise access_error("read", self.path, error) from None
 
+    def names_in(self, subfolder: str) -> list[str]:
+        """The paths, from this folder, of what a subfolder holds."""
+        return glob.glob(f"{glob.escape(subfolder)}/*", root_dir=self.path)
+
     def subfolders(self) -> list[str]:
         """The folders directly within this one that hold weights."""
         paths = glob.glob("*/*", root_dir=self.path)

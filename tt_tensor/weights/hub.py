@@ -101,6 +101,9 @@ class HubFolder(Folder):
     def names(self) -> list[str]:
         return [name for name in self._files if "/" not in name]
 
+    def names_in(self, subfolder: str) -> list[str]:
+        return [name for name in self._files if posixpath.dirname(name) == subfolder]
+
     def subfolders(self) -> list[str]:
         weights = (name for name in self._files if name.count("/") == 1 and name.endswith(WEIGHT_SUFFIXES))
         return sorted(set(map(posixpath.dirname, weights)))
