@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import tt_tensor as tt
-from support.transformer import WORDS
+from support.transformer import WORDS, write_model
 from tt_tensor.quantize import quantize
 
 
@@ -98,3 +98,42 @@ def test_a_finished_folder_from_before_the_list_of_files_is_left_as_it_is(model,
     before = contents(out)
     assert quantize(model, out, progress=interrupt) == done[1]
     assert contents(out) == before
+
+
+def test_a_result_is_not_quantized_into_itself(done):
+    with pytest.raises(tt.SpecError, match="the model's own folder"):
+        quantize(done[0], done[0])
+
+
+def test_a_folder_takes_no_other_split_though_the_groups_are_the_same(tmp_path):
+    source = write_model(tmp_path / "model", "gpt_oss", intermediate_size=64)
+    with pytest.raises(KeyboardInterrupt):
+        quantize(source, tmp_path / "out", split=1, progress=interrupt)
+    with pytest.raises(tt.CacheError, match="another split"):
+        quantize(source, tmp_path / "out", split=2)
+
+
+def test_a_link_to_a_file_of_no_model_is_not_copied(model, tmp_path):
+    source = shutil.copytree(model, tmp_path / "model")
+    (tmp_path / "diary").write_text("private")
+    (source / "notes.txt").symlink_to("../diary")
+    with pytest.raises(tt.FormatError, match=r"notes\.txt is a link to .*diary"):
+        quantize(source, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_links_to_a_model_s_files_are_followed_and_a_private_file_stays_private(model, tmp_path):
+    source = shutil.copytree(model, tmp_path / "model")
+    (source / "tokenizer.json").unlink()
+    (source / "tokenizer.json").symlink_to(model / "tokenizer.json")
+    (tmp_path / "blobs").mkdir()
+    (tmp_path / "blobs" / "0a1b").write_text("terms")
+    (source / "LICENSE").symlink_to("../blobs/0a1b")
+    (source / "notes.txt").touch(0o600)
+    (source / "adapter_config.json").write_text("{}")
+    out = tmp_path / "out"
+    quantize(source, out, tokens=640)
+    assert (out / "tokenizer.json").read_bytes() == (model / "tokenizer.json").read_bytes()
+    assert (out / "LICENSE").read_text() == "terms"
+    assert (out / "notes.txt").stat().st_mode & 0o777 == 0o600
+    assert not (out / "adapter_config.json").exists()

@@ -5,6 +5,7 @@ import functools
 import json
 import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -36,6 +37,7 @@ _LEFT_BEHIND = [
     "*.index.json",
     "*.index.*.json",
     "*quant*config.json",
+    "adapter_config.json",
     "tt-tensor-manifest.json",
     ".*",
 ]
@@ -109,6 +111,8 @@ class Model:
         names = [name for name in self.folder.names() if not any(fnmatch.fnmatch(name, no) for no in _LEFT_BEHIND)]
         names += self.folder.names_in(_TEMPLATES)
         files = {name: self.folder.file(name) for name in sorted(names) if self.folder.has(name)}
+        for name in files:
+            _refuse_a_stray_link(Path(self.folder.path), name)
         hub.download(files.values())
         return files
 
@@ -157,6 +161,20 @@ class Model:
 
 def layer_key(index: int, name: str) -> str:
     return f"model.layers.{index}.{name}"
+
+
+def _refuse_a_stray_link(folder: Path, name: str) -> None:
+    """Results get published, and a link in a cloned model can lead to any of the user's files."""
+    target = (folder / name).resolve()
+    homes = (folder.resolve(), (folder / "config.json").resolve().parent)
+    is_in_hub_cache = "blobs" in target.parent.parts
+    if target.is_relative_to(homes[0]) or target.parent in homes or is_in_hub_cache:
+        return
+    if not (target.parent / "tokenizer_config.json").exists():  # a fine-tune may share its base's tokenizer
+        raise FormatError(
+            f"{folder / name} is a link to {target}, which is in no model's folder and would be copied into the "
+            "result; remove the link, or put a copy of the file in its place"
+        )
 
 
 def _as_tensor(weight: Weight) -> Tensor:

@@ -84,6 +84,8 @@ def quantize(
     checkpoint = as_checkpoint(source)
     with naming(location_of(checkpoint).path):
         model = Model(checkpoint)
+    if path.resolve() == Path(model.folder.path).resolve():
+        raise SpecError(f"{path} is the model's own folder; name a new or empty one")
     stacking = Stacking(model, rope, split or 1)
     companions = model.companions()
 
@@ -99,7 +101,7 @@ def quantize(
         "rope": rope,
         "seed": seed,
     }
-    if stacking.is_padded:
+    if stacking.is_padded or (model.as_stored[0].interleaved and stacking.devices > 1):  # the recipe splits them
         settings["split"] = split
     with naming(location_of(checkpoint).path), torch.no_grad():
         require_same_results(model)

@@ -26,7 +26,7 @@ from tt_tensor.quantize.workspace import Workspace, is_complete, save_tensors
 from tt_tensor.serialization.atomic import sweep_leftovers, write_atomically
 from tt_tensor.serialization.paths import access_error, make_folder
 from tt_tensor.weights.documents import read_json_object
-from tt_tensor.weights.formats.stored import AnyFile
+from tt_tensor.weights.formats.stored import AnyFile, File
 
 _WORK = ".quantizing"
 _SETTINGS = "settings.json"
@@ -163,8 +163,7 @@ class ResultFolder:
         size = sum((self._path / name).stat().st_size for name in set(shards.values()))
         self._write_json(_INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
         for name, file in self._companions.items():
-            make_folder(str((self._path / name).parent))
-            write_atomically(self._path / name, [file.map().data])
+            _copy(file, self._path / name)
         fields = asdict(report, dict_factory=_without_nans)
         self._write_json(_REPORT, {"settings": self._settings, **fields, "files": self._extras})
         self._write_json(_CONFIG, without_storage(model.source.config))
@@ -186,6 +185,17 @@ class ResultFolder:
             if settings.get(name) != self._settings.get(name):
                 raise CacheError(f"{self._path} is from a run with another {name}; delete it, or name another folder")
         return saved
+
+
+def _copy(file: AnyFile, path: Path) -> None:
+    """A private file stays private."""
+    make_folder(str(path.parent))
+    if isinstance(file, File):
+        try:
+            path.touch(os.stat(file.path).st_mode & 0o666 | 0o600)  # the file that replaces it takes its mode
+        except OSError as error:
+            raise access_error("write", str(path), error) from None
+    write_atomically(path, [file.map().data])
 
 
 def _without_nans(fields: list[tuple[str, Any]]) -> dict[str, Any]:
