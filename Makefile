@@ -62,13 +62,15 @@ test-neon:
 
 # Linux and GCC. Python never frees all that it allocates, so leaks are not looked for.
 # The device benchmark is left out because it starts `ps`, which can hang with ASan preloaded.
+# So is a test of memory use, because ASan holds on to what is freed.
 sanitize: .venv-sanitize/built
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 .venv-sanitize/bin/pytest --capture=sys \
 		tests/codec tests/host_ops tests/distributed tests/device tests/api/test_convert_*.py tests/conformance tests/test_threads.py \
 		tests/serialization/test_mapping.py tests/weights/quantized/test_schemes.py \
 		tests/weights/quantized/test_vectors.py tests/quantize/test_matrices.py \
-		--deselect tests/device/test_process.py::test_the_benchmark_runs
+		--deselect tests/device/test_process.py::test_the_benchmark_runs \
+		--deselect tests/device/test_mapped_weights.py::test_it_takes_no_anonymous_memory
 
 clean:
 	rm -rf .venv .venv-sanitize .venv-ttnn-* build dist
