@@ -34,6 +34,14 @@ def test_the_loop_equals_its_twin(bits, inputs, outputs, run):
         assert np.array_equal(_native.round_band(*arrays, bits, threads), reference.round_band(*arrays, bits))
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(("outputs", "run"), [(48, 16), (48, 32)])
+def test_outputs_that_pass_no_error_are_rounded_as_by_the_twin(bits, outputs, run):
+    weights, targets, down, right, importance = band(7, outputs, run)
+    arrays = weights, targets, down, np.zeros_like(right), importance
+    assert np.array_equal(_native.round_band(*arrays, bits, 2), reference.round_band(*arrays, bits))
+
+
 @pytest.mark.parametrize(("bits", "dtype"), [(4, tt.bfloat4_b), (8, tt.bfloat8_b)])
 @pytest.mark.parametrize("scale", [0.0, 2.0**-130, 2.0**-23, 1.0, 2.0**12])
 def test_packing_and_half_floats_keep_every_value(bits, dtype, scale):

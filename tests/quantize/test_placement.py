@@ -6,7 +6,8 @@ import torch
 from support.far_device import FAR, FarDevice, FarPool, FarTensor
 from support.transformer import write_model
 from tt_tensor.quantize import quantize
-from tt_tensor.quantize.matrices import Moments, factor_outputs, round_matrix
+from tt_tensor.quantize.matrices import Inputs, Moments, factor_outputs, round_matrix
+from tt_tensor.quantize.placement import linear, with_a_usual_height
 
 SMALL = {"num_hidden_layers": 1, "max_position_embeddings": 8}
 
@@ -50,5 +51,21 @@ def test_rounding_in_two_halves_gives_the_same_values():
     moments = Moments(100, rows.device)
     moments.add(rows)
     inputs = moments.factor(weight)
-    far = round_matrix(FarTensor(weight), 4, type(inputs)(*map(FarTensor, inputs)), outputs)
+    far = round_matrix(
+        FarTensor(weight), 4, Inputs(FarTensor(inputs.order), FarTensor(inputs.factor), inputs.dtype), outputs
+    )
     assert torch.equal(far.cpu(), round_matrix(weight, 4, inputs, outputs))
+
+
+def test_any_number_of_tokens_gets_one_of_a_few_heights():
+    heights = {count: len(with_a_usual_height(torch.empty(count, 1))) for count in range(1, 2049)}
+    assert len(set(heights.values())) == 40
+    assert all(count <= height <= max(count + 15, count * 1.125) for count, height in heights.items())
+
+
+@pytest.mark.parametrize("shape", [(1,), (37,), (3, 50)])
+def test_a_product_of_strided_arrays_is_numpy_s(shape):
+    generator = torch.Generator().manual_seed(0)
+    inputs, weight, bias = (torch.randn(*each, generator=generator)[..., ::2] for each in ((*shape, 48), (8, 48), [16]))
+    wanted = inputs.numpy() @ weight.numpy().T + bias.numpy()
+    assert linear(inputs, weight, bias).numpy() == pytest.approx(wanted, abs=1e-5)

@@ -1,5 +1,6 @@
 """Output folders that something else has touched."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -63,6 +64,46 @@ def test_a_finished_folder_gets_back_a_file_that_was_cut_short(model, done, name
     os.truncate(out / name, 2000)
     quantize(model, out)
     assert contents(out) == before
+
+
+@pytest.mark.parametrize("lost", ["tokenizer.json", "model-00001-of-00003.safetensors"])
+def test_edits_to_a_finished_folder_outlast_the_return_of_a_file(model, done, lost, tmp_path):
+    out = shutil.copytree(done[0], tmp_path / "out")
+    for name in ("config.json", "generation_config.json", "recipe.py", "weight_dtypes.json"):
+        (out / name).write_text((out / name).read_text() + "\n\n")
+    before = contents(out)
+    (out / lost).unlink()
+    assert quantize(model, out) == done[1]
+    assert contents(out) == before
+
+
+def test_a_lost_copy_comes_back_without_another_run(model, done, tmp_path):
+    out = shutil.copytree(done[0], tmp_path / "out")
+    (out / "tokenizer.json").unlink()
+    assert quantize(model, out, progress=interrupt) == done[1]
+    assert (out / "tokenizer.json").read_bytes() == (model / "tokenizer.json").read_bytes()
+
+
+def test_a_lost_layer_is_not_made_for_other_dtypes_than_the_folder_names(model, done, tmp_path):
+    out = shutil.copytree(done[0], tmp_path / "out")
+    (out / "precision.json").write_text((out / "precision.json").read_text().replace("BFP8", "BFP4"))
+    (out / "model-00001-of-00003.safetensors").unlink()
+    before = contents(out)
+    with pytest.raises(tt.CacheError, match=r"precision\.json is not what this run would write"):
+        quantize(model, out)
+    assert before.items() <= contents(out).items()
+
+
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_without_a_number_of_tokens_a_folder_keeps_its_own_if_that_is_more(model, done, is_finished, tmp_path):
+    more = 2 * done[1].calibration_tokens
+    with contextlib.suppress(KeyboardInterrupt):
+        quantize(model, tmp_path / "more", tokens=more, progress=None if is_finished else interrupt)
+    assert quantize(model, tmp_path / "more").calibration_tokens == more
+    with pytest.raises(KeyboardInterrupt):
+        quantize(model, tmp_path / "fewer", tokens=more // 4, progress=interrupt)
+    with pytest.raises(tt.CacheError, match="another number of tokens"):
+        quantize(model, tmp_path / "fewer")
 
 
 def test_a_stopped_run_makes_again_what_was_cut_short(model, done, tmp_path):

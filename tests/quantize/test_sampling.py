@@ -21,9 +21,9 @@ def test_most_passages_begin_with_an_opening_and_all_differ(tmp_path):
     core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     transformers.PreTrainedTokenizerFast(tokenizer_object=core).save_pretrained(source)
     with pytest.raises(KeyboardInterrupt):
-        quantize(source, tmp_path / "out", tokens=2048, progress=stop)
+        quantize(source, tmp_path / "out", tokens=6144, progress=stop)
     passages = load_file(tmp_path / "out" / ".quantizing" / "text.safetensors")["tokens"].tolist()
     openings = [core.encode(text).ids[:16] for text in OPENINGS]
     assert all(any(passage[: len(opening)] == opening for passage in passages) for opening in openings)
-    assert [passage[0] for passage in passages[::8]] == [1] * 8
-    assert len(set(map(tuple, passages))) == 64
+    assert [passage[0] for passage in passages[::8]] == [1] * 14
+    assert len(set(map(tuple, passages))) == 112

@@ -4,9 +4,11 @@
 #include <pybind11/pybind11.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
 #include <vector>
 
 #include "tt_tensor/native/interruptible.hpp"
@@ -17,13 +19,13 @@ namespace tt_tensor::quantize_binding {
 using Matrix = py::array_t<float, py::array::c_style>;
 using Size = py::ssize_t;
 
+using Four = float __attribute__((vector_size(16)));
+
 constexpr Size sharing = 16;
 // A group's largest value takes the top bit of the magnitude with a step of 1. The smaller steps clip it.
-constexpr std::array<float, 4> step_choices = {1, 0.5, 2, 0.25};
+constexpr Four step_choices = {1, 0.5, 2, 0.25};
 // With this, every value is exact in float16 too.
 constexpr float least_step = 0x1p-24f;
-
-using Trials = std::array<float, step_choices.size()>;
 
 // A row is one input, and a column one output. The outputs fall into runs that pass no error to each other:
 //
@@ -41,57 +43,83 @@ struct Band {
   float most;  // the largest magnitude, in steps
 };
 
-void add_scaled(float* sums, const float* values, float scale, Size count) {
-  for (Size i = 0; i < count; ++i) sums[i] += scale * values[i];
-}
-
-// Floats near 1.5 * 2**23 are whole numbers, so adding that rounds, ties to even.
-float nearest(float value) { return value + 0x1.8p23f - 0x1.8p23f; }
-
-// Tries every step side by side. `wanted` is `targets` with the errors of the row's earlier groups.
-void round_group(const Band& band, Size first, const float* targets, const float* wanted, float* rounded) {
-  float peak = least_step;
-  for (Size i = 0; i < sharing; ++i) peak = std::max(peak, std::abs(wanted[i]));
-  const float unit = std::exp2(std::logb(peak)) * 2 / (band.most + 1);
-
-  Trials steps, losses{};
-  for (std::size_t t = 0; t < steps.size(); ++t) steps[t] = std::max(unit * step_choices[t], least_step);
-  std::array<Trials, sharing> values;
-  for (Size i = 0; i < sharing; ++i) values[i].fill(wanted[i]);
-  for (Size i = 0; i < sharing; ++i) {
-    Trials errors;
-    for (std::size_t t = 0; t < steps.size(); ++t) {
-      const float value = nearest(std::min(std::max(values[i][t] / steps[t], -band.most), band.most)) * steps[t];
-      losses[t] += band.importance[first + i] * (values[i][t] - value) * (values[i][t] - value);
-      errors[t] = targets[i] - value;
-      values[i][t] = value;
-    }
-    const float* right = band.right + (first + i) * band.run + first % band.run;
-    for (Size later = i + 1; later < sharing; ++later) {
-      for (std::size_t t = 0; t < steps.size(); ++t) values[later][t] += errors[t] * right[later];
+// Adds `count` rows of a group's width, each times its scale, to `sums`.
+void add_rows(float* sums, const float* rows, Size stride, const float* scales, Size count) {
+  Four parts[sharing / 4];  // which stay in registers
+  std::memcpy(parts, sums, sizeof parts);
+  for (Size row = 0; row < count; ++row) {
+    for (Size part = 0; part < sharing / 4; ++part) {
+      Four values;
+      std::memcpy(&values, rows + row * stride + part * 4, sizeof values);
+      parts[part] += scales[row] * values;
     }
   }
-  const auto best = std::ranges::min_element(losses) - losses.begin();
+  std::memcpy(sums, parts, sizeof parts);
+}
+
+Four at_least(Four values, float least) { return values < least ? least : values; }
+
+// The steps to try for a group. Each is a power of two.
+Four steps_for(const Band& band, const float* wanted) {
+  std::int32_t exponent = std::bit_cast<std::int32_t>(least_step);
+  for (Size i = 0; i < sharing; ++i) exponent = std::max(exponent, std::bit_cast<std::int32_t>(wanted[i]) & 0x7f800000);
+  return at_least(std::bit_cast<float>(exponent) * 2 / (band.most + 1) * step_choices, least_step);
+}
+
+// Tries every step side by side. `wanted` is `targets` with the errors of the row's earlier groups.
+template <bool passes_right>
+void round_group(const Band& band, Size first, const float* targets, const float* wanted, float* rounded) {
+  const Four steps = steps_for(band, wanted);
+  const Four inverses = 1 / steps;
+  Four losses{}, values[sharing];
+  for (Size i = 0; i < sharing; ++i) values[i] = wanted[i] + Four{};
+  for (Size i = 0; i < sharing; ++i) {
+    const Four clipped = -at_least(-at_least(values[i] * inverses, -band.most), -band.most);
+    // Floats near 1.5 * 2**23 are whole numbers, so adding that rounds, ties to even.
+    const Four value = (clipped + 0x1.8p23f - 0x1.8p23f) * steps;
+    losses += band.importance[first + i] * (values[i] - value) * (values[i] - value);
+    values[i] = value;
+    if constexpr (passes_right) {
+      const float* right = band.right + (first + i) * band.run + first % band.run;
+      for (Size later = i + 1; later < sharing; ++later) values[later] += (targets[i] - value) * right[later];
+    }
+  }
+  int best = 0;
+  for (int trial = 1; trial < 4; ++trial) best = losses[trial] < losses[best] ? trial : best;
   for (Size i = 0; i < sharing; ++i) rounded[i] = values[i][best];
+}
+
+// Rounds one input's values within the run of outputs that begins at `start`. `wanted` is room to work in.
+void round_row(const Band& band, Size start, std::span<const float> targets, float* wanted, float* rounded) {
+  std::ranges::copy(targets, wanted);
+  for (Size group = 0; group < std::ssize(targets); group += sharing) {
+    round_group<true>(band, start + group, &targets[group], wanted + group, rounded + group);
+    float misses[sharing];
+    for (Size i = 0; i < sharing; ++i) misses[i] = targets[group + i] - rounded[group + i];
+    for (Size later = group + sharing; later < std::ssize(targets); later += sharing) {
+      add_rows(wanted + later, band.right + (start + group) * band.run + later, band.run, misses, sharing);
+    }
+  }
 }
 
 void round_run(const Band& band, Size start) {
   const Size width = std::min(band.run, band.outputs - start);
-  std::vector<float> errors(band.inputs * width), targets(width), wanted(width);
+  // Where no value waits for the one on its left, rounding is several times as fast.
+  const float* right = band.right + start * band.run;
+  const bool is_alone = width == sharing && std::count(right, right + width * band.run, 0) == width * band.run;
+  std::vector<float> errors(band.inputs * width), targets(width), wanted(width), shares(band.inputs);
   for (Size input = 0; input < band.inputs; ++input) {
     const Size at = input * band.outputs + start;
     std::copy_n(band.targets + at, width, targets.data());
-    for (Size earlier = 0; earlier < input; ++earlier) {
-      add_scaled(targets.data(), &errors[earlier * width], band.down[earlier * band.inputs + input], width);
+    for (Size earlier = 0; earlier < input; ++earlier) shares[earlier] = band.down[earlier * band.inputs + input];
+    for (Size group = 0; group < width; group += sharing) {
+      add_rows(&targets[group], &errors[group], width, shares.data(), input);
     }
-    wanted = targets;
     float* rounded = band.rounded + at;
-    for (Size group = 0, next = sharing; group < width; group = next, next += sharing) {
-      round_group(band, start + group, &targets[group], &wanted[group], rounded + group);
-      for (Size i = group; i < next; ++i) {
-        const float* right = band.right + (start + i) * band.run;
-        add_scaled(wanted.data() + next, right + next, targets[i] - rounded[i], width - next);
-      }
+    if (is_alone) {
+      round_group<false>(band, start, targets.data(), targets.data(), rounded);
+    } else {
+      round_row(band, start, targets, wanted.data(), rounded);
     }
     for (Size i = 0; i < width; ++i) errors[input * width + i] = band.weights[at + i] - rounded[i];
   }

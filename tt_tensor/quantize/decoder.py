@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.func import functional_call
-from torch.nn import functional
 
 from tt_tensor.errors import FormatError
 from tt_tensor.quantize.config import skeleton
 from tt_tensor.quantize.families import Layer, Tensors
 from tt_tensor.quantize.groups import DOWN, GATE_UP, OUTPUT, QKV, Group
 from tt_tensor.quantize.model import EMBEDDING, HEAD, NORM, Model, layer_key
+from tt_tensor.quantize.placement import linear
 
 ATTENTION_NORM, MLP_NORM = "input_layernorm", "post_attention_layernorm"
 _TRIAL_TOKENS = 8
@@ -157,9 +157,7 @@ class Decoder:
 
 
 def project(tensors: Tensors, group: Group, inputs: Tensor) -> list[Tensor]:
-    return [
-        functional.linear(inputs, tensors[f"{name}.weight"], tensors.get(f"{name}.bias")) for name in group.projections
-    ]
+    return [linear(inputs, tensors[f"{name}.weight"], tensors.get(f"{name}.bias")) for name in group.projections]
 
 
 def require_same_results(model: Model) -> None:

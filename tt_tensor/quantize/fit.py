@@ -13,6 +13,7 @@ from tt_tensor.quantize.families import Layer, Tensors
 from tt_tensor.quantize.folding import AttentionFold, ExpertFold
 from tt_tensor.quantize.groups import DOWN, GATE_UP, OUTPUT, QKV, Group, packed
 from tt_tensor.quantize.matrices import FEWEST_TOKENS, Moments, Outputs, factor_outputs, round_matrix
+from tt_tensor.quantize.placement import with_a_usual_height
 from tt_tensor.quantize.workspace import TOKENS_AT_ONCE, Job, batches
 
 _ENOUGH_FOR_EIGHT_BITS = 8  # tokens for each input
@@ -41,7 +42,7 @@ class _Refit:
         error = (exact.outputs - project(self._tensors, self._group, inputs)[0]).mul_(weights)
         inputs = inputs.mul_(weights)
         self.moments.add(inputs)
-        self.lack += error.T @ inputs
+        self.lack += with_a_usual_height(error).T @ with_a_usual_height(inputs)
 
 
 class Fitter:

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from tt_tensor.native import _native
 from tt_tensor.quantize.groups import SHARING
+from tt_tensor.quantize.placement import with_a_usual_height
 from tt_tensor.spec.value import ceil_div
 from tt_tensor.threads import get_num_threads
 
@@ -29,6 +30,7 @@ _LONGEST_RUN = 1024  # outputs whose moments with each other are kept
 _STRIP = 512  # rows of H that are multiplied out at once
 _BAND = 64  # inputs for one call of the C++ loop
 _SWEEPS = 2
+_SAMPLE = 512  # tokens on which a matrix's error is measured
 
 
 class Inputs(NamedTuple):
@@ -36,6 +38,7 @@ class Inputs(NamedTuple):
 
     order: Tensor
     factor: Tensor
+    dtype: torch.dtype  # that of the inputs, which is precise enough to multiply errors in
 
     def solve(self, products: Tensor) -> Tensor:
         """Return `products`, [output, input], times the inverse of H."""
@@ -61,14 +64,15 @@ class Moments:
         self._sample = torch.empty(0)
 
     def add(self, rows: Tensor) -> None:
+        if not self._tokens:
+            self._sample = with_a_usual_height(rows[:: ceil_div(len(rows), _SAMPLE)].clone())
+        self._tokens += len(rows)
+        rows = with_a_usual_height(rows)
         for start in range(0, rows.shape[1], _STRIP):
             self._upper[start : start + _STRIP, start:] += rows[:, start : start + _STRIP].T @ rows[:, start:]
-        if not self._tokens:
-            self._sample = rows
-        self._tokens += len(rows)
 
     def energies(self, weight: Tensor) -> Tensor:
-        """The sum of squares of each output of `weight`, over the first rows that were added."""
+        """The sum of squares of each output of `weight`, over some of the first rows that were added."""
         return (self._sample @ weight.to(self._sample.dtype).T).square_().sum(0, dtype=torch.float32)
 
     def factor(self, weight: Tensor) -> Inputs | None:
@@ -76,7 +80,7 @@ class Moments:
         self._upper.triu_().add_(self._upper.triu(1).T)
         order = (self._upper.diagonal() * weight.square().mean(0)).argsort(descending=True, stable=True)
         factor = _factor(self._upper, order, _LEAST_DAMPING + _INPUT_DAMPING * len(order) / self._tokens)
-        return None if factor is None else Inputs(order, factor)
+        return None if factor is None else Inputs(order, factor, self._sample.dtype)
 
 
 def output_moments(gradients: Tensor) -> Tensor:
@@ -156,17 +160,19 @@ def _round_rows(
         return torch.from_numpy(_native.round_band(*arrays, bits, get_num_threads())).to(weights.device)
 
     weights = weight.T.contiguous().index_select(0, inputs.order)
-    errors, rounded = torch.empty_like(weights), torch.empty_like(weights)
+    rounded = torch.empty_like(weights)
+    errors = torch.empty_like(weights, dtype=inputs.dtype)
     bands = [slice(start, start + _BAND) for start in range(0, len(weights), _BAND)]
     for band in bands:
         down = inputs.factor[: band.stop, band] / inputs.factor.diagonal()[band]
-        targets = weights[band].addmm(down[: band.start].T, errors[: band.start])
+        targets = weights[band] + down[: band.start].to(errors.dtype).T @ errors[: band.start]
         rounded[band] = round_band(weights[band], targets, down[band])
         errors[band] = weights[band] - rounded[band]
     if moments is not None:
         for band in bands * _SWEEPS:
             down = moments[:, band] / moments.diagonal()[band]
-            rounded[band] = round_band(rounded[band], rounded[band].addmm(down.T, errors), down[band])
+            targets = rounded[band] + down.to(errors.dtype).T @ errors
+            rounded[band] = round_band(rounded[band], targets, down[band])
             errors[band] = weights[band] - rounded[band]
     del weights, errors
     return rounded.index_select(0, inputs.order.argsort()).T

@@ -18,7 +18,13 @@ from tt_tensor.quantize.groups import GATE_UP, GROUPS, SHARING, Precision
 from tt_tensor.quantize.loaders import loader_files
 from tt_tensor.quantize.model import Model, layer_key
 from tt_tensor.quantize.placement import choose_device
-from tt_tensor.quantize.results import Quantization, QuantizedTensor, ResultFolder, refuse_a_foreign_folder
+from tt_tensor.quantize.results import (
+    Quantization,
+    QuantizedTensor,
+    ResultFolder,
+    refuse_a_foreign_folder,
+    tokens_of_an_earlier_run,
+)
 from tt_tensor.quantize.sampling import sample
 from tt_tensor.quantize.scoring import score
 from tt_tensor.quantize.stacking import Stacking
@@ -28,10 +34,11 @@ from tt_tensor.serialization.paths import FilePath, as_path
 from tt_tensor.weights.checkpoint import Checkpoint, as_checkpoint, location_of
 
 # Calibration tokens for each input of the widest projection.
-_AMPLE, _ENOUGH, _TOO_FEW = 24, 8, 5
+_AMPLE, _ENOUGH, _TOO_FEW = 12, 8, 5
 _USUAL_TOKENS, _MOST_FOR_EXPERTS = 1 << 15, 1 << 17
 _MOST_TOKENS = 1 << 22
-_SURVEY_TOKENS, _SCORING_TOKENS = 8192, 2048
+_FEWEST_SURVEYED, _MOST_SURVEYED = 2048, 8192
+_FEWEST_SCORED, _MOST_SCORED = 1024, 2048  # between these, a sixteenth of the calibration's tokens
 _USUAL_SPLIT = 8  # devices that share an expert of gpt-oss in tt-metal
 
 
@@ -58,15 +65,15 @@ def quantize(
     the number of devices that share each expert of gpt-oss. `progress` is given a step's name, and how much of how much
     is done. The same call goes on where a run was killed.
 
-    `tokens` is by default 32,768, kept between 8 and 24 for each input of the widest projection. An expert sees only a
-    share of them, so it gets more in proportion, up to 131,072. Fewer than 5 for each input give a warning. The same
-    `seed` gives the same files on one machine. Only "cpu" has been tried as the `device`. A folder that holds anything
-    else is refused, even a run with other options.
+    `tokens` is by default 32,768, kept between 8 and 12 for each input of the widest projection. An expert sees only a
+    share of them, so it gets more in proportion, up to 131,072. A folder whose run had more keeps its number. Fewer
+    than 5 for each input give a warning. The same `seed` gives the same files on one machine. Only "cpu" has been tried
+    as the `device`. A folder that holds anything else is refused, even a run with other options.
 
-    The survey takes 4,096 tokens, or 8,192 with experts or `bits`. It scales the outputs of up and v, and sorts the
-    MLP's units. With `bits`, it also rounds each group on trial, and those that cost least get four bits. Rounding
-    makes up for errors among both the inputs and the outputs, and o and down are first refitted to take back some of
-    the error before them.
+    The survey takes an eighth of the tokens, from 2,048 to 8,192, and the latter with experts or `bits`. It scales the
+    outputs of up and v, and sorts the MLP's units. With `bits`, it also rounds each group on trial, and those that cost
+    least get four bits. Rounding makes up for errors among both the inputs and the outputs, and o and down are first
+    refitted to take back some of the error before them.
     """
     bits = _as_budget(setting, bits)
     seed = as_int(seed, "seed")
@@ -90,8 +97,9 @@ def quantize(
     companions = model.companions()
 
     widest, usual = _token_needs(model)
-    fitting = math.ceil((tokens or usual) / model.length)
-    scoring = min(math.ceil(_SCORING_TOKENS / model.length), fitting)
+    tokens = tokens or min(max(usual, tokens_of_an_earlier_run(path)), _MOST_TOKENS)
+    fitting = math.ceil(tokens / model.length)
+    scoring = min(math.ceil(min(max(tokens / 16, _FEWEST_SCORED), _MOST_SCORED) / model.length), fitting)
     given = None if text is None else read_passages(as_path(text), model, fitting + scoring, seed)
     settings = {
         "model": model.fingerprint(),
@@ -171,17 +179,18 @@ def _warn_of_a_split(model: Model, rope: str) -> None:
 
 def _run(job: Job, folder: ResultFolder, calibration: Tensor, held_out: Tensor, bits: float | None) -> Quantization:
     model = job.model
-    # With only gate and up in four bits, the survey has just one number to find for each output.
-    surveyed = _SURVEY_TOKENS if bits is not None or model.family.router else _SURVEY_TOKENS // 2
+    surveyed = _MOST_SURVEYED
+    if bits is None and not model.family.router:  # it then has just one number to find for each output of gate and up
+        surveyed = min(max(calibration.numel() // 8, _FEWEST_SURVEYED), _MOST_SURVEYED)
     survey(job, calibration[: surveyed // calibration.shape[1]], with_costs=bits is not None)
     if bits is None:
         precision = [groups.performance(storage.has_experts) for storage in model.as_stored]
     else:
         costs = [job.work.load(f"survey-{index}")["costs"].tolist() for index in range(model.depth)]
         precision = groups.within_budget(bits, model.group_sizes(), costs)
+    folder.write_loader_files(loader_files(model, job.stacking, precision))
     tensors = _round_layers(job, folder, calibration, precision)
     scores = score(job, held_out, precision, folder.read_layer)
-    folder.write_texts(loader_files(model, job.stacking, precision))
     return Quantization(scores, tensors, calibration.numel(), held_out.numel(), folder.recipe)
 
 
@@ -201,5 +210,5 @@ def _round_layers(job: Job, folder: ResultFolder, calibration: Tensor, precision
             dtype = f"bfloat{bits[group.name]}_b"
             keys = job.model.as_stored[index].stored_keys(group)
             tensors += [QuantizedTensor(layer_key(index, key), dtype, float(errors[key])) for key in keys]
-        job.progress("Rounding", index + 1, len(precision))
+        job.end_layer("Rounding", index + 1, len(precision))
     return tensors

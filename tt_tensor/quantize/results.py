@@ -17,7 +17,7 @@ from typing import Any
 import safetensors.torch
 
 from tt_tensor.arguments import naming, show
-from tt_tensor.errors import CacheError
+from tt_tensor.errors import CacheError, Error
 from tt_tensor.quantize.config import without_storage
 from tt_tensor.quantize.families import Layer
 from tt_tensor.quantize.loaders import PRECISION, RECIPES, XLA_DTYPES
@@ -25,7 +25,7 @@ from tt_tensor.quantize.model import Model, layer_key
 from tt_tensor.quantize.workspace import Workspace, is_complete, save_tensors
 from tt_tensor.serialization.atomic import sweep_leftovers, write_atomically
 from tt_tensor.serialization.paths import access_error, make_folder
-from tt_tensor.weights.documents import read_json_object
+from tt_tensor.weights.documents import is_whole, read_json_object
 from tt_tensor.weights.formats.stored import AnyFile, File
 
 _WORK = ".quantizing"
@@ -71,6 +71,15 @@ def refuse_a_foreign_folder(path: Path) -> None:
         _refuse_other_files(path, ())
 
 
+def tokens_of_an_earlier_run(path: Path) -> int:
+    """How many tokens the run in this folder was given, or 0."""
+    for name in (_REPORT, f"{_WORK}/{_SETTINGS}"):
+        with contextlib.suppress(Error, KeyError, TypeError):  # a `ResultFolder` says what is wrong
+            tokens = read_json_object(str(path / name))["settings"]["number of tokens"]
+            return tokens if is_whole(tokens, 1) else 0
+    return 0
+
+
 def _refuse_other_files(path: Path, own: Iterable[str]) -> None:
     try:
         others = set(os.listdir(path)) - {*own, _WORK, ".DS_Store", "lost+found"}
@@ -110,20 +119,24 @@ class ResultFolder:
             os.close(descriptor)
 
     def finished(self) -> Quantization | None:
-        """Return the report of an earlier run that left nothing to do."""
+        """Return the report of an earlier run that left nothing to compute. A lost copy of a file is made again."""
         if not (self._path / _REPORT).exists():
             return None
         saved = self._read_own(self._path / _REPORT)
         if (self._path / _WORK).exists() or not all(map(self.has_layer, range(self._model.depth + 1))):
             return None
         try:
-            if not all((self._path / name).exists() for name in (*self._essentials, *saved.pop("files", ()))):
+            lost = {name for name in (*self._essentials, *saved.pop("files", ())) if not (self._path / name).exists()}
+            if lost - self._companions.keys():
                 return None
             scores = [Score(**_with_nans(fields)) for fields in saved.pop("scores")]
             tensors = [QuantizedTensor(**_with_nans(fields)) for fields in saved.pop("tensors")]
-            return Quantization(scores, tensors, **saved)
+            report = Quantization(scores, tensors, **saved)
         except (KeyError, TypeError, AttributeError):
             raise CacheError(f"{self._path / _REPORT} was edited; name another folder") from None
+        for name in lost:
+            _copy(self._companions[name], self._path / name)
+        return report
 
     def begin(self) -> None:
         settings = self._path / _WORK / _SETTINGS
@@ -150,9 +163,15 @@ class ResultFolder:
             self._path / self._shard(layer.number), {layer_key(layer.number, key): stored[key] for key in stored}
         )
 
-    def write_texts(self, texts: dict[str, str]) -> None:
+    def write_loader_files(self, texts: dict[str, str]) -> None:
+        """Call this before rounding, so that a finished folder's weights are never replaced by ones of other dtypes."""
+        if self._is_kept(PRECISION) and read_json_object(str(self._path / PRECISION)) != json.loads(texts[PRECISION]):
+            raise CacheError(
+                f"{self._path} lacks a file, and its {PRECISION} is not what this run would write; name another folder"
+            )
         for name, text in texts.items():
-            write_atomically(self._path / name, [text.encode()])
+            if not self._is_kept(name):
+                write_atomically(self._path / name, [text.encode()])
 
     def finish(self, report: Quantization) -> None:
         """Write everything but the layers, and delete the work."""
@@ -163,17 +182,23 @@ class ResultFolder:
         size = sum((self._path / name).stat().st_size for name in set(shards.values()))
         self._write_json(_INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
         for name, file in self._companions.items():
-            _copy(file, self._path / name)
+            if not self._is_kept(name):
+                _copy(file, self._path / name)
         fields = asdict(report, dict_factory=_without_nans)
         self._write_json(_REPORT, {"settings": self._settings, **fields, "files": self._extras})
-        self._write_json(_CONFIG, without_storage(model.source.config))
+        if not self._is_kept(_CONFIG):
+            self._write_json(_CONFIG, without_storage(model.source.config))
         shutil.rmtree(self._path / _WORK)
+
+    def _is_kept(self, name: str) -> bool:
+        """Once a run has finished, the user may have edited any text in the folder."""
+        return (self._path / _REPORT).exists() and (self._path / name).exists()
 
     def _shard(self, index: int) -> str:
         return f"model-{index + 1:05}-of-{self._model.depth + 1:05}.safetensors"
 
     def _write_json(self, name: str, document: dict[str, Any]) -> None:
-        self.write_texts({name: json.dumps(document, indent=2) + "\n"})
+        write_atomically(self._path / name, [json.dumps(document, indent=2).encode(), b"\n"])
 
     def _read_own(self, path: Path) -> dict[str, Any]:
         with naming(str(path)):

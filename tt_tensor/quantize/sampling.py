@@ -18,8 +18,9 @@ from tt_tensor.quantize.workspace import Job
 
 _LENGTH = 128  # a model soon strays from an opening, and attention costs more with each token
 _MOST_CACHE_BYTES = 4 << 30  # the passages that are written at once share each reading of the weights
+_TEMPERATURE = 1.1  # other people's text surprises a model more than its own does
 _OPEN = -1  # a token that the model is to write
-_ROWS = 16  # of probabilities at once
+_ROWS = 8  # of probabilities at once
 _BUCKET = 256  # tokens of the vocabulary that are drawn among last
 
 
@@ -39,7 +40,9 @@ def draw(logits: Tensor, generator: torch.Generator) -> Tensor:
     """Draw a token for each row: first a bucket, and then one in it. `torch.multinomial` on all is far slower."""
     drawn = []
     for rows in torch.split(logits, _ROWS):
-        chances = torch.nn.functional.pad(rows.softmax(-1, dtype=torch.float32), (0, -rows.shape[1] % _BUCKET))
+        chances = rows.softmax(-1, dtype=torch.float32)
+        if lacking := -rows.shape[1] % _BUCKET:
+            chances = torch.nn.functional.pad(chances, (0, lacking))
         buckets = chances.view(len(rows), -1, _BUCKET)
         bucket = _choose(buckets.sum(-1), generator)
         within = buckets.gather(1, bucket[:, None, None].expand(-1, 1, _BUCKET))[:, 0]
@@ -103,7 +106,7 @@ class _Writer:
             hidden = decoder.embed(tokens[:, position - 1 : position])
             for layer, cache in zip(layers, caches, strict=True):
                 hidden = decoder.run(decoder.place(layer), hidden, Cache(cache[:, :count, :, :position]))
-            drawn = draw(decoder.last_norm(hidden[:, 0], norm) @ head.T, generator).cpu()
+            drawn = draw(decoder.last_norm(hidden[:, 0], norm) / _TEMPERATURE @ head.T, generator).cpu()
             tokens[:, position] = drawn.where(tokens[:, position] == _OPEN, tokens[:, position])
             job.progress("Sampling", number * (length - 1) + position, len(self._rounds) * (length - 1))
         return {"tokens": tokens}

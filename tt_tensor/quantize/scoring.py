@@ -9,6 +9,7 @@ from tt_tensor.errors import ConversionError
 from tt_tensor.quantize.decoder import Decoder
 from tt_tensor.quantize.families import Layer, Tensors
 from tt_tensor.quantize.groups import GROUPS, QKV, Group, Precision, mean_bits, packed
+from tt_tensor.quantize.placement import linear
 from tt_tensor.quantize.results import Score
 from tt_tensor.quantize.workspace import Job, batches
 
@@ -33,7 +34,7 @@ def score(job: Job, tokens: Tensor, precision: Precision, written: Callable[[int
             for hidden in batches(stream):
                 hidden.copy_(decoder.run(placed, hidden))
             del placed
-        job.progress("Scoring", index + 1, model.depth)
+        job.end_layer("Scoring", index + 1, model.depth)
 
     chosen = mean_bits(precision, model.group_sizes())
     sizes = (chosen, chosen, 8.5, 8.0 * original.shared[QKV.keys[0]].dtype.itemsize)
@@ -71,7 +72,7 @@ def _compare(decoder: Decoder, streams: Tensor, following: Tensor) -> Tensor:
     norm, head = decoder.head()
     sums = torch.zeros(len(streams), 3, dtype=torch.float64)
     for start in range(0, len(following), _ROWS):
-        logits = decoder.last_norm(streams[:, start : start + _ROWS], norm) @ head.T
+        logits = linear(decoder.last_norm(streams[:, start : start + _ROWS], norm), head)
         truth = logits[-1].log_softmax(-1)
         chances = truth.exp()
         likeliest = truth.max(-1).indices

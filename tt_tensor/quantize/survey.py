@@ -20,6 +20,7 @@ from tt_tensor.quantize.workspace import Job, batches
 
 _TEMPERING = 0.75  # the power with which `_evened` and `_scores` flatten their sizes
 _ROWS = 256  # tokens at once
+_TRACED = 1024  # tokens whose every step is kept at once, for the way back
 
 
 class _Trace(NamedTuple):
@@ -45,7 +46,7 @@ def survey(job: Job, tokens: Tensor, *, with_costs: bool) -> None:
         layer = decoder.place(model.layer(index))
         for before, after in zip(batches(hidden[index]), batches(hidden[index + 1]), strict=True):
             after.copy_(decoder.run(layer, before.to(decoder.device)))
-        job.progress("Surveying", index + 1, 2 * model.depth)
+        job.end_layer("Surveying", index + 1, 2 * model.depth)
     gradients = _output_gradients(job, hidden[-1])
     for index in reversed(range(model.depth)):
         layer = decoder.place(model.layer(index))
@@ -54,7 +55,7 @@ def survey(job: Job, tokens: Tensor, *, with_costs: bool) -> None:
         if index in missing:
             job.work.save(f"survey-{index}", _summary(job, layer, traces, down, with_costs))
         del traces
-        job.progress("Surveying", 2 * model.depth - index, 2 * model.depth)
+        job.end_layer("Surveying", 2 * model.depth - index, 2 * model.depth)
 
 
 def _output_gradients(job: Job, hidden: Tensor) -> Tensor:
@@ -81,7 +82,7 @@ def _trace(job: Job, layer: Layer, hidden: Tensor, gradients: Tensor, with_costs
             rows = inputs.detach().flatten(0, -2) if with_costs else inputs.new_empty(0)
             seen.append(((group, expert), rows, outputs))
 
-    for start, gradient in zip(batches(hidden), batches(gradients), strict=True):
+    for start, gradient in zip(batches(hidden, _TRACED), batches(gradients, _TRACED), strict=True):
         start = start.to(job.decoder.device).detach().requires_grad_()
         with torch.enable_grad():
             end = job.decoder.run(layer, start, watch=watch)

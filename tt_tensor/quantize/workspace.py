@@ -15,7 +15,7 @@ from torch import Tensor
 from tt_tensor.quantize.decoder import Decoder
 from tt_tensor.quantize.families import Tensors
 from tt_tensor.quantize.model import Model
-from tt_tensor.quantize.placement import room_on
+from tt_tensor.quantize.placement import release_free_memory, room_on
 from tt_tensor.quantize.stacking import Stacking
 from tt_tensor.serialization.atomic import write_atomically
 from tt_tensor.serialization.paths import access_error
@@ -93,7 +93,11 @@ class Job(NamedTuple):
             return torch.empty(tuple(shape), dtype=dtype, device=self.decoder.device)
         return self.work.scratch(shape, dtype)
 
+    def end_layer(self, step: str, done: int, total: int) -> None:
+        release_free_memory()
+        self.progress(step, done, total)
 
-def batches(passages: Tensor) -> tuple[Tensor, ...]:
+
+def batches(passages: Tensor, tokens: int = TOKENS_AT_ONCE) -> tuple[Tensor, ...]:
     """Views of a few passages each, of an array that is [passage, position, ...]."""
-    return torch.split(passages, max(TOKENS_AT_ONCE // passages.shape[1], 1))
+    return torch.split(passages, max(tokens // passages.shape[1], 1))
