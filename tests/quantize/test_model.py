@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 import tt_tensor as tt
 from support.transformer import load_model, write_model
 from tt_tensor.quantize import quantize
+from tt_tensor.weights.folder import Folder
+from tt_tensor.weights.hub import HubFolder, Snapshot
 
 
 def edit_config(folder, **fields):
@@ -135,3 +137,16 @@ def test_every_file_beside_the_weights_is_copied(model, tmp_path):
     assert all((out / name).read_bytes() == (source / name).read_bytes() for name in kept)
     assert not any((out / name).exists() for name in left)
     assert "decoders" in (out / "precision.json").read_text()
+
+
+@pytest.mark.parametrize("subfolder", ["", "chat"])
+def test_the_hub_lists_the_further_chat_templates_as_a_disk_does(subfolder, tmp_path):
+    wanted = "additional_chat_templates/tool.jinja"
+    paths = [tmp_path / subfolder / name for name in (wanted, "config.json", f"original/{wanted}")]
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    sizes = {str(path.relative_to(tmp_path)): 0 for path in paths}
+    on_hub = HubFolder(Snapshot("some/model", str(tmp_path)), subfolder, sizes)
+    for folder in (on_hub, Folder(str(tmp_path / subfolder))):
+        assert folder.names_in("additional_chat_templates") == [wanted]

@@ -63,7 +63,7 @@ def test_any_number_of_tokens_gets_one_of_a_few_heights():
     assert all(count <= height <= max(count + 15, count * 1.125) for count, height in heights.items())
 
 
-@pytest.mark.parametrize("shape", [(1,), (37,), (3, 50)])
+@pytest.mark.parametrize("shape", [(0,), (1,), (32,), (37,), (3, 50)])
 def test_a_product_of_strided_arrays_is_numpy_s(shape):
     generator = torch.Generator().manual_seed(0)
     inputs, weight, bias = (torch.randn(*each, generator=generator)[..., ::2] for each in ((*shape, 48), (8, 48), [16]))

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import tt_tensor as tt
 from support.transformer import WORDS, write_model
@@ -75,6 +76,56 @@ def test_edits_to_a_finished_folder_outlast_the_return_of_a_file(model, done, lo
     (out / lost).unlink()
     assert quantize(model, out) == done[1]
     assert contents(out) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*no better than")
+@pytest.mark.parametrize("lost", ["recipe.py", "precision.json", "config.json", "model-00002-of-00003.safetensors"])
+def test_the_weights_of_a_finished_folder_outlast_the_return_of_a_file(model, done, lost, tmp_path):
+    """They are not what this run would write if the user edited them, or if another release or machine made them."""
+    out = shutil.copytree(done[0], tmp_path / "out")
+    for name in ("model-00001-of-00003.safetensors", "model-00003-of-00003.safetensors"):
+        save_file({key: 2 * tensor for key, tensor in load_file(out / name).items()}, out / name, {"format": "pt"})
+    index = out / "model.safetensors.index.json"
+    index.write_text(index.read_text() + "\n")
+    (out / "quantization.json").unlink()
+    before = contents(out)
+    shutil.copy(done[0] / "quantization.json", out)
+    (out / lost).unlink()
+    assert quantize(model, out).tensors == done[1].tensors
+    assert before.items() <= contents(out).items()
+
+
+def test_a_lost_layer_gets_the_bits_that_it_had(model, tmp_path, monkeypatch):
+    report = quantize(model, tmp_path, bits=6, tokens=640)
+    before = contents(tmp_path)
+    (tmp_path / "precision.json").unlink()
+    (tmp_path / "model-00001-of-00003.safetensors").unlink()
+    monkeypatch.delattr("tt_tensor.quantize.groups.within_budget")  # another machine's survey may choose others
+    assert quantize(model, tmp_path, bits=6, tokens=640) == report
+    assert contents(tmp_path) == before
+
+
+def test_a_copy_that_was_stopped_leaves_no_empty_file(model, done, tmp_path, monkeypatch):
+    out = shutil.copytree(done[0], tmp_path / "out")
+    before = contents(out)
+    (out / "tokenizer.json").unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr("tt_tensor.quantize.results.write_atomically", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            quantize(model, out)
+    assert quantize(model, out, progress=interrupt) == done[1]
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    ("tokens", "recorded"), [(2304, "691748c8941204e53b12f57ddeafad4f"), (1500, "bb20f2f236d9fee2be131e213fe24bb3")]
+)
+def test_a_text_is_known_by_the_hash_that_the_first_release_gave_it(model, tokens, recorded, tmp_path):
+    text, out = tmp_path / "text", tmp_path / "out"
+    text.write_text(" ".join(f"w{n * n % 9973 % 96}" for n in range(9000)))
+    with pytest.raises(KeyboardInterrupt):
+        quantize(model, out, text=text, tokens=tokens, progress=interrupt)
+    assert json.loads((out / ".quantizing" / "settings.json").read_text())["settings"]["text"] == recorded
 
 
 def test_a_lost_copy_comes_back_without_another_run(model, done, tmp_path):

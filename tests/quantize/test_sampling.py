@@ -1,4 +1,6 @@
-"""How sampled passages begin."""
+"""How sampled passages begin, and what writing them holds."""
+
+from pathlib import Path
 
 import pytest
 import tokenizers
@@ -27,3 +29,18 @@ def test_most_passages_begin_with_an_opening_and_all_differ(tmp_path):
     assert all(any(passage[: len(opening)] == opening for passage in passages) for opening in openings)
     assert [passage[0] for passage in passages[::8]] == [1] * 14
     assert len(set(map(tuple, passages))) == 112
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists a process's mappings")
+def test_a_file_is_not_mapped_once_for_each_expert(tmp_path):
+    """The 18,432 matrices of 128 experts in 48 layers, each with its own mapping of 50 GB, fit in no address space."""
+
+    def count(*_):
+        mappings.append(Path("/proc/self/maps").read_text().count(str(source / "model.safetensors")))
+        raise KeyboardInterrupt
+
+    mappings = []
+    source = write_model(tmp_path / "model", "mixtral")
+    with pytest.raises(KeyboardInterrupt):
+        quantize(source, tmp_path / "out", progress=count)
+    assert 0 < mappings[0] <= 4  # for the layers, the embedding, the last norm and the head

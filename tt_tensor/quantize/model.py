@@ -14,13 +14,13 @@ from torch import Tensor
 
 from tt_tensor.errors import ConversionError, FormatError
 from tt_tensor.quantize.config import checked_skeleton, passage_length
-from tt_tensor.quantize.families import FAMILIES, Family, Layer, Storage, Tensors
+from tt_tensor.quantize.families import FAMILIES, Family, Layer, Storage
 from tt_tensor.quantize.groups import GROUPS, SHARING, Sizes
+from tt_tensor.serialization import mapping
 from tt_tensor.weights import hub
 from tt_tensor.weights.checkpoint import Checkpoint, location_of, require_explained, require_understood, stored_tensors
 from tt_tensor.weights.folder import WEIGHT_SUFFIXES
-from tt_tensor.weights.formats.stored import AnyFile
-from tt_tensor.weights.weight import Weight
+from tt_tensor.weights.formats.stored import AnyFile, Array
 
 EMBEDDING, NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head.weight"
 _FIRST_NORM = "layers.0.input_layernorm.weight"
@@ -78,10 +78,8 @@ class Model:
         return self.read(EMBEDDING)
 
     def layer(self, index: int) -> Layer:
-        return self.as_stored[index].split(self.stored_layer(index))
-
-    def stored_layer(self, index: int) -> Tensors:
-        return {name: self.read(layer_key(index, name)) for name in self.as_stored[index].shapes}
+        storage = self.as_stored[index]
+        return storage.split({name: self.read(layer_key(index, name)) for name in storage.shapes})
 
     def is_mapped(self, key: str) -> bool:
         """Whether reading the tensor only maps the file, with nothing to decode."""
@@ -91,11 +89,24 @@ class Model:
     def read(self, key: str) -> Tensor:
         weight = self.source[self._source_key(key)]
         if len(weight.shape) < 3 or self.is_mapped(key):
-            return _as_tensor(weight)
+            return _as_tensor(weight.read())
         stack = torch.empty(weight.shape, dtype=torch.bfloat16)  # which holds MXFP4 exactly, in half of the room
         for expert, matrix in enumerate(stack):
-            matrix.copy_(_as_tensor(weight[expert]))
+            matrix.copy_(_as_tensor(weight[expert].read()))
         return stack
+
+    def view(self, key: str, maps: dict[AnyFile, Array]) -> Tensor:
+        """As `read`, for a tensor that `is_mapped` and that is held for long. `maps` collects one mapping of each file.
+
+        `read` maps the whole file each time, and all the experts of a large model would use up the address space.
+        """
+        values = self.source[self._source_key(key)].read()
+        stored = stored_tensors(self.source)[self._source_key(key)]
+        if mapping.is_mapped(values):
+            own = np.asarray(values.base)
+            offset = values.ctypes.data - own.ctypes.data
+            values = np.ndarray(values.shape, values.dtype, maps.setdefault(stored.file, own), offset, values.strides)
+        return _as_tensor(values)
 
     def other_keys(self) -> list[str]:
         """The keys outside the layers. One of a tied pair may be absent."""
@@ -123,7 +134,7 @@ class Model:
             if _DROPPED.search(key) or _KEPT.search(key):
                 digest.update(weight.read().tobytes())
                 continue
-            values = _as_tensor(weight).flatten()
+            values = _as_tensor(weight.read()).flatten()
             if not values.is_floating_point() or not torch.stack(values.aminmax()).isfinite().all():
                 raise ConversionError(f"{key} holds values that are not finite floats; download the model again")
             digest.update(values.view(torch.uint8).numpy().data)
@@ -177,8 +188,7 @@ def _refuse_a_stray_link(folder: Path, name: str) -> None:
         )
 
 
-def _as_tensor(weight: Weight) -> Tensor:
-    values = weight.read()
+def _as_tensor(values: Array) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         if values.dtype.name == "bfloat16":

@@ -38,7 +38,7 @@ _AMPLE, _ENOUGH, _TOO_FEW = 12, 8, 5
 _USUAL_TOKENS, _MOST_FOR_EXPERTS = 1 << 15, 1 << 17
 _MOST_TOKENS = 1 << 22
 _FEWEST_SURVEYED, _MOST_SURVEYED = 2048, 8192
-_FEWEST_SCORED, _MOST_SCORED = 1024, 2048  # between these, a sixteenth of the calibration's tokens
+_FEWEST_SCORED, _MOST_SCORED = 1024, 2048  # between these, a sixteenth of the sampled tokens
 _USUAL_SPLIT = 8  # devices that share an expert of gpt-oss in tt-metal
 
 
@@ -99,7 +99,9 @@ def quantize(
     widest, usual = _token_needs(model)
     tokens = tokens or min(max(usual, tokens_of_an_earlier_run(path)), _MOST_TOKENS)
     fitting = math.ceil(tokens / model.length)
-    scoring = min(math.ceil(min(max(tokens / 16, _FEWEST_SCORED), _MOST_SCORED) / model.length), fitting)
+    # A folder knows a file's text by the passages that were read, so their number must never change.
+    scored = min(max(tokens / 16, _FEWEST_SCORED), _MOST_SCORED) if text is None else _MOST_SCORED
+    scoring = min(math.ceil(scored / model.length), fitting)
     given = None if text is None else read_passages(as_path(text), model, fitting + scoring, seed)
     settings = {
         "model": model.fingerprint(),
@@ -117,8 +119,9 @@ def quantize(
         _warn_of_a_split(model, rope)
     folder = ResultFolder(path, model, settings, companions)
     with folder.locked(), torch.inference_mode(False), torch.no_grad():  # the survey turns gradients on
-        if report := folder.finished():
-            return report
+        earlier = folder.earlier_report()
+        if earlier and folder.restore():
+            return earlier
         folder.begin()
         decoder = Decoder(model, torch_device, dtype)
         job = Job(model, decoder, stacking, folder.work, seed, progress or (lambda *_: None))
@@ -131,7 +134,7 @@ def quantize(
         count = calibration.numel()
         if count < _TOO_FEW * widest:
             warn_precision(f"quantize: {count} tokens are too little to calibrate this model well; give it {usual}")
-        report = _run(job, folder, calibration, held_out, bits)
+        report = _run(job, folder, calibration, held_out, bits, earlier)
         folder.finish(report)
     if not report.scores[0].divergence <= report.scores[1].divergence:
         warn_precision("quantize: the result is no better than ttnn's rounding; calibrate on more text")
@@ -177,13 +180,22 @@ def _warn_of_a_split(model: Model, rope: str) -> None:
         )
 
 
-def _run(job: Job, folder: ResultFolder, calibration: Tensor, held_out: Tensor, bits: float | None) -> Quantization:
+def _run(
+    job: Job,
+    folder: ResultFolder,
+    calibration: Tensor,
+    held_out: Tensor,
+    bits: float | None,
+    earlier: Quantization | None,
+) -> Quantization:
     model = job.model
     surveyed = _MOST_SURVEYED
     if bits is None and not model.family.router:  # it then has just one number to find for each output of gate and up
         surveyed = min(max(calibration.numel() // 8, _FEWEST_SURVEYED), _MOST_SURVEYED)
     survey(job, calibration[: surveyed // calibration.shape[1]], with_costs=bits is not None)
-    if bits is None:
+    if earlier:
+        precision = folder.keep_layers(earlier)
+    elif bits is None:
         precision = [groups.performance(storage.has_experts) for storage in model.as_stored]
     else:
         costs = [job.work.load(f"survey-{index}")["costs"].tolist() for index in range(model.depth)]

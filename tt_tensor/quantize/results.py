@@ -15,24 +15,27 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 
 from tt_tensor.arguments import naming, show
 from tt_tensor.errors import CacheError, Error
 from tt_tensor.quantize.config import without_storage
 from tt_tensor.quantize.families import Layer
+from tt_tensor.quantize.groups import GROUPS, Precision
 from tt_tensor.quantize.loaders import PRECISION, RECIPES, XLA_DTYPES
 from tt_tensor.quantize.model import Model, layer_key
 from tt_tensor.quantize.workspace import Workspace, is_complete, save_tensors
 from tt_tensor.serialization.atomic import sweep_leftovers, write_atomically
 from tt_tensor.serialization.paths import access_error, make_folder
 from tt_tensor.weights.documents import is_whole, read_json_object
-from tt_tensor.weights.formats.stored import AnyFile, File
+from tt_tensor.weights.formats.stored import AnyFile
 
 _WORK = ".quantizing"
 _SETTINGS = "settings.json"
 _REPORT = "quantization.json"
 _CONFIG = "config.json"
 _INDEX = "model.safetensors.index.json"
+_BITS = {"bfloat4_b": 4, "bfloat8_b": 8}
 
 
 @dataclass(frozen=True)
@@ -118,25 +121,27 @@ class ResultFolder:
         finally:
             os.close(descriptor)
 
-    def finished(self) -> Quantization | None:
-        """Return the report of an earlier run that left nothing to compute. A lost copy of a file is made again."""
+    def earlier_report(self) -> Quantization | None:
         if not (self._path / _REPORT).exists():
             return None
         saved = self._read_own(self._path / _REPORT)
-        if (self._path / _WORK).exists() or not all(map(self.has_layer, range(self._model.depth + 1))):
-            return None
-        try:
-            lost = {name for name in (*self._essentials, *saved.pop("files", ())) if not (self._path / name).exists()}
-            if lost - self._companions.keys():
-                return None
+        saved.pop("files", None)
+        with self._refusing_an_edited_report():
             scores = [Score(**_with_nans(fields)) for fields in saved.pop("scores")]
             tensors = [QuantizedTensor(**_with_nans(fields)) for fields in saved.pop("tensors")]
-            report = Quantization(scores, tensors, **saved)
-        except (KeyError, TypeError, AttributeError):
-            raise CacheError(f"{self._path / _REPORT} was edited; name another folder") from None
+            return Quantization(scores, tensors, **saved)
+
+    def restore(self) -> bool:
+        """Give a finished folder back its lost files, if all of them are copies. Tell whether it is now whole."""
+        with self._refusing_an_edited_report():
+            names = {*self._essentials, *self._read_own(self._path / _REPORT).get("files", ())}
+            lost = {name for name in names if not (self._path / name).exists()}
+        if lost - self._companions.keys() or not all(map(self.has_layer, range(self._model.depth + 1))):
+            return False
         for name in lost:
-            _copy(self._companions[name], self._path / name)
-        return report
+            self._copy(name)
+        shutil.rmtree(self._path / _WORK, ignore_errors=True)
+        return True
 
     def begin(self) -> None:
         settings = self._path / _WORK / _SETTINGS
@@ -148,6 +153,22 @@ class ResultFolder:
         _refuse_other_files(self._path, own if (self._path / _REPORT).exists() else own - {_CONFIG})
         make_folder(str(settings.parent))
         self._write_json(f"{_WORK}/{_SETTINGS}", {"settings": self._settings})
+
+    def keep_layers(self, report: Quantization) -> Precision:
+        """Note a finished run's layers as done, so that only lost ones are made again. Return that run's bits."""
+        reported = {tensor.key: tensor for tensor in report.tensors}
+        precision = []
+        with self._refusing_an_edited_report():
+            for index, storage in enumerate(self._model.as_stored):
+                bits, errors = {}, {}
+                for group in GROUPS:
+                    for key in storage.stored_keys(group):
+                        tensor = reported[layer_key(index, key)]
+                        bits[group.name] = _BITS[tensor.dtype]
+                        errors[key] = torch.tensor(float(tensor.error))
+                self.work.save(f"errors-{index}", errors)
+                precision.append(bits)
+        return precision
 
     def has_layer(self, index: int) -> bool:
         return is_complete(self._path / self._shard(index))
@@ -164,7 +185,7 @@ class ResultFolder:
         )
 
     def write_loader_files(self, texts: dict[str, str]) -> None:
-        """Call this before rounding, so that a finished folder's weights are never replaced by ones of other dtypes."""
+        """Call this before rounding, so that a finished folder never gets a layer of other dtypes than it names."""
         if self._is_kept(PRECISION) and read_json_object(str(self._path / PRECISION)) != json.loads(texts[PRECISION]):
             raise CacheError(
                 f"{self._path} lacks a file, and its {PRECISION} is not what this run would write; name another folder"
@@ -176,14 +197,16 @@ class ResultFolder:
     def finish(self, report: Quantization) -> None:
         """Write everything but the layers, and delete the work."""
         model = self._model
-        save_tensors(self._path / self._shard(model.depth), {key: model.read(key) for key in model.other_keys()})
+        if not self.has_layer(model.depth):
+            save_tensors(self._path / self._shard(model.depth), {key: model.read(key) for key in model.other_keys()})
         shards = {layer_key(n, name): self._shard(n) for n, each in enumerate(model.as_stored) for name in each.shapes}
         shards |= dict.fromkeys(model.other_keys(), self._shard(model.depth))
         size = sum((self._path / name).stat().st_size for name in set(shards.values()))
-        self._write_json(_INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
-        for name, file in self._companions.items():
+        if not self._is_kept(_INDEX):
+            self._write_json(_INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
+        for name in self._companions:
             if not self._is_kept(name):
-                _copy(file, self._path / name)
+                self._copy(name)
         fields = asdict(report, dict_factory=_without_nans)
         self._write_json(_REPORT, {"settings": self._settings, **fields, "files": self._extras})
         if not self._is_kept(_CONFIG):
@@ -193,6 +216,30 @@ class ResultFolder:
     def _is_kept(self, name: str) -> bool:
         """Once a run has finished, the user may have edited any text in the folder."""
         return (self._path / _REPORT).exists() and (self._path / name).exists()
+
+    def _copy(self, name: str) -> None:
+        """A private file stays private. It gets its mode while it is empty, so it is made among the work."""
+        file = self._companions[name]
+        path = self._path / name
+        draft = self._path / _WORK / "copy"
+        make_folder(str(draft.parent))
+        make_folder(str(path.parent))
+        try:
+            draft.unlink(missing_ok=True)
+            draft.touch(os.stat(file.path).st_mode & 0o666 | 0o600)
+            write_atomically(draft, [file.map().data])
+            draft.replace(path)
+        except Error:
+            raise
+        except OSError as error:
+            raise access_error("write", str(path), error) from None
+
+    @contextlib.contextmanager
+    def _refusing_an_edited_report(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, TypeError, AttributeError):
+            raise CacheError(f"{self._path / _REPORT} was edited; name another folder") from None
 
     def _shard(self, index: int) -> str:
         return f"model-{index + 1:05}-of-{self._model.depth + 1:05}.safetensors"
@@ -210,17 +257,6 @@ class ResultFolder:
             if settings.get(name) != self._settings.get(name):
                 raise CacheError(f"{self._path} is from a run with another {name}; delete it, or name another folder")
         return saved
-
-
-def _copy(file: AnyFile, path: Path) -> None:
-    """A private file stays private."""
-    make_folder(str(path.parent))
-    if isinstance(file, File):
-        try:
-            path.touch(os.stat(file.path).st_mode & 0o666 | 0o600)  # the file that replaces it takes its mode
-        except OSError as error:
-            raise access_error("write", str(path), error) from None
-    write_atomically(path, [file.map().data])
 
 
 def _without_nans(fields: list[tuple[str, Any]]) -> dict[str, Any]:

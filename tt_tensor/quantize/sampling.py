@@ -15,6 +15,7 @@ from tt_tensor.quantize.model import Model, layer_key
 from tt_tensor.quantize.openings import OPENINGS
 from tt_tensor.quantize.placement import room_on
 from tt_tensor.quantize.workspace import Job
+from tt_tensor.weights.formats.stored import AnyFile, Array
 
 _LENGTH = 128  # a model soon strays from an opening, and attention costs more with each token
 _MOST_CACHE_BYTES = 4 << 30  # the passages that are written at once share each reading of the weights
@@ -95,6 +96,7 @@ class _Writer:
     def __init__(self, job: Job, rounds: tuple[Tensor, ...]) -> None:
         self._job = job
         self._rounds = rounds
+        self._maps: dict[AnyFile, Array] = {}
 
     def write(self, number: int) -> Tensors:
         job, decoder = self._job, self._job.decoder
@@ -126,10 +128,12 @@ class _Writer:
     def _mapped_layer(self, index: int) -> Layer:
         """The layer as views of files. What has to be decoded is decoded once, into a file of our own."""
         model = self._job.model
-        stored = model.stored_layer(index)
-        decoded = [name for name in stored if not model.is_mapped(layer_key(index, name))]
-        if sizes := [stored[name].numel() for name in decoded]:
+        storage = model.as_stored[index]
+        keys = {name: layer_key(index, name) for name in storage.shapes}
+        stored = {name: model.view(key, self._maps) for name, key in keys.items() if model.is_mapped(key)}
+        decoded = [name for name in keys if name not in stored]
+        if sizes := [math.prod(storage.shapes[name]) for name in decoded]:
             parts = torch.split(self._job.work.scratch([sum(sizes)], torch.bfloat16), sizes)
             for name, part in zip(decoded, parts, strict=True):
-                stored[name] = part.view(stored[name].shape).copy_(stored[name])
-        return model.as_stored[index].split(stored)
+                stored[name] = part.view(storage.shapes[name]).copy_(model.read(keys[name]))
+        return storage.split(stored)
