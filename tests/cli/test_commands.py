@@ -91,6 +91,21 @@ def test_compare_fails_past_a_limit(run):
     run("compare two --max-relative-error 1000%", 1)
 
 
+def test_a_limit_does_not_pass_a_file_that_was_not_measured(run, tmp_path):
+    (tmp_path / "head.py").write_text(
+        "import tt_tensor as tt\n"
+        "def recipe(source, target):\n"
+        "    yield tt.checkpoint.Output('head', source['lm_head.weight'], tt.bfloat4_b)\n"
+    )
+    run("convert model out --no-sync")
+    run("compare model out --max-relative-error 2%")
+    run("convert model out --no-sync --recipe head.py")
+    assert "warning: no weight of the source leads to 1 of the files" in run("compare model out").err
+    for limit in ("--max-relative-error 2%", "--min-pcc 0.999"):
+        assert "head_dtype_BFLOAT4_B" in run(f"compare model out {limit}", 1).err
+        assert "cannot be measured" in run(f"compare model out {limit} --recipe default --json", 1).err
+
+
 def test_inspect_goes_on_past_what_it_cannot_read(run):
     write_checkpoint("three", dict.fromkeys("abc", np.ones(2, np.float32)))
     run("convert three out --no-sync")

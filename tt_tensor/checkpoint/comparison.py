@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tt_tensor.arguments import naming
+from tt_tensor.arguments import as_flag, naming
 from tt_tensor.checkpoint.fresh_file import FreshFile
 from tt_tensor.checkpoint.inventory import Options, cache_files, expected_tasks
 from tt_tensor.checkpoint.job import Task, make_job
@@ -49,6 +49,10 @@ class Limits(NamedTuple):
     max_relative_error: float | None
     min_pcc: float | None
 
+    @property
+    def any_set(self) -> bool:
+        return self != (None, None)
+
     def allow(self, comparison: Comparison) -> bool:
         is_near = self.max_relative_error is None or comparison.relative_error <= self.max_relative_error
         return is_near and (self.min_pcc is None or comparison.pcc >= self.min_pcc)
@@ -66,17 +70,20 @@ def compare(
     raw: bool = False,
     revision: str | None = None,
     subfolder: str | None = None,
+    strict: bool = False,
 ) -> list[Comparison]:
     """Return the error of each file in `cache`, worst first. With no cache, convert in memory and write nothing.
 
     The recipe and target default to those that the files record. A Python recipe runs only if it is named.
+    A file that no weight of the source leads to is left out with a warning. With `strict`, it is a `CacheError`.
     """
+    strict = as_flag(strict, "strict")
     checkpoint = as_checkpoint(source, raw, revision, subfolder)
     if cache is None:
         job = make_job(checkpoint, recipe, Target(board, mesh, dtype, rounding=rounding))
         comparisons = [_compare(task, job.origin, None, rounding) for task in job.tasks]
     else:
-        tasks = _tasks_by_path(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh, rounding))
+        tasks = _tasks_by_path(as_path(cache), checkpoint, Options(recipe, dtype, board, mesh, rounding), strict)
         comparisons = [_compare(task, origin, path, rounding) for path, (task, origin) in tasks.items()]
     return sorted(comparisons, key=_badness, reverse=True)
 
@@ -85,7 +92,7 @@ def _badness(comparison: Comparison) -> float:
     return math.inf if math.isnan(comparison.relative_error) else comparison.relative_error
 
 
-def _tasks_by_path(cache: str, source: Checkpoint, options: Options) -> dict[str, tuple[Task, Origin]]:
+def _tasks_by_path(cache: str, source: Checkpoint, options: Options, strict: bool) -> dict[str, tuple[Task, Origin]]:
     paths = cache_files(cache)
     expected = expected_tasks(paths, source, options)
     expected.require_recipes()
@@ -94,7 +101,13 @@ def _tasks_by_path(cache: str, source: Checkpoint, options: Options) -> dict[str
     if len(strangers) == len(paths):
         raise CacheError(f"no weight of the source leads to the files of {cache}; {advice}")
     if strangers:
-        warn(f"no weight of the source leads to {len(strangers)} files, such as {strangers[0]}; {advice}", UserWarning)
+        left_out = f"no weight of the source leads to {len(strangers)} of the files, such as {strangers[0]}"
+        if strict:
+            raise CacheError(
+                f"{left_out}, so they cannot be measured; {advice}. Or prune them, or name no cache to measure "
+                "what the recipe makes"
+            )
+        warn(f"{left_out}; {advice}", UserWarning)
     return {path: expected.tasks[path] for path in paths if path in expected.tasks}
 
 

@@ -127,7 +127,7 @@ def cache_files(path: str) -> list[str]:
 
 
 def no_files(path: str) -> CacheError:
-    return CacheError(f"{path} holds no {SUFFIX} file")
+    return CacheError(f"{path} holds no {SUFFIX} file; name a cache, such as the folder that `convert` wrote")
 
 
 def with_progress(paths: list[str], progress: Callable[[int, int], object] | None) -> Iterator[str]:

@@ -140,12 +140,13 @@ def compare(
 ) -> int:
     """Show each weight's error against the source, worst first.
 
-    With no CACHE, convert in memory and write nothing. Exits with 1 if a file is past a limit that you set.
+    With no CACHE, convert in memory and write nothing. With a limit, exits with 1 if a file is past it, or cannot be
+    measured.
     """
     from tt_tensor.checkpoint.comparison import Limits
 
     limits = Limits(max_relative_error, min_pcc)
-    comparisons = checkpoint.compare(source, cache, **options)
+    comparisons = checkpoint.compare(source, cache, strict=limits.any_set, **options)
     _show(comparisons, as_json, reports.show_comparisons, limits, show_all)
     return 0 if all(map(limits.allow, comparisons)) else 1
 

@@ -123,7 +123,7 @@ def show_comparisons(comparisons: list[Comparison], limits: Limits, show_all: bo
         say(f"The lowest pcc is {min(c.pcc for c in measured):.6f}.")
     if len(measured) < len(comparisons):
         say(f"A NaN or an infinity came or went in {counted(len(comparisons) - len(measured), 'file')}.")
-    if limits != (None, None):
+    if limits.any_set:
         say(f"Past the limit: {sum(not limits.allow(c) for c in comparisons) or 'none'}.")
 
 
