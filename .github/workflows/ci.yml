@@ -80,7 +80,8 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
-      - run: pipx run build --sdist
+      - name: Build the sdist, and prove it by building a wheel from it
+        run: pipx run build
       - uses: actions/upload-artifact@v4
         with:
           name: dist-sdist
