@@ -191,6 +191,27 @@ def test_a_failure_is_one_line(run, line, status, message):
     assert os.listdir() == ["model"]
 
 
+def test_what_a_recipe_prints_stays_out_of_the_json(run, tmp_path):
+    (tmp_path / "chatty.py").write_text(
+        "import tt_tensor as tt\n"
+        "def recipe(source, target):\n"
+        "    print('hello')\n"
+        "    yield tt.checkpoint.Output('head', source['lm_head.weight'])\n"
+    )
+    for line in ("convert model out", "plan model", "compare model", "verify out --source model"):
+        printed = run(f"{line} --recipe chatty.py --json")
+        assert json.loads(printed.out) and "hello" in printed.err
+    assert json.loads(run("prune out --source model --recipe chatty.py --json").out)["kept"] == 1
+    assert run("plan model --recipe chatty.py").out.startswith("hello")
+
+
+def test_a_closed_standard_output_is_no_failure(run):
+    command = ["sh", "-c", '"$0" -m tt_tensor convert model out --no-sync >&-', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    run("verify out --source model")
+
+
 def test_ctrl_c(run, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt

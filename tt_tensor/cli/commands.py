@@ -33,6 +33,11 @@ def _show(result: Any, as_json: bool, for_people: Callable[..., None], *argument
         for_people(result, *arguments)
 
 
+def _prints_aside(as_json: bool) -> contextlib.AbstractContextManager[object]:
+    """What a Python recipe prints must not land in the JSON."""
+    return contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext()
+
+
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(tt_tensor.__version__, message="tt-tensor %(version)s")
 @click.option("--cmake-dir", is_flag=True, help="Print the folder in which CMake finds the C++ library.")
@@ -68,7 +73,7 @@ def convert(source: str, out: str, no_sync: bool, allow_flattening: bool, as_jso
     up to date are left alone.
     """
     start = time.perf_counter()
-    with flattening(allow_flattening), Progress() as progress:
+    with _prints_aside(as_json), flattening(allow_flattening), Progress() as progress:
         result = checkpoint.convert(source, out, sync=not no_sync, progress=progress.show_bytes, **options)
     _show(result, as_json, reports.show_conversion, out, time.perf_counter() - start)
 
@@ -80,7 +85,9 @@ def convert(source: str, out: str, no_sync: bool, allow_flattening: bool, as_jso
 @json_option
 def plan(source: str, show_all: bool, as_json: bool, **options: Any) -> None:
     """List what convert would write, largest first, and whether it fits the board."""
-    _show(checkpoint.plan(source, **options), as_json, reports.show_plan, show_all)
+    with _prints_aside(as_json):
+        result = checkpoint.plan(source, **options)
+    _show(result, as_json, reports.show_plan, show_all)
 
 
 @commands.command()
@@ -115,7 +122,7 @@ def verify(cache: str, show_all: bool, as_json: bool, **options: Any) -> int:
 
     CACHE is a file or a folder. The recipe and target default to those that its files record.
     """
-    with Progress() as progress:
+    with _prints_aside(as_json), Progress() as progress:
         result = checkpoint.verify(cache, progress=progress.show_bytes, **options)
     _show(result, as_json, reports.show_verification, show_all)
     return 0 if result.ok else 1
@@ -146,7 +153,8 @@ def compare(
     from tt_tensor.checkpoint.comparison import Limits
 
     limits = Limits(max_relative_error, min_pcc)
-    comparisons = checkpoint.compare(source, cache, strict=limits.any_set, **options)
+    with _prints_aside(as_json):
+        comparisons = checkpoint.compare(source, cache, strict=limits.any_set, **options)
     _show(comparisons, as_json, reports.show_comparisons, limits, show_all)
     return 0 if all(map(limits.allow, comparisons)) else 1
 
@@ -182,7 +190,9 @@ def prune(cache: str, as_json: bool, **options: Any) -> None:
 
     The recipe and target default to those that the files record. `run --report FILE` saves a report.
     """
-    _show(checkpoint.prune(cache, **options), as_json, reports.show_pruning)
+    with _prints_aside(as_json):
+        result = checkpoint.prune(cache, **options)
+    _show(result, as_json, reports.show_pruning)
 
 
 @commands.command()
@@ -281,7 +291,9 @@ def run(
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run `tt-tensor`, and exit with 0, with 1 after a failure, or with 2 for a command line that makes no sense."""
     gc.freeze()  # so that no collection, and above all the one at exit, walks the imported modules
-    if sys.stderr is None:  # it was closed, as by `2>&-`
+    if sys.stdout is None:  # it was closed, as by `>&-`
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    if sys.stderr is None:
         sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     try:
         status = commands.main(arguments, prog_name="tt-tensor", standalone_mode=False)
