@@ -280,3 +280,4 @@ def test_convert_imports_only_what_it_needs(run):
     imported = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
     assert "tt_tensor.checkpoint.conversion" in imported
     assert not imported & {"torch", "rich.console", "concurrent.futures", "tt_tensor.checkpoint.inventory"}
+    assert not imported & {"html", "logging"}

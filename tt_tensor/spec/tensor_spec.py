@@ -8,7 +8,6 @@ from typing import Any, overload
 
 from tt_tensor.arguments import as_ints, call_form, expect, named
 from tt_tensor.errors import SpecError
-from tt_tensor.spec import picture
 from tt_tensor.spec.cores import CoreRange, CoreRangeSet, as_grid
 from tt_tensor.spec.dtype import DataType, DataTypeLike, item_size
 from tt_tensor.spec.memory_config import (
@@ -224,6 +223,8 @@ class TensorSpec(Value):
         )
 
     def _repr_html_(self) -> str:
+        from tt_tensor.spec import picture  # only notebooks need it
+
         return picture.page(repr(self), picture.panels_of(self.shape, self.padded_shape, self.tensor_layout))
 
 

@@ -2,14 +2,13 @@
 
 import functools
 import glob
-import logging
 import os
 import posixpath
 import re
 import time
 import urllib.parse
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +18,9 @@ from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.weights.folder import USUAL_NAMES, WEIGHT_SUFFIXES, Folder
 from tt_tensor.weights.formats.stored import AnyFile, File
+
+if TYPE_CHECKING:
+    import logging
 
 T = TypeVar("T")
 
@@ -252,6 +254,8 @@ def _range(file: HubFile, start: int, end: int) -> bytes:
 
 def _ask(call: Callable[[Any], T]) -> T:
     """The library tries again when it asks about a file, but not when it lists a model or fetches a file's bytes."""
+    import logging  # a conversion of local files starts sooner without it
+
     hub = require("huggingface_hub", extra="hub")
     for handler in logging.getLogger("huggingface_hub").handlers:
         handler.addFilter(_log_without_secrets)
@@ -277,7 +281,7 @@ def _complaint(error: Exception, response: Any) -> str:
     return _SECRET.sub("...", " ".join(text.split()))[:400]
 
 
-def _log_without_secrets(record: logging.LogRecord) -> bool:
+def _log_without_secrets(record: "logging.LogRecord") -> bool:
     """The library logs the address of each request that it tries again."""
     record.msg = _SECRET.sub("...", record.getMessage())
     record.args = ()
