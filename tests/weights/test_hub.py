@@ -21,7 +21,7 @@ from support.llama import write_checkpoint
 from support.quantized import compressed_config, write_tensors
 from tt_tensor.checkpoint import Checkpoint
 from tt_tensor.weights.checkpoint import hub_model_of
-from tt_tensor.weights.hub import model_at
+from tt_tensor.weights.hub import is_address, model_at, parse_address
 
 pytest.importorskip("huggingface_hub")
 
@@ -137,6 +137,22 @@ def test_an_address_names_a_model_its_folder_or_its_file(hub):
     assert planned(hub, f"{page}/tree/v1/unet").keys() == {"old", "older"}
     assert planned(hub, f"{page}/blob/v1/unet/model-00002-of-00002.safetensors").keys() == {"older"}
     assert "'v1', and not 'v2'" in hub.run("plan", f"{page}/tree/v1", "--revision", "v2", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "parts"),
+    [
+        ("https://hf.co/some/model-1.5", ("some/model-1.5", None, "", None)),
+        ("huggingface.co/some/model", ("some/model", None, "", None)),
+        ("https://huggingface.co/some/model.git", ("some/model", None, "", None)),
+        ("www.huggingface.co/some/model/tree/refs/pr/12/unet", ("some/model", "refs/pr/12", "unet", None)),
+        ("https://huggingface.co/some/model/blob/refs%2Fpr%2F1/a/b.pt#top", ("some/model", "refs/pr/1", "a", "b.pt")),
+        ("https://huggingface.co/gpt2/tree/main", ("gpt2", "main", "", None)),
+    ],
+)
+def test_an_address_is_understood_as_people_copy_it(url, parts):
+    assert is_address(url)
+    assert parse_address(url) == parts
 
 
 def test_another_address_is_refused_without_its_secrets(hub):

@@ -29,7 +29,8 @@ _PASSING_STATUSES = (500, 502, 503, 504)
 _PAGE = 4096  # small reads share a request for the page that they lie in
 _TIMEOUT = 60
 _IN_CACHE = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})(?:/(.*))?")
-_PAGE_OF_MODEL = re.compile(r"/(\w[\w.-]*(?:/\w[\w.-]*)?)(?:/(tree|blob|resolve)/([^/]+)(?:/(.+?))?)?/?", re.ASCII)
+_HOSTS = ("huggingface.co", "hf.co")
+_PAGE_OF_MODEL = r"/(\w[\w.-]*?(?:/\w[\w.-]*?)?)(?:\.git|/(tree|blob|resolve)/(refs/pr/\d+|[^/]+)(?:/(.+?))?)?/?"
 # An index, a shard that says how many there are, or the one file of a model.
 _SELF_CONTAINED = re.compile(r".*\.json|.*\d[-_]of[-_]\d.*|((diffusion_)?pytorch_)?model\..*|consolidated\..*")
 # The query of an address, the user and password in one, and a token.
@@ -142,11 +143,16 @@ def could_be_model_name(name: str) -> bool:
     return not is_local and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", name, re.ASCII) is not None
 
 
+def is_address(source: str) -> bool:
+    """Browsers show an address without its scheme, and so it gets typed that way."""
+    return re.match(r"\w+://", source) is not None or source.lower().removeprefix("www.").partition("/")[0] in _HOSTS
+
+
 def parse_address(url: str) -> Address:
     """Only the path is used, so no request and no token goes to a host that `url` names."""
-    host, _, rest = re.split("[?#]", url)[0].partition("://")[2].partition("/")
-    match = _PAGE_OF_MODEL.fullmatch(f"/{rest}")
-    if not (match and url.lower().startswith(("http://", "https://")) and _is_hub(host)):
+    host, _, rest = re.sub("(?is)^https?://|[?#].*", "", url).partition("/")
+    match = re.fullmatch(_PAGE_OF_MODEL, f"/{rest}", re.ASCII)
+    if not (match and _is_hub(host)):
         raise SpecError(
             f"{_SECRET.sub('...', url)} is not the address of a Hugging Face model; "
             "give the model's name as OWNER/NAME, or download it and give its folder"
@@ -157,9 +163,8 @@ def parse_address(url: str) -> Address:
 
 
 def _is_hub(host: str) -> bool:
-    constants = require("huggingface_hub.constants", extra="hub")
-    homes = (constants.ENDPOINT, constants.HUGGINGFACE_CO_URL_HOME)
-    return host.lower().removeprefix("www.") in (urllib.parse.urlsplit(home).netloc for home in homes)
+    mirror = urllib.parse.urlsplit(require("huggingface_hub.constants", extra="hub").ENDPOINT).netloc
+    return host.lower().removeprefix("www.") in (*_HOSTS, mirror)
 
 
 def open_model(name: str, revision: str | None, subfolder: str | None) -> Folder:

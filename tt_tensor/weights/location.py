@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from typing import Any, NamedTuple
 
 from tt_tensor.arguments import naming, show
@@ -41,7 +40,7 @@ class Location(NamedTuple):
 def locate(source: str, revision: str | None = None, subfolder: str | None = None) -> Location:
     if subfolder is not None and not _is_within(subfolder):
         raise SpecError(f"got subfolder={show(subfolder)}; name a folder within the model, such as 'unet'")
-    if re.match(r"\w+://", source) and not os.path.lexists(source):
+    if hub.is_address(source) and not os.path.lexists(source):
         return _locate_address(hub.parse_address(source), revision, subfolder)
     is_file_name = source.lower().endswith((*WEIGHT_SUFFIXES, ".json"))
     if not (os.path.lexists(source) or is_file_name) and hub.could_be_model_name(source):
