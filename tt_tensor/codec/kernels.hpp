@@ -60,7 +60,7 @@ struct Kernels {
   // To block floats. The rows hold Float32 or BFloat16.
   Losses (*pack)(Rows from, const TileBlock& to);
   // As those two, where the rows are the columns of whole tiles of the usual size, and a plain element has two
-  // bytes. An instruction set may lack it.
+  // bytes. It also packs float16, through bfloat16 and with ttnn's rounding. An instruction set may lack it.
   Losses (*pack_transposed)(Rows from, const TileBlock& to);
   void (*unpack)(const TileBlock& from, Rows to);
   // From codes of eight bits to four, in a column of whole tiles with nothing between exponents and codes. It does not

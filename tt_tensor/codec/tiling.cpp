@@ -27,6 +27,9 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
                          format.element == Element::BFloat16 && narrowing == Narrowing::Away;
   const bool by_columns = kernels.pack_transposed && format.height == usual_side && format.width == usual_side &&
                           (format.code_bits || size_of(format.element) == 2) && tiling.runs_down();
+  const bool packs_float16 = values.element == Element::Float16 && format.code_bits &&
+                             format.element == Element::BFloat16 && rounding == Rounding::Ttnn &&
+                             narrowing_between(values.element, format.element, narrowing) == Narrowing::Host;
   const bool streaming = worth_streaming(tiles, format);
   const auto pack = [&](const Matrix& from, const TileBlock& to) {
     if (format.code_bits) return kernels.pack(from.rows(), to);
@@ -41,7 +44,7 @@ Losses encode(const Kernels& kernels, const Array& values, const Array& tiles, T
     block.tiles.streaming = streaming && block.whole.rows * block.whole.columns >= block_capacity / 4;
     if (by_columns && block.is_full()) {
       const Matrix columns = block.values.transposed();
-      if (direct && columns.has_rows()) return kernels.pack_transposed(columns.rows(), block.tiles);
+      if ((direct || packs_float16) && columns.has_rows()) return kernels.pack_transposed(columns.rows(), block.tiles);
       const Matrix staged = scratch(Scratch::Staged, block.whole.rows, format.element);
       const Losses converting = move_block(kernels, columns, staged, block.whole.columns, block.whole.rows, narrowing);
       return converting | kernels.pack_transposed(staged.rows(), block.tiles);

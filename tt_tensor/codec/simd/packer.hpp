@@ -173,8 +173,12 @@ struct Packer {
   // Packs the groups that run down sixteen rows. Only the finished codes are transposed.
   template <class From, int code_bits, Rounding rounding>
   static U16 pack_columns(const Byte* values, ptrdiff_t stride, Byte* exponents, Byte* codes, bool streaming) {
-    Quantizer<Ops, ColumnGroups, From, code_bits, rounding> groups(
-        [&](size_t i) { return load_floats<From>(values + ptrdiff_t(i) * stride); });
+    constexpr bool is_float16 = std::is_same_v<From, Float16>;  // which becomes a bfloat16 first
+    Quantizer<Ops, ColumnGroups, std::conditional_t<is_float16, BFloat16, From>, code_bits, rounding> groups(
+        [&](size_t i) {
+          const Byte* const row = values + ptrdiff_t(i) * stride;
+          return is_float16 ? Halves<U16>{load_bfloat16s<From>(row), U16(0)} : load_floats<From>(row);
+        });
     Byte shared[U8::size];
     U8(Ops::high_bytes(groups.exponents(), groups.exponents())).store_unaligned(shared);
     for (size_t i = 0; i < lanes; i += face_height) {
@@ -260,6 +264,10 @@ struct Packer {
   }
 
   static Losses pack_transposed(Rows from, const TileBlock& to) {
+    if (from.element == Element::Float16) {
+      return to.format.code_bits == 8 ? pack_transposed_tiles<Float16, 8, Rounding::Ttnn>(from, to)
+                                      : pack_transposed_tiles<Float16, 4, Rounding::Ttnn>(from, to);
+    }
     if (to.format.code_bits == 0) {
       return from.element == Element::Float32 ? tilize_transposed<float>(from, to)
                                               : tilize_transposed<BFloat16>(from, to);
