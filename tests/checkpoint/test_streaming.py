@@ -224,6 +224,13 @@ def test_cold_sources_are_read_in_order_and_only_a_few_tasks_ahead(model, monkey
     assert asked.empty() and sent == ([] if cached else [(start, 2**20) for start in starts[:3]])
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_reading_ahead_works_in_a_python_that_cannot_ask_what_is_cached(model, out, monkeypatch):
+    monkeypatch.delattr(os, "RWF_NOWAIT", raising=False)
+    write_checkpoint(model, {f"w{n}": np.ones((512, 512), np.float32) for n in range(5)})
+    assert convert(model, out, sync=False).written == tensor_names(out)
+
+
 def test_a_sound_file_is_checked_without_being_mapped_in(model, out, monkeypatch):
     convert(write_checkpoint(model, {"w": np.ones((1000, 1000), np.float32)}), out, sync=False)
     monkeypatch.setattr(TensorFile, "verify", lambda file: pytest.fail("it read the mapping"))

@@ -267,6 +267,8 @@ def _bring_in(stored: StoredTensor, ended: threading.Event) -> None:
 
 
 def _is_cached(descriptor: int, offset: int) -> bool:
+    if not hasattr(os, "RWF_NOWAIT"):  # conda's Pythons are built without it
+        return False
     try:
         return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) == 1
     except OSError:  # it would have to wait, or the file system cannot tell
