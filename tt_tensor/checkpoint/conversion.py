@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _MOST_THREADS = 8  # more only queue for the GIL and the disk; large tensors still use every core
-_WORKING_BYTES = 16 << 20  # a band, and the windows that it is made from
+_WORKING_BYTES = 24 << 20  # a band, and the windows that it is made from
 _SMALLEST_BUDGET = 96 << 20  # with the interpreter's own, under the 150 MB that any conversion may take
 _READ_AT_ONCE = 8 << 20  # between two looks at whether the job has ended
 _WORTH_READING_AHEAD = 1 << 18  # for a smaller file, waking a thread costs more than it saves

@@ -32,7 +32,9 @@ from tt_tensor.weights.formats.stored import Array
 from tt_tensor.weights.nodes import Reader, Tiles
 
 BAND_VOLUME = 1 << 20
-_TALLER = 4  # a band of a transposed weight is a strip down its source, and narrow strips are slow to read
+# A band of a transposed weight is a strip down its source. Each row of a strip is on another page, and finding a page
+# costs more than packing a few hundred values. So such a band is taller, the more so the fewer bytes a value takes.
+_TALLER = 4
 _PIECE_VOLUME = 1 << 19
 
 
@@ -70,17 +72,17 @@ class FreshFile:
         spec = self.task.header.spec
         if not spec.nbytes:
             self._encode(weight.read(), spec)  # refuses a dtype that no tensor can hold
-        volume, in_pieces = self._band_plan()
+        volume, piece_volume = self._band_plan()
         buffer = None
         try:
             for band in _bands_of(self.task, spec, volume):
                 if buffer is None:
                     buffer = codec.allocate(band.spec.nbytes)  # the first band is the largest
                 data = buffer[: band.spec.nbytes]
-                if not in_pieces:
+                if piece_volume is None:
                     self._encode(self._values(band.part), band.spec, out=data)
                 elif not self._pack_at_once(band, data):
-                    for part, part_spec, out in _pieces(band, data):
+                    for part, part_spec, out in _pieces(band, data, piece_volume):
                         self._encode(self._values(part), part_spec, out=out)
                 yield band, data
         except ConversionError:
@@ -140,17 +142,21 @@ class FreshFile:
                     return f"its bytes are not what {self.task.weight.node.name} gives"
         return ""
 
-    def _band_plan(self) -> tuple[int, bool]:
-        """The volume of a band, and whether to encode it in pieces. A corner of the values shows how they lie."""
+    def _band_plan(self) -> tuple[int, int | None]:
+        """The volume of a band, and of any pieces to encode it in. A corner of the values shows how they lie."""
         spec = self.task.header.spec
         if math.prod(spec.padded_shape) <= BAND_VOLUME:
-            return BAND_VOLUME, False
+            return BAND_VOLUME, None
         corner = self._values(boxes.box_of(min(size, 2) for size in spec.shape))
         is_transposed = corner.ndim >= 2 and abs(corner.strides[-2]) < abs(corner.strides[-1])
         if not is_transposed:
-            return BAND_VOLUME, False
+            return BAND_VOLUME, None
+        tall = BAND_VOLUME * _TALLER
+        if spec.layout is not Layout.TILE:
+            return tall, None
+        bytes_each = max(spec.nbytes // math.prod(spec.padded_shape), 1)
         # Values that are computed, and not mapped, must be encoded while they are in the processor's cache.
-        return BAND_VOLUME * _TALLER, spec.layout is Layout.TILE and corner.flags.writeable
+        return tall * 4 // bytes_each, _PIECE_VOLUME if corner.flags.writeable else tall
 
     def _pack_at_once(self, band: Band, data: Bytes) -> bool:
         """Try to have the weight's own steps make the block floats, as those that apply scales can."""
@@ -210,14 +216,14 @@ def _part_in(box: Box, shard: Box) -> Box:
     return boxes.pick(shard, box[added:])
 
 
-def _pieces(band: Band, data: Bytes) -> Iterator[tuple[Box, TensorSpec, Bytes]]:
+def _pieces(band: Band, data: Bytes, volume: int) -> Iterator[tuple[Box, TensorSpec, Bytes]]:
     """Cut a band of tiles into columns. Each piece pushes Python out of the cache, so the loop does little."""
     spec = band.spec
     part = band.part
     *height, columns = spec.padded_shape
     width = spec.page_shape[1]
     tiles = data.reshape(-1, columns // width, spec.page_size)
-    step = max(_PIECE_VOLUME // (math.prod(height) * width), 1) * width
+    step = max(volume // (math.prod(height) * width), 1) * width
     for at in range(0, columns, step):
         if at == 0 or at + step > columns:
             spec = make_spec((*height, min(step, columns - at)), spec.dtype, spec.layout)

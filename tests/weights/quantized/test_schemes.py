@@ -334,7 +334,7 @@ def test_verify_compares_a_file_with_no_trailer_in_bands(model, out, recipe_file
 def test_scales_that_are_applied_while_packing_give_the_bytes_of_the_products(
     tmp_path, model, out, recipe_file, monkeypatch, scale_dtype, shape, rule, rounding
 ):
-    monkeypatch.setattr("tt_tensor.checkpoint.fresh_file.BAND_VOLUME", 3072)
+    monkeypatch.setattr("tt_tensor.checkpoint.fresh_file.BAND_VOLUME", 768)
     codes, scales = random_bytes(shape, E4M3, high=120), (RANDOM.random((*shape[:-1], 1)) + 0.1).astype(scale_dtype)
     recipe = recipe_file(f'[[rule]]\nmatch = "w"\ntranspose = true\n{rule}')
     options = {"recipe": recipe, "mesh": "1x2", "rounding": rounding, "sync": False}

@@ -163,7 +163,7 @@ class Window {
   }
 
  private:
-  static constexpr Size rows_ahead = 8, narrow = 1024;
+  static constexpr Size rows_ahead = 8, narrow = 2048;
 
   Stack codes_, scales_, zero_points_;
   bool has_zero_points_;
@@ -210,25 +210,27 @@ bool pack_transposed(const Coded& codes, const std::string& kind, const Coded& s
 
   const Kernels& kernels = *available_kernels().front();
   if (!kernels.pack_transposed) return false;
-  const auto item = Size(size_of(element)), stride = height * item;
+  // With a line to spare, rows whose size is a power of two do not compete for the same few places in the cache.
+  const auto item = Size(size_of(element)), stride = height * item + Size(cache_line);
   const auto decode_rows = as_bfloat16 ? &Window::decode<std::uint16_t> : &Window::decode<float>;
   const Size down = tiles.shape(1), across = tiles.shape(2), tile_bytes = tiles.shape(3);
   const Rounding rounding = search ? Rounding::Search : Rounding::Ttnn;
   Byte* const first_tile = tiles.mutable_data();
-  std::vector<Byte> strip(size_t(side * stride));
+  std::vector<Byte> room(size_t(side * stride) + cache_line);
+  Byte* const strip = room.data() + -reinterpret_cast<std::uintptr_t>(room.data()) % cache_line;
 
   const py::gil_scoped_release released;
   for (Size index = 0; index < window.matrices(); ++index) {
     const Window::Matrix matrix = window.matrix(index);
     for (Size x = 0; x < across; ++x) {
       const Size next = (x + 1) * side;
-      (window.*decode_rows)(matrix, x * side, next, strip.data(), stride, false);
+      (window.*decode_rows)(matrix, x * side, next, strip, stride, false);
       for (Size y = 0; y < down; ++y) {
         // A few of the next rows with each tile, so that they arrive while it is packed.
         window.prefetch(matrix, next + y * side / down, next + (y + 1) * side / down);
         Byte* const tile = first_tile + ((index * down + y) * across + x) * tile_bytes;
         const TileBlock to{tile, across * tile_bytes, tile_bytes, 0, usual_side, 1, format, rounding};
-        if (kernels.pack_transposed({strip.data() + y * side * item, stride, element}, to)) return false;
+        if (kernels.pack_transposed({strip + y * side * item, stride, element}, to)) return false;
       }
     }
   }
