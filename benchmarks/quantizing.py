@@ -2,7 +2,7 @@
 
     python benchmarks/quantizing.py MODEL [OPTION ...]
 
-MODEL is what the command takes, or a number: so many made-up layers of an 8B Llama, with a small vocabulary.
+MODEL is what the command takes, or a number: so many made-up layers of an 8B Llama, with its vocabulary.
 It reads /proc, so it needs Linux.
 """
 
@@ -28,7 +28,7 @@ def anonymous_mb(process: subprocess.Popen[bytes]) -> int:
 def main(model: str, *options: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         if model.isdigit():
-            write_llama(f"{folder}/model", layers=int(model), dim=4096, hidden=14336, heads=32, vocab=4096)
+            write_llama(f"{folder}/model", layers=int(model), dim=4096, hidden=14336, heads=32, vocab=128256)
             model = f"{folder}/model"
         start = time.perf_counter()
         peak = 0

@@ -218,8 +218,11 @@ def quantize(source: str, out: str, as_json: bool, **options: Any) -> None:
     Granite MoE. OUT becomes a checkpoint whose values ttnn packs without loss. If a run is killed, the same command
     goes on from where it was.
     """
-    # torch reads this as it is imported. Threads that spin make sampling several times slower on a busy machine.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # torch reads these as it is imported. Threads that spin for long make sampling several times slower on a busy
+    # machine, and waking them for each small product makes it half as fast on a quiet one.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     import tt_tensor.quantize
 
     with Progress() as progress:
