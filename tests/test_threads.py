@@ -163,6 +163,23 @@ def test_python_exits_cleanly_while_a_daemon_thread_converts():
     assert child.returncode == 0
 
 
+@pytest.mark.parametrize("op", ["gather(x, 1, index)", "scatter(x, 1, index, x)", "repeat_interleave(x, 3, 1)"])
+def test_python_exits_cleanly_while_a_daemon_thread_moves_values(op):
+    child = python(f"""
+        import threading, time, numpy as np, tt_tensor as tt
+        x, index = tt.from_numpy(np.ones((512, 512), np.float32)), tt.from_numpy(np.ones((512, 512), np.uint32))
+        tt.{op}
+        def keep_moving():
+            while True:
+                tt.{op}
+        for _ in range(4):
+            threading.Thread(target=keep_moving, daemon=True).start()
+        time.sleep(0.1)
+    """)
+    child.communicate(timeout=120)
+    assert child.returncode == 0
+
+
 def test_work_is_shared_out_even_if_no_thread_can_start(monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")

@@ -10,6 +10,7 @@
 
 #include "tt_tensor/codec/stack.hpp"
 #include "tt_tensor/codec/tile_format.hpp"
+#include "tt_tensor/native/interruptible.hpp"
 #include "tt_tensor/native/module.hpp"
 
 namespace tt_tensor::core_binding {
@@ -142,7 +143,7 @@ void move_groups(const py::array& from, std::vector<size_t> rows, std::uint32_t 
   for (py::ssize_t dim = 0; dim < outer; ++dim) {
     if (from.shape(dim) > 1) stack.axes.push_back({size_t(from.shape(dim)), from.strides(dim), to.strides(dim)});
   }
-  py::gil_scoped_release released;
+  const WithoutGil released;
   for (size_t begin = 0; begin < stack.size(); begin += matrices_at_once) {
     for (const Starts matrix : stack.matrices(begin, std::min(begin + matrices_at_once, stack.size()))) {
       source.data = matrix.first;

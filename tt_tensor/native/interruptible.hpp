@@ -23,6 +23,17 @@ inline void take_gil(PyThreadState* state) {
   guard.returned = true;
 }
 
+// Use this in place of pybind11's `gil_scoped_release`, which aborts in that way.
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() { take_gil(state_); }
+
+ private:
+  PyThreadState* const state_ = PyEval_SaveThread();
+};
+
 // Calls `job(workers)`, which hands `workers` to `parallel_for`. Raises what a signal handler raised meanwhile.
 template <class Job>
 void run_interruptibly(std::size_t threads, const Job& job) {

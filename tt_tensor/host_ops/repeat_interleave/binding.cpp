@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "tt_tensor/native/interruptible.hpp"
 #include "tt_tensor/native/lines.hpp"
 #include "tt_tensor/native/module.hpp"
 
@@ -15,7 +16,7 @@ void repeat(const py::array& values_array, std::uint32_t repeats, std::uint32_t 
     if (skipped >= repeats || (skipped + out.shape(1) - 1) / repeats >= values.shape(1)) {
       throw py::value_error("the values do not fill the result");
     }
-    py::gil_scoped_release released;
+    const WithoutGil released;
     const std::size_t length = out.shape(1), after = out.shape(2);
     for (std::size_t i = 0; i < out.shape(0); ++i) {
       const Bits* from = &values(i, 0, 0);

@@ -1,3 +1,4 @@
+#include "tt_tensor/native/interruptible.hpp"
 #include "tt_tensor/native/lines.hpp"
 #include "tt_tensor/native/module.hpp"
 
@@ -11,7 +12,7 @@ void scatter(const py::array& values_array, const py::array& index_array, const 
     auto out = lines<Bits>(out_array);
     require_same_lines(out, index);
     if (index.shape() != values.shape()) throw py::value_error("the values need the shape of the index");
-    py::gil_scoped_release released;
+    const WithoutGil released;
     for (std::size_t i = 0; i < index.shape(0); ++i)
       for (std::size_t j = 0; j < index.shape(1); ++j)
         for (std::size_t k = 0; k < index.shape(2); ++k) {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "tt_tensor/codec/kernels.hpp"
+#include "tt_tensor/native/interruptible.hpp"
 #include "tt_tensor/native/module.hpp"
 #include "tt_tensor/weights/quantized/rows.hpp"
 
@@ -184,7 +185,7 @@ void decode(const Coded& codes, const std::string& kind, const Coded& scales, co
                       {target.rows(), target.columns()});
   window.require_stack(target);
 
-  const py::gil_scoped_release released;
+  const WithoutGil released;
   const auto decode_rows = item_size == 4 ? &Window::decode<float> : &Window::decode<std::uint16_t>;
   for (Size index = 0; index < window.matrices(); ++index) {
     (window.*decode_rows)(window.matrix(index), 0, target.rows(), const_cast<std::uint8_t*>(target.matrix(index)),
@@ -219,7 +220,7 @@ bool pack_transposed(const Coded& codes, const std::string& kind, const Coded& s
   std::vector<Byte> room(size_t(side * stride) + cache_line);
   Byte* const strip = room.data() + -reinterpret_cast<std::uintptr_t>(room.data()) % cache_line;
 
-  const py::gil_scoped_release released;
+  const WithoutGil released;
   for (Size index = 0; index < window.matrices(); ++index) {
     const Window::Matrix matrix = window.matrix(index);
     for (Size x = 0; x < across; ++x) {
