@@ -29,7 +29,7 @@ from tt_tensor.checkpoint import (
     verify,
 )
 from tt_tensor.checkpoint.job import make_job
-from tt_tensor.serialization import TensorFile, writer
+from tt_tensor.serialization import TensorFile, atomic
 from tt_tensor.weights.formats.stored import StoredTensor
 
 VALUES = np.random.default_rng(0).standard_normal((3, 72, 200), np.float32)
@@ -40,7 +40,7 @@ MESH = tt.MeshShape(2, 2)
 def small_bands(monkeypatch):
     monkeypatch.setattr(fresh_file, "BAND_VOLUME", 3000)
     monkeypatch.setattr(fresh_file, "_PIECE_VOLUME", 4096)
-    monkeypatch.setattr(writer, "_GATHERED", 5000)
+    monkeypatch.setattr(atomic, "_BLOCK_SIZE", 5000)
 
 
 def cast_and_transposed(w):
@@ -82,6 +82,13 @@ def test_bands_give_the_file_of_the_whole(model, out, tmp_path, small_bands, sou
         assert file_of(out, f"w{name}").read_bytes().startswith((tmp_path / "whole.tensorbin").read_bytes())
 
 
+def test_a_body_that_ends_with_a_block_gets_one_trailer(model, out, tmp_path, monkeypatch):
+    convert(write_checkpoint(model, {"w": VALUES}), out)
+    monkeypatch.setattr(atomic, "_BLOCK_SIZE", 8)
+    convert(model, tmp_path / "in blocks")
+    assert contents(tmp_path / "in blocks") == contents(out)
+
+
 def test_a_scalar_is_not_repeated_in_the_bands_of_its_padding(model, out, monkeypatch):
     monkeypatch.setattr(fresh_file, "BAND_VOLUME", 20)
     write_checkpoint(model, {"w": np.array(3, np.float32)})
@@ -97,7 +104,7 @@ def test_a_scalar_is_not_repeated_in_the_bands_of_its_padding(model, out, monkey
 def test_a_quantized_weight_is_decoded_band_by_band(model, out, recipe_file, monkeypatch, scale, transpose):
     monkeypatch.setattr(fresh_file, "BAND_VOLUME", 1 << 14)
     monkeypatch.setattr(fresh_file, "_PIECE_VOLUME", 1 << 13)
-    monkeypatch.setattr(writer, "_GATHERED", 0)
+    monkeypatch.setattr(atomic, "_BLOCK_SIZE", 4096)
     monkeypatch.setattr("tt_tensor.weights.formats.stored._SAMPLED_WHOLE", 1 << 16)
     random = np.random.default_rng(0)
     codes = random.standard_normal((1000, 992)).astype(ml_dtypes.float8_e4m3fn)

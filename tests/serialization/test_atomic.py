@@ -64,11 +64,26 @@ def test_one_call_writes_all_parts_and_the_sync_precedes_the_rename(path, monkey
 
 @pytest.mark.parametrize("most", [1, 3, 7, 1000])
 def test_short_writes_and_long_parts_are_continued(path, monkeypatch, most):
-    monkeypatch.setattr(atomic, "_BYTES_PER_CALL", 10)
+    monkeypatch.setattr(atomic, "_BLOCK_SIZE", 10)
     monkeypatch.setattr(os, "writev", lambda descriptor, parts: os.write(descriptor, b"".join(parts)[:most]))
     parts = [bytes(range(size)) for size in (3, 0, 25, 10, 1, 1, 7)]
     write_atomically(path, parts)
     assert path.read_bytes() == b"".join(parts)
+
+
+@pytest.mark.parametrize("sizes", [(), (0,), (10,), (3, 0, 25, 10, 1, 1), (3, 7, 20, 4)])
+def test_blocks_are_whole_and_outlast_the_reuse_of_a_fleeting_part(monkeypatch, sizes):
+    monkeypatch.setattr(atomic, "_BLOCK_SIZE", 10)
+
+    def parts():
+        shared = memoryview(bytearray(25))
+        for index, size in enumerate(sizes):
+            shared[:] = bytes([index]) * 25
+            yield shared[:size]
+
+    whole = b"".join(bytes([index]) * size for index, size in enumerate(sizes))
+    blocks = [b"".join(block) for block in atomic.in_blocks(parts(), fleeting=True)]
+    assert blocks == [whole[at : at + 10] for at in range(0, len(whole), 10)]
 
 
 def test_more_parts_than_one_call_takes(path):

@@ -20,7 +20,7 @@ namespace tt_tensor {
 namespace {
 
 constexpr size_t bytes_per_read = 2 << 20;
-constexpr size_t bytes_per_write = 1 << 18;  // atomic.py says why
+constexpr size_t block_size = 1 << 18;  // atomic.py says why a file is written in these
 constexpr int write_attempts = 5;
 
 [[noreturn]] void refuse_access(std::string_view action, int cause) {
@@ -87,10 +87,13 @@ bool write_and_rename(const std::filesystem::path& path, const std::vector<std::
   try {
     flock(file.get(), LOCK_EX | LOCK_NB);  // some network file systems have no locks
     if (replaces) inherit_access(file.get(), path.c_str(), old);
+    size_t position = 0;
     for (auto left : parts) {
       while (!left.empty()) {
-        const size_t count = std::min(left.size(), bytes_per_write);
-        left = left.subspan(system_call("write", [&] { return write(file.get(), left.data(), count); }));
+        const size_t count = std::min(left.size(), block_size - position % block_size);
+        const size_t written = system_call("write", [&] { return write(file.get(), left.data(), count); });
+        left = left.subspan(written);
+        position += written;
       }
     }
     system_call("write", [&] { return fsync(file.get()); });

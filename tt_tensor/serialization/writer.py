@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
-from tt_tensor.serialization.atomic import Part, stream_atomically
+from tt_tensor.serialization.atomic import Part, in_blocks, stream_atomically
 from tt_tensor.serialization.header import ALIGNMENT, Header, encode_header
 from tt_tensor.serialization.paths import FilePath
 from tt_tensor.serialization.replicas import Shards, loadable_topology, merge_replicas
@@ -11,8 +11,6 @@ from tt_tensor.spec.mesh import MeshCoordinate, MeshShape
 from tt_tensor.spec.tensor_spec import TensorSpec
 from tt_tensor.spec.topology import TensorTopology
 from tt_tensor.spec.value import round_up
-
-_GATHERED = 1 << 19  # smaller bands are copied and written together, so that a small file takes one call
 
 
 def file_parts(spec: TensorSpec, mesh_shape: MeshShape, topology: TensorTopology, shards: Shards) -> list[Part]:
@@ -33,33 +31,32 @@ def write_bands(
 ) -> int:
     """Write a cache file whose shards are made on the way, and return its size. A band may not span two shards."""
     size = file_size(header, provenance)
-    shard_size = header.spec.nbytes
-    gap = bytes(-shard_size % ALIGNMENT)
+    body_size = len(encode_header(header)) + header.payload_size
 
     def batches() -> Iterator[list[Part]]:
-        batch: list[Part] = [encode_header(header)]
-        digest = checksum(batch[0])
-        body_size = len(batch[0]) + header.payload_size
-        done = 0  # bytes of the payload
-        for band in bands():
-            done += len(band)
-            is_last = done == header.payload_size
-            ends_shard = done % (shard_size + len(gap)) == shard_size
-            # A band that waits for the next one is copied, since its memory may be used again.
-            waits = not is_last and sum(map(len, batch)) + len(band) < _GATHERED
-            batch.append(bytes(band) if waits else band)
-            digest.update(band)
-            if ends_shard and not is_last:
-                batch.append(gap)
-                digest.update(gap)
-                done += len(gap)
-            if not (waits or is_last):
-                yield batch
-                batch = []
-        yield [*batch, Trailer(digest.digest(), body_size, provenance).encode()]
+        digest = checksum()
+        left = body_size
+        for block in in_blocks(_body(header, bands()), fleeting=True):
+            for part in block:
+                digest.update(part)  # which brings it into the processor's cache for the write
+                left -= len(part)
+            yield block if left else [*block, Trailer(digest.digest(), body_size, provenance).encode()]
 
     stream_atomically(path, batches, size, sync=sync)
     return size
+
+
+def _body(header: Header, bands: Iterable[Part]) -> Iterator[Part]:
+    """The header and the bands, with the gap that aligns each shard after the first."""
+    yield encode_header(header)
+    shard_size = header.spec.nbytes
+    filled = 0
+    for band in bands:
+        if filled == shard_size:
+            yield bytes(-shard_size % ALIGNMENT)
+            filled = 0
+        yield band
+        filled += len(band)
 
 
 def placed(spec: TensorSpec, shards: Mapping[MeshCoordinate, Hashable]) -> tuple[tuple[MeshCoordinate, int], ...]:
