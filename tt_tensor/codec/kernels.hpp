@@ -22,6 +22,9 @@ using ByteTable = std::array<std::uint16_t, 256>;
 
 constexpr size_t cache_line = 64;
 
+// A result of this many bytes does not stay in the cache.
+constexpr size_t streaming_from = size_t{16} << 20;
+
 // Tiles are worked through in strips of this many rows, or whole where they are lower. Reading or writing more
 // rows side by side is slower, as the processor no longer prefetches them all.
 constexpr size_t packing_strip = 8, unpacking_strip = 4;

@@ -32,12 +32,14 @@ inline void check(const Array& values, const Array& tiles, TileFormat format, Ex
           "the values do not fit the tiles");
 }
 
-// Whether the tiles are too many to stay in the cache, and each starts a line of it, as do its codes.
+// Whether the result that the tiles lie in is too large for the cache, and each starts a line of it, as do its codes.
 inline bool worth_streaming(const Array& tiles, TileFormat format) {
-  constexpr size_t large = size_t{16} << 20;
   size_t bytes = tiles.shape.back(), offsets = reinterpret_cast<std::uintptr_t>(tiles.data) | format.exponent_bytes();
-  for (size_t i = 0; i + 1 < tiles.shape.size(); ++i) bytes *= tiles.shape[i], offsets |= size_t(tiles.strides[i]);
-  return bytes >= large && offsets % cache_line == 0;
+  for (size_t i = 0; i + 1 < tiles.shape.size(); ++i) {
+    if (tiles.shape[i] > 1) bytes = std::max(bytes, tiles.shape[i] * size_t(std::abs(tiles.strides[i])));
+    offsets |= size_t(tiles.strides[i]);
+  }
+  return bytes >= streaming_from && offsets % cache_line == 0;
 }
 
 struct TiledBlock {
@@ -90,8 +92,9 @@ class Tiling {
   Losses each_block_of(size_t top, Extent area, size_t strip, const Workers& workers, const Visit& visit) const {
     constexpr size_t transposing_width = 32, transposing_panel = 8;
     const size_t height = tiles_.format.height, width = tiles_.format.width;
-    const Extent size = values_.runs_down() ? block_extent(area, transposing_width, {height, width})
-                                            : block_extent(area, block_capacity, {std::min(height, strip), width});
+    const Extent size = values_.runs_down()
+                            ? evened(block_extent(area, transposing_width, {height, width}), area, height)
+                            : block_extent(area, block_capacity, {std::min(height, strip), width});
     const size_t blocks_per_thread = area.rows / size.rows / std::max<size_t>(workers.threads, 1);
     const size_t panel = values_.runs_down() ? std::clamp<size_t>(blocks_per_thread, 1, transposing_panel) : 1;
     return walk({{values_.data, tiles_.data}, stack_}, area, size, panel, workers,

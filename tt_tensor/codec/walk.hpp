@@ -28,6 +28,12 @@ inline Extent block_extent(Extent matrix, size_t widest, Extent unit = {1, 1}) {
   return {block_capacity / columns / unit.rows * unit.rows, columns};
 }
 
+// Lowers a block so that the last one down a matrix is about as high. Each prefetches only its own height of the next.
+inline Extent evened(Extent block, Extent matrix, size_t unit) {
+  const size_t count = std::max<size_t>((matrix.rows + block.rows - 1) / block.rows, 1);
+  return {std::max<size_t>((matrix.rows + count * unit - 1) / (count * unit), 1) * unit, block.columns};
+}
+
 // Calls `visit(block, the block after it)`. It goes down `panel` blocks before it takes a step across.
 template <class Visit>
 Losses walk(const Stack& stack, Extent matrix, Extent block, size_t panel, const Workers& workers, const Visit& visit) {

@@ -138,7 +138,7 @@ class Window {
 
   // Writes the rows from `begin` up to `end` of one matrix, `stride` bytes apart.
   template <class Out>
-  void decode(const Matrix& matrix, Size begin, Size end, std::uint8_t* out, Size stride, bool looks_ahead) const {
+  void decode(const Matrix& matrix, Size begin, Size end, std::uint8_t* out, Size stride) const {
     Row row = row_;
     const RowDecoder<Out> decode_row = fastest_decoder<Out>(row);
     for (Size y = begin; y < end; ++y) {
@@ -146,25 +146,24 @@ class Window {
       row.codes = matrix.codes + (top_ + y) * codes_.row_stride();
       row.scales.data = matrix.scales + band * scales_.row_stride();
       if (has_zero_points_) row.zero_points.data = matrix.zero_points + band * zero_points_.row_stride();
-      if (looks_ahead) prefetch(matrix, y + rows_ahead, y + rows_ahead + 1);
+      if (y + rows_ahead < rows_) prefetch(matrix, top_ + y + rows_ahead);
       decode_row(row, left_, left_ + columns_, reinterpret_cast<Out*>(out + (y - begin) * stride));
-    }
-  }
-
-  // The processor does not foresee the next rows of a narrow strip, which need not start a cache line.
-  // Unless this is inlined, GCC takes it to do nothing, and drops the call.
-  [[gnu::always_inline]] void prefetch(const Matrix& matrix, Size begin, Size end) const {
-    if (end_byte_ - first_byte_ > narrow) return;
-    for (Size y = top_ + begin; y < top_ + std::min(end, rows_); ++y) {
-      const auto* codes = matrix.codes + y * codes_.row_stride();
-      for (Size at = first_byte_; at < end_byte_ + 63; at += 64)
-        __builtin_prefetch(codes + std::min(at, end_byte_ - 1), 0, 2);
-      __builtin_prefetch(matrix.scales + y / block_height_ * scales_.row_stride() + scale_byte_);
     }
   }
 
  private:
   static constexpr Size rows_ahead = 8, narrow = 2048;
+
+  // The processor does not foresee the next rows of a narrow strip, which need not start a cache line.
+  // Unless this is inlined, GCC takes it to do nothing, and drops the call.
+  [[gnu::always_inline]] void prefetch(const Matrix& matrix, Size y) const {
+    if (end_byte_ - first_byte_ > narrow) return;
+    const auto* codes = matrix.codes + y * codes_.row_stride();
+    for (Size at = first_byte_; at < end_byte_ + 63; at += 64) {
+      __builtin_prefetch(codes + std::min(at, end_byte_ - 1), 0, 2);
+    }
+    __builtin_prefetch(matrix.scales + y / block_height_ * scales_.row_stride() + scale_byte_);
+  }
 
   Stack codes_, scales_, zero_points_;
   bool has_zero_points_;
@@ -189,12 +188,12 @@ void decode(const Coded& codes, const std::string& kind, const Coded& scales, co
   const auto decode_rows = item_size == 4 ? &Window::decode<float> : &Window::decode<std::uint16_t>;
   for (Size index = 0; index < window.matrices(); ++index) {
     (window.*decode_rows)(window.matrix(index), 0, target.rows(), const_cast<std::uint8_t*>(target.matrix(index)),
-                          target.row_stride(), true);
+                          target.row_stride());
   }
 }
 
 // Fills `tiles`, which are [matrices, tiles down, tiles across, bytes of a tile], with the transpose of a window.
-// The rows for one column of tiles are decoded, and packed while they are in the nearest cache.
+// The rows for one column of tiles are decoded, and packed while they are in the cache.
 // Returns false at NaN or infinity, or if the processor lacks the kernel.
 bool pack_transposed(const Coded& codes, const std::string& kind, const Coded& scales,
                      const std::optional<Coded>& zero_points, float global_scale, const std::optional<Groups>& groups,
@@ -217,6 +216,8 @@ bool pack_transposed(const Coded& codes, const std::string& kind, const Coded& s
   const Size down = tiles.shape(1), across = tiles.shape(2), tile_bytes = tiles.shape(3);
   const Rounding rounding = search ? Rounding::Search : Rounding::Ttnn;
   Byte* const first_tile = tiles.mutable_data();
+  const bool streaming =
+      size_t(tiles.nbytes()) >= streaming_from && reinterpret_cast<std::uintptr_t>(first_tile) % cache_line == 0;
   std::vector<Byte> room(size_t(side * stride) + cache_line);
   Byte* const strip = room.data() + -reinterpret_cast<std::uintptr_t>(room.data()) % cache_line;
 
@@ -224,15 +225,10 @@ bool pack_transposed(const Coded& codes, const std::string& kind, const Coded& s
   for (Size index = 0; index < window.matrices(); ++index) {
     const Window::Matrix matrix = window.matrix(index);
     for (Size x = 0; x < across; ++x) {
-      const Size next = (x + 1) * side;
-      (window.*decode_rows)(matrix, x * side, next, strip, stride, false);
-      for (Size y = 0; y < down; ++y) {
-        // A few of the next rows with each tile, so that they arrive while it is packed.
-        window.prefetch(matrix, next + y * side / down, next + (y + 1) * side / down);
-        Byte* const tile = first_tile + ((index * down + y) * across + x) * tile_bytes;
-        const TileBlock to{tile, across * tile_bytes, tile_bytes, 0, usual_side, 1, format, rounding};
-        if (kernels.pack_transposed({strip + y * side * item, stride, element}, to)) return false;
-      }
+      (window.*decode_rows)(matrix, x * side, (x + 1) * side, strip, stride);
+      Byte* const top = first_tile + (index * down * across + x) * tile_bytes;
+      const TileBlock column{top, across * tile_bytes, tile_bytes, 0, size_t(height), 1, format, rounding, streaming};
+      if (kernels.pack_transposed({strip, stride, element}, column)) return false;
     }
   }
   return true;
