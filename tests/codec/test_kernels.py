@@ -87,6 +87,20 @@ def test_every_bfloat16_packs_under_every_exponent_near_its_own(dtype, rounding)
         assert_same_bits(stored, expected)
 
 
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+def test_transposed_floats_break_ties_as_in_the_reference_under_every_exponent(dtype):
+    draw = np.random.default_rng(2).integers
+    shape = (64, 64)
+    for largest in range(256):  # each in a call of its own, since one unusual group changes the kernel for a block
+        mantissas = (draw(0, 1 << 23, shape) & -1 << draw(15, 23, shape)) | (1 << draw(0, 12, shape)) >> 2
+        exponents = np.maximum(largest - draw(0, 11, shape), 0)
+        exponents[:, ::16] = largest
+        array = (draw(0, 2, shape) << 31 | exponents << 23 | mantissas).astype(np.uint32).view(np.float32)
+        array[5] = -0.0
+        expected = _reference.encode(array, tile_format(32, 32, dtype), 0)
+        assert_same_bits(codec.encode(np.asfortranarray(array), tiled(shape, dtype)), expected)
+
+
 @pytest.mark.parametrize("dtype", [tt.bfloat16, *WIDTHS], ids=str)
 @pytest.mark.parametrize("step", [1, 77, 1031])
 def test_every_float16_packs_as_in_the_reference(dtype, step):

@@ -1,5 +1,6 @@
 """Block floats that get other neighbours in one pass, against NumPy's model and the reference twin."""
 
+import itertools
 import re
 import warnings
 
@@ -81,6 +82,28 @@ def test_any_finite_bytes_regroup_as_in_the_reference(dtype, transposed, roundin
             tiles.reshape(6, -1), spec, (rows, columns), out, transposed=transposed, rounding=rounding, enough=0
         )
         assert out.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(("least", "most"), [(0, 12), (6, 20), (7, 20), (100, 104), (7, 254), (243, 254)])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", WIDTHS, ids=str)
+def test_whole_rows_of_faces_regroup_as_in_the_reference_from_any_column(dtype, transposed, least, most):
+    spec, stored_as = make_spec((96, 608), dtype, tt.TILE_LAYOUT), tile_format(32, 32, dtype)
+    random = np.random.default_rng(least)
+    tiles = random.integers(0, 256, (3, 19, spec.page_size), np.uint8)
+    tiles[1, :, 64:] &= random.choice(np.array([0x80, 0x81, 0x13, 0x9F], np.uint8), (19, 1))  # no code fills its width
+    tiles[..., :64] = random.integers(least, most + 1, (3, 19, 64))
+    tiles[0, 3] = 0
+    values = _reference.decode(tiles.reshape(-1), stored_as, 19)
+    for top, left, step in itertools.product([0, 16], range(32), [1, -1]):
+        rows, columns = range(top, top + 64), range(left, left + 576)[::step]
+        taken = values[np.ix_(rows, columns)]
+        taken = np.ascontiguousarray(taken.T if transposed else taken)
+        out = np.empty((len(taken) // 32, taken.shape[1] // 32 * spec.page_size), np.uint8)
+        codec.regroup(
+            tiles.reshape(3, -1), spec, (rows, columns), out, transposed=transposed, rounding="ttnn", enough=0
+        )
+        assert out.tobytes() == _reference.encode(taken, stored_as, 0).tobytes()
 
 
 @pytest.mark.parametrize("dtype", WIDTHS, ids=str)

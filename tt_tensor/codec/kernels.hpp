@@ -47,6 +47,13 @@ struct TileBlock {
   ptrdiff_t ahead = 0;
 };
 
+// How the values of a block of tiles are read for new ones.
+struct Reading {
+  size_t inset;   // the columns that are left out before the first
+  bool reversed;  // each row from its end to its start
+  bool transposed;
+};
+
 struct Kernels {
   const char* name;
   Losses (*convert)(Rows from, Rows to, size_t rows, size_t columns);
@@ -69,6 +76,10 @@ struct Kernels {
   // From codes of eight bits to four, in a column of whole tiles with nothing between exponents and codes. It does not
   // search. It returns false if a group must be unpacked for this, as its exponent may change.
   bool (*shorten)(const TileBlock& from, const TileBlock& to);
+  // Between block floats of one width in the usual tile, with ttnn's rounding. `from` starts with a row of faces and,
+  // if it is transposed, with a whole face that is not reversed. It returns false if the values must be unpacked for
+  // this. An instruction set may lack it.
+  bool (*realign)(const TileBlock& from, Reading reading, const TileBlock& to) = nullptr;
 };
 
 extern const Kernels portable_kernels, avx2_kernels, neon_kernels;

@@ -38,6 +38,11 @@ Matrix in_rows(const Kernels& kernels, const Matrix& values, Extent size) {
   return gathered;
 }
 
+bool can_realign(Crop crop) {
+  if (crop.origin[0] % face_height != 0 || crop.reversed[0]) return false;
+  return !crop.transposed || (crop.origin[1] % group_size == 0 && !crop.reversed[1]);
+}
+
 size_t differences(const Matrix& first, const Matrix& second, Extent size) {
   size_t count = 0;
   for (size_t row = 0; row < size.rows; ++row) {
@@ -96,6 +101,8 @@ std::optional<size_t> regroup(const Kernels& kernels, const Array& from, Crop cr
   for (size_t i = 0; i + 3 < to.shape.size(); ++i) axes.push_back({to.shape[i], from.strides[i], to.strides[i]});
   const bool streaming = worth_streaming(to, format);
   const bool keeps_groups = !crop.transposed && origin.columns % group_size == 0;
+  const Reading reading{origin.columns, crop.reversed[1], crop.transposed};
+  const bool realigns = kernels.realign && rounding == Rounding::Ttnn && can_realign(crop);
   std::atomic<size_t> changed = 0;
   std::atomic<bool> finite = true;
 
@@ -110,10 +117,8 @@ std::optional<size_t> regroup(const Kernels& kernels, const Array& from, Crop cr
     return tiles_under(from, at.matrix.first, format, source_corner(at), source_size(at));
   };
   // The values of a block, as they lie in the result.
-  const auto read = [&](const Block& at, const Block& next) {
+  const auto read = [&](const Block& at, const TileBlock& tiles) {
     const Extent corner = source_corner(at), size = source_size(at);
-    TileBlock tiles = source_tiles(at);
-    tiles.ahead = first_tile(source_tiles(next)) - first_tile(tiles);
     Matrix values =
         unpacked(kernels, tiles, Scratch::Staged).at(corner.rows % unpacking_strip, corner.columns % usual_side);
     if (crop.reversed[0]) values = upside_down(values, size.rows);
@@ -128,8 +133,11 @@ std::optional<size_t> regroup(const Kernels& kernels, const Array& from, Crop cr
     TileBlock tiles = tiles_under(to, at.matrix.second, format, {at.row, at.column}, at.extent);
     tiles.rounding = rounding;
     tiles.streaming = streaming && !counting && at.extent.rows * at.extent.columns >= block_capacity / 4;
+    TileBlock source = source_tiles(at);
+    source.ahead = first_tile(source_tiles(next)) - first_tile(source);
+    if (realigns && !counting && kernels.realign(source, reading, tiles)) return loss::none;
 
-    const Matrix values = read(at, next);
+    const Matrix values = read(at, source);
     const Losses losses = kernels.pack_transposed && values.transposed().has_rows()
                               ? kernels.pack_transposed(values.transposed().rows(), tiles)
                               : kernels.pack(in_rows(kernels, values, at.extent).rows(), tiles);

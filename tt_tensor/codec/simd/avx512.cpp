@@ -1,4 +1,4 @@
-// Packing, widening, shortening, and unpacking to bfloat16. The other kernels wait for memory as it is, and stay those
+// Packing, widening, regrouping, and unpacking to bfloat16. The other kernels wait for memory as it is, and stay those
 // of AVX2.
 #if defined(__x86_64__)
 // GCC 12 warns of the undefined values in its own intrinsics.
@@ -8,6 +8,8 @@
 #include <immintrin.h>
 
 #include "tt_tensor/codec/simd/loops.hpp"
+#include "tt_tensor/codec/simd/realigning.hpp"
+#include "tt_tensor/codec/simd/scaling.hpp"
 #include "tt_tensor/codec/simd/shortening.hpp"
 #include "tt_tensor/codec/simd/widening.hpp"
 
@@ -75,6 +77,26 @@ struct Avx512 {
     return high_bytes(pairs(high_bytes(a, b)), pairs(high_bytes(c, d)));
   }
 
+  // Codes of four bits, from a byte each to two in a byte.
+  static U8 low_nibbles(U8 first, U8 second) {
+    const auto pairs = [](U8 codes) { return _mm512_maddubs_epi16(codes, U16(0x1001)); };
+    return _mm512_permutex2var_epi8(pairs(first), indices([](size_t i) { return 2 * i; }), pairs(second));
+  }
+
+  // A code of four bits stands for the same value as a byte that has it in its upper half.
+  template <int code_bits>
+  static U8 load_codes(const Byte* from) {
+    if constexpr (code_bits == 8) return U8::load_unaligned(from);
+    const U16 pairs = _mm512_cvtepu8_epi16(load<__m256i>(from));
+    return xsimd::bitwise_cast<Byte>((pairs << 4 | pairs << 8) & U16(0xF0F0));
+  }
+
+  // `entry(magnitude)` for each code. The 128 entries fit two registers.
+  template <class Entry>
+  static U8 look_up(U8 codes, Entry entry) {
+    return _mm512_permutex2var_epi8(indices(entry), codes, indices([](size_t i) { return Entry{}(i + 64); }));
+  }
+
   // The even groups are in the lower half of the register, and the odd ones in the upper.
   static void store_exponents(__m512i reduced, Byte* to, size_t apart) {
     const __m512i order = indices([](size_t i) { return i % 2 * 32 + i / 2 * 2 + 1; });
@@ -84,7 +106,7 @@ struct Avx512 {
 
   static U16 align(__m512i bits, U16 magnitude, U16 ceiling) {
     const __mmask32 normal = _mm512_test_epi16_mask(magnitude, U16(0xFF00));
-    return _mm512_maskz_srlv_epi16(normal, bits, ((ceiling - magnitude) >> 8) + U16(1));
+    return _mm512_maskz_srlv_epi16(normal, bits, (ceiling + U16(0x100) - magnitude) >> 8);
   }
 
   // The low bytes of the table fill four registers, and so do the high ones.
@@ -114,27 +136,15 @@ struct Avx512 {
   };
 };
 
-// Unpacks 64 codes at a time. The 128 magnitudes fit two registers, so a bfloat16's fields are looked up.
+// Unpacks 64 codes at a time, by looking up a bfloat16's fields.
 template <int code_bits>
 struct Unpacker : Avx512 {
   static constexpr int magnitude_bits = 7;
 
-  // A code of four bits stands for the same value as a byte that has it in its upper half.
-  static U8 load_codes(const Byte* from) {
-    if constexpr (code_bits == 8) return U8::load_unaligned(from);
-    const U16 pairs = _mm512_cvtepu8_epi16(load<__m256i>(from));
-    return xsimd::bitwise_cast<Byte>((pairs << 4 | pairs << 8) & U16(0xF0F0));
-  }
-
-  template <class Entry>
-  static U8 look_up(U8 codes, Entry entry) {
-    return _mm512_permutex2var_epi8(indices(entry), codes, indices([](size_t i) { return Entry{}(i + 64); }));
-  }
-
   // Four groups, one in each piece: their first eight values in `left`, and the rest in `right`.
   // Returns which values may be subnormal or not finite. Those are wrong.
   static __mmask64 unpack_groups(const Byte* exponents, const Byte* stored, U8& left, U8& right) {
-    const U8 codes = load_codes(stored);
+    const U8 codes = load_codes<code_bits>(stored);
     const U8 shared = shuffle(_mm512_set1_epi32(load<int>(exponents)), indices([](size_t i) { return i / 16; }));
     const __mmask64 nonzero = _mm512_test_epi8_mask(codes, U8(0x7F));
     const U8 leading_zeros = look_up(codes, [](size_t m) { return magnitude_bits - std::bit_width(m); });
@@ -184,9 +194,10 @@ Kernels avx512_kernels() {
   kernels.name = "avx512";
   kernels.widen = &widen_rows<Avx512, Avx512::LookUp>;
   kernels.pack = &pack<Packer<Avx512>>;
-  kernels.pack_transposed = &Packer<Avx512>::pack_transposed;
+  kernels.pack_transposed = &pack_transposed_by_scaling<Avx512>;
   kernels.unpack = &unpack_by_look_up;
   kernels.shorten = &shorten;
+  kernels.realign = &realign<Avx512>;
   return kernels;
 }
 

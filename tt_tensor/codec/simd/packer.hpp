@@ -121,7 +121,9 @@ struct Packer {
     const auto [upper, lower] = load_floats<From>(from);
     if constexpr (std::is_same_v<From, BFloat16>) return upper;
     const U16 carry = xsimd::min(xsimd::ssub(lower | (upper & U16(1)), U16(0x8000)), U16(1));
-    const U16 past_infinity = xsimd::ssub((upper & U16(0x7FFF)) | xsimd::min(lower, U16(1)), U16(0x7F80));
+    // Widening a float16 makes its NaN quiet, which shows in the upper half.
+    const U16 payload = std::is_same_v<From, Float16> ? U16(0) : xsimd::min(lower, U16(1));
+    const U16 past_infinity = xsimd::ssub((upper & U16(0x7FFF)) | payload, U16(0x7F80));
     return xsimd::select(past_infinity == U16(0), upper + carry, U16(0x7FC0));
   }
 
