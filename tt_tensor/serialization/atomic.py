@@ -69,14 +69,15 @@ def in_blocks(parts: Iterable[Part], *, fleeting: bool = False) -> Iterator[list
     """
     block: list[Part] = []
     room = _BLOCK_SIZE
-    for part in map(memoryview, parts):
-        while len(part) >= room:
-            yield [*block, part[:room]]
-            part = part[room:]
+    for part in parts:
+        rest = memoryview(part)
+        while len(rest) >= room:
+            yield [*block, rest[:room]]
+            rest = rest[room:]
             block = []
             room = _BLOCK_SIZE
-        block.append(bytes(part) if fleeting else part)
-        room -= len(part)
+        block.append(bytes(rest) if fleeting else rest)
+        room -= len(rest)
     if room < _BLOCK_SIZE:
         yield block
 

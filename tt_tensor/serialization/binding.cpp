@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <system_error>
 
+#include "tt_tensor/native/interruptible.hpp"
 #include "tt_tensor/native/module.hpp"
 #include "tt_tensor/serialization/watch.hpp"
 
@@ -12,12 +13,19 @@ namespace tt_tensor::serialization_binding {
 
 using namespace py::literals;
 
-// The GIL is held throughout, here and in the capsule's destructor, as `WatchedMapping` requires.
+// Most of the time goes into forgetting the pages that were read, and other threads can run meanwhile.
+void unmap(void* owned) {
+  const std::unique_ptr<WatchedMapping> mapping(static_cast<WatchedMapping*>(owned));
+  const WithoutGil released;
+  mapping->forget_pages();
+}
+
+// A mapping is made and destroyed with the GIL held, as `WatchedMapping` requires.
 py::array_t<std::uint8_t> map(int descriptor, py::ssize_t size, std::shared_ptr<Watch> watch) {
   if (size <= 0) throw py::value_error("a mapping cannot be empty");
   try {
     auto mapping = std::make_unique<WatchedMapping>(descriptor, std::size_t(size), std::move(watch));
-    const py::capsule owner(mapping.get(), [](void* owned) { delete static_cast<WatchedMapping*>(owned); });
+    const py::capsule owner(mapping.get(), &unmap);
     py::array_t<std::uint8_t> bytes(size, static_cast<const std::uint8_t*>(mapping.release()->data()), owner);
     bytes.attr("setflags")(false);
     return bytes;

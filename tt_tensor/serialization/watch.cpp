@@ -81,6 +81,8 @@ WatchedMapping::WatchedMapping(int descriptor, std::size_t size, std::shared_ptr
   entry_->start = reinterpret_cast<std::uintptr_t>(data_);
 }
 
+void WatchedMapping::forget_pages() const { madvise(data_, size_, MADV_DONTNEED); }
+
 WatchedMapping::~WatchedMapping() {
   entry_->start = 0;
   entry_->next_unused = unused;

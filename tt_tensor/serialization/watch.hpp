@@ -29,6 +29,7 @@ class WatchedMapping {
   ~WatchedMapping();
 
   const void* data() const { return data_; }
+  void forget_pages() const;  // which leaves the bytes as they are, and may be called on any thread
 
  private:
   void* data_;
