@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import xxhash
@@ -40,6 +41,31 @@ _MOST_TOKENS = 1 << 22
 _FEWEST_SURVEYED, _MOST_SURVEYED = 2048, 8192
 _FEWEST_SCORED, _MOST_SCORED = 1024, 2048  # between these, a sixteenth of the sampled tokens
 _USUAL_SPLIT = 8  # devices that share an expert of gpt-oss in tt-metal
+
+
+class _Passages(NamedTuple):
+    """How many passages of `length` tokens a run wants for fitting the weights, and for scoring the result."""
+
+    length: int
+    fitting: int
+    scoring: int
+
+    @staticmethod
+    def holding(tokens: int, length: int, *, are_sampled: bool) -> "_Passages":
+        fitting = math.ceil(tokens / length)
+        # A folder knows a file's text by the passages that were read, so their number must never change.
+        scored = min(max(tokens / 16, _FEWEST_SCORED), _MOST_SCORED) if are_sampled else _MOST_SCORED
+        return _Passages(length, fitting, min(math.ceil(scored / length), fitting))
+
+    @property
+    def total(self) -> int:
+        return self.fitting + self.scoring
+
+    def divide(self, given: Tensor) -> tuple[Tensor, Tensor]:
+        """Return those for fitting and those for scoring. A file may have given shorter passages, or too few."""
+        enough = math.ceil(self.scoring * self.length / given.shape[1])
+        held_out = min(enough, math.ceil(len(given) * self.scoring / self.total))
+        return given[held_out:], given[:held_out]
 
 
 @named
@@ -98,16 +124,13 @@ def quantize(
 
     widest, usual = _token_needs(model)
     tokens = tokens or min(max(usual, tokens_of_an_earlier_run(path)), _MOST_TOKENS)
-    fitting = math.ceil(tokens / model.length)
-    # A folder knows a file's text by the passages that were read, so their number must never change.
-    scored = min(max(tokens / 16, _FEWEST_SCORED), _MOST_SCORED) if text is None else _MOST_SCORED
-    scoring = min(math.ceil(scored / model.length), fitting)
-    given = None if text is None else read_passages(as_path(text), model, fitting + scoring, seed)
+    passages = _Passages.holding(tokens, model.length, are_sampled=text is None)
+    given = None if text is None else read_passages(as_path(text), model, passages.total, seed)
     settings = {
         "model": model.fingerprint(),
         "size": bits or "performance",
         "text": None if given is None else xxhash.xxh3_128_hexdigest(given.numpy().tobytes()),
-        "number of tokens": fitting * model.length,
+        "number of tokens": passages.fitting * model.length,
         "rope": rope,
         "seed": seed,
     }
@@ -126,11 +149,9 @@ def quantize(
         decoder = Decoder(model, torch_device, dtype)
         job = Job(model, decoder, stacking, folder.work, seed, progress or (lambda *_: None))
         if given is None:
-            size = (fitting + scoring) * model.length
+            size = passages.total * model.length
             given = job.work.remember("text", lambda: {"tokens": sample(job, size)})["tokens"]
-        held = math.ceil(scoring * model.length / given.shape[1])  # passages, which may be shorter or too few
-        held = min(held, math.ceil(len(given) * scoring / (fitting + scoring)))
-        calibration, held_out = given[held:], given[:held]
+        calibration, held_out = passages.divide(given)
         count = calibration.numel()
         if count < _TOO_FEW * widest:
             warn_precision(f"quantize: {count} tokens are too little to calibrate this model well; give it {usual}")
