@@ -137,6 +137,8 @@ def test_an_address_names_a_model_its_folder_or_its_file(hub):
     assert planned(hub, f"{page}/tree/v1/unet").keys() == {"old", "older"}
     assert planned(hub, f"{page}/blob/v1/unet/model-00002-of-00002.safetensors").keys() == {"older"}
     assert "'v1', and not 'v2'" in hub.run("plan", f"{page}/tree/v1", "--revision", "v2", status=1).stderr
+    complaint = hub.run("plan", f"{page}/tree/v1/vae", status=1).stderr
+    assert "error: the Hugging Face model some/model: it has no safetensors or PyTorch weights in vae" in complaint
 
 
 @pytest.mark.parametrize(

@@ -302,6 +302,7 @@ def test_a_model_name_is_downloaded_and_a_path_never_is(model, weights, monkeypa
         return str(model)
 
     monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(snapshot_download=snapshot_download))
+    monkeypatch.setitem(sys.modules, "huggingface_hub.utils", types.SimpleNamespace(tqdm=object))
     assert_reads("some/model", weights)
     with pytest.raises(tt.Error, match=r"no file or folder some/typo.*404 not found"):
         Checkpoint("some/typo")

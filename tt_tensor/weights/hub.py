@@ -174,19 +174,18 @@ def open_model(name: str, revision: str | None, subfolder: str | None) -> Folder
     inner = posixpath.normpath(posixpath.join(".", *parts[2:], subfolder or ""))
     if inner == ".":
         inner = ""
-    with naming(f"there is no file or folder {name}, so it was taken as a Hugging Face model"):
-        path = _download(model, revision, [posixpath.join(inner, "config.json")], shows_progress=False)
-        snapshot = Snapshot(model, os.path.abspath(path))
-        try:
-            listing = _ask(lambda hub: list(hub.list_repo_tree(model, revision=snapshot.commit, recursive=True)))
-        except Error:
-            if cached := _cached_folder(snapshot, inner):
-                return cached
-            raise
-        sizes = _sizes(listing, inner)
-        if not any(name.endswith(WEIGHT_SUFFIXES) for name in sizes):
-            raise FormatError(f"it has no safetensors or PyTorch weights{f' in {inner}' if inner else ''}")
-        return HubFolder(snapshot, inner, sizes)
+    path = _download(model, revision, [posixpath.join(inner, "config.json")], shows_progress=False)
+    snapshot = Snapshot(model, os.path.abspath(path))
+    try:
+        listing = _ask(lambda hub: list(hub.list_repo_tree(model, revision=snapshot.commit, recursive=True)))
+    except Error:
+        if cached := _cached_folder(snapshot, inner):
+            return cached
+        raise
+    sizes = _sizes(listing, inner)
+    if not any(name.endswith(WEIGHT_SUFFIXES) for name in sizes):
+        raise FormatError(f"it has no safetensors or PyTorch weights{f' in {inner}' if inner else ''}")
+    return HubFolder(snapshot, inner, sizes)
 
 
 def download(files: Iterable[AnyFile]) -> None:

@@ -44,7 +44,8 @@ def locate(source: str, revision: str | None = None, subfolder: str | None = Non
         return _locate_address(hub.parse_address(source), revision, subfolder)
     is_file_name = source.lower().endswith((*WEIGHT_SUFFIXES, ".json"))
     if not (os.path.lexists(source) or is_file_name) and hub.could_be_model_name(source):
-        return Location(hub.open_model(source, revision, subfolder), None)
+        with naming(f"there is no file or folder {source}, so it was taken as a Hugging Face model"):
+            return Location(hub.open_model(source, revision, subfolder), None)
     path = os.path.abspath(File.at(os.path.join(source, subfolder) if subfolder else source).path)
     if revision is not None:
         raise SpecError(f"{source} is on this machine, so it has no revision; name the model as the hub does")
@@ -59,7 +60,8 @@ def _locate_address(address: hub.Address, revision: str | None, subfolder: str |
     if not _is_within(address.folder):
         raise SpecError(f"the address leads to {show(address.folder)}, which is no folder within the model")
     inner = posixpath.join(address.folder, subfolder or "")
-    return Location(hub.open_model(address.model, revision or address.revision, inner), address.file)
+    with naming(f"the Hugging Face model {address.model}"):
+        return Location(hub.open_model(address.model, revision or address.revision, inner), address.file)
 
 
 def read_tensors(location: Location, stated: object = None) -> dict[str, StoredTensor]:
