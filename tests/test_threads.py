@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tt_tensor as tt
+from support.llama import write_checkpoint
 from support.numpy_model import stored_bytes, tiled_bytes
 from tt_tensor.errors import warn_precision
 from tt_tensor.threads import share_out, threads_for
@@ -107,6 +108,30 @@ def test_a_fork_waits_for_the_imports_of_another_threads_first_call():
         print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     """)
     assert child.communicate(timeout=120)[0] == "7\n"
+
+
+def test_a_forked_child_opens_a_checkpoint_while_its_parent_is_opening_one(tmp_path):
+    write_checkpoint(tmp_path, {"w": WEIGHT[:2]})
+    (tmp_path / "config.json").write_text("{}")
+    child = python(f"""
+        import os, signal, sys, threading, warnings
+        from tt_tensor.checkpoint import Checkpoint
+        warnings.simplefilter("ignore", DeprecationWarning)
+        reading, forked = threading.Event(), threading.Event()
+        def slow_disk(event, arguments):
+            if event == "open" and str(arguments[0]).endswith("config.json") and not reading.is_set():
+                reading.set()
+                forked.wait()
+        sys.addaudithook(slow_disk)
+        threading.Thread(target=Checkpoint, args=[{str(tmp_path)!r}]).start()
+        assert reading.wait(60)
+        if (pid := os.fork()) == 0:
+            signal.alarm(10)
+            os._exit(Checkpoint({str(tmp_path)!r})["w"].shape[0])
+        forked.set()
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    """)
+    assert child.communicate(timeout=120)[0] == "2\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")

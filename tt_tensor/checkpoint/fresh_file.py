@@ -14,6 +14,7 @@ import numpy as np
 import xxhash
 
 from tt_tensor import codec
+from tt_tensor.cached import cached_property
 from tt_tensor.checkpoint.job import Task
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
@@ -55,7 +56,7 @@ class FreshFile:
         self._origin = origin
         self._reader = Reader()
 
-    @functools.cached_property
+    @cached_property
     def record(self) -> Record:
         """What its trailer holds."""
         task = self.task
@@ -173,12 +174,12 @@ class FreshFile:
             return np.empty(boxes.sizes(part), self.task.weight.dtype)
         return self.task.weight.node.window(part, self._reader)
 
-    @functools.cached_property
+    @cached_property
     def _encode(self) -> Callable[..., Bytes]:
         """A `codec.encode` that encodes some of the values as `from_numpy` would encode them all."""
         return functools.partial(codec.encode, via_bfloat16=self._via_bfloat16, rounding=self.task.rounding)
 
-    @functools.cached_property
+    @cached_property
     def _via_bfloat16(self) -> bool:
         return bool(route(self.task.weight.dtype, self.task.header.spec, False) == BFLOAT16)
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tt_tensor.arguments import show
+from tt_tensor.cached import cached_property
 from tt_tensor.device.boards import Arch, Board
 from tt_tensor.errors import DeviceError
 from tt_tensor.native._native import Dealer
@@ -63,7 +64,7 @@ class Paging:
         mine, theirs = ((p.region, p.page_size, p.shape, p.shard, p.banks, p.in_turn) for p in (self, other))
         return mine == theirs
 
-    @functools.cached_property
+    @cached_property
     def dealer(self) -> Dealer:
         shape, shard = list(self.shape), list(self.shard)
         # Rows that are never cut follow each other in a bank, and make one long run for the C++.

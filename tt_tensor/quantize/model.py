@@ -1,7 +1,6 @@
 """A checkpoint as a model to quantize: checked first, and then read a layer at a time."""
 
 import fnmatch
-import functools
 import json
 import re
 import warnings
@@ -12,6 +11,7 @@ import torch
 import xxhash
 from torch import Tensor
 
+from tt_tensor.cached import cached_property
 from tt_tensor.errors import ConversionError, FormatError
 from tt_tensor.quantize.config import checked_skeleton, passage_length
 from tt_tensor.quantize.families import FAMILIES, Family, Layer, Storage
@@ -73,7 +73,7 @@ class Model:
         ]
         self._check_weights()
 
-    @functools.cached_property
+    @cached_property
     def embedding(self) -> Tensor:
         return self.read(EMBEDDING)
 

@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from tt_tensor.cached import cached_property
 from tt_tensor.errors import FormatError
 from tt_tensor.quantize.calibration import load_tokenizer, start_of
 from tt_tensor.quantize.decoder import Cache
@@ -113,7 +114,7 @@ class _Writer:
             job.progress("Sampling", number * (length - 1) + position, len(self._rounds) * (length - 1))
         return {"tokens": tokens}
 
-    @functools.cached_property
+    @cached_property
     def _kept(self) -> tuple[tuple[Tensor, Tensor], Tensor, list[Layer]]:
         job = self._job
         head = job.decoder.head()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, overload
 
 from tt_tensor.arguments import as_flag, as_pair, call_form, expect, named
+from tt_tensor.cached import cached_property
 from tt_tensor.errors import SpecError
 from tt_tensor.spec import hashing
 from tt_tensor.spec.cores import CoreRangeSet
@@ -220,7 +220,7 @@ class MemoryConfig(JsonValue):
     def __hash__(self) -> int:
         return self._hash_of_given_form
 
-    @functools.cached_property
+    @cached_property
     def _hash_of_given_form(self) -> int:
         """ttnn's hash, but of the 2D form alone where there are two, because equal values must hash alike."""
         nd = None if self.shard_spec else self.nd_shard_spec

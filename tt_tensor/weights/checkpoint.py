@@ -2,12 +2,12 @@
 
 import contextlib
 import copy
-import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tt_tensor.arguments import as_flag, expect, named, naming, show, suggest
+from tt_tensor.cached import cached_property
 from tt_tensor.errors import Error, FormatError, SpecError
 from tt_tensor.extras import require
 from tt_tensor.serialization.paths import FilePath, as_path
@@ -104,7 +104,7 @@ class Checkpoint(Mapping[str, Weight]):
             self._modelopt_config = self._read_modelopt_config()
         self._interpret()
 
-    @functools.cached_property
+    @cached_property
     def config(self) -> dict[str, Any]:
         """The config.json beside the weights, or an empty dictionary if there is none."""
         return self._location.read_config()

@@ -6,7 +6,6 @@ A box is pushed back through each step to the boxes of the stored tensors that i
 from __future__ import annotations
 
 import abc
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,7 @@ import numpy as np
 
 from tt_tensor import codec
 from tt_tensor.arguments import show
+from tt_tensor.cached import cached_property
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.errors import Error, SpecError
@@ -63,7 +63,7 @@ class Reader:
             self._scratch = codec.allocate(size)
         return np.ndarray(boxes.sizes(box), dtype, self._scratch)
 
-    @functools.cached_property
+    @cached_property
     def deeper(self) -> Reader:
         """The reader for the inputs of a step that holds this one's scratch."""
         deeper = Reader(self.narrow, self._load)
@@ -187,7 +187,7 @@ class Transpose(_View):
     def steps(self) -> str:
         return f"transpose({self.source.steps()}, {self.axes})"
 
-    @functools.cached_property
+    @cached_property
     def _places(self) -> list[int]:
         """Where each axis of the source goes."""
         rank = len(self.shape)
@@ -221,7 +221,7 @@ class Index(_View):
     def steps(self) -> str:
         return f"index({self.source.steps()}, {self.index})"
 
-    @functools.cached_property
+    @cached_property
     def _spelled_out(self) -> list[Any]:
         """The index with a part for every dimension, and no ellipsis."""
         parts = list(self.index) if ... in self.index else [*self.index, ...]
@@ -256,7 +256,7 @@ class Reshape(_View):
     def steps(self) -> str:
         return f"reshape({self.source.steps()}, {self.shape})"
 
-    @functools.cached_property
+    @cached_property
     def _groups(self) -> list[tuple[slice, slice]]:
         """The shortest rows of old and new dimensions that hold equally many values."""
         old, new = (
@@ -344,7 +344,7 @@ class Concatenate(Node):
     def read_bytes(self) -> int:
         return self.nbytes + max(node.read_bytes() for node in self.inputs)
 
-    @functools.cached_property
+    @cached_property
     def _places(self) -> list[tuple[Node, Box]]:
         """Each input, and where it lies in the result."""
         whole = boxes.box_of(self.shape)

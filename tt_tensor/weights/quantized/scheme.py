@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from tt_tensor import codec
+from tt_tensor.cached import cached_property
 from tt_tensor.codec import boxes
 from tt_tensor.codec.boxes import Box
 from tt_tensor.codec.dtypes import BFLOAT16
@@ -118,7 +119,7 @@ class Decode(Node):
         parts = ", ".join(f"{role}={node.steps()}" for role, node in self.parts.items())
         return f"decode({self.shape}, {tuple(self.coding)}, {parts})"
 
-    @functools.cached_property
+    @cached_property
     def _fits_bfloat16(self) -> bool:
         if self.parts.keys() & {"zeros", "global", "factor"}:
             return False
