@@ -175,15 +175,20 @@ def test_a_failure_in_any_share_reaches_the_caller():
         share_out(lambda piece: 1 / (8 - piece), range(9))
 
 
-@pytest.mark.parametrize("seconds", [0, 0.0003, 0.001, 0.003])
-def test_python_exits_cleanly_while_a_daemon_thread_loads_the_core(seconds):
-    child = python(f"""
-        import sys, threading, time, numpy as np, tt_tensor as tt
-        sys.setswitchinterval(1e-5)
+def test_python_exits_cleanly_while_a_daemon_thread_loads_the_core():
+    # The core imports this module from C++ when it first uses NumPy, and the thread is kept there as Python exits.
+    child = python("""
+        import builtins, threading, time, ml_dtypes, numpy as np, tt_tensor as tt
+        inside, plain_import = threading.Event(), builtins.__import__
+        def slow_import(name, *arguments, **options):
+            if name.endswith("core.multiarray") and not inside.is_set():
+                inside.set()
+                for _ in range(300):
+                    time.sleep(0.001)
+            return plain_import(name, *arguments, **options)
+        builtins.__import__ = slow_import
         threading.Thread(target=lambda: tt.from_numpy(np.ones((64, 64), np.float32), tt.bfloat8_b), daemon=True).start()
-        while "tt_tensor.native._native" not in sys.modules:
-            time.sleep(0)
-        time.sleep({seconds})
+        assert inside.wait(60)
     """)
     child.communicate(timeout=120)
     assert child.returncode == 0
