@@ -27,6 +27,7 @@ MOVES = {  # what the op does, and what NumPy does
         lambda a: np.pad(a, [(0, 0), (0, 0), (2, 0), (5, 1)]),
     ),
     "flip": (lambda x: tt.flip(x, -1), lambda a: a[..., ::-1]),
+    "upside down": (lambda x: tt.flip(x, -2), lambda a: a[..., ::-1, :]),
     "flip all": (lambda x: tt.flip(x, [0, 1, 2, 3]), np.flip),
 }
 

@@ -39,11 +39,22 @@ struct Move {
   size_t from_column, first_row, first_group, groups;
 };
 
-// Rows that follow each other within a face on both sides.
+// Rows that follow each other within a face on both sides. In the source they may run backwards from `from`.
 struct Run {
   const Byte* from;
   Byte* to;
   size_t bytes;
+  bool backwards = false;
+
+  // Takes in `row` if it comes next. The second row sets the direction.
+  bool extend(Run row, bool may_go_backwards) {
+    const bool goes_back = bytes == row.bytes ? may_go_backwards && row.from < from : backwards;
+    const ptrdiff_t distance = goes_back ? from - row.from : row.from - from;
+    if (row.to != to + bytes || distance != ptrdiff_t(bytes)) return false;
+    bytes += row.bytes;
+    backwards = goes_back;
+    return true;
+  }
 };
 
 // A group that starts `shift` bytes into `first` has its rest at the start of `second`. Both are read whole, as if
@@ -56,6 +67,11 @@ void splice(const Byte* __restrict first, const Byte* __restrict second, Byte* _
   for (size_t row = 0; row < bytes; row += size) {
     for (size_t i = 0; i < size; ++i) to[row + i] = (first[row + i] & mask[i]) | (second[row + i] & ~mask[i]);
   }
+}
+
+template <size_t size>
+void copy_backwards(const Byte* __restrict last, Byte* __restrict to, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += size) std::memcpy(to + at, last - at, size);
 }
 
 template <size_t size>
@@ -72,17 +88,14 @@ void move_plane(const Plane from, const Plane to, const Move& move) {
     runs.clear();
     for (size_t r = top; r < std::min(top + rows_at_once, move.rows.size()); ++r) {
       const Run row{from.row(move.rows[r]), to.row(move.first_row + r), size};
-      Run* last = runs.empty() ? nullptr : &runs.back();
-      if (last && last->from + last->bytes == row.from && last->to + last->bytes == row.to) {
-        last->bytes += size;
-      } else {
-        runs.push_back(row);
-      }
+      if (runs.empty() || !runs.back().extend(row, !shift)) runs.push_back(row);
     }
     for (const auto [source, next, target] : groups) {
       for (const Run run : runs) {
         if (shift) {
           splice<size>(run.from + source, run.from + next, run.to + target, run.bytes, shift, mask);
+        } else if (run.backwards) {
+          copy_backwards<size>(run.from + source, run.to + target, run.bytes);
         } else if (run.bytes == size) {
           std::memcpy(run.to + target, run.from + source, size);  // a constant size needs no call
         } else {
