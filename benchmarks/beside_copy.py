@@ -1,8 +1,9 @@
-"""The packing kernels beside the machine's limit: a copy on all cores, into memory that is already in use.
+"""Packing and regrouping beside the machine's limit: a copy on all cores, into memory that is already in use.
 
 Usage: python beside_copy.py
 """
 
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -28,9 +29,16 @@ CASES: dict[str, tuple[Any, bool, tt.DataType]] = {
     "transposed float16 to bfloat8_b": (np.float16, True, tt.bfloat8_b),
     "float8_e5m2 to bfloat8_b": (ml_dtypes.float8_e5m2, False, tt.bfloat8_b),
 }
+OPS: dict[str, Callable[[tt.Tensor], tt.Tensor]] = {
+    "transposing bfloat8_b": lambda tensor: tt.transpose(tensor, 0, 1),
+    "cutting through the groups of bfloat8_b": lambda tensor: tensor[:, 5:],
+    "reversing each row of bfloat8_b": lambda tensor: tt.flip(tensor, 1),
+}
 
 
 def conversion(name: str) -> Callable[..., object]:
+    if name in OPS:
+        return partial(OPS[name], tt.from_numpy(array(SHAPE, BFLOAT16), tt.bfloat8_b))
     source, transposed, dtype = CASES[name]
     values = array(SHAPE, source)
     return partial(tt.from_numpy, values.T if transposed else values, dtype, layout=tt.TILE_LAYOUT)
@@ -43,6 +51,7 @@ def seconds_with(instruction_set: str, threads: int | None, call: Callable[[], o
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", tt.PrecisionWarning)  # the ops round again
     cores = tt.get_num_threads()
     sets = _native.instruction_sets()
     best, *others = [name for name in sets if name != "portable"] or sets
@@ -51,7 +60,7 @@ def main() -> None:
         copy = partial(seconds, lambda: list(pool.map(np.copyto, *parts)))
         columns = ["One thread", f"{cores} threads", "Copy", f"Copies, {best}", *(f"Copies, {name}" for name in others)]
         header("Beside the limit", "14336 x 4096", *columns)
-        for name in CASES:
+        for name in (*CASES, *OPS):
             call = conversion(name)
             timers = [partial(seconds_with, each, None, call) for each in (best, *others)]
             limit, one, *times = median_ms(copy, partial(seconds_with, best, 1, call), *timers)
