@@ -147,10 +147,9 @@ def failing_at_b(source, target):
 
 @pytest.fixture
 def one_thread():
-    before = tt.get_num_threads()
     tt.set_num_threads(1)
     yield
-    tt.set_num_threads(before)
+    tt.set_num_threads(None)
 
 
 def test_an_unfinished_conversion_fails_until_another_has_stored_its_weights(model, out, one_thread):
